@@ -1,0 +1,1 @@
+"""Generated, autotuned Triton kernels for the ops that only move data."""

@@ -1,0 +1,52 @@
+"""Where tests run: kernels go to CUDA where there is one, and to the emulated H100 otherwise."""
+
+import importlib.util
+
+import pytest
+import torch
+
+HAS_CUDA = torch.cuda.is_available()
+HAS_TRITON = importlib.util.find_spec("triton") is not None
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not HAS_CUDA:
+        pytest.skip("needs a CUDA device")
+    if item.get_closest_marker("emulated") and (HAS_CUDA or not HAS_TRITON):
+        pytest.skip("needs the emulator: install Triton and hide any GPU with CUDA_VISIBLE_DEVICES=")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _private_settings(tmp_path_factory):
+    """No test sees the user's settings or tuning tables."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("LUCID_TRITON_CACHE", str(tmp_path_factory.mktemp("cache")))
+        patch.delenv("LUCID_TRITON_BACKEND", raising=False)
+        patch.delenv("LUCID_TRITON_TUNING", raising=False)
+        yield
+
+
+@pytest.fixture
+def gpu(monkeypatch):
+    """The emulated H100, with every tensor sent to the Triton kernels."""
+    if HAS_CUDA or not HAS_TRITON:
+        pytest.skip("needs the emulator")
+    from lucid_triton import emulator
+
+    monkeypatch.setenv("LUCID_TRITON_BACKEND", "triton")
+    return emulator.install()
+
+
+@pytest.fixture
+def kernel_device(request):
+    """The torch device whose tensors run the compiled kernels."""
+    if HAS_CUDA:
+        return "cuda"
+    request.getfixturevalue("gpu")
+    return "cpu"
+
+
+@pytest.fixture(params=["kernels", "cpu"])
+def device(request):
+    """Runs a test twice: through the compiled kernels, and through the CPU path."""
+    return request.getfixturevalue("kernel_device") if request.param == "kernels" else "cpu"
