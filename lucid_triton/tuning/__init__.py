@@ -1,0 +1,1 @@
+"""Choosing among kernel configs: the search space, timing, the search and the store."""

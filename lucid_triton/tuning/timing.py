@@ -1,0 +1,210 @@
+"""Timing rival calls fairly, on a GPU or on the CPU.
+
+    with timer_for(device) as timer:
+        inputs = [make_input() for _ in range(timer.copies(nbytes))]
+        laps = {name: timer.prepare([partial(op, x) for x in inputs], nbytes) for name, op in rivals.items()}
+        timings = race(laps)
+
+On a GPU a lap is one replay of a CUDA graph, so the host's share of a call is left out. The graph rotates through
+inputs and outputs that together exceed the L2 cache, so the data comes from DRAM.
+"""
+
+import contextlib
+import math
+import statistics
+import time
+import warnings
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Literal, TypeVar
+
+import torch
+
+Call = Callable[[], object]
+Method = Literal["graph", "events", "clock"]
+_Key = TypeVar("_Key")
+
+_MOST_CALLS = 128  # in one lap
+_CPU_CACHE_BYTES = 32 << 20
+_CPU_LAP_SECONDS = 2e-3
+
+
+@dataclass(frozen=True)
+class Timing:
+    """Seconds per call: one sample from each lap."""
+
+    samples: tuple[float, ...]
+
+    @property
+    def median(self) -> float:
+        return statistics.median(self.samples)
+
+    @property
+    def quartiles(self) -> tuple[float, float]:
+        if len(self.samples) == 1:
+            return self.median, self.median
+        low, _, high = statistics.quantiles(self.samples, method="inclusive")
+        return low, high
+
+    @property
+    def spread(self) -> float:
+        """The interquartile range, in seconds."""
+        low, high = self.quartiles
+        return high - low
+
+
+@dataclass(frozen=True)
+class Lap:
+    """Calling it takes one sample, in seconds per call. It keeps the timed calls and their buffers alive."""
+
+    run: Callable[[], float]
+    method: Method  # "events" is a GPU call that no graph can capture: its time includes any wait for the host
+
+    def __call__(self) -> float:
+        return self.run()
+
+
+def race(laps: Mapping[_Key, Callable[[], float]], rounds: int = 15) -> dict[_Key, Timing]:
+    """Sample each rival once a round, in an order that rotates, so that drift falls on all of them alike."""
+    names = list(laps)
+    samples: dict[_Key, list[float]] = {name: [] for name in names}
+    for turn in range(rounds if names else 0):
+        first = turn % len(names)
+        for name in names[first:] + names[:first]:
+            samples[name].append(laps[name]())
+    return {name: Timing(tuple(taken)) for name, taken in samples.items()}
+
+
+class CpuTimer:
+    """Times calls by the wall clock."""
+
+    def copies(self, nbytes: float) -> int:
+        """How many sets of buffers to rotate through, for a call that moves `nbytes`."""
+        return _calls_to_move(2 * _CPU_CACHE_BYTES, nbytes)
+
+    def synchronize(self) -> None:
+        """Wait for the work in flight, of which a CPU has none."""
+
+    def prepare(self, calls: Sequence[Call], nbytes: float) -> Lap:
+        """Warm up one rival, given as one call per set of buffers. Whatever a call raises is passed on."""
+
+        def run(passes: int) -> float:
+            start = time.perf_counter()
+            for _ in range(passes):
+                for call in calls:
+                    call()
+            return (time.perf_counter() - start) / (passes * len(calls))
+
+        warm_up = run(1) * len(calls)
+        if warm_up < 10 * _CPU_LAP_SECONDS:  # the first pass pays for planning, which is no guide to a short lap
+            warm_up = run(1) * len(calls)
+        passes = math.ceil(_CPU_LAP_SECONDS / max(warm_up, 1e-7))
+        return Lap(lambda: run(passes), "clock")
+
+
+class CudaTimer:
+    """Times calls inside CUDA graphs, on `stream`, which `timer_for` makes current.
+
+    Autograd runs a backward pass on the stream of its forward pass, so that too must run inside `timer_for`.
+    """
+
+    def __init__(self, device: torch.device) -> None:
+        self.stream = torch.cuda.Stream(device)
+        self._cache_bytes = torch.cuda.get_device_properties(device).L2_cache_size
+        self._flush = torch.empty(5 * self._cache_bytes, dtype=torch.uint8, device=device)
+
+    def copies(self, nbytes: float) -> int:
+        """How many sets of buffers to rotate through, for a call that moves `nbytes`."""
+        return _calls_to_move(4 * self._cache_bytes, nbytes)
+
+    def synchronize(self) -> None:
+        torch.cuda.synchronize()
+
+    def prepare(self, calls: Sequence[Call], nbytes: float) -> Lap:
+        """Warm up and capture one rival, given as one call per set of buffers. Whatever a call raises is passed on.
+
+        A call that allocates should return its output: holding it makes the next call write somewhere else.
+        """
+        passes = max(1, _calls_to_move(40 * self._cache_bytes, nbytes) // len(calls))
+
+        def enqueue() -> None:
+            outputs: list[object] = [None] * len(calls)
+            for _ in range(passes):
+                for slot, call in enumerate(calls):
+                    outputs[slot] = None
+                    outputs[slot] = call()
+
+        for call in calls:
+            call()
+        graph = None if _waits_for_device(calls[0]) else self._capture(enqueue)
+
+        def run() -> float:
+            start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
+            self._flush.zero_()  # empties L2 for sets too small to do so, and runs while the host launches the graph
+            start.record()
+            enqueue() if graph is None else graph.replay()
+            end.record()
+            end.synchronize()
+            return start.elapsed_time(end) / 1e3 / (passes * len(calls))
+
+        run()  # the first replay uploads the graph
+        return Lap(run, "events" if graph is None else "graph")
+
+    def _capture(self, enqueue: Callable[[], object]) -> "torch.cuda.CUDAGraph | None":
+        graph, pool = torch.cuda.CUDAGraph(), torch.cuda.graph_pool_handle()
+        try:
+            with torch.cuda.graph(graph, pool=pool, stream=self.stream, capture_error_mode="relaxed"):
+                enqueue()
+        except Exception:
+            self._recover(graph, pool)
+            return None
+        return graph
+
+    def _recover(self, graph: "torch.cuda.CUDAGraph", pool: tuple[int, int]) -> None:
+        """After an invalid capture, torch leaves its allocator and its random generator in capture mode."""
+        _failed_graphs.append(graph)
+        with contextlib.suppress(RuntimeError):  # raised where torch did end the capture itself
+            torch._C._cuda_endAllocateToPool(self.stream.device_index, pool)
+            torch._C._cuda_releasePool(self.stream.device_index, pool)
+        with contextlib.suppress(RuntimeError):  # the next launch reports, and so clears, CUDA's last error
+            self._flush[:1].zero_()
+        with torch.cuda.graph(torch.cuda.CUDAGraph(), stream=self.stream):  # a good capture resets the generator
+            self._flush[:1].zero_()
+
+
+Timer = CpuTimer | CudaTimer
+_failed_graphs: list[object] = []  # never freed: torch's allocators may still point at them
+
+
+@contextlib.contextmanager
+def timer_for(device: torch.device | str) -> Iterator[Timer]:
+    """The timer of a CUDA device or the CPU. Create the buffers, and run everything to be timed, inside."""
+    device = torch.device(device)
+    if device.type != "cuda":
+        yield CpuTimer()
+        return
+    with torch.cuda.device(device):
+        timer = CudaTimer(device)
+        torch.cuda.synchronize()
+        with torch.cuda.stream(timer.stream):
+            yield timer
+        torch.cuda.synchronize()
+
+
+def _calls_to_move(total: int, nbytes: float) -> int:
+    return min(math.ceil(total / max(nbytes, 1)), _MOST_CALLS)
+
+
+def _waits_for_device(call: Call) -> bool:
+    """Whether a call known to work makes torch synchronise, which would invalidate a capture."""
+    before = torch.cuda.get_sync_debug_mode()
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # torch calls the mode a prototype
+        torch.cuda.set_sync_debug_mode("error")
+        try:
+            call()
+        except RuntimeError:
+            return True
+        finally:
+            torch.cuda.set_sync_debug_mode(before)
+    return False
