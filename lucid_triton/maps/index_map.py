@@ -1,0 +1,150 @@
+"""The one description of an op: for each output position, which input position, or the fill."""
+
+import math
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+Shape = tuple[int, ...]
+Number = bool | int | float | complex
+
+
+@dataclass(frozen=True)
+class Resample:
+    """Index `y < size` of `axis` reads `start + y * stride`.
+
+    `rule` says what lies out of bounds: `fill`, `edge`, `wrap`, `reflect` or `symmetric`.
+    """
+
+    axis: int
+    size: int
+    start: int
+    stride: int
+    rule: str
+    fill: Number
+
+
+@dataclass(frozen=True)
+class Repeat:
+    """Index `y` of `axis` reads `y // count`."""
+
+    axis: int
+    count: int
+
+
+@dataclass(frozen=True)
+class Band:
+    """Keeps `column - row >= diagonal` on the last two axes, or `<=` if not `upper`."""
+
+    upper: bool
+    diagonal: int
+    fill: Number
+
+
+@dataclass(frozen=True)
+class Permute:
+    order: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Lift:
+    """Adds `count` leading axes of length 1."""
+
+    count: int
+
+
+@dataclass(frozen=True)
+class Reshape:
+    shape: Shape
+
+
+Stage = Resample | Repeat | Band | Permute | Lift | Reshape
+
+
+def shape_after(stage: Stage, shape: Shape) -> Shape:
+    if isinstance(stage, Resample):
+        return (*shape[: stage.axis], stage.size, *shape[stage.axis + 1 :])
+    if isinstance(stage, Repeat):
+        return (*shape[: stage.axis], shape[stage.axis] * stage.count, *shape[stage.axis + 1 :])
+    if isinstance(stage, Permute):
+        return tuple(shape[axis] for axis in stage.order)
+    if isinstance(stage, Lift):
+        return (1,) * stage.count + shape
+    return stage.shape if isinstance(stage, Reshape) else shape
+
+
+@dataclass(frozen=True, eq=False)
+class IndexMap:
+    """Stages that take `input_shape` to `shape`. Ops compose by appending stages to one map.
+
+    Maps hash by identity, which is what makes them cheap cache keys.
+    """
+
+    input_shape: Shape
+    shape: Shape
+    stages: tuple[Stage, ...] = ()
+    keeps_format: bool = False  # a channels-last source gives a channels-last result
+    transposed: bool = False  # the gradient: from `shape` back to `input_shape`, summing
+
+    @staticmethod
+    def identity(shape: Shape) -> "IndexMap":
+        return IndexMap(shape, shape)
+
+    @property
+    def rank(self) -> int:
+        return len(self.shape)
+
+    @property
+    def result_shape(self) -> Shape:
+        return self.input_shape if self.transposed else self.shape
+
+    def then(self, stage: Stage) -> "IndexMap":
+        return IndexMap(self.input_shape, shape_after(stage, self.shape), (*self.stages, stage))
+
+    def resample(
+        self, axis: int, size: int, start: int = 0, stride: int = 1, rule: str = "fill", fill: Number = 0
+    ) -> "IndexMap":
+        if rule != "fill" and self.shape[axis] == 0 and size > 0:
+            raise ValueError(f"axis {axis} is empty, so it has no values to draw {size} from")
+        return self.then(Resample(axis, size, start, stride, rule, fill))
+
+    def reshape(self, shape: Shape) -> "IndexMap":
+        if self.stages and isinstance(self.stages[-1], Reshape):
+            return _build(self.input_shape, self.stages[:-1]).reshape(shape)
+        return self if shape == self.shape else self.then(Reshape(shape))
+
+    def flatten(self) -> "IndexMap":
+        return self.reshape((math.prod(self.shape),))
+
+    @cached_property
+    def transpose(self) -> "IndexMap":
+        """The map of the gradient. Fills are constants, so they become 0."""
+        stages = tuple(replace(s, fill=0) if isinstance(s, Resample | Band) else s for s in self.stages)
+        return replace(self, stages=stages, transposed=not self.transposed)
+
+    @cached_property
+    def parts(self) -> tuple["IndexMap", ...]:
+        """The fewest maps, in running order, that each fit one kernel. A kernel can reshape only at its ends."""
+        stages = _flatten_first(self.input_shape, self.stages)
+        cuts = [i for i, stage in enumerate(stages) if isinstance(stage, Reshape) and 0 < i < len(stages) - 1]
+        if not cuts and stages is self.stages:
+            return (self,)
+        parts, shape = [], self.input_shape
+        for begin, end in zip([0, *cuts], [*cuts, len(stages)], strict=True):
+            parts.append(replace(_build(shape, stages[begin:end]), transposed=self.transposed))
+            shape = parts[-1].shape
+        return tuple(reversed(parts) if self.transposed else parts)
+
+
+def _build(shape: Shape, stages: tuple[Stage, ...]) -> IndexMap:
+    result = IndexMap.identity(shape)
+    for stage in stages:
+        result = result.then(stage)
+    return result
+
+
+def _flatten_first(shape: Shape, stages: tuple[Stage, ...]) -> tuple[Stage, ...]:
+    """Repeating the last axis commutes with flattening, which saves a cut when more stages follow."""
+    match stages:
+        case (Repeat(axis, count), Reshape((_,)), _, *_) if axis == len(shape) - 1:
+            return (Reshape((math.prod(shape),)), Repeat(0, count), *stages[2:])
+    return stages

@@ -1,0 +1,102 @@
+"""A map bound to memory: everything that a kernel, or the CPU executor, needs to know."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from .steps import Step
+
+Digits = tuple[tuple[int, int], ...]  # (size, stride) of each axis, outermost first
+
+
+@dataclass(frozen=True)
+class Axis:
+    """One loop over the destination. `steps` take its coordinate to the source's, destination side first."""
+
+    size: int
+    dst_stride: int
+    src_stride: int
+    steps: tuple[Step, ...] = ()
+
+    @property
+    def plain(self) -> bool:
+        return not self.steps
+
+    @property
+    def length(self) -> int:
+        """How many source coordinates there are."""
+        return self.steps[-1].length if self.steps else self.size
+
+    @property
+    def rules(self) -> tuple[str, ...]:
+        return tuple(step.rule for step in self.steps)
+
+    @property
+    def only_sums(self) -> bool:
+        """A loop over the source alone: the gradient of a tile or repeat."""
+        return self.size == 1 and self.rules == ("unrepeat",)
+
+
+@dataclass(frozen=True)
+class Transfer:
+    """`dst[dst_offset + sum(i * dst_stride)] = src[src_offset + sum(steps(i) * src_stride)]`, in elements.
+
+    Axes run from the destination's outermost to its innermost, and there is at least one.
+    """
+
+    axes: tuple[Axis, ...]
+    itemsize: int
+    dtype: str | None = None  # the real float type that is summed; None where only bits move
+    fills: tuple[int, ...] = (0,)  # the bits of each layer's fill
+    src_offset: int = 0
+    dst_offset: int = 0
+    src_span: tuple[int, int] = (0, 0)  # the offsets that are known to be safe to read
+    in_place: bool = False
+    # A tensor that no strides can view in the map's shape is addressed as if contiguous, then through these.
+    src_digits: Digits = ()
+    dst_digits: Digits = ()
+    src_skew: int = 0  # with digits: where the tensor's first element lies
+    dst_skew: int = 0
+
+    @property
+    def sums(self) -> bool:
+        return self.dtype is not None
+
+    @property
+    def size(self) -> int:
+        """Elements written."""
+        return math.prod(axis.size for axis in self.axes)
+
+    @property
+    def most_terms(self) -> int:
+        return math.prod(step.most_terms for step in self.steps())
+
+    @property
+    def strided(self) -> bool:
+        return not self.src_digits and not self.dst_digits
+
+    @property
+    def dense(self) -> bool:
+        """Whether the destination is one gapless run of memory."""
+        sizes = [axis.size for axis in self.axes]
+        return self.strided and all(
+            axis.size == 1 or axis.dst_stride == math.prod(sizes[i + 1 :]) for i, axis in enumerate(self.axes)
+        )
+
+    @property
+    def dst_end(self) -> int:
+        loops = self.dst_digits or [(axis.size, axis.dst_stride) for axis in self.axes]
+        return self.dst_skew + self.dst_offset + 1 + sum((size - 1) * stride for size, stride in loops)
+
+    def steps(self) -> Iterator[Step]:
+        return (step for axis in self.axes for step in axis.steps)
+
+    def describe(self) -> str:
+        """The structure, free of sizes: equal for transfers that the same kernels can serve."""
+        kinds = ("+".join(a.rules) or ("copy" if a.src_stride else "broadcast") for a in self.axes)
+        notes = [
+            f"sum of {self.dtype}" if self.sums else f"{self.itemsize}-byte elements",
+            *(["in place"] if self.in_place else []),
+            *([] if self.strided else ["unravelled"]),
+        ]
+        return f"[{', '.join(kinds)}], {', '.join(notes)}"

@@ -1,0 +1,66 @@
+"""Checks that several ops share. Arguments arrive as plain numbers, strings, lists and tuples."""
+
+from typing import Any
+
+from ..maps import Number
+
+
+def is_sequence(value: object) -> bool:
+    return isinstance(value, (list, tuple))
+
+
+def _is_integer(value: object) -> bool:
+    # Under tracing, sizes are torch's symbolic integers.
+    return (isinstance(value, int) and not isinstance(value, bool)) or type(value).__name__ == "SymInt"
+
+
+def integer(name: str, value: Any) -> int:
+    if not _is_integer(value):
+        raise TypeError(f"{name} must be an integer, not {value!r}")
+    return value
+
+
+def integers(name: str, value: Any, least: int | None = None) -> tuple[int, ...]:
+    """An integer or a sequence of them, as a tuple."""
+    values = tuple(value) if is_sequence(value) else (value,)
+    if not all(_is_integer(item) for item in values):
+        raise TypeError(f"{name} must be an integer or a sequence of integers, not {value!r}")
+    if least is not None and any(item < least for item in values):
+        raise ValueError(f"{name} must be at least {least}, not {value!r}")
+    return values
+
+
+def per_axis(name: str, value: Any, count: int, least: int | None = None) -> tuple[int, ...]:
+    """One integer for all of `count` axes, or one each."""
+    values = integers(name, value, least)
+    if is_sequence(value) and len(values) != count:
+        raise ValueError(f"{name} must have {count} entries, one per axis, not {value!r}")
+    return values if is_sequence(value) else values * count
+
+
+def axis_index(name: str, value: Any, rank: int) -> int:
+    if not -rank <= integer(name, value) < rank:
+        raise ValueError(f"{name} {value} is out of range for {rank} axes")
+    return value % rank
+
+
+def distinct_axes(name: str, value: Any, rank: int) -> tuple[int, ...]:
+    """The axes named, or all of them for None."""
+    if value is None:
+        return tuple(range(rank))
+    axes = tuple(axis_index(name, axis, rank) for axis in integers(name, value))
+    if len(set(axes)) != len(axes):
+        raise ValueError(f"{name} names an axis twice: {value!r}")
+    return axes
+
+
+def number(name: str, value: Any) -> Number:
+    if not isinstance(value, (bool, int, float, complex)):
+        raise TypeError(f"{name} must be a number, not {value!r}")
+    return value
+
+
+def one_of(name: str, value: Any, allowed: tuple[str, ...]) -> str:
+    if not isinstance(value, str) or value not in allowed:
+        raise ValueError(f"{name} must be one of {', '.join(allowed)}, not {value!r}")
+    return value
