@@ -1,0 +1,65 @@
+"""Bit-for-bit comparison, and outputs in which a cell that nobody wrote shows."""
+
+import contextlib
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import torch
+
+_SHOWN = 5
+_INTEGERS = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
+
+
+class Mismatch(NamedTuple):
+    """How a result differs from the right one. `str` gives it in one line."""
+
+    summary: str
+    first: tuple[tuple[tuple[int, ...], object, object], ...] = ()  # coordinates, what is there, what should be
+
+    def __str__(self) -> str:
+        cells = "; ".join(f"{list(where)} is {got!r}, not {wanted!r}" for where, got, wanted in self.first)
+        return f"{self.summary}: {cells}" if cells else self.summary
+
+
+def compare(result: torch.Tensor, expected: torch.Tensor, what: str = "values") -> Mismatch | None:
+    """None if the two have the same shape, dtype and bits."""
+    if (result.shape, result.dtype) != (expected.shape, expected.dtype):
+        found, wanted = (f"{t.dtype} of shape {tuple(t.shape)}" for t in (result, expected))
+        return Mismatch(f"{what} are {found}, not {wanted}")
+    result, expected = result.detach(), expected.detach().to(result.device)
+    if torch.equal(ours := _bits(result), theirs := _bits(expected)):
+        return None
+    differs = (ours != theirs).any(-1)
+    count, first = int(differs.count_nonzero()), []
+    for _ in range(min(count, _SHOWN)):
+        where = tuple(int(i) for i in torch.unravel_index(differs.to(torch.uint8).argmax(), differs.shape))
+        first.append((where, result[where].item(), expected[where].item()))
+        differs[where] = False
+    return Mismatch(f"{count:,} of {result.numel():,} {what} differ", tuple(first))
+
+
+def poison(out: torch.Tensor) -> torch.Tensor:
+    """Fills `out` with NaN, or with the largest value of a dtype that has none."""
+    if out.is_floating_point() or out.is_complex():
+        return out.fill_(math.nan)
+    return out.fill_(True if out.dtype == torch.bool else torch.iinfo(out.dtype).max)
+
+
+@contextlib.contextmanager
+def poisoned() -> Iterator[None]:
+    """Every tensor allocated inside starts out poisoned. torch does that in its deterministic mode."""
+    enabled = torch.are_deterministic_algorithms_enabled()
+    warn_only = torch.is_deterministic_algorithms_warn_only_enabled()
+    torch.use_deterministic_algorithms(True, warn_only=warn_only or not enabled)
+    try:
+        yield
+    finally:
+        torch.use_deterministic_algorithms(enabled, warn_only=warn_only)
+
+
+def _bits(tensor: torch.Tensor) -> torch.Tensor:
+    """The elements as integers, on a new last axis that holds both parts of a complex number."""
+    tensor = tensor.resolve_conj().resolve_neg()
+    parts = torch.view_as_real(tensor) if tensor.is_complex() else tensor[..., None]
+    return parts.view(_INTEGERS[parts.element_size()])

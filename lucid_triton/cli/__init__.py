@@ -1,0 +1,25 @@
+"""The `lucid-triton` command. Each subcommand is a function in its own module."""
+
+import sys
+
+import typer
+
+from .check import check
+
+app = typer.Typer(
+    help="Check, tune and measure lucid_triton's kernels.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+app.callback()(lambda: None)
+app.command()(check)
+
+
+def main() -> None:
+    try:
+        app(prog_name="lucid-triton")
+    except OSError as error:  # a full disk or a missing folder is no bug of ours, so it gets no traceback
+        typer.echo(f"error: {error}", err=True)
+        sys.exit(2)

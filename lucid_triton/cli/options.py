@@ -1,0 +1,75 @@
+"""The options that `check`, `report` and `tune` share, and what acts on them."""
+
+import enum
+import importlib.util
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated, NamedTuple, NoReturn
+
+import torch
+import typer
+
+from .. import workloads
+
+
+class DeviceKind(enum.StrEnum):
+    auto = "auto"
+    cuda = "cuda"
+    emulated = "emulated"
+    cpu = "cpu"
+
+
+DeviceOption = Annotated[
+    DeviceKind,
+    typer.Option("--device", case_sensitive=False, help="auto is CUDA where there is one, else the emulated H100."),
+]
+QuickOption = Annotated[bool, typer.Option("--quick", help="Do a short run, on small shapes.")]
+OnlyOption = Annotated[
+    list[str] | None,
+    typer.Option("--only", metavar="NAME", help="Only this workload, group or op. May have wildcards, and repeat."),
+]
+WorkloadsOption = Annotated[
+    Path | None,
+    typer.Option(
+        "--workloads", metavar="FILE", help="A TOML sweep file or a JSON list, in place of the built-in ones."
+    ),
+]
+
+
+class Device(NamedTuple):
+    kind: str  # "cuda", "emulated" or "cpu"
+    torch: torch.device  # where tensors go
+
+
+def fail(message: object) -> NoReturn:
+    """Ends the command with a message and exit status 2."""
+    typer.echo(f"error: {message}", err=True)
+    raise typer.Exit(2)
+
+
+def activate(kind: str) -> Device:
+    """Makes the library's calls run on this kind of device, for the rest of the process."""
+    if kind == "auto":
+        kind = "cuda" if torch.cuda.is_available() else "emulated"
+    if kind == "cuda" and not torch.cuda.is_available():
+        fail(f"torch {torch.__version__} finds no CUDA device; use --device emulated or --device cpu")
+    if kind != "cpu" and importlib.util.find_spec("triton") is None:
+        fail("the kernels need Triton, which is not installed; install it, or use --device cpu")
+    if kind == "emulated":
+        from .. import emulator
+
+        try:
+            emulator.install()
+        except (RuntimeError, OSError) as error:
+            fail(error)
+    os.environ["LUCID_TRITON_BACKEND"] = "triton" if kind == "emulated" else "auto"
+    return Device(str(kind), torch.device("cuda" if kind == "cuda" else "cpu"))
+
+
+def chosen_workloads(file: Path | None, only: Sequence[str] | None) -> list[workloads.Workload]:
+    """What `--workloads` and `--only` select."""
+    try:
+        return workloads.select(workloads.read(file) if file else workloads.builtin(), only or ())
+    except workloads.WorkloadError as error:
+        fail(error)

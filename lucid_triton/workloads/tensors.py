@@ -1,0 +1,60 @@
+"""Test data, and its passage between torch and the oracle."""
+
+import numpy as np
+import torch
+
+from ..oracle.formats import FORMATS
+
+Input = torch.Tensor | list[torch.Tensor]  # only pad_stack takes a list
+
+DTYPES = (
+    *("bool", "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64"),
+    *("float16", "float32", "float64", "complex64", "complex128", *FORMATS),
+)
+_PERIOD = 1_000_003  # Random data repeats, to be quick to make. The period is prime, so no stride lines up with it.
+
+
+def leaves(x: Input) -> list[torch.Tensor]:
+    """The tensors in a workload's input, as a list."""
+    return x if isinstance(x, list) else [x]
+
+
+def dtype_name(dtype: torch.dtype) -> str:
+    return str(dtype).removeprefix("torch.")
+
+
+def to_numpy(tensor: torch.Tensor) -> np.ndarray:
+    """The tensor on the host, as its bits where NumPy lacks the dtype."""
+    form = FORMATS.get(dtype_name(tensor.dtype))
+    tensor = tensor.detach().resolve_neg()
+    return (tensor.view(getattr(torch, form.carrier)) if form else tensor).numpy(force=True)
+
+
+def to_torch(array: np.ndarray, dtype: torch.dtype) -> torch.Tensor:
+    """The inverse of `to_numpy`."""
+    return torch.from_numpy(np.asarray(array)).view(dtype)
+
+
+def randomize(tensor: torch.Tensor, seed: int, whole_up_to: int | None = None) -> torch.Tensor:
+    """Fills the tensor's whole storage with finite random values; small whole numbers with `whole_up_to`."""
+    dtype, rng = tensor.dtype, np.random.default_rng(seed)
+    storage = tensor.detach().as_strided((tensor.untyped_storage().nbytes() // dtype.itemsize,), (1,), 0)
+    count = min(len(storage), _PERIOD)
+    if count == 0:
+        return tensor
+    if dtype.is_floating_point or dtype.is_complex:
+        size = 2 * count if dtype.is_complex else count
+        parts = rng.integers(-whole_up_to, whole_up_to + 1, size) if whole_up_to else rng.standard_normal(size)
+        block = torch.from_numpy(parts.astype(float).view(complex if dtype.is_complex else float)).to(dtype)
+    else:
+        limit = 2 if dtype == torch.bool else 256
+        block = torch.from_numpy(rng.integers(limit, size=count * dtype.itemsize, dtype=np.uint8)).view(dtype)
+    block = block.to(tensor.device)
+    for piece in storage.split(count):
+        piece.copy_(block[: len(piece)])
+    return tensor
+
+
+def random_like(result: torch.Tensor, seed: int = 1) -> torch.Tensor:
+    """An upstream gradient for `result`. It holds small whole numbers, whose sums are exact in any order."""
+    return randomize(torch.empty_like(result), seed, whole_up_to=2 if result.element_size() == 1 else 7)
