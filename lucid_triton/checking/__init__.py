@@ -1,6 +1,6 @@
 """Holds the library against the oracle."""
 
-from .compare import Mismatch, compare, poison, poisoned
-from .reference import Reference
+from .compare import Mismatch, caught, compare, poison, poisoned
+from .reference import Reference, fits
 
-__all__ = ["Mismatch", "Reference", "compare", "poison", "poisoned"]
+__all__ = ["Mismatch", "Reference", "caught", "compare", "fits", "poison", "poisoned"]

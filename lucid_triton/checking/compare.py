@@ -2,7 +2,7 @@
 
 import contextlib
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import torch
@@ -16,6 +16,7 @@ class Mismatch(NamedTuple):
 
     summary: str
     first: tuple[tuple[tuple[int, ...], object, object], ...] = ()  # coordinates, what is there, what should be
+    raised: type[Exception] | None = None  # where there was no result at all
 
     def __str__(self) -> str:
         cells = "; ".join(f"{list(where)} is {got!r}, not {wanted!r}" for where, got, wanted in self.first)
@@ -37,6 +38,14 @@ def compare(result: torch.Tensor, expected: torch.Tensor, what: str = "values") 
         first.append((where, result[where].item(), expected[where].item()))
         differs[where] = False
     return Mismatch(f"{count:,} of {result.numel():,} {what} differ", tuple(first))
+
+
+def caught(check: Callable[[], Mismatch | None]) -> Mismatch | None:
+    """Runs a check of a valid call, for which an exception is one more way to be wrong."""
+    try:
+        return check()
+    except Exception as error:
+        return Mismatch(f"{type(error).__name__}: {error}", raised=type(error))
 
 
 def poison(out: torch.Tensor) -> torch.Tensor:

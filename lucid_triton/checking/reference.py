@@ -1,6 +1,8 @@
 """A workload's random input with the oracle's answers, worked out once for any number of checks."""
 
 import functools
+import math
+import os
 from collections.abc import Callable
 from typing import Any
 
@@ -10,6 +12,17 @@ from ..workloads import Workload, leaves, random_like
 from .compare import Mismatch, compare, poisoned
 
 Call = Callable[[Any], torch.Tensor]
+
+
+def fits(workload: Workload, device: torch.device) -> bool:
+    """Whether a `Reference` has room: several copies of input and output on the device, wider ones on the host."""
+    itemsize = workload.torch_dtype.itemsize
+    stored = sum(tensor.untyped_storage().nbytes() for tensor in leaves(workload.empty("meta"))) // itemsize
+    elements = max(stored, math.prod(workload.shape)) + math.prod(workload.output_shape)
+    if device.type == "cuda" and 4 * elements * itemsize > torch.cuda.get_device_properties(device).total_memory:
+        return False
+    host = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") if hasattr(os, "sysconf") else math.inf
+    return 5 * elements * max(itemsize, 4) <= host
 
 
 class Reference:
@@ -36,16 +49,20 @@ class Reference:
             result = (call or self.workload.call())(self.input)
         return compare(result, self.output)
 
-    def check_gradients(self, call: Call | None = None) -> Mismatch | None:
-        """For a differentiable workload. The upstream gradient is laid out like the result, as in a model."""
+    def check_gradients(self, call: Call | None = None, upstream: torch.Tensor | None = None) -> Mismatch | None:
+        """For a differentiable workload. Unless one is given, the upstream gradient is laid out like the result."""
+        expected = self.gradients if upstream is None else self.workload.expected_gradients(upstream)
         inputs = [tensor.detach().requires_grad_() for tensor in leaves(self.input)]
         with poisoned(), torch.enable_grad():
             result = (call or self.workload.call())(inputs if isinstance(self.input, list) else inputs[0])
             if result.shape != self.output.shape:
                 return compare(result, self.output)
-            found = torch.autograd.grad(result, inputs, torch.empty_like(result).copy_(self.upstream))
-        for i, (gradient, expected) in enumerate(zip(found, self.gradients, strict=True)):
-            if mismatch := compare(gradient, expected, f"gradients of tensor {i}" if len(found) > 1 else "gradients"):
+            upstream = torch.empty_like(result).copy_(self.upstream) if upstream is None else upstream
+            found = torch.autograd.grad(result, inputs, upstream)
+        for i, gradient in enumerate(found):
+            if mismatch := compare(
+                gradient, expected[i], f"gradients of tensor {i}" if len(found) > 1 else "gradients"
+            ):
                 return mismatch
         return None
 

@@ -5,6 +5,8 @@ import sys
 import typer
 
 from .check import check
+from .compare import compare
+from .report import report
 
 app = typer.Typer(
     help="Check, tune and measure lucid_triton's kernels.",
@@ -15,6 +17,8 @@ app = typer.Typer(
 )
 app.callback()(lambda: None)
 app.command()(check)
+app.command()(report)
+app.command()(compare)
 
 
 def main() -> None:

@@ -13,7 +13,7 @@ from .formats import encode
 from .moves import Move, Shape
 from .ops import OPS
 
-__all__ = ["Step", "gradient", "stack", "stack_gradient", "values"]
+__all__ = ["Step", "gradient", "result_shape", "stack", "stack_gradient", "values"]
 
 
 class Step(NamedTuple):
@@ -44,17 +44,17 @@ def gradient(upstream: np.ndarray, shape: Sequence[int], steps: Iterable[Step]) 
     >>> gradient(np.ones(6), (3,), [Step("pad", {"pad_width": (3, 0), "mode": "edge"})]).tolist()
     [4.0, 1.0, 1.0]
     """
-    trail: list[tuple[Move, Shape]] = []
-    shape = tuple(shape)
-    for op, args in steps:
-        for move in OPS[op](shape, **args):
-            trail.append((move, shape))
-            shape = move.result_shape(shape)
-    if upstream.shape != shape:
-        raise ValueError(f"the upstream gradient has shape {upstream.shape}, but the result has shape {shape}")
+    trail, result = _trail(shape, steps)
+    if upstream.shape != result:
+        raise ValueError(f"the upstream gradient has shape {upstream.shape}, but the result has shape {result}")
     for move, before in reversed(trail):
         upstream = move.backward(upstream, before)
     return upstream
+
+
+def result_shape(shape: Sequence[int], steps: Iterable[Step]) -> Shape:
+    """The shape that `values` gives for an input of this shape."""
+    return _trail(shape, steps)[1]
 
 
 def stack(arrays: Sequence[np.ndarray], dtype: str | None = None, **args: Any) -> np.ndarray:
@@ -71,3 +71,13 @@ def stack_gradient(upstream: np.ndarray, shapes: Sequence[Sequence[int]], **args
 
 def _to_common_shape(shapes: Sequence[Sequence[int]], args: Mapping[str, Any]) -> list[Step]:
     return [Step("pad_to", {"shape": [max(sizes) for sizes in zip(*shapes, strict=True)], **args})]
+
+
+def _trail(shape: Sequence[int], steps: Iterable[Step]) -> tuple[list[tuple[Move, Shape]], Shape]:
+    """Every move with the shape that it starts from, and the shape at the end."""
+    trail, shape = [], tuple(shape)
+    for op, args in steps:
+        for move in OPS[op](shape, **args):
+            trail.append((move, shape))
+            shape = move.result_shape(shape)
+    return trail, shape

@@ -35,10 +35,15 @@ def to_torch(array: np.ndarray, dtype: torch.dtype) -> torch.Tensor:
     return torch.from_numpy(np.asarray(array)).view(dtype)
 
 
+def whole_storage(tensor: torch.Tensor) -> torch.Tensor:
+    """A flat view of all the memory that the tensor is a part of."""
+    return tensor.detach().as_strided((tensor.untyped_storage().nbytes() // tensor.element_size(),), (1,), 0)
+
+
 def randomize(tensor: torch.Tensor, seed: int, whole_up_to: int | None = None) -> torch.Tensor:
     """Fills the tensor's whole storage with finite random values; small whole numbers with `whole_up_to`."""
     dtype, rng = tensor.dtype, np.random.default_rng(seed)
-    storage = tensor.detach().as_strided((tensor.untyped_storage().nbytes() // dtype.itemsize,), (1,), 0)
+    storage = whole_storage(tensor)
     count = min(len(storage), _PERIOD)
     if count == 0:
         return tensor

@@ -45,11 +45,11 @@ class Workload:
     @classmethod
     def of(cls, x: torch.Tensor, op: str, args: Mapping[str, Any], name: str = "") -> Self:
         """The workload that repeats a call on `x`, with its strides and its alignment to 16 bytes."""
-        offset = x.storage_offset() * x.element_size() % 16 // x.element_size()
+        offset = int(x.storage_offset()) * x.element_size() % 16 // x.element_size()
         workload = cls(name or op, op, tuple(x.shape), dtype_name(x.dtype), plain(args), offset=offset)
         if x.is_contiguous():
             return workload
-        order = tuple(sorted(range(x.ndim), key=lambda axis: -x.stride(axis)))
+        order = tuple(sorted(range(x.ndim), key=lambda axis: -x.stride()[axis]))
         if x.permute(order).is_contiguous():
             return replace(workload, order=order)
         return replace(workload, strides=tuple(x.stride()))
@@ -80,7 +80,7 @@ class Workload:
         steps: list[Step] = []
         for stage in self.args["steps"] if self.op == "fuse" else [{"op": self.op, **self.args}]:
             step = Step(stage["op"], {name: value for name, value in stage.items() if name != "op"})
-            if step.op in ("slice", "repeat"):
+            if (step.op == "slice" and "shape" not in step.args) or isinstance(step.args.get("repeats"), list):
                 step = _fitted(step, calls.one_by_one(steps)(self.empty("meta")).shape if steps else self.shape)
             steps.append(step)
         return tuple(steps)
@@ -161,7 +161,7 @@ class Workload:
         half = size // 32 * 16 + size % 16 if size >= 32 else size // 2
         smaller = replace(self, shape=(*self.shape[:axis], half, *self.shape[axis + 1 :]))
         try:
-            return smaller if half > 1 and math.prod(smaller.output_shape) else None
+            return smaller if half > 1 and all(smaller.output_shape) else None
         except ValueError:
             return None
 
@@ -185,11 +185,11 @@ def plain(value: Any) -> Any:
 def _fitted(step: Step, shape: Sequence[int]) -> Step:
     """Completes what follows from the input's shape: a slice runs to the end, and a pattern of counts repeats."""
     op, args = step
-    if op == "slice" and "shape" not in args:
+    if op == "slice":
         ends = zip(args["start"], args["stride"], args.get("axes", range(len(shape))), strict=True)
         counts = [len(range(start, shape[axis] if stride > 0 else -1, stride)) for start, stride, axis in ends]
         return Step(op, {**args, "shape": counts})
-    if op == "repeat" and isinstance(args["repeats"], list) and len(args["repeats"]) > 1:
+    if len(args["repeats"]) > 1:
         size = shape[args["axis"]] if args.get("axis") is not None else math.prod(shape)
         return Step(op, {**args, "repeats": np.resize(args["repeats"], size).tolist()})
     return step

@@ -2,11 +2,11 @@
 
 import json
 import os
-import uuid
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
+from ..files import write_atomically
 from .reader import VERSION
 from .workload import Workload, plain
 
@@ -19,13 +19,7 @@ def write(path: str | os.PathLike[str], workloads: Iterable[Workload]) -> None:
     for workload in dict.fromkeys(workloads):
         fields = plain({field: getattr(workload, field) for field in _FIELDS})
         lines += ["", "[[workload]]", *(f"{field} = {_toml(value)}" for field, value in fields.items() if value != 0)]
-    path = Path(path)
-    draft = path.with_name(f".{path.name}.{uuid.uuid4().hex}")
-    try:
-        draft.write_text("\n".join(lines) + "\n", encoding="utf-8")
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
+    write_atomically(Path(path), "\n".join(lines) + "\n")
 
 
 def _toml(value: Any) -> str:
