@@ -1,0 +1,120 @@
+"""`lucid-triton report`"""
+
+import math
+import os
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, cast
+
+import typer
+
+from .. import workloads as catalogue
+from .options import (
+    DeviceKind,
+    DeviceOption,
+    OnlyOption,
+    QuickOption,
+    WorkloadsOption,
+    activate,
+    chosen_workloads,
+    fail,
+)
+
+if TYPE_CHECKING:
+    from ..report.measure.session import Session
+    from ..report.records import Device, Report
+
+_CUDA_BUDGET = 440.0  # with start-up, the last workload and drawing, inside eight minutes
+
+
+def report(
+    out: Annotated[Path | None, typer.Option(metavar="DIR", help="The default is reports/DEVICE.")] = None,
+    device: DeviceOption = DeviceKind.auto,
+    quick: QuickOption = False,
+    only: OnlyOption = None,
+    workloads: WorkloadsOption = None,
+    budget: Annotated[
+        float | None,
+        typer.Option(metavar="SECONDS", help=f"Stop after this long; {_CUDA_BUDGET:.0f} on CUDA. A rerun resumes."),
+    ] = None,
+    source: Annotated[
+        Path | None, typer.Option("--from", metavar="FILE", help="Draw this results.json again, without measuring.")
+    ] = None,
+) -> None:
+    """Check, measure, and write results.json, results.csv, report.md and report.html. Exits 1 on a wrong result."""
+    from ..report import render, storage
+
+    if budget is not None and not budget > 0:
+        fail(f"--budget must be a positive number of seconds, not {budget}")
+    if source:
+        if quick or only or workloads or budget or device != DeviceKind.auto:
+            fail("--from measures nothing, so it takes no option but --out")
+        try:
+            results, out = storage.load(source), out or source.parent
+        except storage.ReportError as error:
+            fail(error)
+        render.write(results, out)
+    else:
+        from ..report.measure.session import Session
+
+        kind = cast("Device", activate(device).kind)
+        out = out or Path("reports", kind)
+        budget = budget or (_CUDA_BUDGET if kind == "cuda" else math.inf)
+        session = Session(kind, _workloads(workloads, only, quick, timed=kind != "emulated"), out, quick, budget)
+        results = _measure(session)
+        render.write(results, out)
+        if results.complete:
+            session.path.unlink()
+    _summarize(results, out)
+    raise typer.Exit(any(case.ours.status in ("wrong", "failed") for case in results.cases))
+
+
+def _workloads(file: Path | None, only: list[str] | None, quick: bool, timed: bool) -> list[catalogue.Workload]:
+    from ..report.measure import cases
+
+    chosen = chosen_workloads(file, None)
+    if not file:
+        chosen = cases.one_per_op(chosen) if quick and not only else chosen
+        chosen += cases.size_sweeps(quick and not only) if timed else []
+    try:
+        chosen = catalogue.select(chosen, only or ())
+    except catalogue.WorkloadError as error:
+        fail(error)
+    return [workload.reduced() for workload in chosen] if quick and timed else chosen
+
+
+def _measure(session: "Session") -> "Report":
+    from rich import progress
+    from rich.console import Console
+
+    from ..report.measure.timed import DeviceLost
+    from ..report.units import printable
+
+    console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
+    if session.report.cases:
+        console.print(f"Resuming from {session.path}: {len(session.pending)} workloads are left.")
+    columns = progress.BarColumn(), progress.MofNCompleteColumn(), progress.TimeElapsedColumn()
+    try:
+        with progress.Progress(*columns, console=console, auto_refresh=False) as bar:  # no thread to disturb timing
+            task = bar.add_task("", total=len(session.pending))
+            for found in session.run():
+                bar.update(task, advance=1, refresh=True)
+                notes = [f"{case.direction} {case.ours.status}: {case.ours.note}" for case in found if case.ours.note]
+                console.print(printable(f"{found[0].workload}: {'; '.join(notes) or 'ok'}"))
+    except KeyboardInterrupt:
+        console.print(f"Stopped. The same command resumes from {session.path}.")
+        raise typer.Exit(130) from None
+    except DeviceLost as lost:
+        console.print(f"{lost.args[0]} brought down the CUDA context ({lost.args[1]}). Resuming in a new process.")
+        os.execv(sys.executable, [sys.executable, *sys.orig_argv[1:]])
+    return session.report
+
+
+def _summarize(results: "Report", folder: Path) -> None:
+    from ..report.render import sections
+
+    view = sections.view(results)
+    lines = [view.basis, *(f"  {line.value} {line.label} ({line.detail})" for line in view.headlines)]
+    typer.echo(
+        "\n".join([*lines, *sections.caveats(results), f"Wrote {folder / 'report.html'}, and beside it the rest."])
+    )

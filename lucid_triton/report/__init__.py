@@ -1,0 +1,1 @@
+"""Performance reports: `measure` fills the records, `render` draws them, and `compare` holds two against each other."""

@@ -1,0 +1,75 @@
+"""What got faster or slower between two reports."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from ..tuning.timing import Timing
+from . import units
+from .records import Case, Counts, Report, Run
+from .storage import ReportError
+
+TOLERANCE = 0.05
+Verdict = Literal["better", "worse", "same"]
+MEASURES = {"cuda": "times on a GPU", "cpu": "times on the CPU", "emulated": "counts from the emulator"}
+
+
+@dataclass(frozen=True)
+class Change:
+    case: Case
+    verdict: Verdict
+    detail: str
+
+
+@dataclass
+class Comparison:
+    changes: list[Change]
+    added: list[Case]
+    missing: list[Case]
+    warnings: list[str] = field(default_factory=list)
+
+
+def slower(this: Timing, than: Timing, tolerance: float = TOLERANCE) -> bool:
+    """Slower beyond noise: the medians differ by more than `tolerance`, and the middle halves do not overlap."""
+    return this.median > than.median * (1 + tolerance) and this.quartiles[0] > than.quartiles[1]
+
+
+def higher(this: Counts, than: Counts, tolerance: float = TOLERANCE) -> list[str]:
+    """The counts that are higher by more than `tolerance`."""
+    pairs = {key: (getattr(this, key), getattr(than, key)) for key in ("launches", *units.COUNT_LABELS, "spills")}
+    return [key for key, (new, old) in pairs.items() if None not in (new, old) and new > old * (1 + tolerance)]
+
+
+def compare(old: Report, new: Report, tolerance: float = TOLERANCE) -> Comparison:
+    """Hold our runs against each other. A skipped case is left out, and one whose call changed is another case."""
+    if old.device != new.device:
+        raise ReportError(f"cannot compare {MEASURES[old.device]} with {MEASURES[new.device]}")
+    before, after = ({c.key: c for c in report.cases if c.ours.status != "skipped"} for report in (old, new))
+    if not before.keys() & after.keys():
+        hint = "; only one of them is a --quick run" if old.quick != new.quick else ""
+        raise ReportError(f"the two reports have no case in common{hint}")
+    result = Comparison(
+        [Change(case, *_judge(before[key].ours, case.ours, tolerance)) for key, case in after.items() if key in before],
+        added=[case for key, case in after.items() if key not in before],
+        missing=[case for key, case in before.items() if key not in after],
+    )
+    if old.hardware != new.hardware:
+        result.warnings.append(f"the hardware differs: {old.hardware}, then {new.hardware}")
+    for name, report in (("old", old), ("new", new)):
+        if not report.complete:
+            result.warnings.append(f"the {name} run is unfinished")
+    return result
+
+
+def _judge(old: Run, new: Run, tolerance: float) -> tuple[Verdict, str]:
+    if old.timing and new.timing:
+        ratio = new.timing.median / old.timing.median
+        detail = f"{units.seconds(old.timing.median)} to {units.seconds(new.timing.median)} ({ratio - 1:+.1%})"
+        if slower(new.timing, old.timing, tolerance):
+            return "worse", detail
+        return "better" if slower(old.timing, new.timing, tolerance) else "same", detail
+    if old.counts and new.counts:
+        up, down = higher(new.counts, old.counts, tolerance), higher(old.counts, new.counts, tolerance)
+        moves = [f"{key} {getattr(old.counts, key)} to {getattr(new.counts, key)}" for key in up + down]
+        return "worse" if up else "better" if down else "same", ", ".join(moves)
+    detail = f"{old.status} to {new.status}" + (f": {new.note}" if new.note else "")
+    return "worse" if new.status != "ok" else "better" if old.status != "ok" else "same", detail

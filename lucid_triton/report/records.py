@@ -1,0 +1,175 @@
+"""What results.json holds. Every other output is drawn from these records alone."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from ..tuning.timing import Method, Timing
+
+Device = Literal["cuda", "cpu", "emulated"]
+Direction = Literal["forward", "backward"]
+Group = Literal["ops", "chains", "extra", "small", "sweep"]
+Status = Literal["ok", "wrong", "failed", "unsupported", "skipped"]
+
+# The names of a case's runs. Any other name is a peer.
+OURS = "ours"  # timed: as a user's call runs; counted: untuned
+OURS_DEFAULT = "ours, untuned"
+OURS_TUNED = "ours, tuned"
+COPY = "copy"
+EAGER = "torch eager"
+COMPILE = "torch.compile"
+
+
+@dataclass(frozen=True)
+class Counts:
+    """What the launches of one call did on the emulator, over the least that the op needs."""
+
+    launches: int
+    dram: float
+    cache: float
+    requests: float
+    instructions: float  # per 16 bytes of the floor
+    blocks: int | None = None  # reference data has only the figures above
+    warps: int | None = None
+    spills: int | None = None
+    registers: int | None = None
+    load_widths: tuple[int, ...] = ()  # bytes per thread
+    store_widths: tuple[int, ...] = ()
+
+
+@dataclass(frozen=True)
+class Trial:
+    """One config that a tuning sweep tried."""
+
+    config: str
+    outcome: str
+    seconds: float | None = None
+    estimate: float | None = None  # the emulator's ranking, which is not a time
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """The generated code behind a call."""
+
+    config: str
+    origin: str  # where the config came from
+    source: str
+    trials: tuple[Trial, ...] = ()
+
+
+@dataclass(frozen=True)
+class Run:
+    """One contender on one case. Only an "ok" run, whose result matched the oracle, has figures."""
+
+    status: Status
+    note: str = ""
+    samples: tuple[float, ...] = ()  # seconds per call on the device
+    method: Method | None = None
+    wall_seconds: float | None = None
+    first_call_seconds: float | None = None
+    peak_bytes: int | None = None
+    counts: Counts | None = None
+    faults: tuple[str, ...] = ()  # the budgets that `counts` break
+    kernels: tuple[Kernel, ...] = ()
+
+    def __post_init__(self) -> None:
+        figures = [*self.samples, self.wall_seconds]
+        if self.counts:
+            figures += [self.counts.dram, self.counts.cache, self.counts.requests, self.counts.instructions]
+        if any(figure is not None and figure <= 0 for figure in figures):
+            raise ValueError("times and counts must be positive")
+        if self.status != "ok" and (self.samples or self.counts):
+            raise ValueError(f"a run that is {self.status!r} cannot have figures")
+
+    @property
+    def timing(self) -> Timing | None:
+        return Timing(self.samples) if self.samples else None
+
+
+@dataclass(frozen=True)
+class Case:
+    """One workload in one direction."""
+
+    workload: str
+    direction: Direction
+    group: Group
+    call: str  # the op and its arguments
+    input: str  # dtype, shape and layout
+    floor_bytes: int  # the fewest bytes the op must read and write
+    runs: dict[str, Run]
+    series: str = ""  # the size sweep that this case is a point of
+    budget: dict[str, float] = field(default_factory=dict)  # by field of `Counts`
+
+    def __post_init__(self) -> None:
+        if OURS not in self.runs:
+            raise ValueError(f"there is no run named {OURS!r}")
+
+    @property
+    def ours(self) -> Run:
+        return self.runs[OURS]
+
+    @property
+    def key(self) -> tuple[str, str, str, str]:
+        """Cases with one key do the same work."""
+        return self.workload, self.direction, self.call, self.input
+
+    def seconds(self, name: str) -> float | None:
+        run = self.runs.get(name)
+        return run.timing.median if run and run.timing else None
+
+    def bandwidth(self, name: str) -> float | None:
+        """The floor over the time, in bytes per second."""
+        seconds = self.seconds(name)
+        return self.floor_bytes / seconds if seconds and self.floor_bytes else None
+
+    def speedup(self, name: str, over: str) -> float | None:
+        seconds, others = self.seconds(name), self.seconds(over)
+        return others / seconds if seconds and others else None
+
+    def share(self, name: str) -> float | None:
+        """Bandwidth as a fraction of a plain copy's."""
+        return self.speedup(name, COPY)
+
+
+@dataclass(frozen=True)
+class HostTime:
+    """Seconds of CPU time that one warm call takes to allocate and launch, beside a stock launch in the same run."""
+
+    op: str
+    route: str
+    samples: tuple[float, ...]
+    stock_samples: tuple[float, ...]
+
+    def __post_init__(self) -> None:
+        if not self.samples or not self.stock_samples or min(self.samples + self.stock_samples) <= 0:
+            raise ValueError("times must be present and positive")
+
+    @property
+    def ratio(self) -> float:
+        return Timing(self.samples).median / Timing(self.stock_samples).median
+
+
+@dataclass
+class Report:
+    device: Device
+    hardware: str
+    started: str
+    environment: dict[str, str]  # versions and settings: a run resumes only where these are unchanged
+    conditions: dict[str, str] = field(default_factory=dict)  # clocks and the like, which drift
+    quick: bool = False
+    complete: bool = False
+    cases: list[Case] = field(default_factory=list)
+    host: list[HostTime] = field(default_factory=list)
+    mean_budget: dict[str, float] = field(default_factory=dict)
+    crashes: dict[str, dict[str, str]] = field(default_factory=dict)  # errors by workload and contender: not run again
+
+    @property
+    def timed(self) -> bool:
+        return self.device != "emulated"
+
+    @property
+    def contenders(self) -> list[str]:
+        return list(dict.fromkeys(name for case in self.cases for name in case.runs))
+
+    @property
+    def peers(self) -> list[str]:
+        return [name for name in self.contenders if name not in (OURS, OURS_DEFAULT, OURS_TUNED, COPY)]

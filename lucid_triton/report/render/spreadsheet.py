@@ -1,0 +1,48 @@
+"""results.csv: one row for each contender in each case."""
+
+import csv
+import io
+
+from ..records import Case, Report
+from ..units import printable
+
+_BASES = {"cuda": "timed on a GPU", "cpu": "timed on the CPU", "emulated": "counted on the emulator"}
+_CASE = ("workload", "direction", "group", "call", "input", "floor_bytes")
+_TIMES = ("median_seconds", "q1_seconds", "q3_seconds", "gb_per_second", "share_of_copy")
+_CALL = ("method", "wall_seconds", "first_call_seconds", "peak_bytes")
+_COUNTS = ("launches", "dram", "cache", "requests", "instructions", "blocks", "warps", "spills", "registers")
+_WIDTHS = ("load_widths", "store_widths")
+
+
+def render(report: Report) -> str:
+    text = io.StringIO()
+    writer = csv.writer(text, lineterminator="\n")
+    figures = _TIMES + _CALL if report.timed else (*_COUNTS, *_WIDTHS, "faults")
+    writer.writerow((*_CASE, "contender", "basis", "status", *figures, "config", "note"))
+    for case in report.cases:
+        for name, run in case.runs.items():
+            row = [getattr(case, key) for key in _CASE] + [name, _BASES[report.device], run.status]
+            if report.timed:
+                row += _times(case, name) + [getattr(run, key) for key in _CALL]
+            else:
+                row += [getattr(run.counts, key, None) for key in _COUNTS + _WIDTHS] + [run.faults]
+            writer.writerow(map(_field, [*row, tuple(kernel.config for kernel in run.kernels), run.note]))
+    return text.getvalue()
+
+
+def _times(case: Case, name: str) -> list[float | None]:
+    timing, rate = case.runs[name].timing, case.bandwidth(name)
+    if timing is None:
+        return [None] * len(_TIMES)
+    return [timing.median, *timing.quartiles, rate and rate / 1e9, case.share(name)]
+
+
+def _field(value: object) -> object:
+    if isinstance(value, float):
+        return f"{value:.5g}"
+    if isinstance(value, tuple):
+        value = "; ".join(map(str, value))
+    if not isinstance(value, str):
+        return value
+    text = printable(value)
+    return "'" + text if text.lstrip().startswith(("=", "+", "-", "@")) else text  # or a spreadsheet would run it

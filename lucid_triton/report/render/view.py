@@ -1,0 +1,76 @@
+"""What a report says, apart from how it is drawn."""
+
+import statistics
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+
+from ..records import Case, Group, Report, Run
+from .table import Cell, Table, Tone
+
+GROUP_NAMES: dict[Group, str] = {
+    "ops": "single-op cases",
+    "chains": "fused-chain cases",
+    "extra": "cases of further ops",
+    "small": "launch-bound cases",
+    "sweep": "size sweeps",
+}
+_VERDICTS: dict[str, tuple[str, Tone]] = {
+    "ok": ("correct", ""),
+    "wrong": ("wrong result", "bad"),
+    "failed": ("failed", "bad"),
+    "unsupported": ("no such op", "muted"),
+    "skipped": ("skipped", "muted"),
+}
+
+
+@dataclass(frozen=True)
+class Headline:
+    value: str
+    label: str
+    detail: str
+    tone: Tone = ""
+
+
+@dataclass(frozen=True)
+class View:
+    basis: str  # how the figures were obtained
+    headlines: list[Headline]
+    means: Table
+    losses_rule: str
+    losses: Table
+    cases_note: str
+    cases: Table
+    contenders: Callable[[Case], Table]
+    method: list[str]
+
+
+def verdict(run: Run) -> Cell:
+    text, tone = _VERDICTS[run.status]
+    return Cell(text, tone=tone)
+
+
+def failure(run: Run) -> str:
+    return verdict(run).raw + (f": {run.note}" if run.note else "")
+
+
+def geometric_mean(values: Iterable[float | None]) -> float | None:
+    known = [value for value in values if value]
+    return statistics.geometric_mean(known) if known else None
+
+
+def by_group(report: Report) -> dict[Group, list[Case]]:
+    """The groups that have cases. Size sweeps are left out: a mean over sizes says nothing."""
+    groups = {group: [case for case in report.cases if case.group == group] for group in GROUP_NAMES}
+    return {group: cases for group, cases in groups.items() if cases and group != "sweep"}
+
+
+def leading_group(report: Report) -> tuple[str, list[Case]]:
+    """The cases that the headline is about."""
+    return next(((GROUP_NAMES[group], cases) for group, cases in by_group(report).items()), ("cases", report.cases))
+
+
+def correctness(report: Report) -> Headline:
+    tried = [case.ours for case in report.cases if case.ours.status != "skipped"]
+    right, skipped = sum(run.status == "ok" for run in tried), len(report.cases) - len(tried)
+    detail = "values and gradients" + (f"; {skipped} more skipped" if skipped else "")
+    return Headline(f"{right} of {len(tried)}", "match the NumPy oracle", detail, "" if right == len(tried) else "bad")

@@ -1,0 +1,93 @@
+import csv
+import re
+from xml.etree import ElementTree
+
+import pytest
+from markdown_it import MarkdownIt
+from typer.testing import CliRunner
+
+from lucid_triton.cli import app
+from lucid_triton.report import render, units
+from lucid_triton.report.records import Run
+from lucid_triton.report.render import markdown, sections, spreadsheet
+
+from .samples import HOSTILE, counted_report, timed_case, timed_report
+
+
+def texts(table):
+    return [[cell.text for cell in row.cells] for row in table.rows]
+
+
+def files(folder):
+    return {str(path.relative_to(folder)): path.read_bytes() for path in folder.rglob("*.*")}
+
+
+def test_the_headline_is_a_geometric_mean_without_sweeps_or_wrong_results():
+    share, eager, oracle = sections.view(timed_report()).headlines
+    assert share.value == f"{(0.9 * 0.225 * 0.9 / 0.95) ** (1 / 3):.0%}"
+    assert eager.value == units.times((2 * 0.25 * 4) ** (1 / 3))
+    assert "slower in 1" in eager.detail
+    assert (oracle.value, oracle.tone) == ("5 of 6", "bad")
+
+
+def test_losses_come_worst_first_and_a_wrong_result_has_no_speed():
+    view = sections.view(timed_report())
+    assert [(row[0], row[3]) for row in texts(view.losses)] == [("broken", "the oracle"), ("loses", "torch eager")]
+    (broken,) = (row for row in view.cases.rows if row.case.workload == "broken")
+    assert [cell.value for cell in broken.cells[3:] if cell.value is not None] == []
+
+
+def test_a_counted_report_gives_no_kernel_a_time():
+    text = markdown.render(counted_report(), {})
+    counts, host = text.split("## Host time per call")
+    assert "No kernel was timed" in counts
+    assert not re.search(r"\d [µm]?s\b|GB/s", counts)
+    assert "instr. per 16 B 60.0 against 48.0" in counts
+    assert "Timed on the CPU" in host
+    assert "7.00 µs" in host
+
+
+def test_csv_rows_carry_their_basis_and_figures():
+    ours, _, cupy, _ = csv.DictReader(spreadsheet.render(timed_report(timed_case("a"))).splitlines())
+    assert (ours["basis"], ours["gb_per_second"], ours["share_of_copy"]) == ("timed on a GPU", "2700", "0.9")
+    assert (cupy["status"], cupy["median_seconds"]) == ("unsupported", "")
+    lean = next(csv.DictReader(spreadsheet.render(counted_report()).splitlines()))
+    assert (lean["basis"], lean["instructions"], lean["load_widths"]) == ("counted on the emulator", "20", "2; 16")
+
+
+@pytest.mark.parametrize("name", [*HOSTILE, "+1", "-1", "@SUM(A1)", " =1"])
+def test_a_name_stays_text_in_markdown_and_csv(name):
+    report = timed_report(timed_case(name, Run("failed", name)))
+    tokens = MarkdownIt().enable(["table", "strikethrough"]).parse(markdown.render(report, {}))
+    inline = [child for token in tokens for child in token.children or ()]
+    assert {child.type for child in inline} <= {"text", "code_inline", "strong_open", "strong_close"}
+    assert {units.printable(name), "failed: " + units.printable(name)} <= {child.content for child in inline}
+    first = next(csv.DictReader(spreadsheet.render(report).splitlines()))["workload"]
+    assert first.removeprefix("'") == units.printable(name)
+    assert first.lstrip()[0] not in "=+-@"
+
+
+def test_everything_is_drawn_again_from_the_json_alone(tmp_path):
+    first, second = tmp_path / "first", tmp_path / "second"
+    render.write(counted_report(), first)  # its charts must not outlive it
+    render.write(timed_report(*map(timed_case, HOSTILE), timed_case("point", series="pad")), first)
+    result = CliRunner().invoke(app, ["report", "--from", str(first / "results.json"), "--out", str(second)])
+    assert result.exit_code == 0
+    assert files(first) == files(second)
+    shown = re.findall(r"!\[.*\]\((.*)\)", (first / "report.md").read_text())
+    assert shown == ["charts/share-forward.svg", "charts/sweep-1-forward.svg"]
+    assert HOSTILE[3] in ElementTree.parse(first / shown[0]).getroot().itertext()
+
+
+def test_a_report_with_no_case_can_be_drawn(tmp_path):
+    report = timed_report()
+    report.cases, report.complete = [], False
+    render.write(report, tmp_path)
+    assert "unfinished" in (tmp_path / "report.html").read_text()
+
+
+@pytest.mark.parametrize(
+    ("seconds", "text"), [(1.234e-6, "1.23 µs"), (9.996e-5, "100 µs"), (9.9996e-4, "1.00 ms"), (4321.0, "4321 s")]
+)
+def test_times_have_three_digits(seconds, text):
+    assert units.seconds(seconds) == text

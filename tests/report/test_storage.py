@@ -1,0 +1,61 @@
+import json
+
+import pytest
+
+from lucid_triton.report import storage
+
+from .samples import HOSTILE, counted_report, timed_case, timed_report
+
+
+@pytest.mark.parametrize("report", [timed_report(), counted_report(), timed_report(*map(timed_case, HOSTILE))])
+def test_a_report_survives_saving(report, tmp_path):
+    storage.save(report, tmp_path / "results.json")
+    assert storage.load(tmp_path / "results.json") == report
+    assert [path.name for path in tmp_path.iterdir()] == ["results.json"]
+
+
+def test_a_file_saved_by_a_windows_editor_reads_the_same(tmp_path):
+    storage.save(timed_report(), path := tmp_path / "results.json")
+    path.write_bytes(b"\xef\xbb\xbf" + path.read_bytes().replace(b"\n", b"\r\n"))
+    assert storage.load(path) == timed_report()
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (b"", "not valid JSON"),
+        (b'{"format": "lucid_triton report", "vers', "not valid JSON"),
+        (b'{"a": "\xff"}', "not valid JSON"),
+        (b"[" * 100_000, "not valid JSON"),
+        (b"[1]", "not a results.json"),
+        (b'{"format": "lucid_triton report", "version": 2}', "version 2, but this release reads version 1"),
+        (b'{"format": "lucid_triton report", "version": 1}', "device is missing"),
+    ],
+    ids=range(7),
+)
+def test_an_unreadable_file_names_the_cause(content, cause, tmp_path):
+    (path := tmp_path / "results.json").write_bytes(content)
+    with pytest.raises(storage.ReportError, match=f"results.json: .*{cause}"):
+        storage.load(path)
+
+
+@pytest.mark.parametrize(
+    ("field", "value", "cause"),
+    [
+        ("samples", "fast", r"cases\[1\].runs\['ours'\].samples is 'fast', not a list"),
+        ("samples", [1.0, None], r"samples\[1\] is None, not a number"),
+        ("samples", [float("nan")], "negative or not finite"),
+        ("samples", [10**400], "negative or not finite"),
+        ("samples", [0], "must be positive"),
+        ("peak_bytes", True, "not an integer"),
+        ("status", "fine", "not one of ok, wrong"),
+        ("status", "wrong", "cannot have figures"),
+    ],
+)
+def test_a_damaged_record_names_its_field(field, value, cause, tmp_path):
+    storage.save(timed_report(), path := tmp_path / "results.json")
+    data = json.loads(path.read_text())
+    data["cases"][1]["runs"]["ours"][field] = value
+    path.write_text(json.dumps(data))
+    with pytest.raises(storage.ReportError, match=cause):
+        storage.load(path)
