@@ -1,0 +1,103 @@
+"""Plans a transfer whose axes are each a few straight runs: every choice of one stretch per axis is a box."""
+
+import itertools
+import math
+from dataclasses import replace
+from typing import NamedTuple
+
+import torch
+
+from ...maps import Axis, Run, Transfer, runs
+from .moves import Move, View, copy, fill, region, scalar, total
+
+_MOST_TERMS = 256  # over all boxes
+_CACHE_LINE = 64
+
+
+class _Stretch(NamedTuple):
+    """Destination coordinates that all sum the same runs."""
+
+    begin: int
+    end: int
+    terms: tuple[Run, ...]
+
+
+def plan(transfer: Transfer) -> list[Move] | None:
+    """Copies and sums for the boxes, and fills for the slabs around them; None if there would be too many."""
+    compact = _without_gaps(transfer)
+    found = [of_axis for axis in compact.axes if (of_axis := runs(axis)) is not None]
+    if len(found) < len(compact.axes):
+        return None
+    stretches = [_stretches(of_axis) for of_axis in found]
+    if math.prod(sum(len(stretch.terms) for stretch in of_axis) for of_axis in stretches) > _MOST_TERMS:
+        return None
+    boxes = [move for box in itertools.product(*stretches) for move in _box(compact, box)]
+    slabs = sorted(slab for i, of_axis in enumerate(found) for slab in _slabs(compact, i, of_axis))
+    values = [scalar(bits, transfer.itemsize) for bits in transfer.fills]
+    if compact != transfer or (len(values) == 1 and _scattered(transfer, [view for _, view in slabs])):
+        return fill(region(transfer), values[0]) + boxes
+    return boxes + [move for layer, view in slabs for move in fill(view, values[layer])]
+
+
+def _without_gaps(transfer: Transfer) -> Transfer:
+    """Only the cells that a leading `spread` writes. Spreads belong to gradients, so there is one fill."""
+    axes, offset = [], transfer.dst_offset
+    for axis in transfer.axes:
+        if axis.rules[:1] == ("spread",):
+            spread = axis.steps[0]
+            offset += spread.start * axis.dst_stride
+            axis = Axis(spread.length, axis.dst_stride * spread.stride, axis.src_stride, axis.steps[1:])
+        axes.append(axis)
+    return replace(transfer, axes=tuple(axes), dst_offset=offset)
+
+
+def _stretches(found: list[Run]) -> list[_Stretch]:
+    """Whole runs first, then the places where runs overlap, which overwrite them with the sum."""
+    reads = [run for run in found if run.source is not None]
+    edges = sorted({edge for run in reads for edge in (run.begin, run.end)})
+    cut = [
+        _Stretch(begin, end, tuple(run for run in reads if run.begin <= begin < run.end))
+        for begin, end in itertools.pairwise(edges)
+    ]
+    alone = dict.fromkeys(stretch.terms[0] for stretch in cut if len(stretch.terms) == 1)
+    return [_Stretch(run.begin, run.end, (run,)) for run in alone] + [s for s in cut if len(s.terms) > 1]
+
+
+def _box(transfer: Transfer, box: tuple[_Stretch, ...]) -> list[Move]:
+    target = region(transfer, dict(enumerate((stretch.begin, stretch.end) for stretch in box)))
+    terms = [_term(transfer, box, choice) for choice in itertools.product(*(stretch.terms for stretch in box))]
+    if len(terms) == 1 and terms[0].shape == target.shape:
+        return copy(target, terms[0])
+    assert transfer.dtype is not None
+    return [total(target, terms, getattr(torch, transfer.dtype))]
+
+
+def _term(transfer: Transfer, box: tuple[_Stretch, ...], choice: tuple[Run, ...]) -> View:
+    """What a box reads through one run of each axis. The loops to sum over come last."""
+    offset, loops, summed = transfer.src_offset, [], []
+    for axis, stretch, run in zip(transfer.axes, box, choice, strict=True):
+        assert run.source is not None
+        offset += (run.source + (stretch.begin - run.begin) * run.slope) * axis.src_stride
+        loops.append((stretch.end - stretch.begin, run.slope * axis.src_stride))
+        if run.terms > 1:
+            summed.append((run.terms, axis.src_stride))
+    return View.of(loops + sorted(summed, key=lambda loop: -abs(loop[1])), offset)
+
+
+def _slabs(transfer: Transfer, index: int, found: list[Run]) -> list[tuple[int, View]]:
+    """(layer, cells) wherever one axis reads nothing."""
+    if transfer.sums:  # a fill among several terms adds nothing, and what no run covers is 0
+        found = [run for run in found if run.source is not None]
+    spans = [(run.layer, run.begin, run.end) for run in found if run.source is None]
+    covered = 0
+    for begin, end in [*((run.begin, run.end) for run in found), (transfer.axes[index].size, 0)]:
+        if covered < begin:
+            spans.append((0, covered, begin))
+        covered = max(covered, end)
+    return [(layer, region(transfer, {index: (begin, end)})) for layer, begin, end in spans]
+
+
+def _scattered(transfer: Transfer, slabs: list[View]) -> bool:
+    """Whether the slabs touch so many cache lines that it is cheaper to fill everything first."""
+    line = max(1, _CACHE_LINE // transfer.itemsize)
+    return 2 * sum(math.prod(slab.shape[:-1]) * max(slab.shape[-1], line) for slab in slabs) > transfer.size
