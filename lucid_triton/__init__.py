@@ -1,1 +1,24 @@
 """Generated, autotuned Triton kernels for the ops that only move data."""
+
+from . import tensorrt
+from .api.functions import flip, pad, pad_to, repeat, roll, tile, transpose, tril, triu
+from .api.fusion import fuse
+from .api.tensor import Tensor, no_grad
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "Tensor",
+    "flip",
+    "fuse",
+    "no_grad",
+    "pad",
+    "pad_to",
+    "repeat",
+    "roll",
+    "tensorrt",
+    "tile",
+    "transpose",
+    "tril",
+    "triu",
+]

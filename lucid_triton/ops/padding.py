@@ -13,7 +13,7 @@ _TENSORRT_ELEMENTS = 2**31 - 1
 
 def pad(m: IndexMap, pad_width: Any, mode: Any = "constant", value: Any = 0, axes: Any = None) -> IndexMap:
     axes = distinct_axes("axes", axes, m.rank)
-    widths = _widths(pad_width, len(axes))
+    widths = widths_of(pad_width, len(axes))
     keeps_format = m.keeps_format or not m.stages
     for axis, (before, after), rule in zip(axes, widths, _rules(mode, len(axes)), strict=True):
         size = m.shape[axis] + before + after
@@ -37,7 +37,7 @@ def _rules(mode: Any, count: int) -> list[str]:
     return ["fill" if name == "constant" else name for name in (names if is_sequence(mode) else names * count)]
 
 
-def _widths(pad_width: Any, count: int) -> list[tuple[int, int]]:
+def widths_of(pad_width: Any, count: int) -> list[tuple[int, int]]:
     """(before, after) for each of `count` axes."""
     entries = pad_width if is_sequence(pad_width) else [pad_width]
     if any(is_sequence(entry) for entry in entries):

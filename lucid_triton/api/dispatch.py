@@ -1,0 +1,107 @@
+"""The way from a public function to a plan. A warm call is one dictionary lookup, an allocation and a launch."""
+
+import marshal
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+
+from ..maps import IndexMap
+from . import plans
+from .autograd import apply, is_eager, run
+from .outputs import write
+from .tensor import Tensor
+from .tracer import Tracer
+
+Op = Callable[..., IndexMap]
+Observer = Callable[[Op, torch.Tensor, tuple[Any, ...]], None]
+
+observers: list[Observer] = []  # told of each eager call that is not in `plans.cache`, which they should clear
+_maps: plans.Cache[IndexMap] = plans.Cache(4096)
+_PLAIN = (int, float, complex, bool, str, type(None))
+
+
+def call(op: Op, a: Any, arguments: tuple[Any, ...], out: Any = None) -> Any:
+    """`op(map, *arguments)` applied to `a`, which sets the kind of the result."""
+    if out is None and is_eager(a):
+        try:
+            # Unlike the arguments themselves, these bytes tell 1 from 1.0 and 0.0 from -0.0, and cover lists.
+            key = op, marshal.dumps(arguments, 2), a.shape, plans.layout_key(a)
+        except (ValueError, RuntimeError):
+            key = None
+        if plan := plans.cache.get(key):
+            return run(plan, a)
+        return _first_call(op, a, arguments, key)
+    if isinstance(a, torch.Tensor):
+        return _call_torch(op, a, arguments, out)
+    if isinstance(a, Tracer):
+        if out is not None:
+            raise TypeError(f"{op.__name__}: out= cannot be used in a fused function, which keeps no intermediates")
+        return a.following(build(op, a.index_map, plain(arguments)))
+    result = call(op, (a if isinstance(a, Tensor) else Tensor(a)).data, arguments, out)
+    return out if isinstance(out, Tensor) else Tensor.wrap(result)
+
+
+def _first_call(op: Op, a: torch.Tensor, arguments: tuple[Any, ...], key: object) -> torch.Tensor:
+    if not _is_plain(arguments) and _is_plain(converted := plain(arguments)):
+        return call(op, a, converted)
+    index_map = _map_for(op, a, arguments)
+    try:
+        plan = plans.plan_for(index_map, a) if len(index_map.parts) == 1 else None
+        if plan is None:
+            return apply(index_map, a)
+    except ValueError as error:
+        raise _explained(error, op, a.shape) from None
+    if key is not None and _is_plain(arguments):
+        plans.cache.keep(key, plan)
+    return run(plan, a)
+
+
+def _call_torch(op: Op, a: torch.Tensor, arguments: tuple[Any, ...], out: Any) -> Any:
+    index_map = _map_for(op, a, plain(arguments))
+    if out is None:
+        return apply(index_map, a)
+    try:
+        write(index_map, a, out.data if isinstance(out, Tensor) else out)
+    except (ValueError, TypeError) as error:
+        raise _explained(error, op, a.shape) from None
+    return out
+
+
+def _map_for(op: Op, a: torch.Tensor, arguments: tuple[Any, ...]) -> IndexMap:
+    if a.layout != torch.strided or a.is_nested or a.is_quantized:
+        raise TypeError(f"{op.__name__}: the input must be a dense tensor, not a sparse, nested or quantized one")
+    if not is_eager(a) or not _is_plain(arguments):
+        return build(op, IndexMap.identity(tuple(a.shape)), arguments)
+    key = op, marshal.dumps(arguments, 2), a.shape
+    index_map = _maps.get(key) or _maps.keep(key, build(op, IndexMap.identity(tuple(a.shape)), arguments))
+    for observer in observers:
+        observer(op, a, arguments)
+    return index_map
+
+
+def build(op: Op, index_map: IndexMap, arguments: tuple[Any, ...]) -> IndexMap:
+    try:
+        return op(index_map, *arguments)
+    except (ValueError, TypeError) as error:
+        raise _explained(error, op, index_map.shape) from None
+
+
+def _explained(error: Exception, op: Op, shape: tuple[int, ...]) -> Exception:
+    kind = TypeError if isinstance(error, TypeError) else ValueError
+    return kind(f"{op.__name__}: {error} (input shape {tuple(shape)})").with_traceback(error.__traceback__)
+
+
+def plain(value: Any) -> Any:
+    """Arguments as Python's own numbers and tuples, from NumPy's and torch's."""
+    if isinstance(value, (list, tuple, range)):
+        return tuple(plain(item) for item in value)
+    if isinstance(value, (torch.Tensor, Tensor, np.ndarray, np.generic)):
+        return plain(value.tolist()) if not isinstance(value, np.longdouble) else float(value)
+    return value
+
+
+def _is_plain(value: object) -> bool:
+    """`marshal` writes any buffer as bare bytes, so only these may be stored under its keys."""
+    return all(map(_is_plain, value)) if type(value) in (list, tuple) else type(value) in _PLAIN  # type: ignore[call-overload]

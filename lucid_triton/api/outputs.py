@@ -1,0 +1,45 @@
+"""Results written into a caller's tensor."""
+
+import torch
+
+from ..maps import Band, IndexMap
+from ..runtime.memory import overlap, overlaps_itself
+from .autograd import apply, is_eager
+from .plans import plan_for
+
+
+def write(index_map: IndexMap, source: torch.Tensor, out: object) -> None:
+    """Every check comes before the first write."""
+    if not isinstance(out, torch.Tensor) or out.layout != torch.strided:
+        raise TypeError(f"out must be a dense tensor, not {type(out).__name__}")
+    if torch.is_grad_enabled() and (source.requires_grad or out.requires_grad):
+        raise ValueError("out= cannot be used where a gradient is required")
+    if tuple(out.shape) != index_map.shape:
+        raise ValueError(f"out has shape {tuple(out.shape)}, and the result has shape {index_map.shape}")
+    if out.dtype != source.dtype:
+        raise TypeError(f"out has dtype {out.dtype}, and the input has dtype {source.dtype}")
+    if out.device != source.device:
+        raise ValueError(f"out is on device {out.device}, and the input is on {source.device}")
+    if not is_eager(source) or not is_eager(out):
+        out.copy_(apply(index_map, source))
+        return
+
+    if overlaps_itself(out):
+        raise ValueError(f"out has elements that overlap in memory: its strides are {out.stride()}")
+    if overlap(source, out) and not _in_place(index_map, source, out):
+        raise ValueError("out overlaps the input in memory; only triu and tril work in place, on the very same view")
+    if out.is_inference() and not torch.is_inference_mode_enabled():
+        raise ValueError("out is an inference tensor, which can be written only in inference mode")
+    plan = plan_for(index_map, source, out) if len(index_map.parts) == 1 else None
+    if plan is None:
+        out.copy_(apply(index_map, source))
+    else:
+        plan.run(source, out)
+        torch.autograd.graph.increment_version(out)
+
+
+def _in_place(index_map: IndexMap, source: torch.Tensor, out: torch.Tensor) -> bool:
+    if not index_map.stages or not all(isinstance(stage, Band) for stage in index_map.stages):
+        return False
+    same_steps = all(n == 1 or a == b for n, a, b in zip(out.shape, out.stride(), source.stride(), strict=True))
+    return same_steps and out.data_ptr() == source.data_ptr()

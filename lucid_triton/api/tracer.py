@@ -1,0 +1,109 @@
+"""The stand-in for a tensor while a function is traced into one index map."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, NoReturn
+
+import torch
+
+from .. import ops
+from ..maps import IndexMap
+
+_METHODS = ("pad", "pad_to", "tile", "repeat", "triu", "tril", "roll", "flip")
+_OPERATORS = "add sub mul truediv floordiv mod pow matmul and or xor"
+_OTHER_USES = "neg pos abs invert lt le gt ge eq ne getitem setitem iter bool int float index array"
+
+
+@dataclass(frozen=True, eq=False)
+class Tracer:
+    """It has a shape and no values. Its methods mean what they mean on a `Tensor`."""
+
+    index_map: IndexMap
+    dtype: torch.dtype
+    device: torch.device
+
+    shape = property(lambda self: self.index_map.shape)
+    ndim = property(lambda self: self.index_map.rank)
+    size: Any = property(lambda self: math.prod(self.shape))
+    T = property(lambda self: self.permute(*reversed(range(self.ndim))))
+    mT = property(lambda self: self.swapaxes(-2, -1))
+
+    def __len__(self) -> int:
+        return self.index_map.shape[0]
+
+    def following(self, index_map: IndexMap) -> "Tracer":
+        return replace(self, index_map=index_map)
+
+    def transpose(self, *order: Any, axes: Any = None) -> "Tracer":
+        return self.following(ops.transpose(self.index_map, _joined(order) if order else axes))
+
+    def permute(self, *order: Any, dims: Any = None) -> "Tracer":
+        return Tracer.transpose(self, *order, axes=dims)
+
+    def swapaxes(self, dim0: int, dim1: int) -> "Tracer":
+        order = list(range(self.ndim))
+        first, second = (ops.arguments.axis_index("axis", axis, self.ndim) for axis in (dim0, dim1))
+        order[first], order[second] = second, first
+        return self.permute(order)
+
+    def __getattr__(self, name: str) -> Callable[..., Any]:
+        from .. import tensorrt
+        from . import functions
+
+        if name in (*_METHODS, *tensorrt.__all__):
+            return partial(getattr(functions if name in _METHODS else tensorrt, name), self)
+        if name.startswith("_"):
+            raise AttributeError(name)
+        _refuse(f".{name}")
+
+    @classmethod
+    def __torch_function__(cls, function: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None) -> Any:
+        method = {torch.transpose: cls.swapaxes, torch.permute: cls.permute}.get(function)
+        if method is None:
+            _refuse(f"torch's {getattr(function, '__name__', function)}")
+        return method(*args, **(kwargs or {}))  # type: ignore[operator]
+
+
+class TorchTracer(Tracer):
+    """Stands in for a `torch.Tensor`, some of whose methods share a name with `Tensor`'s and mean something else."""
+
+    def size(self, dim: int | None = None) -> Any:
+        return self.shape if dim is None else self.shape[dim]
+
+    def dim(self) -> int:
+        return self.index_map.rank
+
+    def transpose(self, *order: Any, axes: Any = None) -> Tracer:
+        return self.swapaxes(*order) if len(order) == 2 else super().transpose(*order, axes=axes)
+
+    def tile(self, *dims: Any) -> Tracer:
+        return self.following(ops.tile(self.index_map, _joined(dims), interleave=False))
+
+    repeat = tile
+
+    def repeat_interleave(self, repeats: int, dim: int | None = None) -> Tracer:
+        return self.following(ops.repeat(self.index_map, repeats, dim))
+
+    def roll(self, shifts: Any, dims: Any = None) -> Tracer:
+        return self.following(ops.roll(self.index_map, shifts, dims))
+
+    def flip(self, *axes: Any, dims: Any = None) -> Tracer:
+        return self.following(ops.flip(self.index_map, _joined(axes) if axes else dims))
+
+
+def _joined(arguments: tuple[Any, ...]) -> Any:
+    """`f(1, 2)` and `f((1, 2))` alike."""
+    return arguments[0] if len(arguments) == 1 else arguments
+
+
+def _refuse(what: str) -> NoReturn:
+    raise TypeError(
+        f"{what} cannot be fused. A fused function may apply only this library's {', '.join(_METHODS)}, "
+        "tensorrt.padding_nd and tensorrt.slice, and transpose; do anything else outside it"
+    )
+
+
+for _name in (*_OPERATORS.split(), *(f"r{name}" for name in _OPERATORS.split()), *_OTHER_USES.split()):
+    setattr(Tracer, f"__{_name}__", lambda self, *_, _what=f"__{_name}__", **__: _refuse(_what))

@@ -1,0 +1,93 @@
+"""Triton functions that generated kernels call. A module carries its own copy of each one that it uses."""
+
+FUNCTIONS = {
+    "divide": '''
+def divide(n, magic, shift):
+    """`n // d` for `0 <= n < 2**31`, given `d`'s magic number and shift: a fifth of the cost of `//`."""
+    return (tl.umulhi((2 * n).to(tl.uint32), magic) >> shift).to(tl.int32)
+''',
+    "ones_from": '''
+def ones_from(bit):
+    """A 32-bit word with every bit from `bit` upwards set."""
+    return (-1 << tl.minimum(tl.maximum(bit, 0), 32).to(tl.int64)).to(tl.int32)
+''',
+    "blend": '''
+def blend(keep, value, fill):
+    """The bits of `value` where `keep` is set, and of `fill` elsewhere."""
+    return (value & keep) | (fill & ~keep)
+''',
+    "funnel": '''
+def funnel(low, high, bits):
+    """The 32 bits that start `bits` into a pair of words."""
+    pair = (high.to(tl.uint32).to(tl.uint64) << 32) | low.to(tl.uint32).to(tl.uint64)
+    return (pair >> bits.to(tl.uint64)).to(tl.int32)
+''',
+    "words_of": """
+def words_of(vector):
+    even, odd = tl.split(tl.reshape(vector, (vector.shape[0], vector.shape[1], 2, 2)))
+    w0, w2 = tl.split(even)
+    w1, w3 = tl.split(odd)
+    return w0, w1, w2, w3
+""",
+    "realign": '''
+def realign(low, high, skip, SUBWORD: tl.constexpr):
+    """The 16 bytes that start `skip` bytes into two neighbouring vectors of four words."""
+    w0, w1, w2, w3 = words_of(low)
+    w4, w5, w6, w7 = words_of(high)
+    two = (skip & 8) != 0
+    w0, w1, w2 = tl.where(two, w2, w0), tl.where(two, w3, w1), tl.where(two, w4, w2)
+    w3, w4, w5 = tl.where(two, w5, w3), tl.where(two, w6, w4), tl.where(two, w7, w5)
+    one = (skip & 4) != 0
+    w0, w1, w2 = tl.where(one, w1, w0), tl.where(one, w2, w1), tl.where(one, w3, w2)
+    w3, w4 = tl.where(one, w4, w3), tl.where(one, w5, w4)
+    if SUBWORD:
+        bits = (skip & 3) * 8
+        w0, w1, w2, w3 = funnel(w0, w1, bits), funnel(w1, w2, bits), funnel(w2, w3, bits), funnel(w3, w4, bits)
+    return tl.reshape(tl.join(tl.join(w0, w2), tl.join(w1, w3)), low.shape)
+''',
+    "realign_wide": '''
+def realign_wide(low, high, skip):
+    """The 16 bytes that start `skip` bytes, 0 or 8, into two neighbouring vectors of two words."""
+    w0, w1 = tl.split(low)
+    w2, _ = tl.split(high)
+    return tl.join(tl.where(skip != 0, w1, w0), tl.where(skip != 0, w2, w1))
+''',
+    "unpack_halves": '''
+def unpack_halves(words, HALF: tl.constexpr):
+    """Both 16-bit floats of each word, as float32 along a new last axis."""
+    if HALF == tl.bfloat16:
+        return tl.join(words << 16, words & -65536).to(tl.float32, bitcast=True)
+    else:
+        return tl.join(words.to(tl.int16), (words >> 16).to(tl.int16)).to(HALF, bitcast=True).to(tl.float32)
+''',
+    "pack_halves": '''
+def pack_halves(pairs, HALF: tl.constexpr):
+    """Undoes `unpack_halves`, rounding to nearest."""
+    low, high = tl.split(pairs.to(HALF).to(tl.uint16, bitcast=True))
+    return low.to(tl.int32) | (high.to(tl.int32) << 16)
+''',
+    "decode_float8": '''
+def decode_float8(byte, MANTISSA: tl.constexpr, BIAS: tl.constexpr, MAX: tl.constexpr, INF: tl.constexpr):
+    """A float8 whose largest finite code is `MAX`, in integer arithmetic, since GPUs lack most such formats."""
+    code = byte.to(tl.int32) & 0x7F
+    value = (code << (23 - MANTISSA)).to(tl.float32, bitcast=True) * 2.0 ** (127 - BIAS)
+    bits = tl.where(code > MAX, tl.where(code == INF, 0x7F800000, 0x7FC00000), value.to(tl.int32, bitcast=True))
+    if MAX == 0x7F:  # these formats spend negative zero on NaN
+        bits = tl.where(byte == -128, 0x7FC00000, bits)
+    return (bits | (byte.to(tl.int32) >> 7 << 31)).to(tl.float32, bitcast=True)
+''',
+    "encode_float8": '''
+def encode_float8(total, MANTISSA: tl.constexpr, BIAS: tl.constexpr, MAX: tl.constexpr, INF: tl.constexpr):
+    """The nearest float8, ties to even. What overflows becomes infinity, or NaN in a format without one."""
+    raw = total.to(tl.int32, bitcast=True)
+    bits = raw & 0x7FFFFFFF
+    rounded = bits + (1 << (22 - MANTISSA)) - 1 + ((bits >> (23 - MANTISSA)) & 1)
+    normal = (rounded >> (23 - MANTISSA)) - ((127 - BIAS) << MANTISSA)
+    subnormal = (tl.abs(total) + 2.0 ** (24 - BIAS - MANTISSA)).to(tl.int32, bitcast=True) & 0xFF
+    code = tl.where(bits < (128 - BIAS) << 23, subnormal, normal)
+    code = tl.where(bits > 0x7F800000, tl.maximum(MAX + 1, 0x7F), tl.minimum(code, MAX + 1))
+    if MAX == 0x7F:
+        raw = tl.where(code == 0, 0, raw)
+    return (code | ((raw >> 24) & 0x80)).to(tl.int8)
+''',
+}

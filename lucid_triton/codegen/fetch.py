@@ -1,0 +1,90 @@
+"""Loading a tile of units, summed or filled, wherever the map says they are."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from ..maps import Transfer
+from . import elements
+from .bands import masked
+from .expr import ZERO, Expr, all_of, arange, call
+from .indexing import Coordinates, Reader, origin, unravel
+from .writer import Writer
+
+
+@dataclass(frozen=True)
+class Unit:
+    """How many elements a thread reads and writes at one position.
+
+    Where the two differ, `convert(value, leading shape, fill)` turns the one into the other, in registers.
+    """
+
+    src: int = 1
+    dst: int = 1
+    convert: Callable[[Expr, tuple[int, ...], Expr], Expr] | None = None
+
+
+def summed_in_groups(src: int, dst: int) -> Unit:
+    """Each of `dst` elements is the sum of neighbours among `src`."""
+    return Unit(
+        src,
+        dst,
+        lambda value, lead, _: call("tl.sum", call("tl.reshape", value, str((*lead, dst, src // dst))), len(lead) + 1),
+    )
+
+
+class Tile:
+    """A block's values, shaped [steps, positions, lanes] so that each thread holds whole units."""
+
+    def __init__(self, w: Writer, transfer: Transfer, unit: Unit, positions: int, steps: int = 1) -> None:
+        self.w, self.transfer, self.unit = w, transfer, unit
+        self.lead = (steps, positions) if steps > 1 else (positions,)
+        self.rank = len(self.lead) + 1
+        packed = not transfer.sums and unit.convert is None
+        self.word = elements.word_size(transfer, unit.src * transfer.itemsize) if packed else transfer.itemsize
+        self.src_lanes, self.dst_lanes = (count * transfer.itemsize // self.word for count in (unit.src, unit.dst))
+        self.lane = w.let("lane", arange(self.src_lanes).along(self.rank - 1, self.rank))
+
+    @property
+    def pointee(self) -> str:
+        return elements.pointee(self.transfer, self.word)
+
+    def per_position(self, value: Expr) -> Expr:
+        return value.along(self.rank - 2, self.rank)
+
+    def per_step(self, value: Expr) -> Expr:
+        return value.along(0, self.rank)
+
+    def dst_address(self, dst: Expr, offset: Expr) -> Expr:
+        lane = self.lane if self.src_lanes == self.dst_lanes else arange(self.dst_lanes).along(self.rank - 1, self.rank)
+        return dst + self.per_position(offset * self.dst_lanes) + lane
+
+    def fetch(
+        self, reader: Reader, coordinates: Coordinates, src: Expr, valid: Expr | None = None
+    ) -> tuple[Expr, Expr]:
+        """The units at `coordinates`, sums still unrounded, and which positions need writing.
+
+        `src` may differ by step, and then `valid` masks the steps.
+        """
+        w, transfer = self.w, reader.transfer
+        fills, changed = elements.fill_words(w, transfer, self.word, self.lane), reader.live
+        lead = self.lead if valid is not None else (1,) * (self.rank - 2) + self.lead[-1:]
+        if transfer.sums:
+            total = w.variable("total", call("tl.zeros", str((*lead, self.src_lanes)), elements.total_type(transfer)))
+        for source in reader.sources(coordinates, origin(w, transfer, coordinates, self.lead[-1:])):
+            if transfer.in_place and source.conditions:
+                whole = all_of([source.mask(), *(edge.all_kept for edge in source.edges)])
+                changed = w.let("changed", reader.live & ~whole)
+            flat = w.let("source", unravel(w, "src", source.offset, transfer.src_digits, transfer.src_skew))
+            address = src + self.per_position(flat * self.src_lanes) + self.lane
+            mask = self.per_position(w.let("wanted", source.mask(changed)))
+            fill = ZERO if transfer.sums else source.fill(fills, self.per_position)
+            value = w.let("value", w.load(address, mask if valid is None else mask & valid, fill))
+            if source.edges:
+                edges = [edge.laid(self.per_position) for edge in source.edges]
+                value = w.let("kept", masked(value, fills[0], edges, self.lane, self.unit.src // self.src_lanes))
+            if transfer.sums:
+                w.update(total, total + elements.to_total(transfer, value))
+                value = total
+        if self.unit.convert:
+            value = w.let("regrouped", self.unit.convert(value, lead, fills[0]))
+        return value, changed

@@ -1,0 +1,235 @@
+"""Index arithmetic: from destination coordinates to the source elements that they read. Every strategy uses it."""
+
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from ..maps import Step, Transfer
+from ..maps.transfer import Digits
+from .bands import Edge
+from .expr import ZERO, Expr, Value, all_of, call, lift, maximum, minimum, where
+from .writer import Writer
+
+Coordinates = Mapping[int, Expr]  # by axis number
+_UNROLLED_TERMS = 8
+
+
+@dataclass(frozen=True)
+class Source:
+    """One term of a destination element: where it lies, and what must hold for it to be read."""
+
+    offset: Expr
+    conditions: tuple[tuple[int, Expr], ...] = ()  # (the layer whose fill shows if it fails, the condition)
+    margins: tuple[tuple[Step, Expr], ...] = ()  # bands met on one axis so far
+    edges: tuple[Edge, ...] = ()  # bands that cross the unit, and so need masking after the load
+    copies: int = 1  # how many times unrolling repeats the code from here on
+
+    def given(self, condition: Expr, layer: int = 0) -> "Source":
+        return replace(self, conditions=(*self.conditions, (layer, condition)))
+
+    def crossed_by(self, edge: Edge, layer: int) -> "Source":
+        return replace(self, edges=(*self.edges, edge)).given(edge.any_kept, layer)
+
+    def partial_margin(self, step: Step) -> Expr | None:
+        return next((margin for other, margin in self.margins if other.pair == step.pair), None)
+
+    def mask(self, *others: Expr) -> Expr:
+        return all_of([*others, *(condition for _, condition in self.conditions)])
+
+    def fill(self, fills: Sequence[Expr], place: Callable[[Expr], Expr] = lambda e: e) -> Expr | None:
+        """The value where the mask fails: that of the highest layer with a failing condition."""
+        layers = sorted({layer for layer, _ in self.conditions})
+        value = fills[layers[0]] if layers else None
+        for layer in layers[1:]:
+            assert value is not None
+            value = where(place(all_of(c for own, c in self.conditions if own == layer)), value, fills[layer])
+        return value
+
+
+@dataclass(frozen=True)
+class Terms:
+    """The coordinates that a summing step reads: `at(k)` for `k < count`."""
+
+    count: Expr
+    at: Callable[[Expr], Expr]
+
+
+def decode(w: Writer, index: Expr, sizes: Mapping[int, int], prefix: str = "size") -> dict[int, Expr]:
+    """The coordinates of a flat `index` over the axes of `sizes`, the last of which runs fastest."""
+    coordinates = {}
+    for axis in list(sizes)[:0:-1]:
+        index, coordinates[axis] = w.divmod(index, f"{prefix}{axis}", sizes[axis], (f"above{axis}", f"i{axis}"))
+    for axis in list(sizes)[:1]:
+        coordinates[axis] = w.let(f"i{axis}", index)
+    return dict(sorted(coordinates.items()))
+
+
+def loops_of(transfer: Transfer, axes: Sequence[int] | None = None) -> dict[int, int]:
+    """The sizes of those axes that have a destination coordinate."""
+    chosen = range(len(transfer.axes)) if axes is None else axes
+    return {i: transfer.axes[i].size for i in chosen if not transfer.axes[i].only_sums}
+
+
+def stride(w: Writer, name: str, value: int) -> Expr:
+    """Strides of 0 and 1 are part of a kernel's structure."""
+    return lift(value) if value in (0, 1) else w.parameter(name, value)
+
+
+def _advance(w: Writer, offset: Expr, coordinate: Expr, step: Expr) -> Expr:
+    return offset if ZERO in (coordinate, step) else offset + w.scaled(coordinate, step)
+
+
+def destination(w: Writer, transfer: Transfer, coordinates: Coordinates, shape: tuple[int, ...]) -> Expr:
+    offset = w.parameter("dst_offset", transfer.dst_offset) if transfer.dst_offset else ZERO
+    for axis, coordinate in coordinates.items():
+        offset = _advance(w, offset, coordinate, stride(w, f"dst_stride{axis}", transfer.axes[axis].dst_stride))
+    if not any(transfer.axes[axis].dst_stride and i != ZERO for axis, i in coordinates.items()):
+        offset += call("tl.zeros", str(shape), "tl.int32")
+    return w.let("target", unravel(w, "dst", offset, transfer.dst_digits, transfer.dst_skew))
+
+
+def origin(w: Writer, transfer: Transfer, coordinates: Coordinates, shape: tuple[int, ...]) -> Source:
+    """Where reading starts. Offsets have the `shape` of the coordinates, even if none of them moves the source."""
+    offset = w.parameter("src_offset", transfer.src_offset)
+    moves = any(transfer.axes[axis].src_stride and i != ZERO for axis, i in coordinates.items())
+    return Source(offset if moves else offset + call("tl.zeros", str(shape), "tl.int32"))
+
+
+def unravel(w: Writer, name: str, flat: Expr, digits: Digits, skew: int) -> Expr:
+    """The memory offset of element `flat` of a tensor that has no view in the map's shape."""
+    if not digits:
+        return flat
+    coordinates = decode(w, w.let(f"{name}_flat", flat), dict(enumerate(size for size, _ in digits)), f"{name}_digit")
+    terms = (c * w.parameter(f"{name}_step{i}", digits[i][1]) for i, c in coordinates.items())
+    return sum(terms, w.parameter(f"{name}_skew", skew))
+
+
+class Reader:
+    """Writes the code that follows each axis's steps. It opens a loop for every step that sums."""
+
+    def __init__(self, w: Writer, transfer: Transfer, live: Expr) -> None:
+        self.w, self.transfer, self.live = w, transfer, live
+
+    def sources(self, coordinates: Coordinates, source: Source, axes: Sequence[int] | None = None) -> Iterator[Source]:
+        """Yields inside the innermost loop, once for each copy of its body."""
+        axes = range(len(self.transfer.axes)) if axes is None else axes
+        if not axes:
+            yield source
+            return
+        for inner in self._follow(axes[0], 0, coordinates.get(axes[0], ZERO), source):
+            yield from self.sources(coordinates, inner, axes[1:])
+
+    def counters(self, step: Step, tag: str, count: Expr, source: Source) -> Iterator[tuple[Expr, Source]]:
+        """Enumerate a summing step's terms. Threads with fewer than the block's most are masked."""
+        w, most = self.w, step.most_terms
+        if step.uniform and most <= 4 and most * source.copies <= _UNROLLED_TERMS:
+            over, source = call("tl.static_range", most), replace(source, copies=most * source.copies)
+        elif step.uniform:
+            over = call(
+                "tl.range", count, loop_unroll_factor=max(1, _UNROLLED_TERMS // w.config.unroll // source.copies)
+            )
+            source = replace(source, copies=_UNROLLED_TERMS)
+        else:
+            over = call("range", call("tl.max", where(source.mask(self.live), count, 0)))
+        with w.loop(f"k{tag}", over) as k:
+            yield k, source if step.uniform else source.given(k < count)
+
+    def _follow(self, number: int, depth: int, i: Expr, source: Source) -> Iterator[Source]:
+        w, axis = self.w, self.transfer.axes[number]
+        if depth == len(axis.steps):
+            step_in_memory = stride(w, f"src_stride{number}", axis.src_stride)
+            if axis.only_sums and w.far:  # a loop counter has no `.to`
+                i = call("tl.cast", i, "tl.int64")
+            yield replace(source, offset=_advance(w, source.offset, i, step_in_memory))
+            return
+        step, tag = axis.steps[depth], f"{number}{chr(ord('a') + depth) if depth else ''}"
+        if step.sums:
+            terms = _terms(w, step, tag, i)
+            for k, inner in self.counters(step, tag, terms.count, source):
+                yield from self._follow(number, depth + 1, w.let(f"j{tag}", terms.at(k)), inner)
+        else:
+            j, source = _single(w, step, tag, i, source)
+            yield from self._follow(number, depth + 1, w.let(f"j{tag}", j), source)
+
+
+class UnrolledReader(Reader):
+    """Writes out every term that a thread could have, with no loops and no look at the other threads."""
+
+    def counters(self, step: Step, tag: str, count: Expr, source: Source) -> Iterator[tuple[Expr, Source]]:
+        for k in range(step.most_terms):
+            yield lift(k), source if step.uniform else source.given(count > k)
+
+
+def most_terms(transfer: Transfer, axes: Sequence[int]) -> int:
+    return math.prod(step.most_terms for axis in axes for step in transfer.axes[axis].steps)
+
+
+def band_margin(w: Writer, step: Step, i: Expr, tag: str, partial: Value = 0) -> Expr:
+    """One axis's share of a band's margin, added to `partial`. The band keeps margins of 0 and more."""
+    base = partial + w.parameter(f"diagonal{tag}", step.start)
+    return base + i * step.stride if step.stride > 0 else base - i * -step.stride
+
+
+def _single(w: Writer, step: Step, tag: str, i: Expr, source: Source) -> tuple[Expr, Source]:
+    """The coordinate that a step without sums reads."""
+    if step.rule == "band":
+        partial = source.partial_margin(step)
+        if partial is None:
+            return i, replace(source, margins=(*source.margins, (step, band_margin(w, step, i, tag))))
+        margin = w.let(f"margin{tag}", band_margin(w, step, i, tag, partial))
+        if abs(step.stride) == 1:
+            return i, source.given(margin >= 0, step.layer)
+        return i, source.crossed_by(Edge(margin, 1 if step.stride > 0 else -1, abs(step.stride)), step.layer)
+    start, length = w.parameter(f"start{tag}", step.start), w.parameter(f"length{tag}", step.length)
+    match step.rule:
+        case "affine":
+            return start + i * w.parameter(f"step{tag}", step.stride), source
+        case "repeat":
+            return w.quotient(i, f"repeats{tag}", step.stride), source
+        case "edge":
+            return minimum(maximum(i + start, 0), length - 1), source
+        case "fill":
+            j = w.let(f"j{tag}", i + start)
+            return j, source.given(w.let(f"inside{tag}", _below(w, j, length)), step.layer)
+        case "spread":
+            ahead = w.let(f"ahead{tag}", i - start)
+            j, rest = w.divmod(maximum(ahead, 0), f"step{tag}", step.stride, (f"j{tag}", f"rest{tag}"))
+            return j, source.given(w.let(f"inside{tag}", (ahead >= 0) & rest.equals(0) & (j < length)), step.layer)
+    shifted = w.let(f"shifted{tag}", i + start)
+    _, phase = w.divmod(shifted, f"period{tag}", step.period, (f"turns{tag}", f"phase{tag}"))
+    if step.rule == "wrap":
+        return phase, source
+    return minimum(phase, w.parameter(f"period{tag}", step.period) - int(step.rule == "symmetric") - phase), source
+
+
+def _below(w: Writer, j: Expr, length: Expr) -> Expr:
+    """`0 <= j < length` in one comparison."""
+    return j.to("tl.uint64" if w.huge else "tl.uint32") < length
+
+
+def _terms(w: Writer, step: Step, tag: str, i: Expr) -> Terms:
+    if step.rule == "unrepeat":
+        count = w.parameter(f"count{tag}", step.stride)
+        return Terms(count, lambda k: i * count + k)
+    start = w.parameter(f"start{tag}", step.start)
+    if step.rule == "unedge":
+        length, last = w.parameter(f"length{tag}", step.length), w.parameter(f"last{tag}", step.size - 1)
+        first = w.let(f"first{tag}", where(i.equals(0), 0, maximum(i - start, 0)))
+        end = where(i.equals(last), length, minimum(i - start + 1, length))
+        return Terms(w.let(f"count{tag}", end - first), lambda k: first + k)
+
+    period = w.parameter(f"period{tag}", step.period)
+    whole, rest = divmod(step.length, step.period)
+    turns, extra = w.parameter(f"turns{tag}", whole), w.parameter(f"extra{tag}", rest)
+
+    def progression(name: str, phase: Expr) -> tuple[Expr, Expr]:
+        """The first reader at this phase of the period, and how many there are."""
+        first = w.let(f"{name}{tag}", where(phase < start, phase - start + period, phase - start))
+        return first, turns if step.uniform else w.let(f"{name}s{tag}", turns + (first < extra).to("tl.int32"))
+
+    rising, risings = progression("rising", i)
+    if step.rule == "unwrap":
+        return Terms(risings, lambda k: rising + k * period)
+    falling, fallings = progression("falling", w.let(f"mirror{tag}", period - int(step.rule == "symmetric") - i))
+    count = w.let(f"count{tag}", risings + where(falling.equals(rising), 0, fallings))
+    return Terms(count, lambda k: where(risings > k, rising, falling - risings * period) + k * period)

@@ -1,0 +1,39 @@
+"""What the generator hands to the runtime."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+
+class Parameter(NamedTuple):
+    name: str
+    type: str  # as Triton's signatures spell it: `*i16`, `i32`
+    value: int = 0  # unused for a pointer, whose name says which buffer it takes
+    divisor: int = 1  # what the compiler may assume divides the value
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """One launch: a standalone Triton module, and how to call its entry point. Pointers come first."""
+
+    name: str
+    source: str
+    parameters: tuple[Parameter, ...]
+    grid: tuple[int, int, int]
+    warps: int
+    exact: bool = False  # the integers are compile-time constants
+
+    @property
+    def pointers(self) -> tuple[str, ...]:
+        return tuple(p.name for p in self.parameters if p.type[0] == "*")
+
+    @property
+    def numbers(self) -> tuple[int, ...]:
+        return tuple(p.value for p in self.parameters if p.type[0] != "*")
+
+
+@dataclass(frozen=True)
+class Program:
+    """Kernels to launch in order, on `src`, `dst` and, between two of them, `scratch`."""
+
+    kernels: tuple[Kernel, ...]
+    scratch_bytes: int = 0

@@ -1,0 +1,88 @@
+"""Cuts a row into stretches that can move as whole vectors, for the rows strategy."""
+
+import math
+from dataclasses import dataclass, replace
+from itertools import pairwise
+
+from ..maps import Run, Transfer, runs
+from .elements import VECTOR
+from .writer import cdiv
+
+_MOST_SEGMENTS = 4
+_SHORTEST = 4  # vectors, in a stretch that gets lanes of its own
+
+
+@dataclass(frozen=True)
+class Segment:
+    """Columns `[begin, end)` of a row. Those in `[first, last)` read column + `shift`, or the fill of `layer`."""
+
+    begin: int
+    end: int
+    first: int
+    last: int
+    shift: int | None
+    layer: int
+    vectors: int = 0  # the most aligned vectors that any row has in the body
+    border: int = 0  # the most elements that any row has outside them
+
+    def lanes(self, unroll: int) -> int:
+        return max(cdiv(self.vectors, unroll), cdiv(self.border, 16), 1)
+
+
+@dataclass(frozen=True)
+class Row:
+    axes: tuple[int, ...]  # the inner one or two, which make up a row
+    size: int
+    segments: tuple[Segment, ...]
+
+
+def plan_row(transfer: Transfer) -> Row | None:
+    """None unless the destination's rows are contiguous and mostly copy contiguous runs, or fill."""
+    count, last = VECTOR // transfer.itemsize, len(transfer.axes) - 1
+    axis = transfer.axes[last]
+    if not transfer.strided or (axis.dst_stride, axis.src_stride) != (1, 1) or count == 1:
+        return None
+    above = transfer.axes[last - 1]
+    few_channels = axis.plain and above.dst_stride == above.src_stride == axis.size < 8 * count
+    joined = last > 0 and few_channels and "band" not in above.rules
+    axes, grain, axis = ((last - 1, last), axis.size, above) if joined else ((last,), 1, axis)
+    if "band" in axis.rules and (set(axis.rules) != {"band"} or transfer.sums or len(transfer.fills) > 1):
+        return None
+
+    # An aligned load reaches past the elements that it is for, which must not take it out of the tensor.
+    low, high = (count - 1 if end % count else 0 for end in transfer.src_span)
+    bodies = []
+    for run in _alone(runs(axis) or []):
+        first, end = run.begin * grain, run.end * grain
+        shift = None if run.source is None else run.source * grain - first
+        if shift is not None:
+            first, end = max(first, low - shift), min(end, axis.length * grain - high - shift)
+        bodies.append(Segment(0, 0, first, end, shift, run.layer))
+    bodies.sort(key=lambda body: body.first - body.last)
+    long = [body for body in bodies[:_MOST_SEGMENTS] if body.last - body.first >= _SHORTEST * count] or bodies[:1]
+    if not long or long[0].last - long[0].first < 2 * count:
+        return None
+    long.sort(key=lambda body: body.first)
+    cuts = [0, *(body.first for body in long[1:]), axis.size * grain]
+    step = math.gcd(count, *(a.dst_stride for a in transfer.axes[: axes[0]]))
+    phases = range(transfer.dst_offset % step, count, step)
+    segments = []
+    for body, (begin, end) in zip(long, pairwise(cuts), strict=True):
+        vectors = [(body.last - body.first - -(phase + body.first) % count) // count for phase in phases]
+        segments.append(
+            replace(body, begin=begin, end=end, vectors=max(vectors), border=end - begin - min(vectors) * count)
+        )
+    return Row(axes, cuts[-1], tuple(segments))
+
+
+def _alone(found: list[Run]) -> list[Run]:
+    """The parts of plain copies and fills that no other run overlaps."""
+    cuts = sorted({edge for run in found for edge in (run.begin, run.end)})
+    parts = []
+    for begin, end in pairwise(cuts):
+        over = [run for run in found if run.begin <= begin and end <= run.end]
+        if len(over) == 1 and (over[0].source is None or (over[0].slope, over[0].terms) == (1, 1)):
+            (run,) = over
+            source = None if run.source is None else run.source + begin - run.begin
+            parts.append(replace(run, begin=begin, end=end, source=source))
+    return parts

@@ -1,0 +1,17 @@
+"""One element at a time: right for every transfer."""
+
+from ...maps import Transfer
+from ..config import Config
+from ..fetch import Unit
+from ..occupancy import unroll_for
+from ..program import Program
+from ..walk import walk
+
+
+def configs(transfer: Transfer) -> list[Config]:
+    best = max(2, unroll_for(transfer.size, 8))
+    return [Config("gather", unroll=unroll) for unroll in (best, 2, 4, 8, 16)]
+
+
+def generate(transfer: Transfer, config: Config) -> Program:
+    return walk(transfer, transfer, Unit(), config, "Moves one element at a time.")

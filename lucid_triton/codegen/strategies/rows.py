@@ -1,0 +1,218 @@
+"""Long rows that do not line up: aligned stores, each built from two aligned loads and a shift.
+
+Several lanes share a row. Each finds the source row and the shift once, moves a few vectors of the row's body, and
+then helps with the border, element by element. A row with several long stretches gives each its own lanes.
+"""
+
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from functools import reduce
+from itertools import accumulate
+
+from ...maps import Transfer
+from .. import elements
+from ..bands import Edge, masked
+from ..config import Config, Unsupported
+from ..elements import VECTOR
+from ..expr import ZERO, Expr, all_of, arange, call, where
+from ..indexing import (
+    Reader,
+    Source,
+    UnrolledReader,
+    band_margin,
+    decode,
+    destination,
+    loops_of,
+    most_terms,
+    origin,
+)
+from ..occupancy import FULL_CARD
+from ..program import Kernel, Program
+from ..segments import Row, Segment, plan_row
+from ..writer import Writer, cdiv
+
+
+def _plan(transfer: Transfer) -> Row | None:
+    return None if transfer.sums and transfer.itemsize == 1 else plan_row(transfer)
+
+
+def configs(transfer: Transfer) -> list[Config]:
+    row = _plan(transfer)
+    if row is None:
+        return []
+    threads = {n: transfer.size // row.size * sum(s.lanes(n) for s in row.segments) for n in (4, 2)}
+    best = next((n for n in threads if threads[n] >= FULL_CARD * 0.95), 1)
+    return [Config("rows", unroll=unroll) for unroll in (best, 1, 2, 4, 8)]
+
+
+def border_share(transfer: Transfer) -> float:
+    """The part of a row that moves element by element."""
+    row = _plan(transfer)
+    return sum(segment.border for segment in row.segments) / row.size if row else 1
+
+
+def generate(transfer: Transfer, config: Config) -> Program:
+    row = _plan(transfer)
+    if row is None:
+        raise Unsupported("the rows are not mostly contiguous runs")
+    return Program((_Kernel(transfer, config, row).write(),))
+
+
+class _Kernel:
+    def __init__(self, transfer: Transfer, config: Config, row: Row) -> None:
+        self.transfer, self.config, self.row = transfer, config, row
+        self.count = VECTOR // transfer.itemsize
+        self.word = elements.word_size(transfer, VECTOR)
+        self.outer = range(row.axes[0])
+        self.widths = [segment.lanes(config.unroll) for segment in row.segments]
+        self.threads = transfer.size // row.size * sum(self.widths)
+        self.w = w = Writer(transfer, config, max(self.threads, 2 * row.size))
+        self.src, self.dst = (w.pointer(name, elements.pointee(transfer)) for name in ("src", "dst"))
+
+        index = w.let("index", w.block_id() * config.threads + arange(config.threads))
+        self.live = w.let("live", index < w.parameter("threads", self.threads))
+        number, lane = w.divmod(index, "row_lanes", sum(self.widths), ("row", "seat"))
+        self.coordinates = decode(w, number, loops_of(transfer, self.outer))
+        self.target = destination(w, transfer, self.coordinates, (config.threads,))
+        seats = list(accumulate(self.widths, initial=0))
+        self.past = [w.let(f"past{i}", lane >= w.parameter(f"seat{i}", seat)) for i, seat in enumerate(seats[1:-1])]
+        self.lane = (
+            w.let("lane", lane - self.own("first_seat", lambda s: seats[row.segments.index(s)])) if self.past else lane
+        )
+        self.lanes = self.own("lanes", lambda s: s.lanes(config.unroll))
+
+        w.comment("The body is the aligned vectors that lie wholly in one run.")
+        first = self.own("first", lambda s: s.first)
+        head = -(self.target + first) & self.count - 1
+        self.body = w.let("body", first + (head.to("tl.int32") if w.far else head))
+        self.vectors = w.let("vectors", self.own("last", lambda s: s.last) - self.body >> self.count.bit_length() - 1)
+
+    def own(self, name: str, value: Callable[[Segment], int]) -> Expr:
+        """A figure of the segment that this thread works on."""
+        w, segments = self.w, self.row.segments
+        if not self.past:
+            return w.parameter(name, value(segments[0]))
+        chosen = w.parameter(f"{name}_0", value(segments[0]))
+        for i, past in enumerate(self.past, 1):
+            chosen = where(past, w.parameter(f"{name}_{i}", value(segments[i])), chosen)
+        return w.let(f"own_{name}", chosen)
+
+    def write(self) -> Kernel:
+        w, transfer = self.w, self.transfer
+        reader = Reader(w, transfer, self.live)
+        start = origin(w, transfer, self.coordinates, (self.config.threads,))
+        if transfer.sums:
+            self.move_body(reader.sources(self.coordinates, start, self.outer))
+            self.move_border(lambda: reader.sources(self.coordinates, start, self.outer))
+        else:
+            rows = [
+                replace(s, offset=w.let("source_row", s.offset))
+                for s in reader.sources(self.coordinates, start, self.outer)
+            ]
+            self.move_body(rows)
+            self.move_border(lambda: rows)
+        method = (
+            f"Shifts misaligned rows into 16-byte accesses. Lanes share a row, and each moves {self.config.unroll} "
+            "vectors of its body, then elements of its border."
+        )
+        return w.finish("rows", method, cdiv(self.threads, self.config.threads))
+
+    def move_body(self, rows: Iterable[Source]) -> None:
+        w, transfer, config = self.w, self.transfer, self.config
+        lanes, per_word = VECTOR // self.word, self.word // transfer.itemsize
+        words, lane = f"tl.pointer_type(tl.int{8 * self.word})", w.let("word", arange(lanes).along(2, 3))
+        vector = w.let(
+            "vector",
+            arange(config.unroll).along(0, 2) * (self.lanes.along(1, 2) if self.past else self.lanes)
+            + self.lane.along(1, 2),
+        )
+        valid = w.let("valid", self.live.along(1, 2) & (vector < self.vectors.along(1, 2)))
+        fills, log = elements.fill_words(w, transfer, self.word), self.count.bit_length() - 1
+        if transfer.sums:
+            shape = (config.unroll, config.threads, lanes, *((2,) * (per_word > 1)))
+            total = w.variable("total", call("tl.zeros", str(shape), elements.total_type(transfer)))
+
+        for source in rows:
+            source = self.in_segment(source)
+            start = w.let("start", source.offset + self.body + self.own("shift", lambda s: s.shift or 0))
+            skip = w.let("skip", ((start.to("tl.int32") if w.far else start) & self.count - 1) * transfer.itemsize)
+            edges = self.edges(source, vector)
+            wanted = valid & source.mask().along(1, 2) if source.conditions else valid
+            wanted = w.let("wanted", all_of([wanted, *(edge.any_kept for edge in edges)]))
+            fill = ZERO if transfer.sums else source.fill(fills, lambda e: e.along(1, 3))
+            address = w.let(
+                "address", self.src.to(words) + ((start >> log) * lanes).along(1, 3) + vector.by_lane() * lanes + lane
+            )
+            low = w.let("low", w.load(address, wanted.by_lane(), fill))
+            high = w.let("high", w.load(address + lanes, (wanted & skip.differs(0).along(1, 2)).by_lane(), fill))
+            if self.word == 8:
+                value = call("realign_wide", low, high, skip.along(1, 2))
+            else:
+                value = call("realign", low, high, skip.along(1, 2), per_word > 1)
+            value = w.let("value", value)
+            if edges:
+                value = w.let("kept", masked(value, fills[0], [e.laid(Expr.by_lane) for e in edges], lane, per_word))
+            if transfer.sums:
+                kind = f"tl.{transfer.dtype}"
+                w.update(
+                    total,
+                    total
+                    + (call("unpack_halves", value, kind) if per_word > 1 else call(f"{value}.to", kind, bitcast=True)),
+                )
+        if transfer.sums:
+            value = (
+                call("pack_halves", total, kind)
+                if per_word > 1
+                else call(f"{total}.to", f"tl.int{8 * self.word}", bitcast=True)
+            )
+        first = ((self.target + self.body >> log) * lanes).along(1, 3)
+        w.store(self.dst.to(words) + first + vector.by_lane() * lanes + lane, value, valid.by_lane())
+
+    def in_segment(self, source: Source) -> Source:
+        """Lanes of a segment that is all fill load nothing."""
+        for i, segment in enumerate(self.row.segments):
+            if segment.shift is None:
+                outside = [*(~past for past in self.past[max(i - 1, 0) : i]), *self.past[i : i + 1]]
+                source = source.given(reduce(Expr.__or__, outside) if outside else self.lane < 0, segment.layer)
+        return source
+
+    def edges(self, source: Source, vector: Expr) -> list[Edge]:
+        """The bands that cross this row."""
+        edges = []
+        for depth, step in enumerate(self.transfer.axes[-1].steps):
+            if step.rule == "band":
+                partial = source.partial_margin(step)
+                assert partial is not None
+                first = band_margin(self.w, step, self.body, f"_body{depth}", partial).along(1, 2)
+                margin = first + vector * self.count if step.stride > 0 else first - vector * self.count
+                edges.append(Edge(self.w.let("margin", margin), step.stride, self.count))
+        return edges
+
+    def move_border(self, rows: Callable[[], Iterable[Source]]) -> None:
+        w, transfer, row = self.w, self.transfer, self.row
+        reader = UnrolledReader if most_terms(transfer, row.axes) <= 2 else Reader
+        fills = elements.fill_words(w, transfer, self.word)
+        turns = max(cdiv(s.border, lanes) for s, lanes in zip(row.segments, self.widths, strict=True))
+        w.comment("The border is whatever lies on either side of the body.")
+        begin = self.own("begin", lambda s: s.begin) if self.past else ZERO
+        end = self.own("end", lambda s: s.end)
+        with w.loop("turn", call("range", w.parameter("turns", turns))) as turn:
+            slot = w.let("slot", begin + self.lane + turn * self.lanes)
+            column = w.let("column", where(slot < self.body, slot, slot + self.vectors * self.count))
+            live = w.let("on_border", self.live & (column < end))
+            coordinates = decode(w, column, loops_of(transfer, row.axes))
+            if transfer.sums:
+                total = w.variable(
+                    "total", call("tl.zeros", str((self.config.threads,)), elements.total_type(transfer))
+                )
+            for outer in rows():
+                for source in reader(w, transfer, live).sources(coordinates, outer, row.axes):
+                    fill = ZERO if transfer.sums else source.fill(fills)
+                    value = w.let("element", w.load(self.src + w.let("source", source.offset), source.mask(live), fill))
+                    if transfer.sums:
+                        w.update(total, total + elements.to_total(transfer, value))
+            w.store(
+                self.dst + (self.target + column),
+                elements.from_total(transfer, total) if transfer.sums else value,
+                live,
+            )

@@ -1,0 +1,39 @@
+"""Whole aligned words, where the inner axis lines up on both sides."""
+
+from ...maps import Transfer
+from ..config import Config, Unsupported
+from ..elements import VECTOR
+from ..fetch import Unit
+from ..occupancy import unroll_for
+from ..program import Program
+from ..units import widen
+from ..walk import walk
+
+
+def widest(transfer: Transfer) -> int:
+    """The bytes in the widest word that lines up; the element's own size if none does."""
+    widths = (width for width in (VECTOR, 8, 4, 2) if width > transfer.itemsize)
+    return next((width for width in widths if _in_words(transfer, width)), transfer.itemsize)
+
+
+def _in_words(transfer: Transfer, width: int) -> Transfer | None:
+    if width <= transfer.itemsize or (width < 4 and "band" in transfer.axes[-1].rules):
+        return None
+    return widen(transfer, width // transfer.itemsize)
+
+
+def configs(transfer: Transfer) -> list[Config]:
+    width = widest(transfer)
+    if width == transfer.itemsize:
+        return []
+    best = unroll_for(transfer.size * transfer.itemsize // width, 4 if width == VECTOR else 8)
+    return [Config("words", unroll=unroll, width=width) for unroll in (best, 1, 2, 4, 8)]
+
+
+def generate(transfer: Transfer, config: Config) -> Program:
+    words = _in_words(transfer, config.width)
+    if words is None:
+        raise Unsupported(f"the inner axis does not line up in words of {config.width} bytes")
+    count = config.width // transfer.itemsize
+    method = f"Moves aligned {config.width}-byte words. Offsets and the inner axis are counted in words."
+    return walk(transfer, words, Unit(count, count), config, method)

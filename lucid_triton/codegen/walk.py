@@ -1,0 +1,69 @@
+"""The kernel body that gather, words and interleave share: one unit a thread, over several planes.
+
+Index arithmetic is most of a copy kernel's work. So an axis that the map leaves alone is cut into slabs, and a
+thread keeps its position through all of them. If the axis is a tile's or repeat's, it loads once and stores many.
+"""
+
+import math
+
+from ..maps import Transfer
+from . import elements
+from .config import Config
+from .expr import ZERO, arange
+from .fetch import Tile, Unit
+from .indexing import Reader, decode, destination, loops_of
+from .program import Program
+from .writer import Writer, cdiv
+
+_COALESCED = 64  # bytes in a run of stores that is worth a request
+
+
+def walk(transfer: Transfer, units: Transfer, unit: Unit, config: Config, method: str) -> Program:
+    """`units` is `transfer` counted in `unit`s; `method` is for the docstring."""
+    sizes = loops_of(units)
+    walked, steps = _walked_axis(units, unit, config.unroll)
+    if walked is not None:
+        slab = sizes[walked] = cdiv(sizes[walked], steps)
+    positions, per_block = math.prod(sizes.values()), config.threads * config.unroll // steps
+    w = Writer(transfer, config, positions)
+    index = w.let("index", w.block_id() * per_block + arange(per_block))
+    live = w.let("live", index < w.parameter("positions", positions))
+    tile = Tile(w, transfer, unit, per_block, steps)
+    src, dst = w.pointer("src", tile.pointee), w.pointer("dst", tile.pointee)
+    coordinates = decode(w, index, {axis: size for axis, size in sizes.items() if size > 1 or axis != walked})
+
+    valid = None
+    if walked is not None:
+        axis = units.axes[walked]
+        w.comment(f"Each thread keeps its position through {steps} slabs of axis {walked}.")
+        ahead = w.let("ahead", tile.per_step(arange(steps)) * (w.parameter("slab", slab) if slab > 1 else 1))
+        here = tile.per_position(coordinates.get(walked, ZERO))
+        valid = w.let("valid", ahead + here < w.parameter("planes", axis.size))
+        dst += w.scaled(ahead, w.parameter(f"dst_stride{walked}", axis.dst_stride)) * tile.dst_lanes
+        if axis.src_stride:
+            src += w.scaled(ahead, w.parameter(f"src_stride{walked}", axis.src_stride)) * tile.src_lanes
+
+    w.comment("Sum the terms." if transfer.sums else "Find the source and load it.")
+    moves = walked is not None and units.axes[walked].src_stride != 0
+    value, changed = tile.fetch(Reader(w, units, live), coordinates, src, valid if moves else None)
+    address = tile.dst_address(dst, destination(w, units, coordinates, (per_block,)))
+    mask = tile.per_position(changed)
+    value = elements.from_total(transfer, value) if transfer.sums else value
+    w.store(address, value, mask if valid is None else mask & valid)
+    return Program((w.finish(config.strategy, method, cdiv(positions, per_block)),))
+
+
+def _walked_axis(units: Transfer, unit: Unit, unroll: int) -> tuple[int | None, int]:
+    """The axis to cut into slabs, if any, and their number."""
+    options = []
+    for number, axis in enumerate(units.axes[:-1]):
+        if axis.plain and units.strided and axis.dst_stride * unit.dst * units.itemsize >= _COALESCED:
+            steps = unroll
+            while steps > 1 and cdiv(axis.size, steps) * steps * 3 > axis.size * 4:
+                steps //= 2
+            if steps > 1:
+                options.append((axis.src_stride == 0, steps, -number))
+    if not options:
+        return None, 1
+    _, steps, negated = max(options)
+    return -negated, steps

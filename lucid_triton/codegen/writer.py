@@ -1,0 +1,165 @@
+"""Collects one kernel's parameters and statements, and prints its module."""
+
+import re
+import textwrap
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from ..maps import Transfer
+from .config import Config
+from .device_functions import FUNCTIONS
+from .expr import Expr, Value, call, lift
+from .program import Kernel, Parameter
+
+_WORD = re.compile(r"[A-Za-z_]\w*")
+_MOST_BLOCKS = 2**31 - 1
+_NARROW = 2**31 - 2**20  # leaves room for the masked threads of a last block
+
+
+def cdiv(a: int, b: int) -> int:
+    return -(-a // b)
+
+
+class Writer:
+    """Sizes go in as run-time parameters, so transfers of one structure print the same source.
+
+    Coordinates and offsets are 32-bit. With `far`, offsets are 64-bit; with `huge`, everything is.
+    """
+
+    def __init__(self, transfer: Transfer, config: Config, positions: int) -> None:
+        self.config, self._structure = config, transfer.describe()
+        lengths = [max(step.size, step.length) for step in transfer.steps()]
+        reach = max(transfer.src_span[1], transfer.dst_end) * max(1, transfer.itemsize // 8)
+        self.huge = (
+            positions > _NARROW or max(lengths, default=0) >= 2**29 or (reach > _NARROW and not transfer.strided)
+        )
+        self.far = self.huge or reach > _NARROW or (not transfer.strided and transfer.size > _NARROW)
+        self._parameters: dict[str, Parameter] = {}
+        self._lines: list[str] = []
+        self._names: set[str] = set()
+        self._updated: set[str] = set()
+        self._depth = 1
+
+    def pointer(self, name: str, element: str) -> Expr:
+        self._parameters[name] = Parameter(name, f"*{element}", divisor=16)
+        return Expr(name)
+
+    def parameter(self, name: str, value: int, kind: str | None = None) -> Expr:
+        kind = kind or ("i32" if abs(value) < 2**31 else "i64")
+        known = self._parameters.setdefault(name, Parameter(name, kind, value))
+        assert known.value == value and name not in self._names, f"two meanings of {name}"
+        return Expr(name)
+
+    def promise(self, names: list[str], divisor: int) -> None:
+        """If `divisor` divides all of these parameters, tell the compiler, which can then widen accesses."""
+        chosen = [self._parameters[name] for name in names if name in self._parameters]
+        if all(p.value % divisor == 0 for p in chosen):
+            self._parameters |= {p.name: p._replace(divisor=max(divisor, p.divisor)) for p in chosen}
+
+    def let(self, name: str, value: Value) -> Expr:
+        """Name a value, unless it is a name already."""
+        value = lift(value)
+        return self.variable(name, value) if value.operands else value
+
+    def variable(self, name: str, value: Value) -> Expr:
+        target = self._fresh(name)
+        self.line(f"{target} = {value}")
+        return target
+
+    def update(self, variable: Expr, value: Value) -> None:
+        self._updated.add(str(variable))
+        self.line(f"{variable} = {value}")
+
+    def _fresh(self, name: str) -> Expr:
+        unique, count = name, 1
+        while unique in self._names or unique in self._parameters:
+            count += 1
+            unique = f"{name}_{count}"
+        self._names.add(unique)
+        return Expr(unique)
+
+    def line(self, text: object) -> None:
+        self._lines.append("    " * self._depth + str(text))
+
+    def comment(self, text: str) -> None:
+        self._lines += ["", "    " * self._depth + f"# {text}"]
+
+    @contextmanager
+    def block(self, header: str) -> Iterator[None]:
+        self.line(f"{header}:")
+        self._depth += 1
+        yield
+        self._depth -= 1
+
+    @contextmanager
+    def loop(self, name: str, over: Expr) -> Iterator[Expr]:
+        counter = self._fresh(name)
+        with self.block(f"for {counter} in {over}"):
+            yield counter
+
+    def block_id(self, axis: int = 0) -> Expr:
+        index = call("tl.program_id", axis)
+        return index.to("tl.int64") if self.huge else index
+
+    def scaled(self, index: Expr, stride: Value) -> Expr:
+        """`index * stride` as a memory offset."""
+        return (index.to("tl.int64") if self.far and not self.huge else index) * stride
+
+    def quotient(self, n: Expr, name: str, divisor: int) -> Expr:
+        """`n // divisor` for a non-negative `n`."""
+        if self.huge:
+            return n // self.parameter(name, divisor)
+        shift = (divisor - 1).bit_length()
+        magic = self.parameter(f"{name}_magic", cdiv(1 << 31 + shift, divisor), "u32")
+        return call("divide", n, magic, self.parameter(f"{name}_shift", shift))
+
+    def divmod(self, n: Expr, name: str, divisor: int, names: tuple[str, str]) -> tuple[Expr, Expr]:
+        quotient = self.let(names[0], self.quotient(n, name, divisor))
+        return quotient, self.let(names[1], n - quotient * self.parameter(name, divisor))
+
+    def load(self, pointer: Expr, mask: Expr, other: Value | None = None) -> Expr:
+        policy = None if self.config.cache == "default" else '"evict_first"'
+        return call("tl.load", pointer, mask=mask, other=other, eviction_policy=policy)
+
+    def store(self, pointer: Expr, value: Expr, mask: Expr) -> None:
+        modifier = '".cs"' if self.config.cache == "stream" else None
+        self.line(call("tl.store", pointer, value, mask=mask, cache_modifier=modifier))
+
+    def finish(self, name: str, method: str, blocks: int, splits: int = 1) -> Kernel:
+        if blocks > _MOST_BLOCKS:
+            raise ValueError(f"the result is too large: it needs {blocks} thread blocks, and a launch has 2^31 - 1")
+        body, used = self._body()
+        parameters = sorted((p for p in self._parameters.values() if p.name in used), key=lambda p: p.type[0] != "*")
+        names = ", ".join(p.name for p in parameters)
+        header = f"def {name}({names}):"
+        if len(header) > 120:
+            header = f"def {name}(\n{_wrap(names + ',')}\n):"
+        paragraphs = f"{_wrap(method)}\n\n{_wrap(f'The map, from axis 0 inwards: {self._structure}.')}".strip()
+        entry = f'\n{header}\n    """{paragraphs}\n    """\n{body}\n'
+        source = "import triton\nimport triton.language as tl\n" + "".join(
+            f"\n\n@triton.jit{text}" for text in (*_called_by(used), entry)
+        )
+        return Kernel(name, source, tuple(parameters), (blocks, splits, 1), self.config.warps, self.config.exact)
+
+    def _body(self) -> tuple[str, set[str]]:
+        """The statements, less assignments that nothing reads, and the names in them."""
+        kept, used = [], set[str]()
+        for line in reversed(self._lines):
+            target = re.match(r"\s*(\w+) = ", line)
+            if target and target[1] not in used and target[1] not in self._updated:
+                continue
+            kept.append(line)
+            used.update(() if line.lstrip().startswith("#") else _WORD.findall(line))
+        return re.sub(r":\n\n", ":\n", "\n".join(reversed(kept)).strip("\n")), used
+
+
+def _wrap(text: str) -> str:
+    return textwrap.fill(text, 116, initial_indent="    ", subsequent_indent="    ")
+
+
+def _called_by(names: set[str]) -> list[str]:
+    needed: list[str] = []
+    for name, text in reversed(FUNCTIONS.items()):  # each calls only those before it
+        if name in names or any(f"{name}(" in caller for caller in needed):
+            needed.insert(0, text)
+    return needed

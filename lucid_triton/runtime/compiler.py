@@ -1,0 +1,81 @@
+"""From generated source to a compiled kernel."""
+
+import contextlib
+import functools
+import hashlib
+import linecache
+import threading
+from typing import Any
+
+from .. import settings
+from ..codegen import Kernel
+from ..files import write_atomically
+
+# Loaded kernels are never dropped: a captured CUDA graph may still point to one. Their number is bounded by the
+# structures in use, not the sizes.
+_loaded: dict[tuple[object, ...], Any] = {}
+_lock = threading.RLock()
+
+
+def import_triton() -> Any:
+    try:
+        import triton
+    except ImportError as error:
+        raise RuntimeError("the kernels need Triton 3.6 or later, which is not installed (Linux only)") from error
+    return triton
+
+
+@functools.lru_cache(maxsize=1024)
+def _define(source: str, name: str, interpreted: bool) -> Any:
+    """Runs the text in memory. The file is for debuggers and profilers, so its state cannot affect results."""
+    path = settings.cache_folder() / "source" / f"{name}_{hashlib.sha256(source.encode()).hexdigest()[:16]}.py"
+    with contextlib.suppress(OSError):
+        if not path.is_file() or path.read_bytes() != source.encode():
+            write_atomically(path, source)
+    linecache.cache[str(path)] = (len(source), None, source.splitlines(keepends=True), str(path))
+    namespace: dict[str, Any] = {"__name__": "lucid_triton_kernel"}
+    exec(compile(source, path, "exec"), namespace)
+    return namespace[name]
+
+
+def function_of(kernel: Kernel) -> Any:
+    """The kernel's `triton.jit` function."""
+    with _lock:
+        return _define(kernel.source, kernel.name, import_triton().knobs.runtime.interpret)
+
+
+def compile_kernel(kernel: Kernel, capability: int | None = None) -> Any:
+    """Triton's `CompiledKernel`, from its disk cache if it is there.
+
+    With a `capability` such as 90 this needs no driver; without, it compiles for the current device.
+    """
+    triton = import_triton()
+    from triton.backends.compiler import GPUTarget
+
+    constants = {p.name: p.value for p in kernel.parameters if kernel.exact and p.type[0] != "*"}
+    signature = {p.name: "constexpr" if p.name in constants else p.type for p in kernel.parameters}
+    facts = {
+        (i,): [["tt.divisibility", p.divisor]]
+        for i, p in enumerate(kernel.parameters)
+        if p.divisor > 1 and p.name not in constants
+    }
+    source = triton.compiler.ASTSource(function_of(kernel), signature, constants, facts)
+    options = {"num_warps": kernel.warps, "num_stages": 1, "enable_fp_fusion": False, "sanitize_overflow": False}
+    return triton.compile(source, None if capability is None else GPUTarget("cuda", capability, 32), options)
+
+
+def load_kernel(kernel: Kernel, driver: Any, device: int) -> Any:
+    """The compiled kernel, loaded on `device`, which must be current."""
+    signature = tuple((p.type, p.divisor, p.value if kernel.exact else 0) for p in kernel.parameters)
+    key = (kernel.source, signature, kernel.warps, kernel.exact, driver, device)
+    with _lock:
+        if key not in _loaded:
+            compiled = compile_kernel(kernel)
+            compiled[1, 1, 1]  # asking for a launcher loads the binary
+            _loaded[key] = compiled
+        return _loaded[key]
+
+
+def loaded_kernels() -> int:
+    """How many distinct kernels this process has loaded."""
+    return len(_loaded)
