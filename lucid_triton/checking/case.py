@@ -37,10 +37,10 @@ class Case:
         workload = self.workload
         tensors = [_tensor(tensor, device) for tensor in leaves(workload.empty("meta"))]
         out = self.out and ("x" if self.out == "input" else _tensor(self._laid_out(self.out).empty("meta"), device))
-        call = "x"
+        call, keyword = "x", f", out={out}" if out else ""
         for step in workload.steps:
-            call = _call(step, call, out)
-        call = f"lucid.fuse(lambda x: {call})(x)" if workload.op == "fuse" else call
+            call = _call(step, call)
+        call = f"lucid.fuse(lambda x: {call})(x{keyword})" if workload.op == "fuse" else f"{call[:-1]}{keyword})"
         if workload.differentiable and not self.out:
             tensors = [f"{tensor}.requires_grad_()" for tensor in tensors]
             upstream = self.upstream and _tensor(self._laid_out(self.upstream).empty("meta"), device)
@@ -79,9 +79,7 @@ def _tensor(tensor: torch.Tensor, device: torch.device | str) -> str:
     return f"{values}.as_strided({tuple(tensor.shape)}, {tensor.stride()}, {tensor.storage_offset()})"
 
 
-def _call(step: Step, operand: str, out: str | None) -> str:
-    if step.op == "transpose":
-        return f"{operand}.permute({step.args['axes']})"
-    args = [operand, *(f"{name}={value!r}" for name, value in step.args.items()), *([f"out={out}"] if out else [])]
+def _call(step: Step, operand: str) -> str:
+    args = [operand, *(f"{name}={value!r}" for name, value in step.args.items())]
     text = ", ".join(re.sub(r"(?<=[=-])(nan|inf)$", r"torch.\1", arg) for arg in args)
     return f"lucid.{'tensorrt.' * (step.op in TENSORRT)}{step.op}({text})"

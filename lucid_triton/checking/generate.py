@@ -16,7 +16,7 @@ from .case import LAYOUTS, Case
 _MOST_ELEMENTS = 300_000
 _CHAINED = ("pad", "pad", "pad_to", "tile", "repeat", "triu", "tril", "slice", "roll", "flip")
 OPS = (*_CHAINED, "pad", "tile", "padding_nd", "pad_stack", "fuse", "fuse", "fuse")  # each as often as it is drawn
-_WITH_OUT = ("pad", "tile", "repeat", "triu", "tril")
+_WITHOUT_OUT = ("padding_nd", "slice", "pad_stack")
 _LEAST_RANK = {"triu": 2, "tril": 2, "padding_nd": 4, "pad_stack": 2, "pad_to": 1, "slice": 1}
 _COMMON_DTYPES = ("float32", "float16", "bfloat16", "int8")
 
@@ -37,7 +37,7 @@ def draw(rng: Random, ops: Sequence[str] = OPS, large: bool | None = None) -> Ca
         steps = [{"op": step.op, **step.args} for step in _chain(rng, shape, dtype)] if op == "fuse" else None
         workload = replace(workload, args={"steps": steps} if steps else _step(rng, op, shape, dtype)[0].args)
     out = None
-    if op in _WITH_OUT and rng.random() < 0.3:
+    if op not in _WITHOUT_OUT and rng.random() < 0.3:
         out = (
             "input" if op.startswith("tri") and workload.strides is None and rng.random() < 0.5 else rng.choice(LAYOUTS)
         )
@@ -90,11 +90,14 @@ def _layout(rng: Random, shape: Shape) -> dict[str, Any]:
 
 
 def _chain(rng: Random, shape: Shape, dtype: str) -> list[Step]:
-    steps = []
-    for _ in range(rng.choice([2, 2, 3, 4])):
+    steps: list[Step] = []
+    count = rng.choice([2, 2, 3, 4])
+    while len(steps) < count:
         op = rng.choice([op for op in (*_CHAINED, "transpose") if len(shape) >= _LEAST_RANK.get(op, 0)])
-        step, shape = _step(rng, op, shape, dtype)
-        steps.append(step)
+        step, result = _step(rng, op, shape, dtype)
+        if not isinstance(step.args.get("repeats"), list):  # a count for each element is no index map
+            steps.append(step)
+            shape = result
     return steps
 
 

@@ -5,7 +5,9 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
-from ..oracle import result_shape
+import numpy as np
+
+from ..oracle import result_shape, stack
 from ..workloads import Workload
 from .case import Case
 
@@ -22,11 +24,12 @@ def shrink(case: Case, fails: Callable[[Case], bool], seconds: float) -> Case:
 
 
 def _is_valid(workload: Workload) -> bool:
-    if workload.op == "pad_stack":
-        return len(workload.shape) > 1 and workload.shape[0] > 0
     try:
-        result_shape(workload.shape, workload.steps)
-    except (ValueError, TypeError, IndexError, KeyError):
+        if workload.op == "pad_stack":
+            stack([np.empty(shape, complex) for shape in workload.input_shapes], **workload.args)
+        else:
+            result_shape(workload.shape, workload.steps)
+    except (ValueError, TypeError, LookupError, ArithmeticError):
         return False
     return True
 

@@ -1,6 +1,5 @@
 """`lucid-triton check`"""
 
-import math
 import time
 from collections.abc import Sequence
 from typing import Annotated
@@ -31,7 +30,7 @@ def check(
     workloads: WorkloadsOption = None,
     fuzz: Annotated[
         float | None,
-        typer.Option(metavar="SECONDS", min=0, help="Check random calls for this long; --only then names ops."),
+        typer.Option(metavar="SECONDS", help="Check random calls for this long; --only then names ops."),
     ] = None,
     seed: Annotated[int, typer.Option(min=0, help="The seed of the data, or of the first random call.")] = 0,
 ) -> None:
@@ -41,8 +40,8 @@ def check(
         wrong = _check_workloads(cases, activate(device), quick, seed)
     elif workloads:
         fail("--fuzz makes up its own calls, so it does not take --workloads")
-    elif math.isnan(fuzz):
-        fail("--fuzz takes a number of seconds")
+    elif not fuzz >= 0:
+        fail(f"--fuzz takes a number of seconds, not {fuzz:g}")
     else:
         wrong = _check_random_calls(fuzz, only or [], activate(device), quick, seed)
     raise typer.Exit(1 if wrong else 0)

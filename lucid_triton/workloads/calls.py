@@ -14,8 +14,6 @@ TENSORRT = ("padding_nd", "slice")
 
 def function(op: str) -> Callable[..., Any]:
     """The public function of this name. It is looked up late, because the public modules import this package."""
-    if op == "transpose":
-        return _transpose
     return getattr(importlib.import_module("lucid_triton.tensorrt" if op in TENSORRT else "lucid_triton"), op)
 
 
@@ -31,7 +29,3 @@ def one_by_one(steps: Sequence[Step]) -> Callable[[Any], torch.Tensor]:
         return x
 
     return chain
-
-
-def _transpose(x: Any, axes: Sequence[int] | None = None) -> Any:
-    return x.permute(tuple(reversed(range(x.ndim)) if axes is None else axes))

@@ -163,13 +163,15 @@ def _argument(field: str, value: Any) -> Any:
 
 def _check_names(workload: Workload) -> None:
     """Every argument is one that the op takes, and none that it needs is missing."""
-    fused = workload.op == "fuse"
-    for i, stage in enumerate(workload.args["steps"] if fused else [{**workload.args, "op": workload.op}], 1):
-        op, field = stage["op"], f"args.steps[{i}]" if fused else "args"
+    stages = [("args", workload.op, workload.args)]
+    if workload.op == "fuse":
+        steps = enumerate(map(dict, workload.args["steps"]), 1)
+        stages = [(f"args.steps[{i}]", step.pop("op"), step) for i, step in steps]
+    for field, op, stage in stages:
         _, *parameters = inspect.signature(calls.function(op)).parameters.values()
         known = [parameter.name for parameter in parameters if parameter.name != "out"]
         for name in stage:
-            if name not in ("op", *known):
+            if name not in known:
                 raise mistake(f"{field}.{name}", unknown(f"argument of {op}", name, known))
         for parameter in parameters:
             if parameter.default is parameter.empty and parameter.name not in (*stage, "shape"):

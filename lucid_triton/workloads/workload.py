@@ -78,7 +78,7 @@ class Workload:
     def steps(self) -> tuple[Step, ...]:
         """The ops in order, each with all the arguments that this shape needs."""
         steps: list[Step] = []
-        for stage in self.args["steps"] if self.op == "fuse" else [{"op": self.op, **self.args}]:
+        for stage in self.args["steps"] if self.op == "fuse" else [{**self.args, "op": self.op}]:
             step = Step(stage["op"], {name: value for name, value in stage.items() if name != "op"})
             if (step.op == "slice" and "shape" not in step.args) or isinstance(step.args.get("repeats"), list):
                 step = _fitted(step, calls.one_by_one(steps)(self.empty("meta")).shape if steps else self.shape)
@@ -186,6 +186,8 @@ def _fitted(step: Step, shape: Sequence[int]) -> Step:
     """Completes what follows from the input's shape: a slice runs to the end, and a pattern of counts repeats."""
     op, args = step
     if op == "slice":
+        if 0 in args["stride"]:
+            raise ValueError("a slice with a stride of 0 has no end to run to, so it needs a shape")
         ends = zip(args["start"], args["stride"], args.get("axes", range(len(shape))), strict=True)
         counts = [len(range(start, shape[axis] if stride > 0 else -1, stride)) for start, stride, axis in ends]
         return Step(op, {**args, "shape": counts})

@@ -1,0 +1,93 @@
+"""Random calls against the oracle and against the laws of a linear map: many on the CPU path, fewer on the kernels."""
+
+from dataclasses import replace
+from random import Random
+
+import pytest
+import torch
+from hypothesis import HealthCheck, Phase, given, settings
+from hypothesis import strategies as st
+
+from lucid_triton.checking import compare, poisoned
+from lucid_triton.checking.generate import OPS, draw
+from lucid_triton.workloads import Step, calls, leaves, random_like
+from lucid_triton.workloads.tensors import randomize
+
+
+@pytest.fixture
+def for_all(request, device):
+    """Runs a check on seeded random cases. A kernel has to be compiled for most, so the kernels get fewer."""
+
+    def run(check, ops=OPS, *, cpu, kernels):
+        if request.node.callspec.params["device"] == "cpu":
+            rngs, count, phases = st.randoms(use_true_random=False), cpu, [Phase.generate, Phase.shrink]
+        else:  # Few examples should be unlike one another, and `check --fuzz` is the quicker way to shrink them.
+            rngs, count, phases = st.integers(0, 2**32).map(lambda n: Random(f"{ops}{n}")), kernels, [Phase.generate]
+
+        @settings(
+            max_examples=count,
+            phases=phases,
+            derandomize=True,
+            database=None,
+            deadline=None,
+            suppress_health_check=list(HealthCheck),
+        )
+        @given(rngs.map(lambda rng: draw(rng, ops)))
+        def each(case):
+            check(case)
+
+        each()
+
+    return run
+
+
+def differentiable(workload):
+    """The same call on a dtype with a gradient, and with fills of zero: a linear map."""
+    steps = [Step(op, {k: v for k, v in args.items() if k not in ("value", "fill")}) for op, args in workload.steps]
+    args = {"steps": [{"op": op, **args} for op, args in steps]} if workload.op == "fuse" else steps[0].args
+    return replace(workload, dtype="float32", args=args)
+
+
+@pytest.mark.parametrize("op", sorted(set(OPS)))
+def test_values_and_gradients_match_the_oracle(for_all, device, op):
+    def check(case):
+        assert not (mismatch := case.check(device)), f"{mismatch}\n{case.line(device)}"
+
+    for_all(check, [op], cpu=100 * OPS.count(op), kernels=3 * OPS.count(op))
+
+
+def test_the_gradient_is_the_adjoint_and_its_gradient_is_the_op_again(for_all, device):
+    def check(case):
+        workload = differentiable(case.workload)
+        x = workload.empty(device)
+        inputs = [randomize(tensor, i, whole_up_to=9).requires_grad_() for i, tensor in enumerate(leaves(x))]
+        with poisoned():
+            y = workload.call()(x)
+            upstream = random_like(y).requires_grad_()
+            gradients = torch.autograd.grad(y, inputs, upstream, create_graph=True)
+            (second,) = torch.autograd.grad(gradients, upstream, [tensor.detach() for tensor in inputs])
+        pulled_back = sum((g.double() * tensor).sum() for g, tensor in zip(gradients, inputs, strict=True))
+        assert (y.double() * upstream).sum() == pulled_back, case.line(device)
+        assert torch.equal(second, y), case.line(device)
+
+    for_all(check, cpu=200, kernels=8)
+
+
+def test_a_second_derivative_has_no_fill(device):
+    for step in (Step("pad", {"pad_width": 1, "value": 5}), Step("triu", {"value": torch.inf})):
+        x = torch.ones(3, 3, device=device, requires_grad=True)
+        y = calls.one_by_one([step])(x)
+        upstream = torch.ones_like(y, requires_grad=True)
+        (gradient,) = torch.autograd.grad(y, x, upstream, create_graph=True)
+        assert torch.equal(torch.autograd.grad(gradient.sum(), upstream)[0], (y == 1).float())
+
+
+def test_a_fused_chain_equals_its_ops_one_by_one(for_all, device):
+    def check(case):
+        workload = case.workload
+        x = workload.random(device)
+        with poisoned():
+            fused, separate = workload.call()(x), calls.one_by_one(workload.steps)(x)
+        assert not (mismatch := compare(fused, separate)), f"{mismatch}\n{case.line(device)}"
+
+    for_all(check, ["fuse"], cpu=200, kernels=3)
