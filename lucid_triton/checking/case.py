@@ -1,18 +1,21 @@
 """One case of the fuzzer: a workload, and where its result and its upstream gradient lie."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
 
+from ..codegen import Config
 from ..workloads import Step, Workload, leaves
 from ..workloads.calls import TENSORRT
 from ..workloads.tensors import randomize, whole_storage
 from .compare import Mismatch, compare, poison
+from .configs import preferring
 from .reference import Reference
 
 LAYOUTS = ("contiguous", "offset", "reversed", "gaps")
+IMPORTS = "import torch, lucid_triton as lucid; from lucid_triton.checking.configs import Config, preferring"
 
 
 @dataclass(frozen=True)
@@ -20,9 +23,13 @@ class Case:
     workload: Workload
     out: str | None = None  # one of LAYOUTS for `out=`, or "input" for a call in place
     upstream: str | None = None  # one of LAYOUTS or "expanded"; by default like the result
+    config: Config | None = None  # for each kernel that can take it
 
     def check(self, device: torch.device | str = "cpu") -> Mismatch | None:
         """Values from arbitrary bits, NaN payloads included, and then gradients."""
+        if self.config:
+            with preferring(self.config):
+                return replace(self, config=None).check(device)
         reference, workload = Reference(self.workload, device), self.workload
         for seed, tensor in enumerate(leaves(reference.input) if workload.dtype != "bool" else []):
             randomize(whole_storage(tensor).view(torch.uint8), seed)
@@ -33,7 +40,9 @@ class Case:
         return reference.check_gradients(upstream=upstream)
 
     def line(self, device: torch.device | str = "cpu") -> str:
-        """The case as one line of Python, to run after `import torch, lucid_triton as lucid`."""
+        """The case as one line of Python, to run after `IMPORTS`."""
+        if self.config:
+            return f"with preferring({self.config!r}): {replace(self, config=None).line(device)}"
         workload = self.workload
         tensors = [_tensor(tensor, device) for tensor in leaves(workload.empty("meta"))]
         out = self.out and ("x" if self.out == "input" else _tensor(self._laid_out(self.out).empty("meta"), device))

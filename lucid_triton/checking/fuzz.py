@@ -1,16 +1,20 @@
-"""A differential fuzzer: random cases against the oracle, with each failure shrunk."""
+"""A differential fuzzer: random cases and configs against the oracle, with each failure shrunk."""
 
+import contextlib
 import functools
 import itertools
 import time
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from random import Random
 from typing import NamedTuple
 
 import torch
 
+from ..codegen import Config
 from .case import Case
 from .compare import Mismatch, caught, compare
+from .configs import drawing
 from .generate import OPS, draw
 from .shrink import shrink
 
@@ -29,18 +33,21 @@ def fuzz(
     """The verdict on one case after another, at least one. Each has its own seed, counting up from `seed`."""
     deadline = time.monotonic() + seconds
     for case_seed in itertools.count(seed):
-        case = draw(Random(case_seed), ops, large)
-        mismatch = caught(functools.partial(case.check, device))
+        rng = Random(case_seed)
+        case = draw(rng, ops, large)
+        with drawing(rng) if rng.random() < 0.75 else contextlib.nullcontext([]) as configs:
+            mismatch = caught(functools.partial(case.check, device))
         if mismatch and caught(lambda: compare(torch.ones(1, device=device), torch.ones(1))):
-            yield Failure(case_seed, case, mismatch)  # after a fault, CUDA refuses every call: nothing more can run
+            # After a fault CUDA refuses every call, so nothing more can run.
+            yield Failure(case_seed, replace(case, config=configs[-1] if configs else None), mismatch)
             return
-        yield _shrunk(Failure(case_seed, case, mismatch), device) if mismatch else None
+        yield _shrunk(Failure(case_seed, case, mismatch), configs, device) if mismatch else None
         if time.monotonic() >= deadline:
             return
 
 
-def _shrunk(failure: Failure, device: torch.device | str) -> Failure:
-    found = {failure.case: failure.mismatch}
+def _shrunk(failure: Failure, configs: Sequence[Config], device: torch.device | str) -> Failure:
+    found: dict[Case, Mismatch] = {}
 
     def fails_alike(case: Case) -> bool:
         mismatch = caught(functools.partial(case.check, device))
@@ -48,5 +55,8 @@ def _shrunk(failure: Failure, device: torch.device | str) -> Failure:
             found[case] = mismatch
         return case in found
 
-    case = shrink(failure.case, fails_alike, _SHRINK_SECONDS)
+    suspects = (replace(failure.case, config=config) for config in (*configs, None))
+    if not (case := next(filter(fails_alike, suspects), None)):
+        return failure
+    case = shrink(case, fails_alike, _SHRINK_SECONDS)
     return Failure(failure.seed, case, found[case])

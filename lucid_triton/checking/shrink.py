@@ -35,6 +35,7 @@ def _is_valid(workload: Workload) -> bool:
 
 
 def _simpler(case: Case) -> Iterator[Case]:
+    yield replace(case, config=None)
     yield replace(case, out=None)
     yield replace(case, upstream=None)
     for changes in _changes(case.workload):

@@ -66,6 +66,7 @@ def _check_workloads(cases: Sequence[Workload], device: Device, quick: bool, see
 
 
 def _check_random_calls(seconds: float, only: Sequence[str], device: Device, quick: bool, seed: int) -> int:
+    from ..checking.case import IMPORTS
     from ..checking.fuzz import fuzz
     from ..checking.generate import OPS
 
@@ -85,6 +86,9 @@ def _check_random_calls(seconds: float, only: Sequence[str], device: Device, qui
         if time.monotonic() - spoke > _PROGRESS_SECONDS:
             spoke = time.monotonic()
             typer.echo(f"{count:,} calls so far, {wrong} wrong", err=True)
+    if wrong:
+        emulator = "; from lucid_triton.cli.options import activate; activate('emulated')" * (device.kind == "emulated")
+        typer.echo(f"To paste a call, first run: {IMPORTS}{emulator}")
     typer.echo(
         f"{device.kind}: {count - wrong:,} random calls right, {wrong} wrong (seeds {seed} to {seed + count - 1})"
     )

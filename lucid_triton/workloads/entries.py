@@ -1,5 +1,6 @@
 """Turns the fields of one case in a file into a `Workload`, or says which field is wrong."""
 
+import contextlib
 import difflib
 import inspect
 from collections.abc import Iterable, Mapping
@@ -151,14 +152,13 @@ def _argument(field: str, value: Any) -> Any:
         return str(value).strip().lower()
     if name == "interleave" and not isinstance(value, bool):
         raise mistake(field, f"expected true or false, got {value!r}")
-    if name in ("value", "fill") and isinstance(value, str):  # JSON has no infinity, and neither format has 1+2j
+    if isinstance(value, str):  # JSON has no infinity, and neither format has 1+2j
         for number in (int, float, complex):
-            try:
+            with contextlib.suppress(ValueError):
                 return number(value)
-            except ValueError:
-                continue
-        raise mistake(field, f"expected a number, got {value!r}")
-    return int(value) if isinstance(value, float) and value.is_integer() and name not in ("value", "fill") else value
+        raise mistake(field, f"expected a number or a name from 'sizes', got {value!r}")
+    is_whole = isinstance(value, float) and value.is_integer()
+    return int(value) if is_whole and name not in ("value", "fill") else value
 
 
 def _check_names(workload: Workload) -> None:

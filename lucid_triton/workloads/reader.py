@@ -74,7 +74,7 @@ def _parsed(path: Path) -> Any:
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         raise WorkloadError(f"line {line} is not UTF-8; save the file as UTF-8") from None
-    text = re.sub(r"\r\n?", "\n", text)
+    text = re.sub(r"\r\n?", "\n", text).replace("\N{NO-BREAK SPACE}", " ")
     is_json = path.suffix.lower() == ".json" or (path.suffix.lower() != ".toml" and re.match(r"\s*\[?\s*\{", text))
     try:
         return json.loads(text, object_pairs_hook=_without_repeats) if is_json else tomllib.loads(text)

@@ -13,9 +13,12 @@ import torch
 from typer.testing import CliRunner
 
 import lucid_triton as lucid
+from lucid_triton.api import plans
+from lucid_triton.checking.case import IMPORTS
 from lucid_triton.checking.fuzz import fuzz
 from lucid_triton.checking.generate import draw
 from lucid_triton.cli import app
+from lucid_triton.codegen import heuristic
 
 
 @pytest.fixture
@@ -142,3 +145,18 @@ def test_every_line_runs():
         case, scope = draw(Random(seed), large=False), {"torch": torch, "lucid": lucid}
         exec(case.line(), scope)
         assert scope["y"].shape == case.workload.output_shape
+
+
+def test_a_failure_of_some_configs_comes_with_its_config(monkeypatch, kernel_device):
+    real = plans.generate
+
+    def generate(transfer, config):
+        if config.exact:
+            raise ZeroDivisionError
+        return real(transfer, heuristic(transfer))
+
+    monkeypatch.setattr(plans, "generate", generate)
+    failure = next(failure for failure in fuzz(60, kernel_device, ops=["flip"], large=False) if failure)
+    assert failure.case.config.exact
+    with pytest.raises(ZeroDivisionError):
+        exec(f"{IMPORTS}\n{failure.case.line(kernel_device)}", {})

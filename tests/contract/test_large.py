@@ -52,14 +52,15 @@ def test_a_triangle_past_2_to_the_32(allocate, sampled):
         assert torch.equal(sums.cpu(), torch.arange(1, n + 1))
 
 
-def test_only_the_output_is_large(allocate, sampled):
-    x, out, last = allocate((2, 2**30 - 8), torch.uint8), allocate((2, 2**30 + 8), torch.uint8), 2**24
+@pytest.mark.parametrize("width", [16, 2**23])  # a sample of the blocks is sure to meet only the wide border
+def test_only_the_output_is_large(allocate, sampled, width):
+    x, out, last = allocate((2, 2**30 - 8), torch.uint8), allocate((2, 2**30 - 8 + width), torch.uint8), 2**24
     tail = scribble(x[1, -last:]).cpu()
-    out[1, -last - 16 :] = POISON
+    out[1, -last - width :] = POISON
     with sampled():
-        lucid.pad(x, (0, 16), "reflect", axes=[1], out=out)
-    assert_written_cells_match(out[1, -last - 16 :], torch.cat([tail, tail[-17:-1].flip(0)]))
-    assert_written_cells_match(out[1, -16:], tail[-17:-1].flip(0))
+        lucid.pad(x, (0, width), "reflect", axes=[1], out=out)
+    assert_written_cells_match(out[1, -last - width :], torch.cat([tail, tail[-width - 1 : -1].flip(0)]))
+    assert width == 16 or (out[1, -width:] != POISON).any()
 
 
 def test_only_the_span_is_large(allocate):

@@ -5,10 +5,11 @@ from random import Random
 
 import pytest
 import torch
-from hypothesis import HealthCheck, Phase, given, settings
+from hypothesis import HealthCheck, Phase, given, note, settings
 from hypothesis import strategies as st
 
 from lucid_triton.checking import compare, poisoned
+from lucid_triton.checking.configs import drawing
 from lucid_triton.checking.generate import OPS, draw
 from lucid_triton.workloads import Step, calls, leaves, random_like
 from lucid_triton.workloads.tensors import randomize
@@ -16,7 +17,7 @@ from lucid_triton.workloads.tensors import randomize
 
 @pytest.fixture
 def for_all(request, device):
-    """Runs a check on seeded random cases. A kernel has to be compiled for most, so the kernels get fewer."""
+    """Runs a check on seeded random cases and configs. Most need a compile, so the kernels get fewer."""
 
     def run(check, ops=OPS, *, cpu, kernels):
         if request.node.callspec.params["device"] == "cpu":
@@ -34,7 +35,12 @@ def for_all(request, device):
         )
         @given(rngs.map(lambda rng: draw(rng, ops)))
         def each(case):
-            check(case)
+            with drawing(Random(case.workload.key)) as configs:
+                note(case.line(device))
+                try:
+                    check(case)
+                finally:
+                    note(f"configs: {', '.join(map(str, configs))}")
 
         each()
 
@@ -51,7 +57,7 @@ def differentiable(workload):
 @pytest.mark.parametrize("op", sorted(set(OPS)))
 def test_values_and_gradients_match_the_oracle(for_all, device, op):
     def check(case):
-        assert not (mismatch := case.check(device)), f"{mismatch}\n{case.line(device)}"
+        assert not (mismatch := case.check(device)), str(mismatch)
 
     for_all(check, [op], cpu=100 * OPS.count(op), kernels=3 * OPS.count(op))
 
@@ -67,8 +73,8 @@ def test_the_gradient_is_the_adjoint_and_its_gradient_is_the_op_again(for_all, d
             gradients = torch.autograd.grad(y, inputs, upstream, create_graph=True)
             (second,) = torch.autograd.grad(gradients, upstream, [tensor.detach() for tensor in inputs])
         pulled_back = sum((g.double() * tensor).sum() for g, tensor in zip(gradients, inputs, strict=True))
-        assert (y.double() * upstream).sum() == pulled_back, case.line(device)
-        assert torch.equal(second, y), case.line(device)
+        assert (y.double() * upstream).sum() == pulled_back
+        assert torch.equal(second, y)
 
     for_all(check, cpu=200, kernels=8)
 
@@ -88,6 +94,6 @@ def test_a_fused_chain_equals_its_ops_one_by_one(for_all, device):
         x = workload.random(device)
         with poisoned():
             fused, separate = workload.call()(x), calls.one_by_one(workload.steps)(x)
-        assert not (mismatch := compare(fused, separate)), f"{mismatch}\n{case.line(device)}"
+        assert not (mismatch := compare(fused, separate)), str(mismatch)
 
     for_all(check, ["fuse"], cpu=200, kernels=3)

@@ -87,6 +87,8 @@ def test_layouts(read):
         text().replace("[[workload]]", "[workload]"),
         text(op='" PAD "'),
         text(args="{ pad_width = 1.0 }"),
+        text(args='{ pad_width = "1" }'),
+        text().replace(" = ", "\N{NO-BREAK SPACE}= "),
         *(text(dtype=f'"{name}"') for name in ("fp16", "FLOAT16", "half", "torch.float16", "F16")),
     ],
 )
