@@ -1,6 +1,7 @@
 """Generated, autotuned Triton kernels for the ops that only move data."""
 
 from . import tensorrt
+from .api import library as _library  # noqa: F401  (registers the operator that saved exports name)
 from .api.functions import flip, pad, pad_to, repeat, roll, tile, transpose, tril, triu
 from .api.fusion import fuse
 from .api.tensor import Tensor, no_grad

@@ -83,6 +83,7 @@ class IndexMap:
     shape: Shape
     stages: tuple[Stage, ...] = ()
     keeps_format: bool = False  # a channels-last source gives a channels-last result
+    keeps_order: bool = False  # the result's axes lie in memory in the source's order, as a clone's do
     transposed: bool = False  # the gradient: from `shape` back to `input_shape`, summing
 
     @staticmethod
@@ -114,6 +115,22 @@ class IndexMap:
 
     def flatten(self) -> "IndexMap":
         return self.reshape((math.prod(self.shape),))
+
+    def batched(self, size: int) -> "IndexMap":
+        """This map for each entry of a new first axis."""
+        result = IndexMap.identity((size, *self.input_shape))
+        for stage in self.stages:
+            if isinstance(stage, Resample | Repeat):
+                stage = replace(stage, axis=stage.axis + 1)
+            elif isinstance(stage, Permute):
+                stage = Permute((0, *(axis + 1 for axis in stage.order)))
+            elif isinstance(stage, Reshape):
+                stage = Reshape((size, *stage.shape))
+            elif isinstance(stage, Lift):
+                result, batch = result.then(stage), stage.count
+                stage = Permute((batch, *range(batch), *range(batch + 1, result.rank)))
+            result = result.then(stage)
+        return replace(result, transposed=self.transposed)
 
     @cached_property
     def transpose(self) -> "IndexMap":

@@ -9,8 +9,10 @@ from ..maps import IndexMap, Shape
 
 
 def result_strides(index_map: IndexMap, source: torch.Tensor) -> Shape:
-    """Contiguous, or channels-last where the map keeps that format and the source has it."""
+    """Contiguous, unless the map keeps the source's order of axes, or its channels-last format."""
     shape = index_map.result_shape
+    if index_map.keeps_order:
+        return torch.empty_strided(shape, source.stride(), device="meta").clone().stride()
     order = list(range(len(shape)))
     if index_map.keeps_format and is_channels_last(source):
         order = [0, *order[2:], 1]
