@@ -39,8 +39,10 @@ class FakeCuda:
             def elapsed_time(self, end):
                 return (end.time - self.time) * 1e3
 
-        real_empty = torch.empty
-        monkeypatch.setattr(torch, "empty", lambda *size, device=None, **more: real_empty(*size, **more))
+        def empty(*size, device=None, real=torch.empty, **more):
+            return real(*size, device=None if str(device).startswith("cuda") else device, **more)
+
+        monkeypatch.setattr(torch, "empty", empty)
         replacements = {
             "CUDAGraph": Graph,
             "Event": Event,

@@ -16,7 +16,8 @@ _METHOD = [
     "times: they miss cache eviction, latency, bank conflicts and barriers. They show what holds a copy kernel back, "
     "and only a GPU can say by how much.",
     "The floor is the fewest bytes an op must move: its output, plus the 32-byte sectors of its input that it needs. "
-    "A chain's floor is taken over the whole chain.",
+    "A chain's floor is taken over the whole chain. Where there are reference counts, the input's part is scaled up "
+    "from the cut-down size, as theirs was, so a ratio can fall just under 1.",
     "DRAM is the distinct sectors read and written, over the floor. Cache is the sectors summed over requests, so "
     "uncoalesced access shows. Requests are warp-wide loads and stores, over those of a copy with 16 bytes per "
     "thread. Instructions are thread-level SASS instructions per 16 bytes of the floor; at full bandwidth an H100 "

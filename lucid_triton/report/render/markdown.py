@@ -9,7 +9,7 @@ from .charts import Chart
 from .table import Cell, Table
 
 CHARTS = "charts"
-_MARKUP = re.compile(r"[\\`*\[\]<>|&~$@#!]|(?<![^\W_])_|_(?![^\W_])|:(?=\S)|(?<=www)\.")
+_MARKUP = re.compile(r"[\\`*\[\]<>|&~$@#!]|(?<![^\W_])_|_(?![^\W_])|:(?=[^\s\d])|(?<=www)\.")
 
 
 def render(report: Report, charts: dict[str, list[Chart]]) -> str:

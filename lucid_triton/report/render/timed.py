@@ -28,9 +28,9 @@ _METHOD = {
     "cpu": [
         "Times are by the wall clock, allocation included, over inputs that hold random data and together exceed the "
         "cache. CPU tensors run torch's strided copies: no Triton kernel ran, and nothing here predicts a GPU.",
-        "The ceiling is a plain copy into a new tensor that moves as many bytes as the floor, timed in the same "
-        "rounds. Page faults on fresh outputs take much of the time, so an op that writes less than it reads can "
-        "pass 100%, and one that mostly writes cannot reach it.",
+        "The ceiling is a plain copy that moves as many bytes as the floor, timed in the same rounds. It writes to "
+        "memory that is already mapped, while every contender allocates its output and pays for the page faults, "
+        "which at large sizes can take most of its time.",
     ],
 }
 _ROUNDS = "Rivals take turns, one sample each per round. A time is the median, and its spread the interquartile range."

@@ -1,0 +1,92 @@
+"""Which workloads a report covers, and how each is labelled."""
+
+import math
+import os
+from collections.abc import Sequence
+
+import torch
+
+from ...workloads import GROUPS, Workload
+from .. import units
+from ..records import Case, Direction, Group, Run
+
+_BUILT_IN: dict[str, Group] = dict(zip(GROUPS, ("ops", "chains", "extra", "small"), strict=True))
+_LAUNCH_BOUND_BYTES = 4 << 20  # an H100 moves this in less time than a launch takes
+_MEMORY_FACTOR = 8  # a run holds the oracle's answers, and each contender's buffers
+_SWEEP_BYTES = [4096 << 3 * step for step in range(7)]  # to 1 GiB
+_QUICK_SWEEP_BYTES = 2 << 20
+_SERIES = {"pad": "pad by 1, float16", "tile": "tile 2x2, float32", "tril": "tril, float32"}
+
+
+def size_sweeps(quick: bool) -> list[Workload]:
+    """Three ops on square planes, at sizes where input and output together are 4 KiB to 1 GiB."""
+    ops = {
+        "pad": ("float16", {"pad_width": [[0, 0], [1, 1], [1, 1]]}, 2 + 2),  # the last: bytes per input element
+        "tile": ("float32", {"reps": [1, 2, 2]}, 4 + 16),
+        "tril": ("float32", {}, 4 + 4),
+    }
+    sweeps = []
+    for nbytes in _SWEEP_BYTES:
+        for op, (dtype, args, weight) in ops.items():
+            if not quick or (op == "pad" and nbytes <= _QUICK_SWEEP_BYTES):
+                side = min(1 << math.isqrt(nbytes // weight).bit_length() - 1, 256)
+                shape = (round(nbytes / weight / side**2), side, side)
+                name = f"{op}_{nbytes >> 10}KiB" if nbytes < 1 << 20 else f"{op}_{nbytes >> 20}MiB"
+                sweeps.append(Workload(name, op, shape, dtype, args, small=shape, group="sweep"))
+    return sweeps
+
+
+def one_per_op(workloads: Sequence[Workload]) -> list[Workload]:
+    first = {workload.op: workload for workload in reversed(workloads)}
+    return [workload for workload in workloads if first[workload.op] is workload]
+
+
+def directions(workload: Workload) -> tuple[Direction, ...]:
+    return ("forward", "backward") if workload.differentiable else ("forward",)
+
+
+def dense_bytes(workload: Workload) -> int:
+    """Input and output together."""
+    elements = sum(map(math.prod, workload.input_shapes)) + math.prod(workload.output_shape)
+    return elements * workload.torch_dtype.itemsize
+
+
+def group(workload: Workload) -> Group:
+    if workload.group == "sweep" and workload in size_sweeps(quick=False):
+        return "sweep"
+    if workload.group in _BUILT_IN:
+        return _BUILT_IN[workload.group]
+    return "small" if dense_bytes(workload) < _LAUNCH_BOUND_BYTES else "chains" if workload.op == "fuse" else "ops"
+
+
+def obstacle(workload: Workload, device_bytes: float = math.inf) -> str | None:
+    """Why this workload cannot be measured here, if it cannot."""
+    if not math.prod(workload.shape) or not math.prod(workload.output_shape):
+        return "an empty tensor leaves nothing to measure"
+    host_bytes = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") if hasattr(os, "sysconf") else math.inf
+    needed, capacity = _MEMORY_FACTOR * dense_bytes(workload), min(host_bytes, device_bytes)
+    return f"needs about {units.size(needed)} of memory, of {units.size(capacity)}" if needed > capacity else None
+
+
+def describe(workload: Workload) -> tuple[str, str]:
+    """The call, and its input."""
+    stages = workload.args["steps"] if workload.op == "fuse" else [{"op": workload.op, **workload.args}]
+    calls = [f"{s['op']}({', '.join(f'{key}={value!r}' for key, value in s.items() if key != 'op')})" for s in stages]
+    layout = {key: getattr(workload, key) for key in ("order", "row", "strides", "offset", "smallest")}
+    extras = [f"{key}={value}" for key, value in layout.items() if value]
+    return " then ".join(calls), " ".join([f"{workload.dtype}{list(workload.shape)}", *extras])
+
+
+def make_case(
+    workload: Workload, direction: Direction, floor: float, runs: dict[str, Run], budget: dict[str, float] | None = None
+) -> Case:
+    kind = group(workload)
+    series = _SERIES[workload.op] if kind == "sweep" else ""
+    return Case(workload.name, direction, kind, *describe(workload), round(floor), runs, series, budget or {})
+
+
+def failed(error: BaseException) -> Run:
+    if isinstance(error, torch.OutOfMemoryError | MemoryError):
+        return Run("skipped", "out of memory")
+    lines = [line.strip() for line in str(error).splitlines() if line.strip()]
+    return Run("failed", f"{type(error).__name__}: {' '.join(lines[:2])}"[:300])

@@ -1,0 +1,135 @@
+"""Who takes part in a timed case: this library, and each peer that is installed."""
+
+import contextlib
+import importlib
+import importlib.util
+import os
+import types
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+
+from ...oracle.formats import FORMATS
+from ...workloads import Workload
+from ...workloads.tensors import dtype_name, to_numpy, to_torch
+from ..records import COMPILE, EAGER, OURS, OURS_DEFAULT
+from . import idioms
+from .idioms import Function, Unsupported
+
+# FlagGems leaves to torch whatever it lacks, so it takes part only where it exports a function for each step.
+_GEMS = {"repeat": "repeat_interleave_self_int"} | {op: op for op in ("pad", "tile", "triu", "tril", "roll", "flip")}
+
+
+@dataclass(frozen=True)
+class Contender:
+    name: str
+    build: Callable[[], Function]  # may raise Unsupported
+    context: Callable[[], contextlib.AbstractContextManager] = contextlib.nullcontext  # everything runs inside
+    adopt: Callable[[torch.Tensor], Any] = torch.Tensor.detach  # an input in the contender's own type
+    release: Callable[[Any, torch.dtype], torch.Tensor] = lambda result, dtype: result
+    has_gradient: bool = True
+    compiles: bool = False  # takes seconds to start, so it sits out when time is short
+    note: str = ""
+
+    @property
+    def ours(self) -> bool:
+        return self.name in (OURS, OURS_DEFAULT)
+
+
+def contenders(workload: Workload, device: torch.device) -> list[Contender]:
+    def eager() -> Function:
+        return idioms.torch_function(workload, device)
+
+    stacks, on_gpu = workload.op == "pad_stack", device.type == "cuda"
+    found = [Contender(OURS, workload.call)]
+    if on_gpu:
+        found.append(Contender(OURS_DEFAULT, workload.call, untuned))
+    found.append(Contender(EAGER, eager, note="a loop of F.pad, then torch.stack" if stacks else ""))
+    if stacks:
+        found.append(Contender("pad_sequence", lambda: idioms.pad_sequence(workload)))
+    if not on_gpu:
+        return [*found, _numpy(workload)]
+    found.append(Contender(COMPILE, lambda: _compiled(workload, eager()), _reusable_backward, compiles=True))
+    if importlib.util.find_spec("cupy"):
+        found.append(_cupy(workload))
+    if importlib.util.find_spec("flag_gems"):
+        found.append(_flag_gems(workload, eager))
+    return found
+
+
+@contextlib.contextmanager
+def untuned() -> Iterator[None]:
+    """Calls inside ignore every tuning table."""
+    before = os.environ.get("LUCID_TRITON_TUNING")
+    os.environ["LUCID_TRITON_TUNING"] = "off"
+    try:
+        yield
+    finally:
+        del os.environ["LUCID_TRITON_TUNING"]
+        if before is not None:
+            os.environ["LUCID_TRITON_TUNING"] = before
+
+
+def _compiled(workload: Workload, function: Function) -> Function:
+    if workload.op == "pad_stack":
+        raise Unsupported("with static shapes it would compile anew for every batch")
+    torch.compiler.reset()  # workloads share code objects, and would soon reach the limit on recompiling one
+    return torch.compile(function, fullgraph=True, dynamic=False)
+
+
+def _reusable_backward() -> contextlib.AbstractContextManager:
+    """A compiled backward pass that takes over its saved buffers refuses to run twice."""
+    return importlib.import_module("torch._functorch.config").patch(donated_buffer=False)
+
+
+def _numpy(workload: Workload) -> Contender:
+    return Contender(
+        "NumPy", lambda: idioms.array_function(workload, np), adopt=to_numpy, release=to_torch, has_gradient=False
+    )
+
+
+def _cupy(workload: Workload) -> Contender:
+    def adopt(x: torch.Tensor) -> Any:
+        form = FORMATS.get(dtype_name(x.dtype))
+        return importlib.import_module("cupy").from_dlpack(x.view(getattr(torch, form.carrier)) if form else x)
+
+    return Contender(
+        "CuPy",
+        lambda: idioms.array_function(workload, importlib.import_module("cupy")),
+        _cupy_beside_torch,
+        adopt,
+        lambda result, dtype: torch.from_dlpack(result).view(dtype),
+        has_gradient=False,
+    )
+
+
+@contextlib.contextmanager
+def _cupy_beside_torch() -> Iterator[None]:
+    """CuPy on torch's stream and allocator, so that a graph captures it, owns its memory, and its peak is seen."""
+    cuda, handle = importlib.import_module("cupy").cuda, torch.cuda.current_stream().cuda_stream
+    if hasattr(cuda.Stream, "from_external"):  # CuPy 14 deprecates ExternalStream
+        stream = cuda.Stream.from_external(types.SimpleNamespace(__cuda_stream__=lambda: (0, handle)))
+    else:
+        stream = cuda.ExternalStream(handle)
+    allocator = cuda.memory.PythonFunctionAllocator(
+        torch.cuda.caching_allocator_alloc, lambda pointer, device: torch.cuda.caching_allocator_delete(pointer)
+    )
+    with stream, cuda.using_allocator(allocator.malloc):
+        yield
+
+
+def _flag_gems(workload: Workload, eager: Callable[[], Function]) -> Contender:
+    def build() -> Function:
+        gems = importlib.import_module("flag_gems")
+        ops = [workload.op] if workload.op == "pad_stack" else [step.op for step, _ in idioms.plain_steps(workload)]
+        if not all(op == "transpose" or hasattr(gems, _GEMS.get(op, "")) for op in ops):
+            raise Unsupported("it has no function for this")
+        return eager()
+
+    note = "torch's calls under use_gems()"
+    return Contender(
+        "FlagGems", build, lambda: importlib.import_module("flag_gems").use_gems(), compiles=True, note=note
+    )

@@ -1,0 +1,134 @@
+"""Checks one workload on the emulator, and counts what its kernels do."""
+
+import math
+from dataclasses import replace
+from functools import partial
+from typing import NamedTuple
+
+import torch
+
+from ... import emulator
+from ...checking import Reference, compare, poisoned
+from ...tuning.timing import Call
+from ...workloads import Input, Workload, leaves
+from ..records import COMPILE, OURS, OURS_TUNED, Case, Counts, Direction, Run
+from . import budgets, cases, floors, kernels, probes
+from .contenders import untuned
+
+_SAMPLE = 800  # blocks run at the real size
+
+
+class _Pass(NamedTuple):
+    call: Call
+    launches: list[emulator.Launch]
+    sources: list[torch.Tensor]
+    results: list[torch.Tensor]
+
+    @property
+    def written_bytes(self) -> int:
+        return sum(tensor.nbytes for tensor in self.results)
+
+    @property
+    def scratch_bytes(self) -> float:
+        """What earlier launches write for the last one to read."""
+        return 2 * sum(launch.stored_bytes for launch in self.launches[:-1])
+
+
+def count(workload: Workload) -> list[Case]:
+    """A case for each direction. `case.ours` has the untuned kernels' status, counts and budget faults.
+
+    The emulator must be installed, with `LUCID_TRITON_BACKEND=triton`.
+    """
+    with untuned():
+        default = _runs(workload)
+    with emulator.install().idle():
+        in_use = {d: kernels.behind(each.call) for d, each in _passes(workload, workload.empty()).items()}
+    retuned = [d for d, (_, run) in default.items() if _configs(run.kernels) != _configs(in_use[d])]
+    tuned = _runs(workload) if retuned else {}
+    found = []
+    for direction, (floor, run) in default.items():
+        if direction in retuned:
+            runs = {OURS: run, OURS_TUNED: tuned[direction][1]}
+        else:
+            runs = {OURS: replace(run, kernels=in_use[direction])}  # with the trials of a sweep that kept the default
+        if reference := budgets.compile_reference().get(workload, {}).get(direction):
+            runs[COMPILE] = reference
+        budget = budgets.budget(workload, direction) if _has_budget(workload) else None
+        found.append(cases.make_case(workload, direction, floor, runs, budget))
+    return found
+
+
+def _configs(found: tuple) -> list[tuple[str, str]]:
+    return [(kernel.config, kernel.source) for kernel in found]
+
+
+def _has_budget(workload: Workload) -> bool:
+    return cases.group(workload) != "small"
+
+
+def _passes(workload: Workload, x: Input, upstream: torch.Tensor | None = None, sample: int | None = None) -> dict:
+    """Runs forward and backward. Without `upstream`, the gradient is left uninitialised."""
+    gpu, inputs = emulator.install(), [tensor.detach().requires_grad_(workload.differentiable) for tensor in leaves(x)]
+    forward = partial(workload.call(), inputs if isinstance(x, list) else inputs[0])
+    with gpu.record(sample) as launches:
+        y = forward()
+    passes = {"forward": _Pass(forward, launches, inputs, [y])}
+    if workload.differentiable:
+        gradient = torch.empty_like(y) if upstream is None else torch.empty_like(y).copy_(upstream)
+        backward = partial(torch.autograd.grad, y, inputs, gradient, retain_graph=True)
+        with gpu.record(sample) as launches:
+            passes["backward"] = _Pass(backward, launches, [gradient], list(backward()))
+    return passes
+
+
+def _runs(workload: Workload) -> dict[Direction, tuple[float, Run]]:
+    """The floor and the run of each direction: whole and checked at the small size, sampled at the real one."""
+    small = workload.reduced()
+    reference = Reference(small)
+    upstream = reference.upstream if workload.differentiable else None
+    with poisoned():
+        whole = _passes(small, reference.input, upstream)
+    sampled = _passes(workload, workload.empty(), sample=_SAMPLE)
+    found = {}
+    for direction in cases.directions(workload):
+        few, many = whole[direction], sampled[direction]
+        read = floors.read_bytes(small, direction, few.sources)
+        if workload in budgets.compile_reference():  # the reference counts are over a floor scaled up in this way
+            floor = read / few.sources[0].numel() * many.sources[0].numel() + many.written_bytes
+        else:
+            floor = floors.read_bytes(workload, direction, many.sources) + many.written_bytes
+        expected = [reference.output] if direction == "forward" else reference.gradients
+        what = "values" if direction == "forward" else "gradients"
+        mismatches = filter(None, (compare(*pair, what) for pair in zip(few.results, expected, strict=True)))
+        if mismatch := next(mismatches, None):
+            run = Run("wrong", str(mismatch))
+        elif not few.launches or not many.launches:
+            run = Run("failed", "no Triton kernel was launched")
+        else:
+            run = Run("ok", counts=_counts(few, many, read + few.written_bytes, floor))
+        with emulator.install().idle():
+            run = replace(run, kernels=kernels.behind(many.call))
+            if run.counts and _has_budget(workload):
+                outside = probes.torch_passes(few.call, math.prod(small.output_shape))
+                run = replace(run, faults=(*budgets.faults(workload, direction, run.counts), *outside))
+        found[direction] = floor, run
+    return found
+
+
+def _counts(few: _Pass, many: _Pass, small_floor: int, floor: float) -> Counts:
+    """Sampling cannot tell which sectors blocks share, so DRAM is counted at the small size."""
+    launches = many.launches
+    dram = (sum(launch.dram_bytes for launch in few.launches) - few.scratch_bytes) / small_floor
+    return Counts(
+        launches=len(launches),
+        dram=round(dram + many.scratch_bytes / floor, 2),
+        cache=round(sum(launch.cache_bytes for launch in launches) / floor, 2),
+        requests=round(sum(launch.loads + launch.stores for launch in launches) / (floor / 512), 2),
+        instructions=round(sum(launch.instructions for launch in launches) / (floor / 16), 1),
+        blocks=max(math.prod(launch.grid) for launch in launches),
+        warps=max(math.prod(launch.grid) * launch.threads // 32 for launch in launches),
+        spills=max(launch.spills for launch in launches),
+        registers=max(launch.registers for launch in launches),
+        load_widths=tuple(sorted({width for launch in launches for width in launch.load_widths})),
+        store_widths=tuple(sorted({width for launch in launches for width in launch.store_widths})),
+    )

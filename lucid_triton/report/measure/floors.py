@@ -1,0 +1,45 @@
+"""The fewest bytes a call must move: all that it writes, and the sectors of its input that it needs."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+
+from ... import oracle
+from ...workloads import Step, Workload
+from ..records import Direction
+
+SECTOR = 32  # the least that a GPU reads from memory
+
+
+def read_bytes(workload: Workload, direction: Direction, sources: Sequence[torch.Tensor]) -> int:
+    """The sectors that hold a needed element of `sources`: the input tensors, or the upstream gradient.
+
+    Only their layouts are used.
+    """
+    masks = _needed(workload, direction, sources)
+    return SECTOR * sum(_sectors(tensor, mask) for tensor, mask in zip(sources, masks, strict=True))
+
+
+def _needed(workload: Workload, direction: Direction, sources: Sequence[torch.Tensor]) -> list[np.ndarray]:
+    """The oracle on booleans: an input is needed where it has a gradient, and a gradient where the input lands."""
+    steps = [Step(op, {k: v for k, v in args.items() if k not in ("value", "fill")}) for op, args in workload.steps]
+    if workload.op == "pad_stack":
+        whole = [np.ones(shape, bool) for shape in workload.input_shapes]
+        return whole if direction == "forward" else [oracle.stack(whole, **steps[0].args)]
+    if direction == "forward":
+        return [oracle.gradient(np.ones(workload.output_shape, bool), workload.shape, steps)]
+    return [oracle.values(np.ones(workload.shape, bool), steps)]
+
+
+def _sectors(tensor: torch.Tensor, mask: np.ndarray) -> int:
+    if not tensor.numel():
+        return 0
+    per_sector, start = SECTOR // tensor.element_size(), int(tensor.storage_offset())
+    last = start + sum((size - 1) * stride for size, stride in zip(tensor.shape, tensor.stride(), strict=True))
+    storage = np.zeros((last // per_sector + 1) * per_sector, bool)
+    np.copyto(np.lib.stride_tricks.as_strided(storage[start:], tensor.shape, tensor.stride()), True, where=mask)
+    while per_sector > 1:  # folds neighbours together, up to eight at a time
+        width = min(per_sector, 8)
+        storage, per_sector = storage.view(f"u{width}") != 0, per_sector // width
+    return int(np.count_nonzero(storage))

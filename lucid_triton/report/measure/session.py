@@ -1,0 +1,120 @@
+"""One run over many workloads, which saves as it goes, keeps to its time, and resumes."""
+
+import contextlib
+import datetime
+import gc
+import math
+import time
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import torch
+
+from ...workloads import Workload
+from .. import storage
+from ..records import OURS, Case, Device, Report, Run
+from . import budgets, cases, environment, timed
+from .contenders import Contender
+
+PARTIAL = "results.partial.json"
+
+
+class Session:
+    """Measures `workloads` into `report`. What an unfinished run in the same setting left in `folder` is kept."""
+
+    def __init__(
+        self, device: Device, workloads: Sequence[Workload], folder: Path, quick: bool, budget: float = math.inf
+    ) -> None:
+        self._start, self._budget = time.monotonic(), budget
+        self._compiling = 0.0  # seconds that peers spent on it
+        self._device = torch.device("cuda" if device == "cuda" else "cpu")
+        self.path = folder / PARTIAL
+        now = datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds")
+        self.report = Report(device, environment.hardware(device), now, environment.environment(device), quick=quick)
+        self.report.mean_budget = {} if self.report.timed else budgets.MEAN
+        with contextlib.suppress(storage.ReportError):
+            if _setting(earlier := storage.load(self.path)) == _setting(self.report):
+                self.report = earlier
+        wanted, done = set(map(_key, workloads)), {_case_key(case) for case in self.report.cases}
+        self.report.cases = [case for case in self.report.cases if _case_key(case) in wanted]
+        self.pending = [workload for workload in workloads if _key(workload) not in done]
+
+    def run(self) -> Iterator[list[Case]]:
+        """Yields each workload's cases once they are saved. After `DeviceLost`, a new process can resume."""
+        report, measured = self.report, 0
+        self._save()  # an unwritable folder fails now, and not after the first workload
+        while self.pending and (not measured or self._elapsed() < self._budget):
+            found = self._measure(self.pending[0], self._short_of_time(measured))
+            if not measured:
+                report.conditions |= {f"{k} at the start": v for k, v in environment.conditions(report.device).items()}
+            report.cases += found
+            del self.pending[0]
+            measured += 1
+            self._save()
+            yield found
+        if not self.pending and not report.timed:
+            from .host import host_times  # needs Triton
+
+            report.host = host_times()
+        report.conditions |= {f"{k} at the end": v for k, v in environment.conditions(report.device).items()}
+        report.complete = not self.pending
+
+    def _save(self) -> None:
+        storage.save(self.report, self.path)
+
+    def _elapsed(self) -> float:
+        return time.monotonic() - self._start
+
+    def _short_of_time(self, measured: int) -> bool:
+        """Whether the remaining workloads need all the time left, even with no peer compiling."""
+        each = (self._elapsed() - self._compiling) / measured if measured >= 5 else 0  # the first few include start-up
+        return self._elapsed() + each * len(self.pending) > self._budget
+
+    def _measure(self, workload: Workload, short_of_time: bool) -> list[Case]:
+        crashed = self.report.crashes.get(workload.name, {})
+        compilers = set()
+
+        def absent(contender: Contender) -> Run | None:
+            if contender.name in crashed:
+                return Run("failed", f"it brought down the CUDA context: {crashed[contender.name]}")
+            if not contender.compiles:
+                return None
+            compilers.add(contender.name)
+            return Run("skipped", "no time left to compile; raise --budget") if short_of_time else None
+
+        memory = torch.cuda.mem_get_info()[1] if self._device.type == "cuda" else math.inf
+        if obstacle := cases.obstacle(workload, memory):
+            return _unmeasured(workload, Run("skipped", obstacle))
+        try:
+            found = timed.measure(workload, self._device, absent) if self.report.timed else _counted(workload)
+        except timed.DeviceLost as lost:
+            self.report.crashes[workload.name] = crashed | {lost.args[0]: lost.args[1]}
+            self._save()
+            raise
+        except Exception as error:
+            return _unmeasured(workload, cases.failed(error))
+        self._compiling += sum(case.runs[name].first_call_seconds or 0 for case in found for name in compilers)
+        gc.collect()  # torch.compile leaves cycles that hold tensors
+        return found
+
+
+def _counted(workload: Workload) -> list[Case]:
+    from .counted import count  # needs Triton
+
+    return count(workload)
+
+
+def _unmeasured(workload: Workload, run: Run) -> list[Case]:
+    return [cases.make_case(workload, direction, 0, {OURS: run}) for direction in cases.directions(workload)]
+
+
+def _setting(report: Report) -> tuple:
+    return report.device, report.hardware, report.environment, report.quick
+
+
+def _key(workload: Workload) -> tuple[str, ...]:
+    return workload.name, *cases.describe(workload)
+
+
+def _case_key(case: Case) -> tuple[str, ...]:
+    return case.workload, case.call, case.input

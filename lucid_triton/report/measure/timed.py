@@ -1,0 +1,195 @@
+"""Checks and times one workload, on a GPU or on the CPU."""
+
+import contextlib
+import math
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import torch
+
+from ...checking import Reference, compare
+from ...tuning.timing import Call, Lap, Timer, race, timer_for
+from ...workloads import Workload, leaves
+from ...workloads.tensors import randomize
+from ..records import COPY, Case, Direction, Run
+from . import cases, floors, kernels, probes
+from .contenders import Contender, contenders
+from .idioms import Function, Unsupported
+
+_ROUNDS, _FEWEST_ROUNDS = 15, 5
+_RACE_SECONDS = 1.0  # rivals slower than this allows get fewer rounds
+_HOPELESS_SECONDS = 5.0  # on the CPU, a peer's call this long is not repeated
+
+
+class DeviceLost(Exception):
+    """A contender left the CUDA context unusable, so only a new process can go on. Arguments: its name, its error."""
+
+
+def measure(workload: Workload, device: torch.device, absent: Callable[[Contender], Run | None]) -> list[Case]:
+    """The forward case, and the backward one where there is one. `absent` says why a contender sits out, if it does."""
+    with timer_for(device) as timer:
+        bench = _Bench(workload, device, timer, absent)
+        return [bench.case(direction) for direction in cases.directions(workload)]
+
+
+class _Bench:
+    def __init__(
+        self, workload: Workload, device: torch.device, timer: Timer, absent: Callable[[Contender], Run | None]
+    ) -> None:
+        self.workload, self.device, self.timer = workload, device, timer
+        self.on_gpu = device.type == "cuda"
+        self.reference = Reference(workload, device)
+        self.contenders = contenders(workload, device)
+        self.absent = {contender.name: run for contender in self.contenders if (run := absent(contender))}
+        self.floors = _floors(workload)
+        self.upstreams: dict[tuple, torch.Tensor] = {}  # by input and layout: contenders share them
+        self.inputs = [self.reference.input]
+        self.inputs += [workload.random(device, seed) for seed in range(1, timer.copies(min(self.floors.values())))]
+
+    def case(self, direction: Direction) -> Case:
+        # Worked out first, so that neither the oracle's time nor its errors fall on a contender.
+        expected = [self.reference.output] if direction == "forward" else self.reference.gradients
+        runs: dict[str, Run] = {}
+        laps: dict[str, Callable[[], float]] = {}
+        for contender in self.contenders:
+            name = contender.name
+            if name in self.absent:
+                runs[name] = self.absent[name]
+            elif direction == "backward" and not contender.has_gradient:
+                runs[name] = Run("unsupported", "it has no gradients")
+            else:
+                with self._guard(name, runs):
+                    runs[name], lap = self._enter(contender, direction, expected)
+                    if lap:
+                        laps[name] = partial(self._sample, contender, lap, runs)
+        copies = self._copies(self.floors[direction])
+        timings = race(laps | copies, _ROUNDS if self.on_gpu else _affordable_rounds([runs[name] for name in laps]))
+        for name in laps:
+            if runs[name].status == "ok":
+                runs[name] = replace(runs[name], samples=_rounded(timings[name].samples))
+        best = min(copies, key=lambda name: timings[name].median)
+        runs[COPY] = Run("ok", best, _rounded(timings[best].samples), copies[best].method)
+        return cases.make_case(self.workload, direction, self.floors[direction], runs)
+
+    @contextlib.contextmanager
+    def _guard(self, name: str, runs: dict[str, Run]) -> Iterator[None]:
+        """A contender's error becomes its result."""
+        try:
+            yield
+        except Unsupported as error:
+            runs[name] = Run("unsupported", str(error))
+        except Exception as error:
+            runs[name] = cases.failed(error)
+            try:
+                self.timer.synchronize()
+            except RuntimeError:
+                raise DeviceLost(name, runs[name].note) from error
+
+    def _enter(
+        self, contender: Contender, direction: Direction, expected: list[torch.Tensor]
+    ) -> tuple[Run, Lap | None]:
+        """Check the contender and ready its lap. The run has every figure but the samples."""
+        function = contender.build()
+        bind = (
+            partial(self._forward, contender, function) if direction == "forward" else partial(self._backward, function)
+        )
+        with contender.context():
+            self.timer.synchronize()
+            start = time.perf_counter()
+            result = (first := bind(0))()
+            self.timer.synchronize()
+            seconds = time.perf_counter() - start
+            results = result if isinstance(result, tuple) else (contender.release(result, self.workload.torch_dtype),)
+        run = self._checked(contender, function, direction, zip(results, expected, strict=True))
+        del result, results
+        with contender.context():
+            if contender.ours and self.on_gpu:
+                run = replace(run, kernels=kernels.behind(first))
+            if run.status != "ok":
+                return run, None
+            run = replace(run, first_call_seconds=seconds)
+            if not self.on_gpu and not contender.ours and seconds > _HOPELESS_SECONDS:
+                return replace(run, samples=(seconds,), method="clock", note="too slow to repeat: one cold call"), None
+            calls = [first, *map(bind, range(1, len(self.inputs)))]
+            lap = self.timer.prepare(calls, self.floors[direction])
+            if self.on_gpu:
+                wall, peak = probes.wall_seconds(calls, self.timer), probes.cuda_peak_bytes(first)
+            else:
+                wall, peak = None, probes.cpu_peak_bytes(first, in_torch=contender.has_gradient)
+        return replace(run, method=lap.method, wall_seconds=wall, peak_bytes=peak), lap
+
+    def _forward(self, contender: Contender, function: Function, index: int) -> Call:
+        return partial(function, _each(contender.adopt, self.inputs[index]))
+
+    def _backward(self, function: Function, index: int) -> Call:
+        """Runs the forward pass now. The upstream gradient is laid out like its result, as in a model."""
+        x = _each(lambda tensor: tensor.detach().requires_grad_(), self.inputs[index])
+        y = function(x)
+        if (key := (index, y.stride())) not in self.upstreams:
+            self.upstreams[key] = torch.empty_like(y).copy_(self.reference.upstream)
+        return partial(torch.autograd.grad, y, leaves(x), self.upstreams[key], retain_graph=True)
+
+    def _checked(self, contender: Contender, function: Function, direction: Direction, pairs: Iterator) -> Run:
+        """Runs outside the contender's context, which may replace the torch ops that do the checking."""
+        forward, note = direction == "forward", contender.note
+        for result, right in pairs:
+            if mismatch := compare(result, right, "values" if forward else "gradients"):
+                if contender.ours or forward or not _rounding_apart(result, right):
+                    return Run("wrong", str(mismatch))
+                note = "its sums round differently from the oracle's"
+        if contender.ours:  # poisoning takes torch's deterministic mode, in which peers run other code
+            with contender.context():
+                mismatch = (self.reference.check_values if forward else self.reference.check_gradients)(function)
+            if mismatch:
+                return Run("wrong", str(mismatch))
+        return Run("ok", note)
+
+    def _sample(self, contender: Contender, lap: Lap, runs: dict[str, Run]) -> float:
+        if runs[contender.name].status == "ok":
+            context = contextlib.nullcontext if lap.method == "graph" else contender.context
+            with self._guard(contender.name, runs), context():
+                return lap()
+        return math.nan
+
+    def _copies(self, floor: int) -> dict[str, Lap]:
+        """Copies that read half the floor and write the other half. On a GPU, the faster kind depends on the size."""
+        first = randomize(torch.empty(max(floor // 8, 1), dtype=torch.int32, device=self.device), seed=0)
+        pairs = [(first.clone(), first.clone()) for _ in self.inputs]
+        kinds = {"memcpy": [partial(result.copy_, source) for source, result in pairs]}
+        if self.on_gpu:
+            kinds["elementwise kernel"] = [partial(torch.bitwise_not, source, out=result) for source, result in pairs]
+        return {name: self.timer.prepare(calls, floor) for name, calls in kinds.items()}
+
+
+def _floors(workload: Workload) -> dict[Direction, int]:
+    inputs = leaves(x := workload.empty("meta"))
+    output = workload.call()(x)
+    ends = {"forward": (inputs, [output]), "backward": ([output], inputs)}
+    return {
+        direction: floors.read_bytes(workload, direction, ends[direction][0])
+        + sum(t.nbytes for t in ends[direction][1])
+        for direction in cases.directions(workload)
+    }
+
+
+def _each(function: Callable[[torch.Tensor], Any], x: Any) -> Any:
+    return [function(tensor) for tensor in x] if isinstance(x, list) else function(x)
+
+
+def _rounding_apart(result: torch.Tensor, right: torch.Tensor) -> bool:
+    """Within two units in the last place of the largest gradient, as when partial sums are rounded."""
+    if (result.shape, result.dtype) != (right.shape, right.dtype) or right.element_size() == 1:
+        return False
+    return bool((result - right).abs().max() <= 2 * torch.finfo(right.dtype).eps * right.abs().max())
+
+
+def _affordable_rounds(runs: list[Run]) -> int:
+    seconds = sum(run.first_call_seconds or 0 for run in runs)
+    return max(_FEWEST_ROUNDS, min(_ROUNDS, int(_RACE_SECONDS / max(seconds, 1e-6))))
+
+
+def _rounded(samples: tuple[float, ...]) -> tuple[float, ...]:
+    return tuple(float(f"{max(sample, 1e-9):.4g}") for sample in samples)

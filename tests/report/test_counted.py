@@ -1,0 +1,78 @@
+from dataclasses import replace
+
+import pytest
+import torch
+from typer.testing import CliRunner
+
+from lucid_triton import workloads
+from lucid_triton.cli import app
+from lucid_triton.report import storage
+from lucid_triton.report.measure import budgets
+from lucid_triton.report.records import COMPILE, Counts
+from lucid_triton.workloads import Workload
+
+BUILT_IN = {workload.name: workload for workload in workloads.builtin()}
+COPY = Workload("copy", "pad", (4096, 1024), "int32", {"pad_width": [[0, 1], [0, 0]]}, small=(16, 1024))
+LEAN = Counts(1, 1.0, 1.0, 1.0, 20.0, blocks=900, warps=3600, spills=0)
+
+
+@pytest.fixture
+def count(gpu):
+    from lucid_triton.report.measure.counted import count
+
+    return count
+
+
+def test_an_aligned_copy_sits_on_its_floors(count):
+    (case,) = count(COPY)
+    counts = case.ours.counts
+    assert case.floor_bytes == (2 * 4096 + 1) * 4096
+    assert (counts.launches, counts.dram, counts.cache, counts.requests) == pytest.approx((1, 1, 1, 1), abs=0.02)
+    assert (counts.load_widths, counts.store_widths, case.ours.faults) == ((16,), (16,), ())
+    assert 0 < counts.registers < 256
+
+
+@pytest.mark.parametrize(
+    ("spoil", "status", "words"),
+    [
+        (lambda y: y.add_(1), "wrong", "values differ"),
+        (lambda y: torch.empty_like(y).copy_(y), "ok", "aten::copy_"),
+    ],
+)
+def test_wrong_values_and_work_left_to_torch_are_caught(count, monkeypatch, spoil, status, words):
+    call = COPY.call()
+    monkeypatch.setattr(Workload, "call", lambda self: lambda x: spoil(call(x)))
+    (case,) = count(COPY)
+    assert case.ours.status == status
+    assert words in case.ours.note + "".join(case.ours.faults)
+
+
+@pytest.mark.parametrize(
+    ("name", "direction", "change", "faults"),
+    [
+        ("resnet_stem", "backward", {"instructions": 50.0, "launches": 2}, ["launches", "instructions"]),
+        ("style_reflect", "backward", {"instructions": 50.0, "launches": 2}, ["launches"]),
+        ("style_reflect", "forward", {"instructions": 50.0}, ["instructions"]),
+        ("gqa_padded_heads", "backward", {"instructions": 50.0, "launches": 2}, []),
+        ("vocabulary", "forward", {"dram": 0.5, "spills": 2}, ["less traffic than the floor", "spills"]),
+        ("vocabulary", "forward", {"blocks": 100}, ["does not fill the card"]),
+    ],
+)
+def test_budgets_depend_on_what_a_gradient_must_do(name, direction, change, faults):
+    assert budgets.faults(BUILT_IN[name], direction, replace(LEAN, **change)) == faults
+
+
+def test_reference_counts_follow_the_call_and_not_its_name():
+    assert len(budgets.compile_reference()) == 24
+    assert replace(COPY, name="resnet_stem") not in budgets.compile_reference()
+
+
+def test_the_command_on_the_emulator(gpu, tmp_path):
+    result = CliRunner().invoke(app, ["report", "--only", "vocabulary", "--out", str(tmp_path)])
+    assert result.exit_code == 0
+    assert "No kernel was timed" in result.stdout
+    report = storage.load(tmp_path / "results.json")
+    assert [case.direction for case in report.cases] == ["forward", "backward"]
+    assert all(case.ours.counts and case.runs[COMPILE].counts and not case.ours.samples for case in report.cases)
+    assert len({(entry.op, entry.route) for entry in report.host}) == 9
+    assert "@triton.jit" in (tmp_path / "report.html").read_text()

@@ -1,0 +1,89 @@
+"""The peers must do the same work as the library, or the comparison means nothing."""
+
+import numpy as np
+import pytest
+import torch
+
+from lucid_triton import workloads
+from lucid_triton.checking import Reference, compare
+from lucid_triton.report.measure import cases, floors, idioms
+from lucid_triton.workloads import Workload
+from lucid_triton.workloads.tensors import to_numpy, to_torch
+
+
+def made(op, shape=(2, 3, 5, 6), dtype="bfloat16", /, **args):
+    return Workload(f"{op}-{args}", op, shape, dtype, args)
+
+
+OTHER_FORMS = [
+    made("pad", pad_width=1, value=-2.5),
+    made("pad", (7,), pad_width=[2, 1], mode="reflect"),
+    made("pad", (2, 2, 2, 2, 3, 4), pad_width=1, mode="edge", axes=[-1]),
+    made("pad", pad_width=[0, 0, 1, 2, 0, 0, 0, 0], mode="wrap"),
+    made("pad", pad_width=0),
+    made("pad_to", (4, 5), multiple=4, align="center"),
+    made("tile", reps=1),
+    made("tile", (3,), reps=[2, 2], interleave=False),
+    made("repeat", repeats=2),
+    made("triu", (5, 6), "int8", diagonal=-1, value=7),
+    made("roll", shift=4),
+    made("roll", shift=1, axis=[0, -1]),
+    made("flip"),
+    made("fuse", steps=[{"op": "tril"}, {"op": "transpose"}]),
+    made("pad_stack", (4, 6, 3), align="end", value=1),
+]
+
+
+@pytest.mark.parametrize("workload", [w.reduced() for w in workloads.builtin()] + OTHER_FORMS, ids=lambda w: w.name)
+def test_torch_and_numpy_give_the_oracles_answer_in_new_memory(workload):
+    reference = Reference(workload)
+    assert compare(idioms.torch_function(workload, torch.device("cpu"))(reference.input), reference.output) is None
+    arrays = [to_numpy(x) for x in workloads.leaves(reference.input)]
+    result = idioms.array_function(workload, np)(arrays if workload.op == "pad_stack" else arrays[0])
+    assert compare(to_torch(result, workload.torch_dtype), reference.output) is None
+    assert not np.shares_memory(result, arrays[0])
+    if workload.op == "pad_stack":
+        assert compare(idioms.pad_sequence(workload)(reference.input), reference.output) is None
+
+
+@pytest.mark.parametrize(
+    "workload",
+    [
+        made("pad", pad_width=1, mode="symmetric"),
+        made("pad", pad_width=1, mode="reflect"),
+        made("slice", (9,), start=[8], stride=[-1]),
+    ],
+    ids=lambda w: w.name,
+)
+def test_what_torch_lacks_is_unsupported(workload):
+    with pytest.raises(idioms.Unsupported):
+        idioms.torch_function(workload, torch.device("cpu"))
+
+
+@pytest.mark.parametrize(
+    ("workload", "forward", "backward"),
+    [
+        (made("pad", (4, 8), "float32", pad_width=[[8, 8], [8, 0]], value=3), 128, 128),
+        (made("triu", (16, 16), "float32"), 24 * 32, 24 * 32),
+        (made("slice", (64,), "float16", start=[0], stride=[2]), 128, 64),
+        (made("slice", (64,), "float32", start=[0], stride=[16]), 128, 32),
+        (made("tile", (32,), "int8", reps=3), 32, 96),
+        (Workload("expanded", "flip", (9, 8), "float32", strides=(0, 1)), 32, 288),
+        (Workload("offset", "flip", (8,), "float32", offset=1), 64, 32),
+        (
+            made("fuse", (64,), "float32", steps=[{"op": "tile", "reps": 4}, {"op": "pad", "pad_width": [0, -224]}]),
+            32,
+            128,
+        ),
+    ],
+)
+def test_the_floor_counts_only_the_sectors_that_are_needed(workload, forward, backward):
+    upstream = torch.empty(workload.output_shape, dtype=workload.torch_dtype)
+    assert floors.read_bytes(workload, "forward", [workload.empty()]) == forward
+    assert floors.read_bytes(workload, "backward", [upstream]) == backward
+
+
+def test_size_sweeps_run_from_4_kb_to_1_gb():
+    for op in ("pad", "tile", "tril"):
+        sizes = [cases.dense_bytes(workload) for workload in cases.size_sweeps(quick=False) if workload.op == op]
+        assert sizes == pytest.approx([4096 * 8**step for step in range(7)], rel=0.25)
