@@ -48,7 +48,7 @@ _captures: list[list["Plan"]] = []
 class Plan:
     """`transfer` is None where there is nothing to move, and `choice` and `program` where no kernel runs."""
 
-    __slots__ = ("choice", "device", "dtype", "index_map", "program", "run", "shape", "strides", "transfer")
+    __slots__ = ("choice", "device", "dtype", "index_map", "layouts", "program", "run", "shape", "strides", "transfer")
 
     def __init__(self, index_map: IndexMap, source: torch.Tensor, out: torch.Tensor | None = None) -> None:
         self.index_map, self.shape = index_map, index_map.result_shape
@@ -62,14 +62,11 @@ class Plan:
         self.run: launch.Runner = self._prepare_and_run
 
         kernels = launch.runs_kernels(self.device)
-        transfer = lower(
-            index_map,
+        self.layouts = (
             Layout(tuple(source.shape), source.stride(), _skew(source) if kernels else 0),
             Layout(self.shape, self.strides, _skew(out) if kernels and out is not None else 0),
-            name_of(self.dtype),
-            source.element_size(),
-            lambda value: fill_bits(value, self.dtype),
         )
+        transfer = lowered(index_map, *self.layouts, self.dtype)
         if transfer.size and not source.is_meta:
             in_place = out is not None and source.numel() > 0 and out.data_ptr() == source.data_ptr()
             self.transfer = replace(transfer, in_place=in_place)
@@ -91,6 +88,10 @@ class Plan:
             run = cpu.prepare(self.transfer)
         self.run = _captured(self, run) if _captures else run
         self.run(source, result)
+
+
+def lowered(index_map: IndexMap, src: Layout, dst: Layout, dtype: torch.dtype) -> Transfer:
+    return lower(index_map, src, dst, name_of(dtype), dtype.itemsize, lambda value: fill_bits(value, dtype))
 
 
 def _skew(tensor: torch.Tensor) -> int:

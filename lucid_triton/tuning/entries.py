@@ -1,0 +1,179 @@
+"""What tuning finds out about one transfer, and the JSON table that holds it."""
+
+import datetime
+import hashlib
+import json
+import statistics
+from collections.abc import Iterable
+from dataclasses import astuple, dataclass
+from typing import Any, Literal, get_args
+
+from .. import schema
+from ..codegen import Config, Unsupported, generate
+from ..maps import Transfer
+
+FORMAT = "lucid_triton tuning table"
+VERSION = 1
+EMULATED = "emulated "  # how the name of an emulated GPU starts
+
+Outcome = Literal["ok", "wrong", "failed", "spills", "pruned"]
+Effort = Literal["quick", "first use", "full"]  # from least to most
+
+
+class TableError(ValueError):
+    """A table cannot be read."""
+
+
+@dataclass(frozen=True)
+class Trial:
+    """One config that a search tried. Only one whose output matched the oracle is `ok`, and only that is timed."""
+
+    config: str
+    outcome: Outcome
+    estimate: float | None = None  # from counts: the cost over an ideal copy's, which is not a time
+    samples: tuple[float, ...] = ()  # seconds per call
+    finals: tuple[float, ...] = ()  # the same, from the last race
+    note: str = ""
+
+    def __post_init__(self) -> None:
+        if 0 in (*self.samples, *self.finals, self.estimate):
+            raise ValueError("times and estimates must be positive")
+        if self.outcome != "ok" and self.seconds:
+            raise ValueError(f"a trial that is {self.outcome!r} cannot have times")
+
+    @property
+    def seconds(self) -> float | None:
+        return statistics.median(self.finals or self.samples) if self.finals or self.samples else None
+
+    @property
+    def cost(self) -> float | None:
+        """What the search ranked it by."""
+        return self.seconds or self.estimate
+
+
+@dataclass(frozen=True)
+class Winner:
+    """A config, tied to the kernel source that it won with."""
+
+    config: Config
+    source: str  # a digest
+
+    @classmethod
+    def of(cls, config: Config, transfer: Transfer) -> "Winner":
+        return cls(config, digest([str(config), *(kernel.source for kernel in generate(transfer, config).kernels)]))
+
+    def serves(self, transfer: Transfer) -> bool:
+        """Whether the config gives that very source for this transfer, in this release."""
+        try:
+            return Winner.of(self.config, transfer) == self
+        except Unsupported:
+            return False
+
+
+@dataclass(frozen=True, kw_only=True)
+class Entry:
+    name: str  # of the call that was tuned, for people
+    gpu: str
+    triton: str
+    basis: Literal["measured", "estimated"]
+    effort: Effort
+    date: str
+    structure: str
+    sizes: tuple[int, ...]
+    transfer: str  # a digest of everything about it
+    default: Config
+    best: Winner
+    general: Winner  # the best that has no sizes compiled in, for other shapes to borrow
+    torch_seconds: float | None = None  # torch eager on the same call, in the same race
+    trials: tuple[Trial, ...]
+
+    def __post_init__(self) -> None:
+        if self.estimated != self.gpu.startswith(EMULATED):
+            raise ValueError(f"an entry for {self.gpu!r} cannot be {self.basis}")
+        if self.general.config.exact:
+            raise ValueError("general.config cannot be exact")
+        if not self.sizes or 0 in self.sizes:
+            raise ValueError(f"sizes must be positive, not {list(self.sizes)}")
+        if self.time.tzinfo is None:
+            raise ValueError(f"date {self.date!r} has no time zone")
+        if self.estimated and (self.torch_seconds or any(trial.seconds for trial in self.trials)):
+            raise ValueError("an estimated entry cannot have times")
+        for config in (self.default, self.best.config):
+            trial = self.trial(config)
+            if not trial or trial.outcome != "ok" or not (trial.estimate if self.estimated else trial.seconds):
+                raise ValueError(f"no trial shows that {config} was checked and {self.basis}")
+
+    @property
+    def estimated(self) -> bool:
+        return self.basis == "estimated"
+
+    @property
+    def time(self) -> datetime.datetime:
+        return datetime.datetime.fromisoformat(self.date)
+
+    @property
+    def key(self) -> tuple[str, str, str]:
+        """A store holds one entry for each."""
+        return self.gpu, self.triton, self.transfer
+
+    @property
+    def costs(self) -> tuple[float, float]:
+        """Of the default and of the best: seconds, or estimates."""
+        cost = {trial.config: trial.cost or 0.0 for trial in self.trials}
+        return cost[str(self.default)], cost[str(self.best.config)]
+
+    def trial(self, config: Config) -> Trial | None:
+        label = str(config)
+        return next((trial for trial in self.trials if trial.config == label), None)
+
+    def as_thorough_as(self, effort: Effort) -> bool:
+        return get_args(Effort).index(self.effort) >= get_args(Effort).index(effort)
+
+
+@dataclass(frozen=True)
+class _Table:
+    entries: tuple[Entry, ...]
+
+
+def digest(value: object) -> str:
+    return hashlib.sha256(json.dumps(value).encode()).hexdigest()[:16]
+
+
+def identity(transfer: Transfer) -> str:
+    return digest(astuple(transfer))
+
+
+def sizes_of(transfer: Transfer) -> tuple[int, ...]:
+    """The axes, then the terms in a sum. Their product is the work."""
+    return (*(axis.size for axis in transfer.axes), max(1, transfer.most_terms))
+
+
+def dumps(entries: Iterable[Entry]) -> str:
+    """A table, with one line for each field and each trial."""
+    document = {"format": FORMAT, "version": VERSION, **schema.encode(_Table(tuple(entries)))}
+    return _printed(document, "") + "\n"
+
+
+def _printed(value: Any, indent: str) -> str:
+    inner = indent + " "
+    if isinstance(value, list) and value and isinstance(value[0], dict):
+        return "[\n" + ",\n".join(inner + _printed(item, inner) for item in value) + f"\n{indent}]"
+    if isinstance(value, dict) and ("entries" in value or "trials" in value):
+        return "{\n" + ",\n".join(f'{inner}"{k}": {_printed(v, inner)}' for k, v in value.items()) + f"\n{indent}}}"
+    return json.dumps(value, allow_nan=False)
+
+
+def loads(data: bytes | str) -> tuple[Entry, ...]:
+    """Every entry of a table, or a `TableError` that names the first field at fault."""
+    try:
+        document = json.loads(data)
+    except (ValueError, RecursionError) as error:
+        raise TableError(f"not valid JSON: {error}") from None
+    if not isinstance(document, dict) or document.get("format") != FORMAT:
+        raise TableError("not a tuning table, such as `lucid-triton table export` writes")
+    if document.get("version") != VERSION:
+        raise TableError(f"format version {document.get('version')!r}, but this release reads version {VERSION}")
+    try:
+        return schema.decode(document, _Table).entries
+    except schema.SchemaError as error:
+        raise TableError(str(error)) from None
