@@ -24,15 +24,8 @@ _PLAIN = (int, float, complex, bool, str, type(None))
 
 def call(op: Op, a: Any, arguments: tuple[Any, ...], out: Any = None) -> Any:
     """`op(map, *arguments)` applied to `a`, which sets the kind of the result."""
-    if out is None and is_eager(a):
-        try:
-            # Unlike the arguments themselves, these bytes tell 1 from 1.0 and 0.0 from -0.0, and cover lists.
-            key = op, marshal.dumps(arguments, 2), a.shape, plans.layout_key(a)
-        except (ValueError, RuntimeError):
-            key = None
-        if plan := plans.cache.get(key):
-            return run(plan, a)
-        return _first_call(op, a, arguments, key)
+    if out is None and is_eager(a) and (plan := plan_of(op, a, arguments)):
+        return run(plan, a)
     if isinstance(a, torch.Tensor):
         return _call_torch(op, a, arguments, out)
     if isinstance(a, Tracer):
@@ -43,26 +36,32 @@ def call(op: Op, a: Any, arguments: tuple[Any, ...], out: Any = None) -> Any:
     return out if isinstance(out, Tensor) else Tensor.wrap(result)
 
 
-def _first_call(op: Op, a: torch.Tensor, arguments: tuple[Any, ...], key: object) -> torch.Tensor:
-    if not _is_plain(arguments) and _is_plain(converted := plain(arguments)):
-        return call(op, a, converted)
-    index_map = _map_for(op, a, arguments)
+def plan_of(op: Op, a: torch.Tensor, arguments: tuple[Any, ...]) -> plans.Plan | None:
+    """The plan for a call on an eager tensor, or None if the call takes several, or a copy of the input."""
     try:
-        plan = plans.plan_for(index_map, a) if len(index_map.parts) == 1 else None
-        if plan is None:
-            return apply(index_map, a)
+        # Unlike the arguments themselves, these bytes tell 1 from 1.0 and 0.0 from -0.0, and cover lists.
+        key = op, marshal.dumps(arguments, 2), a.shape, plans.layout_key(a)
+    except (ValueError, RuntimeError):
+        key = None
+    return plans.cache.get(key) or _new_plan(op, a, arguments, key)
+
+
+def _new_plan(op: Op, a: torch.Tensor, arguments: tuple[Any, ...], key: object) -> plans.Plan | None:
+    if not _is_plain(arguments) and _is_plain(converted := plain(arguments)):
+        return plan_of(op, a, converted)
+    parts = _map_for(op, a, plain(arguments)).parts
+    try:
+        plan = plans.plan_for(parts[0], a) if len(parts) == 1 else None
     except ValueError as error:
         raise _explained(error, op, a.shape) from None
-    if key is not None and _is_plain(arguments):
-        plans.cache.keep(key, plan)
-    return run(plan, a)
+    return plans.cache.keep(key, plan) if plan and key is not None and _is_plain(arguments) else plan
 
 
 def _call_torch(op: Op, a: torch.Tensor, arguments: tuple[Any, ...], out: Any) -> Any:
     index_map = _map_for(op, a, plain(arguments))
-    if out is None:
-        return apply(index_map, a)
     try:
+        if out is None:
+            return apply(index_map, a)
         write(index_map, a, out.data if isinstance(out, Tensor) else out)
     except (ValueError, TypeError) as error:
         raise _explained(error, op, a.shape) from None
@@ -73,7 +72,7 @@ def _map_for(op: Op, a: torch.Tensor, arguments: tuple[Any, ...]) -> IndexMap:
     if a.layout != torch.strided or a.is_nested or a.is_quantized:
         raise TypeError(f"{op.__name__}: the input must be a dense tensor, not a sparse, nested or quantized one")
     if not is_eager(a) or not _is_plain(arguments):
-        return build(op, IndexMap.identity(tuple(a.shape)), arguments)
+        return build(op, IndexMap.identity(plain(a.shape)), arguments)  # `torch.jit.trace` gives sizes as tensors
     key = op, marshal.dumps(arguments, 2), a.shape
     index_map = _maps.get(key) or _maps.keep(key, build(op, IndexMap.identity(tuple(a.shape)), arguments))
     for observer in observers:

@@ -30,11 +30,11 @@ def fuse(fn: Callable[[Any], Any]) -> Callable[..., Any]:
 
     @functools.wraps(fn, updated=())
     def fused(a: Any, /, *, out: Any = None) -> Any:
-        if out is None and torch.compiler.is_compiling():
-            return fn(a)
         if not isinstance(a, (torch.Tensor, Tensor, Tracer)):
             a = Tensor(a)
         signature = type(a), a.dtype, a.device
+        if torch.compiler.is_compiling():  # which keeps no plans, and would guard on `ops`
+            return call(_as_op(fn, *signature), a, (), out)
         return call(ops.get(signature) or ops.setdefault(signature, _as_op(fn, *signature)), a, (), out)
 
     return fused

@@ -26,11 +26,11 @@ def write(index_map: IndexMap, source: torch.Tensor, out: object) -> None:
 
     if overlaps_itself(out):
         raise ValueError(f"out has elements that overlap in memory: its strides are {out.stride()}")
-    if overlap(source, out) and not _in_place(index_map, source, out):
+    if not _in_place(index_map, source, out) and overlap(source, out):
         raise ValueError("out overlaps the input in memory; only triu and tril work in place, on the very same view")
     if out.is_inference() and not torch.is_inference_mode_enabled():
         raise ValueError("out is an inference tensor, which can be written only in inference mode")
-    plan = plan_for(index_map, source, out) if len(index_map.parts) == 1 else None
+    plan = plan_for(index_map.parts[0], source, out) if len(index_map.parts) == 1 else None
     if plan is None:
         out.copy_(apply(index_map, source))
     else:

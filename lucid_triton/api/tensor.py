@@ -211,7 +211,7 @@ class Tensor:
         if order and axes is not None:
             raise TypeError(f"give the axes once, not as both {order!r} and axes={axes!r}")
         axes = (order[0] if len(order) == 1 else order) if order else axes
-        (stage,) = ops.transpose(IndexMap.identity(self.shape), np.asarray(axes).tolist()).stages
+        (stage,) = ops.transpose(IndexMap.identity(self.shape), dispatch.plain(axes)).stages
         assert isinstance(stage, Permute)
         return Tensor.wrap(self.data.permute(stage.order))
 
@@ -331,4 +331,4 @@ def _needs_two_arguments(hook: Callable[..., Any]) -> bool:
     return False
 
 
-from . import functions  # noqa: E402  (it needs Tensor, and the methods above need it only when called)
+from . import dispatch, functions  # noqa: E402  (it needs Tensor, and the methods above need it only when called)

@@ -109,7 +109,7 @@ class IndexMap:
         return self.then(Resample(axis, size, start, stride, rule, fill))
 
     def reshape(self, shape: Shape) -> "IndexMap":
-        if self.stages and isinstance(self.stages[-1], Reshape):
+        if len(self.stages) > 0 and isinstance(self.stages[-1], Reshape):
             return _build(self.input_shape, self.stages[:-1]).reshape(shape)
         return self if shape == self.shape else self.then(Reshape(shape))
 

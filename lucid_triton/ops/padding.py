@@ -14,7 +14,7 @@ _TENSORRT_ELEMENTS = 2**31 - 1
 def pad(m: IndexMap, pad_width: Any, mode: Any = "constant", value: Any = 0, axes: Any = None) -> IndexMap:
     axes = distinct_axes("axes", axes, m.rank)
     widths = widths_of(pad_width, len(axes))
-    keeps_format = m.keeps_format or not m.stages
+    keeps_format = m.keeps_format or len(m.stages) == 0
     for axis, (before, after), rule in zip(axes, widths, _rules(mode, len(axes)), strict=True):
         size = m.shape[axis] + before + after
         if size < 0:

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from ..maps import IndexMap, Lift, Repeat
+from ..maps import IndexMap, Lift, Repeat, Resample
 from .arguments import axis_index, integers, is_sequence
 
 
@@ -21,7 +21,7 @@ def tile(m: IndexMap, reps: Any, interleave: Any = True) -> IndexMap:
         return m
     m = m.then(Lift(max(0, len(counts) - m.rank)))
     for axis, count in enumerate(counts, m.rank - len(counts)):
-        m = m.resample(axis, m.shape[axis] * count, rule="wrap")
+        m = m.then(Resample(axis, m.shape[axis] * count, 0, 1, "wrap", 0))
     return m
 
 

@@ -24,7 +24,12 @@ def result_strides(index_map: IndexMap, source: torch.Tensor) -> Shape:
 
 def is_channels_last(tensor: torch.Tensor) -> bool:
     """torch's own test, which also takes in views with gaps."""
-    return torch._prims_common.suggest_memory_format(tensor) != torch.contiguous_format
+    if tensor.dim() not in (4, 5):
+        return False
+    if type(tensor) not in (torch.Tensor, torch.nn.Parameter):  # this version takes symbolic sizes, and imports sympy
+        return torch._prims_common.suggest_memory_format(tensor) != torch.contiguous_format
+    layout = torch.channels_last if tensor.dim() == 4 else torch.channels_last_3d
+    return torch.ops.aten.is_strides_like_format(tensor, layout)
 
 
 def overlaps_itself(tensor: torch.Tensor) -> bool:
