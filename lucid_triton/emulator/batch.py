@@ -24,7 +24,7 @@ class Batch:
     def __init__(
         self,
         registers: dict[str, np.ndarray],
-        arguments: dict[str, int],
+        arguments: np.ndarray,  # one uint64 each
         memory: GlobalMemory,
         blocks: np.ndarray,
         grid: tuple[int, ...],

@@ -73,7 +73,7 @@ class Device:
 
     def _launch(self, function: int, grid: tuple[int, ...], threads: int, shared_bytes: int, parameters: int) -> None:
         own = self._recordings.get(threading.get_ident())
-        recordings = list(own or self._recordings.get(threading.main_thread().ident, ()))
+        recordings = list(own or self._recordings.get(threading.main_thread().ident, []))
         sample = recordings[-1].sample if recordings else None
         with self._running:
             launch = run(self._kernels[function], grid, threads, shared_bytes, parameters, sample, bool(recordings))

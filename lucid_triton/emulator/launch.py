@@ -70,11 +70,9 @@ def run(
     """Run `kernel` on the arguments that CUDA's array of pointers at `parameters` leads to."""
     machine, total = _machine(kernel.files[".ptx"]), math.prod(grid)
     pointers = ctypes.cast(parameters, ctypes.POINTER(ctypes.c_void_p))
-    arguments = {
-        name: int.from_bytes(ctypes.string_at(pointers[i], size), "little")
-        for i, (name, size) in enumerate(machine.program.parameters.items())
-    }
-    memory = GlobalMemory(Storages(arguments.values()), counting)
+    sizes = machine.program.parameters.values()
+    values = [int.from_bytes(ctypes.string_at(pointers[i], size), "little") for i, size in enumerate(sizes)]
+    arguments, memory = np.array(values, np.uint64), GlobalMemory(Storages(values), counting)
     blocks = _spread(total, sample) if sample and sample < total else range(total)
     issued = np.zeros(len(machine.program.instructions), np.int64) if counting else None
     step = max(1, _THREADS_PER_BATCH // threads)

@@ -27,6 +27,7 @@ class Decoder:
 
     def __init__(self, program: Program) -> None:
         self._widths = program.registers
+        self._parameters = {name: 8 * i for i, name in enumerate(program.parameters)}  # their addresses
         garbage = {width: _constant(_GARBAGE, min(width, 64)) for width in set(self._widths.values())}
         self.registers = {name: garbage[width] for name, width in self._widths.items()}  # constants join them
 
@@ -43,7 +44,9 @@ class Decoder:
         """The register to read for an operand. A literal gets one of its own."""
         if operand.lstrip("!") in self._widths or operand in SPECIAL:
             return operand
-        if re.fullmatch(r"0[fFdD][0-9a-fA-F]+", operand):
+        if operand in self._parameters:
+            value = self._parameters[operand]
+        elif re.fullmatch(r"0[fFdD][0-9a-fA-F]+", operand):
             value = int(operand[2:], 16)
         elif re.fullmatch(r"-?(0[xX][0-9a-fA-F]+|\d+)U?", operand):
             value = int(operand.rstrip("U"), 0)
@@ -133,10 +136,7 @@ class Decoder:
         item = unsigned(bits(kind)) if is_float(kind) else native(kind)  # a signed load extends the sign
         dtype = unsigned(self._widths[targets[0]])
         if op.modifiers[0].startswith("param"):
-            name, raw = op.operands[1][0][1:-1], (1 << bits(kind)) - 1
-            return lambda batch, mask: batch.write(
-                targets[0], np.array([batch.arguments[name] & raw], np.uint64).astype(item).astype(dtype), mask
-            )
+            return self._argument(op, item, dtype)
         locate = self._locator(op.operands[1], _is_shared(op), item.itemsize * len(targets), store=False)
 
         def load(batch: Batch, mask: Mask) -> None:
@@ -148,6 +148,17 @@ class Decoder:
                     column, loaded = batch.full(target).copy(), column
                     column[threads] = loaded
                 batch.registers[target] = column
+
+        return load
+
+    def _argument(self, op: Instruction, item: np.dtype, dtype: np.dtype) -> Step:
+        """The address may be in a register: LLVM turns a choice between two arguments into one load."""
+        (base, offset), (target,) = self._address(op.operands[1]), op.operands[0]
+        first = int(offset) // item.itemsize
+
+        def load(batch: Batch, mask: Mask) -> None:
+            cells = batch.registers[base] // item.itemsize + first
+            batch.write(target, batch.arguments.view(item).take(cells, mode="clip").astype(dtype), mask)
 
         return load
 

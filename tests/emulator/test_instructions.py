@@ -14,8 +14,10 @@ from lucid_triton.emulator.parse import parse
 def run(body):
     """The registers of one warp after `body`, and how many warps issued each instruction."""
     declarations = ".reg .pred %p<3>; .reg .b16 %h<3>; .reg .b32 %r<3>; .reg .b64 %d<3>;"
-    machine = Machine(parse(f".visible .entry k() {{ {declarations} {body}; ret; }}"))
-    batch = Batch(machine.registers, {}, None, np.zeros(1, int), (1, 1, 1), 32, 0)
+    machine = Machine(parse(f".visible .entry k(.param .u32 k_0, .param .u64 k_1) {{ {declarations} {body}; ret; }}"))
+    batch = Batch(
+        machine.registers, np.array([2**32 - 2, 7 << 32 | 5], np.uint64), None, np.zeros(1, int), (1, 1, 1), 32, 0
+    )
     issued = np.zeros(len(machine.program.instructions), int)
     with np.errstate(all="ignore"):
         machine.run(batch, issued)
@@ -70,6 +72,8 @@ def run(body):
         ("{ .reg .b16 t; cvt.s8.s32 t, -1; } { .reg .b32 t; cvt.s8.s32 t, -2; mov.b32 %r0, t; }", "%r0", 2**32 - 2),
         ("redux.sync.add.s32 %r0, %laneid, -1", "%r0", 496),
         ("shfl.sync.idx.b32 %r0|%p0, %laneid, 7, 31, -1", "%r0", 7),
+        ("ld.param.s32 %d0, [k_0]", "%d0", 2**64 - 2),
+        ("ld.param.b32 %r0, [k_1+4]", "%r0", 7),
         ("mov.b32 %r0, %r1", "%r0", 0xDEADBEEF),
     ],
 )
@@ -97,6 +101,14 @@ def test_diverged_threads_meet_again():
     )
     assert batch.full("%r0").tolist() == [1, 11, 21, 31] * 8
     assert issued == [1, 1, 4, 4, 3, 3, 3, 1, 1]
+
+
+def test_threads_choose_between_arguments():
+    batch, _ = run(
+        "mov.b64 %d0, k_0; mov.b64 %d1, k_1; setp.lt.u32 %p0, %laneid, 8;"
+        "selp.b64 %d2, %d0, %d1, %p0; ld.param.b32 %r0, [%d2]"
+    )
+    assert batch.full("%r0").tolist() == [2**32 - 2] * 8 + [5] * 24
 
 
 def test_jump_table():
