@@ -5,7 +5,7 @@ from collections.abc import Callable
 import torch
 
 from ...maps import Transfer
-from . import boxes, triangles
+from . import boxes, host, triangles
 from .gather import Gather
 from .moves import CARRIERS, Move, View
 
@@ -15,11 +15,13 @@ Executor = Callable[[torch.Tensor, torch.Tensor], None]
 def prepare(transfer: Transfer) -> Executor:
     """A function of (src, dst) that carries out `transfer`, whose offsets count from each tensor's first element."""
     moves = plan(transfer)
+    host_moves = host.adapt(transfer, moves, plan)
     carrier, sums = CARRIERS[transfer.itemsize], transfer.sums
 
     def bits(tensor: torch.Tensor) -> torch.Tensor:
-        tensor = tensor.detach()
-        return (torch.view_as_real(tensor) if sums and tensor.is_complex() else tensor).view(carrier)
+        if tensor.is_complex():
+            tensor = torch.view_as_real(tensor.detach()) if sums else tensor.detach()
+        return tensor.view(carrier)  # a view as integers is outside the graph
 
     def run(src: torch.Tensor, dst: torch.Tensor) -> None:
         src, dst = bits(src), bits(dst)
@@ -28,7 +30,7 @@ def prepare(transfer: Transfer) -> Executor:
         unravelled = View.of(transfer.dst_digits).read(dst) if transfer.dst_digits else None
         if unravelled is not None:
             dst = dst.new_empty(unravelled.shape)
-        for move in moves:
+        for move in host_moves if dst.is_cpu else moves:
             move(src, dst)
         if unravelled is not None:
             unravelled.copy_(dst)

@@ -12,6 +12,7 @@ from .moves import Move, View, copy, fill, region, scalar, total
 
 _MOST_TERMS = 256  # over all boxes
 _CACHE_LINE = 64
+_CALL_BYTES = 1 << 15  # can be filled in the time that it takes to start one fill
 
 
 class _Stretch(NamedTuple):
@@ -98,6 +99,6 @@ def _slabs(transfer: Transfer, index: int, found: list[Run]) -> list[tuple[int, 
 
 
 def _scattered(transfer: Transfer, slabs: list[View]) -> bool:
-    """Whether the slabs touch so many cache lines that it is cheaper to fill everything first."""
-    line = max(1, _CACHE_LINE // transfer.itemsize)
-    return 2 * sum(math.prod(slab.shape[:-1]) * max(slab.shape[-1], line) for slab in slabs) > transfer.size
+    """Whether the slabs are so many, or touch so many cache lines, that it is cheaper to fill everything first."""
+    touched = (math.prod(slab.shape[:-1]) * max(slab.shape[-1] * transfer.itemsize, _CACHE_LINE) for slab in slabs)
+    return 2 * sum(touched) + (len(slabs) - 1) * _CALL_BYTES > transfer.size * transfer.itemsize

@@ -14,8 +14,9 @@ Move = Callable[[torch.Tensor, torch.Tensor], object]  # takes src and dst
 
 CARRIERS = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64, 16: torch.complex128}
 _TILE = 1 << 18  # elements in a temporary, so that it stays in the cache
-_SHORT = 4  # torch spends more on starting an inner loop this short than on running it
+SHORT = 4  # torch spends more on starting an inner loop this short than on running it
 _WORTH_UNROLLING = 1 << 11  # elements
+_LEAST_OUTPUTS = 1 << 10  # in a tile of a deep sum, so that its rows stay long
 
 
 class View(NamedTuple):
@@ -90,10 +91,10 @@ def total(target: View, terms: Sequence[View], dtype: torch.dtype) -> Move:
             )
         if len(terms) == 1 and len(terms[0].shape) == rank + 1 and math.prod(target.shape) > 1:
             (term,) = terms
-            if term.shape[-1] > _SHORT or term.strides[-1] > _SHORT:
+            if term.shape[-1] > SHORT or term.strides[-1] > SHORT:
                 return lambda src, dst: torch.sum(term.read(src).view(dtype), -1, out=target.read(dst).view(dtype))
     deepest = max(math.prod(term.shape[rank:]) for term in terms)
-    outputs = max(_TILE // deepest, 1 << 10)  # in a tile
+    outputs = max(_TILE // deepest, _LEAST_OUTPUTS)
 
     def tiled(src: torch.Tensor, dst: torch.Tensor) -> None:
         to, origins = target.read(dst).view(dtype), [term.read(src) for term in terms]
@@ -114,7 +115,7 @@ def _reduced(values: torch.Tensor, rank: int) -> torch.Tensor:
     """Sum all axes after the first `rank`, the outermost in memory first."""
     while values.dim() > rank:
         axis = max(range(rank, values.dim()), key=values.stride)
-        if values.shape[axis] > _SHORT:
+        if values.shape[axis] > SHORT:
             values = values.sum(axis)
         else:
             values, *others = values.unbind(axis)
@@ -126,8 +127,11 @@ def _reduced(values: torch.Tensor, rank: int) -> torch.Tensor:
 def _unrolled(target: View, *others: View) -> list[tuple[View, ...]]:
     """The views, or one set for each position on a short innermost axis, so that torch loops over a longer one."""
     views = (target, *others)
-    inner = max((i for i, size in enumerate(target.shape) if size > 1), default=None)
-    if inner is None or target.shape[inner] > _SHORT or math.prod(target.shape) < _WORTH_UNROLLING:
+    loops = [i for i, size in enumerate(target.shape) if size > 1]
+    if len(loops) < 2 or target.shape[loops[-1]] > SHORT or math.prod(target.shape) < _WORTH_UNROLLING:
+        return [views]
+    outer, inner = loops[-2:]
+    if all(view.strides[outer] == view.shape[inner] * view.strides[inner] for view in views):  # torch joins the two
         return [views]
     shape = (*target.shape[:inner], 1, *target.shape[inner + 1 :])
     return [

@@ -47,7 +47,8 @@ def _masked(target: View, source: View, banded: list[int], upper: bool, value: i
     mask = View.of((size, strides.get(i, 0)) for i, size in enumerate(target.shape))
 
     def cleared(src: torch.Tensor, dst: torch.Tensor) -> None:
-        torch.bitwise_and(source.read(src), mask.read(_kept_bits(upper, dst.dtype, dst.device)), out=target.read(dst))
+        block, bits = target.read(dst), mask.read(_kept_bits(upper, dst.dtype, dst.device))
+        torch.bitwise_and(block if in_place else source.read(src), bits, out=block)
 
     def filled(src: torch.Tensor, dst: torch.Tensor) -> None:
         block = target.read(dst) if in_place else target.read(dst).copy_(source.read(src))
