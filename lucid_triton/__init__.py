@@ -5,6 +5,7 @@ from .api import library as _library  # noqa: F401  (registers the operator that
 from .api.functions import flip, pad, pad_to, repeat, roll, tile, transpose, tril, triu
 from .api.fusion import fuse
 from .api.tensor import Tensor, no_grad
+from .ragged import pad_stack
 
 __version__ = "0.1.0"
 
@@ -14,6 +15,7 @@ __all__ = [
     "fuse",
     "no_grad",
     "pad",
+    "pad_stack",
     "pad_to",
     "repeat",
     "roll",

@@ -5,7 +5,7 @@ from typing import Any, SupportsIndex
 
 import torch
 
-from .. import ops
+from .. import ops, ragged
 from ..maps import Number
 from .dispatch import call, plain
 from .tensor import Tensor
@@ -77,7 +77,11 @@ def repeat(a: Any, /, repeats: Integers, axis: SupportsIndex | None = None, *, o
 
     >>> repeat([[1, 2], [3, 4]], 2, axis=1).tolist()
     [[1, 1, 2, 2], [3, 3, 4, 4]]
+    >>> repeat([4, 5, 6], [2, 0, 1]).tolist()
+    [4, 4, 6]
     """
+    if type(repeats) is not int and ragged.is_per_element(repeats):
+        return ragged.repeat(a, repeats, axis, out=out)
     return call(ops.repeat, a, (repeats, axis), out)
 
 

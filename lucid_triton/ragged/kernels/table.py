@@ -1,0 +1,109 @@
+"""The table that stands for a list of counts, how kernels search it, and the kernel that builds it on the device.
+
+It is one integer array: the `length + 1` offsets at which each element's copies begin, and then marks. Mark `m` is
+the element that output `m << grain` copies, so a search has only the few elements between two marks to look at.
+"""
+
+import functools
+from typing import NamedTuple
+
+from ...codegen import Config, Kernel
+from ...codegen.expr import ZERO, Expr, arange, call, maximum, minimum, where
+from ...codegen.writer import NARROW, cdiv
+from .tiles import Launch, Numbers, TileWriter, Tiling
+
+_BYTES_PER_MARK = 64  # of output, at the least
+_THREADS = 128
+
+
+class Table(NamedTuple):
+    length: int  # counts
+    total: int  # their sum
+    grain: int
+
+    @classmethod
+    def plan(cls, length: int, total: int, copy_bytes: int) -> "Table":
+        """Marks as close together as costs little beside the output, where each copy takes `copy_bytes`."""
+        spacing = max(cdiv(_BYTES_PER_MARK, max(copy_bytes, 1)), cdiv(total, 16 * length + 4096))
+        return cls(length, total, (spacing - 1).bit_length())
+
+    @property
+    def marks(self) -> int:
+        return cdiv(self.total, 1 << self.grain) + 1
+
+    @property
+    def entries(self) -> int:
+        return self.length + 1 + self.marks
+
+    @property
+    def wide(self) -> bool:
+        """Whether the entries are int64, not int32."""
+        return 2 * (self.length + self.total) > NARROW
+
+    @property
+    def numbers(self) -> Numbers:
+        return {"length": self.length, "total": self.total, "grain": self.grain, "marks": self.marks}
+
+
+class Lookup:
+    """Writes a kernel's reads of the table. Whatever the counts were, what it finds is in bounds."""
+
+    def __init__(self, w: TileWriter, wide: bool) -> None:
+        self.w, self.wide = w, wide
+        self.offsets = w.pointer("table", "i64" if wide else "i32")
+
+    def _read(self, pointer: Expr, live: Expr) -> Expr:
+        value = call("tl.load", pointer, mask=live, other=0)
+        return value.to("tl.int64") if self.w.huge and not self.wide else value
+
+    def offset(self, element: Expr, live: Expr) -> Expr:
+        return self._read(self.offsets + element, live)
+
+    def element(self, output: Expr, live: Expr, searches: bool) -> Expr:
+        """The element that each output copies. Without `searches`, every output has a mark."""
+        w = self.w
+        mark = self.offsets + (w.parameter("length") + 1) + (output >> w.parameter("grain") if searches else output)
+        if not searches:
+            return w.let("element", self._read(mark, live))
+        mark = w.let("mark", mark)
+        first, last = w.variable("element", self._read(mark, live)), w.let("last", self._read(mark + 1, live))
+        return _search(w, self.offsets, output, first, last, call("tl.max", last - first))
+
+
+def _search(w: TileWriter, offsets: Expr, output: Expr, element: Expr, last: Expr, span: Expr) -> Expr:
+    """Moves `element` to the last one up to `last` that begins at or before `output`. It is at most `span` on."""
+    span = w.variable("span", span)
+    with w.block(f"while {span > 0}"):
+        half = w.let("half", span + 1 >> 1)
+        probe = w.let("probe", minimum(element + half, last))
+        w.update(element, where(call("tl.load", offsets + probe) <= output, probe, element))
+        w.update(span, span - half)
+    return element
+
+
+def build(table: Table) -> Launch:
+    """Takes the running sums of the counts, in int64, the table, and a byte that it clears if they are bad."""
+    return Launch.of(_write(table.wide), cdiv(max(table.length + 1, table.marks), _THREADS), table.numbers)
+
+
+@functools.cache
+def _write(wide: bool) -> tuple[Kernel, Config]:
+    w = TileWriter("index_counts", "[counts]", Tiling(4, 4, 1, None, 1, _THREADS, _THREADS // 32, wide))
+    ends, table = w.pointer("ends", "i64"), w.pointer("table", "i64" if wide else "i32")
+    length, total = w.parameter("length"), w.parameter("total")
+    index = w.let("index", w.block_id() * _THREADS + arange(_THREADS))
+
+    w.comment("Offsets are clamped to the output, so that bad counts lead nowhere outside it.")
+    begin = w.let("begin", call("tl.load", ends + index - 1, mask=(index > 0) & (index <= length), other=0))
+    end = w.let("end", where(index < length, call("tl.load", ends + index, mask=index < length), begin))
+    w.store(table + index, minimum(maximum(begin, 0), total), index <= length)
+
+    w.comment("Find the element at each mark.")
+    output = w.let("output", index.to("tl.int64") << w.parameter("grain"))
+    element = _search(w, ends - 1, output, w.variable("element", call("tl.zeros_like", index)), length - 1, length - 1)
+    w.store(table + (length + 1) + index, element, index < w.parameter("marks"))
+
+    w.comment("Any thread that meets a negative count or a wrong sum clears the flag.")
+    bad = w.let("bad", (end < begin) | (end < 0) | (index.equals(length) & end.differs(total)))
+    w.store(w.pointer("good", "i8") + call("tl.zeros_like", index), ZERO, bad)
+    return w.written("Turns the running sums of repeat counts into their table, and checks them.")
