@@ -29,10 +29,12 @@ def plan(transfer: Transfer) -> list[Move] | None:
     found = [of_axis for axis in compact.axes if (of_axis := runs(axis)) is not None]
     if len(found) < len(compact.axes):
         return None
-    stretches = [_stretches(of_axis) for of_axis in found]
+    cores = {i: core for i, of_axis in enumerate(found) if not transfer.sums and (core := _core(of_axis))}
+    stretches = [_stretches([cores[i]] if i in cores else of_axis) for i, of_axis in enumerate(found)]
     if math.prod(sum(len(stretch.terms) for stretch in of_axis) for of_axis in stretches) > _MOST_TERMS:
         return None
     boxes = [move for box in itertools.product(*stretches) for move in _box(compact, box)]
+    boxes += _echoes(compact, found, cores)
     slabs = sorted(slab for i, of_axis in enumerate(found) for slab in _slabs(compact, i, of_axis))
     values = [scalar(bits, transfer.itemsize) for bits in transfer.fills]
     if compact != transfer or (len(values) == 1 and _scattered(transfer, [view for _, view in slabs])):
@@ -50,6 +52,35 @@ def _without_gaps(transfer: Transfer) -> Transfer:
             axis = Axis(spread.length, axis.dst_stride * spread.stride, axis.src_stride, axis.steps[1:])
         axes.append(axis)
     return replace(transfer, axes=tuple(axes), dst_offset=offset)
+
+
+def _core(found: list[Run]) -> Run | None:
+    """A run that reads, in order, all that the axis's other runs read: the middle of a reflected axis, say."""
+    reads = [(run, run.source) for run in found if run.source is not None]
+    ends = [source + i * run.slope for run, source in reads for i in (0, run.end - run.begin - 1)]
+    for run, source in reads:
+        if run.slope == 1 and (source, source + run.end - run.begin - 1) == (min(ends), max(ends)):
+            return run
+    return None
+
+
+def _echoes(transfer: Transfer, found: list[list[Run]], cores: dict[int, Run]) -> list[Move]:
+    """Grow the destination from its cores, an axis at a time. That takes a sum of copies where boxes take a product."""
+    moves, written = [], {i: (core.begin, core.end) for i, core in cores.items()}
+    for i, core in reversed(cores.items()):
+        for run in found[i]:
+            if run is not core and run.source is not None and core.source is not None:
+                target = region(transfer, written | {i: (run.begin, run.end)})
+                loops = list(zip(target.shape, target.strides, strict=True))
+                loops[i] = target.shape[i], target.strides[i] * run.slope
+                shift = core.begin + run.source - core.source - run.begin
+                moves += map(_within_dst, copy(target, View.of(loops, target.offset + shift * target.strides[i])))
+        del written[i]
+    return moves
+
+
+def _within_dst(move: Move) -> Move:
+    return lambda src, dst: move(dst, dst)
 
 
 def _stretches(found: list[Run]) -> list[_Stretch]:
