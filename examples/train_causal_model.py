@@ -1,6 +1,6 @@
 """Trains a small causal model through `pad`, `tile` and `tril`.
 
-    python examples/train_causal_model.py
+    python -m examples.train_causal_model
 
 Each token of the data is fixed by the two before it, so the loss can fall from log(VOCABULARY) to nearly 0.
 """

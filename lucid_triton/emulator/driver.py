@@ -74,5 +74,5 @@ def _require_compiler() -> None:
             f"Triton's launcher needs a C compiler, and {' or '.join(names)} was not found: "
             "install gcc or clang, or set CC to one"
         )
-    if not Path(sysconfig.get_config_var("INCLUDEPY"), "Python.h").exists():
+    if not Path(sysconfig.get_path("include", "posix_prefix"), "Python.h").exists():
         raise RuntimeError("Triton's launcher needs Python's C headers: install them (on Debian, python3-dev)")
