@@ -66,7 +66,8 @@ def _core(found: list[Run]) -> Run | None:
 
 def _echoes(transfer: Transfer, found: list[list[Run]], cores: dict[int, Run]) -> list[Move]:
     """Grow the destination from its cores, an axis at a time. That takes a sum of copies where boxes take a product."""
-    moves, written = [], {i: (core.begin, core.end) for i, core in cores.items()}
+    moves: list[Move] = []
+    written = {i: (core.begin, core.end) for i, core in cores.items()}
     for i, core in reversed(cores.items()):
         for run in found[i]:
             if run is not core and run.source is not None and core.source is not None:
