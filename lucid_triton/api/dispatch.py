@@ -15,7 +15,7 @@ from .tensor import Tensor
 from .tracer import Tracer
 
 Op = Callable[..., IndexMap]
-Observer = Callable[[Op, torch.Tensor, tuple[Any, ...]], None]
+Observer = Callable[[Op, torch.Tensor, tuple[Any, ...], IndexMap], None]
 
 observers: list[Observer] = []  # told of each eager call that is not in `plans.cache`, which they should clear
 _maps: plans.Cache[IndexMap] = plans.Cache(4096)
@@ -76,7 +76,7 @@ def _map_for(op: Op, a: torch.Tensor, arguments: tuple[Any, ...]) -> IndexMap:
     key = op, marshal.dumps(arguments, 2), a.shape
     index_map = _maps.get(key) or _maps.keep(key, build(op, IndexMap.identity(tuple(a.shape)), arguments))
     for observer in observers:
-        observer(op, a, arguments)
+        observer(op, a, arguments, index_map)
     return index_map
 
 

@@ -122,12 +122,12 @@ def plan_for(index_map: IndexMap, source: torch.Tensor, out: torch.Tensor | None
     key = index_map, layout_key(source), None if out is None else (layout_key(out), out.data_ptr() == source.data_ptr())
     if plan := cache.get(key):
         return plan
-    if not _is_direct(source) or (out is not None and not _is_direct(out)):
+    if not is_direct(source) or (out is not None and not is_direct(out)):
         return None
     return cache.keep(key, Plan(index_map, source, out))
 
 
-def _is_direct(tensor: torch.Tensor) -> bool:
+def is_direct(tensor: torch.Tensor) -> bool:
     lazy = tensor.is_conj() or tensor.is_neg() or (tensor._is_zerotensor() and not tensor.is_meta)
     return not lazy and tensor.data_ptr() % tensor.element_size() == 0 and _home(tensor) == tensor.device
 

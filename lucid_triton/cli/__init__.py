@@ -7,6 +7,8 @@ import typer
 from .check import check
 from .compare import compare
 from .report import report
+from .table import table
+from .tune import tune
 
 app = typer.Typer(
     help="Check, tune and measure lucid_triton's kernels.",
@@ -19,6 +21,8 @@ app.callback()(lambda: None)
 app.command()(check)
 app.command()(report)
 app.command()(compare)
+app.command()(tune)
+app.add_typer(table, name="table")
 
 
 def main() -> None:

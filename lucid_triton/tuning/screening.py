@@ -55,7 +55,9 @@ def _screen(transfer: Transfer, capability: int, config: Config) -> Screening:
         read, written = transfer.src_span[1] * transfer.itemsize, transfer.dst_end * transfer.itemsize
         sizes = [read, *([program.scratch_bytes] if program.scratch_bytes else []), written]
         buffers = [torch.empty(size + ALIGNMENT, dtype=torch.uint8, device="cpu") for size in sizes]  # mostly untouched
-        launches = [_count(*pair, buffers[i : i + 2]) for i, pair in enumerate(zip(program.kernels, compiled, strict=True))]
+        launches = [
+            _count(*pair, buffers[i : i + 2]) for i, pair in enumerate(zip(program.kernels, compiled, strict=True))
+        ]
         return Screening(_estimate(transfer, launches), sum(each.spills for each in launches))
     except Exception as error:  # the emulator may not know a newer GPU's instructions, but that GPU can still time it
         return Screening(uncounted=brief(error))

@@ -62,6 +62,11 @@ class SearchError(RuntimeError):
     """The default config does not work, so nothing can be held against it."""
 
 
+def trials_for(space: Sequence[Config]) -> int:
+    """A quarter of what an exhaustive search takes."""
+    return max(_BATCH, len(space) // 4)
+
+
 def search(bench: Bench, space: Sequence[Config], seeds: Sequence[Config], most_trials: int) -> Result:
     """`seeds` are tried first, and `seeds[0]` is the default."""
     state = _Search(bench, default := seeds[0])

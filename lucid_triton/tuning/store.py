@@ -6,6 +6,7 @@ damages nothing, and a call reads only the entries that could serve it.
 
 import functools
 import os
+import tempfile
 import warnings
 from collections.abc import Iterable
 from pathlib import Path
@@ -94,6 +95,12 @@ def _shipped_in(folder: Path) -> dict[str, tuple[Entry, ...]]:
 def everything() -> list[Entry]:
     """All the user's entries on disk."""
     return sorted(_readable(root().glob("*/*.json")), key=lambda entry: (entry.gpu, entry.name, entry.key))
+
+
+def require_writable(folder: Path) -> None:
+    """Raises `OSError` now, not after the work whose results are to go there."""
+    folder.mkdir(parents=True, exist_ok=True)
+    tempfile.TemporaryFile(dir=folder).close()
 
 
 def save(entry: Entry) -> None:

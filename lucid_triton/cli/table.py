@@ -1,0 +1,101 @@
+"""`lucid-triton table`: list, export, import and clear tuning entries."""
+
+import warnings
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from ..report import units
+from ..tuning import store
+from ..tuning.entries import Entry, TableError
+from .options import fail
+
+table = typer.Typer(help="List, export, import and clear the stored tuning results.", no_args_is_help=True)
+
+GpuOption = Annotated[str | None, typer.Option(metavar="TEXT", help="Only entries whose GPU has this in its name.")]
+
+
+@table.command("list")
+def list_entries(
+    file: Annotated[Path | None, typer.Argument(help="An exported table to list, in place of the store.")] = None,
+    gpu: GpuOption = None,
+) -> None:
+    """Print each entry, with its default against its winner."""
+    entries = _on(gpu, _read(file) if file else _stored())
+    header = ("name", "GPU", "Triton", "basis", "default", "tuned", "gain", "config")
+    print_columns([header] * bool(entries) + [(e.name, e.gpu, e.triton, e.basis, *entry_cells(e)) for e in entries])
+    typer.echo(f"{_counted(entries)} in {file or store.root()}")
+
+
+@table.command("export")
+def export_entries(
+    file: Annotated[Path, typer.Argument(help="The JSON file to write.")], gpu: GpuOption = None
+) -> None:
+    """Write the store's entries to one file."""
+    entries = _on(gpu, _stored())
+    if not entries:
+        fail(f"{store.root()} has no entries{f' for a GPU like {gpu!r}' if gpu else ''}, so nothing was written")
+    if file.is_dir():
+        fail(f"{file} is a folder; give the name of a file")
+    store.write_table(file, entries)
+    typer.echo(f"Wrote {_counted(entries)} to {file}")
+
+
+@table.command("import")
+def import_entries(files: Annotated[list[Path], typer.Argument(help="Tables from `table export`.")]) -> None:
+    """Check tables in full, then add their entries to the store. Of two for one call, the later stays."""
+    entries = [entry for file in files for entry in _read(file)]
+    older = len(entries) - store.merge(entries)
+    typer.echo(
+        f"Imported {_counted(entries)}" + (f"; for {older} the store had a later one, which stays" * bool(older))
+    )
+
+
+@table.command("clear")
+def clear_entries(gpu: GpuOption = None) -> None:
+    """Delete the store's entries. Tables shipped in the package stay."""
+    count = store.remove(None if gpu is None else _on(gpu, _stored()))
+    typer.echo(f"Deleted {count} from {store.root()}")
+
+
+def _read(file: Path) -> Sequence[Entry]:
+    try:
+        return store.read_table(file)
+    except TableError as error:
+        fail(error)
+
+
+def _stored() -> list[Entry]:
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        entries = store.everything()
+    for warning in caught:
+        typer.echo(f"warning: {warning.message}", err=True)
+    return entries
+
+
+def _on(gpu: str | None, entries: Sequence[Entry]) -> list[Entry]:
+    return [entry for entry in entries if (gpu or "").lower() in entry.gpu.lower()]
+
+
+def _counted(entries: Sequence[Entry]) -> str:
+    estimated = sum(entry.estimated for entry in entries)
+    note = f" ({estimated} estimated, which only the emulator uses)" if estimated else ""
+    return f"{len(entries)} {'entry' if len(entries) == 1 else 'entries'}{note}"
+
+
+def entry_cells(entry: Entry) -> tuple[str, ...]:
+    """The default's cost, the winner's, the gain, and the winner."""
+    default, best = entry.costs
+    costs = (f"est. {cost:.2f}" if entry.estimated else units.seconds(cost) for cost in entry.costs)
+    kept = ", the default" if entry.best.config == entry.default else ""
+    return *costs, f"{default / best:.2f}x", f"{entry.best.config}{kept}"
+
+
+def print_columns(rows: Sequence[Sequence[str]]) -> None:
+    rows = [[units.printable(cell) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for row in rows:
+        typer.echo("  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip())

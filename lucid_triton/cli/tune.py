@@ -1,0 +1,113 @@
+"""`lucid-triton tune`"""
+
+import math
+import statistics
+import time
+from collections import Counter
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from .options import DeviceKind, DeviceOption, OnlyOption, WorkloadsOption, activate, chosen_workloads, fail
+from .table import entry_cells, print_columns
+
+if TYPE_CHECKING:
+    from ..sweeps.sweep import Outcome, Sweep
+    from ..tuning.lookup import Target
+
+
+def tune(
+    device: DeviceOption = DeviceKind.auto,
+    quick: Annotated[
+        bool, typer.Option("--quick", help="Try only a few configs, and of the built-in workloads one for each op.")
+    ] = False,
+    only: OnlyOption = None,
+    workloads: WorkloadsOption = None,
+    budget: Annotated[
+        float | None, typer.Option(metavar="SECONDS", help="Start no new case after this long. A rerun resumes.")
+    ] = None,
+) -> None:
+    """Find the best config for each workload and store it. Runs under torchrun too. Exits 1 if a case fails."""
+    from ..report.measure.cases import one_per_op
+    from ..sweeps import crew as crews
+    from ..sweeps.sweep import Sweep
+    from ..tuning import lookup, store
+
+    if budget is not None and not budget > 0:
+        fail(f"--budget must be a positive number of seconds, not {budget}")
+    deadline = time.monotonic() + (budget or math.inf)
+    if device == DeviceKind.cpu:
+        chosen_workloads(workloads, only)
+        typer.echo("Nothing to tune: CPU tensors run torch's strided copies, which have no configs.")
+        return
+    try:
+        own = crews.own_device(activate(device).torch)
+        target = lookup.target_of(own) or fail("Triton's interpreter cannot be tuned; unset TRITON_INTERPRET")
+        crew = crews.Ranks(target) if crews.under_torchrun() else crews.Crew(target)
+        chosen = chosen_workloads(workloads, only) if crew.leads else []
+        chosen = one_per_op(chosen) if quick and not (only or workloads) else chosen
+        sweep = Sweep(chosen, crew, own, "quick" if quick else "full")
+    except crews.CrewError as error:
+        fail(error)
+    if sweep.pending:
+        try:
+            store.require_writable(store.root())
+        except OSError as error:
+            fail(f"results could not be stored in {store.root()} ({error.strerror}); set LUCID_TRITON_CACHE")
+    status = _run(sweep, deadline)
+    if crew.leads:
+        faults = sum(_summarize(target, list(sweep.outcomes(target))) for target in crew.targets)
+        typer.echo(f"The entries are in {store.root()}.")
+        status = status or int(faults > 0)
+    raise typer.Exit(status)
+
+
+def _run(sweep: "Sweep", deadline: float) -> int:
+    from rich import progress
+    from rich.console import Console
+
+    from ..report.units import printable
+    from ..sweeps.crew import CrewError
+
+    console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
+    columns = progress.BarColumn(), progress.MofNCompleteColumn(), progress.TimeElapsedColumn()
+    try:
+        # No thread redraws the bar, to disturb the timing.
+        with progress.Progress(*columns, console=console, auto_refresh=False, disable=not sweep.pending) as bar:
+            task = bar.add_task("", total=sweep.pending)
+            for done, (name, outcome) in enumerate(sweep.run(deadline), 1):
+                bar.update(task, advance=1, refresh=True)
+                console.print(printable(f"[{done}/{sweep.pending}] {name}: {outcome.status}"))
+    except KeyboardInterrupt:
+        console.print("Stopped.")
+        return 130
+    except CrewError as error:
+        console.print(f"error: {error}")
+        return 1
+    return 0
+
+
+def _summarize(target: "Target", outcomes: list[tuple[str, "Outcome"]]) -> int:
+    """Prints default against tuned. Returns how many cases failed, or had a config that was wrong."""
+    entries = [(name, outcome.entry) for name, outcome in outcomes if outcome.entry]
+    basis = "costs estimated from counts, over an ideal copy's; nothing was timed" if target.emulated else "timed"
+    typer.echo(f"{target.gpu}, Triton {target.triton}: {basis}")
+    if entries:
+        print_columns(
+            [("case", "default", "tuned", "gain", "config"), *((name, *entry_cells(e)) for name, e in entries)]
+        )
+    wrong = [
+        (name, f"WRONG with {t.config}: {t.note}") for name, e in entries for t in e.trials if t.outcome == "wrong"
+    ]
+    print_columns([(name, f"{outcome.status}: {outcome.note}") for name, outcome in outcomes if outcome.note] + wrong)
+
+    counts = Counter(outcome.status for _, outcome in outcomes)
+    parts = [f"{counts['tuned']} tuned", f"{counts['known']} already stored", f"{counts['skipped']} skipped"]
+    summary = f"{', '.join(parts)}, {counts['failed']} failed."
+    if entries:
+        gain = statistics.geometric_mean(default / best for default, best in (entry.costs for _, entry in entries))
+        summary += f" The {'estimated ' * target.emulated}gain is {gain:.2f}x in geometric mean."
+    if counts["waiting"]:
+        summary += f" {counts['waiting']} left: the same command resumes."
+    typer.echo(summary)
+    return counts["failed"] + len(wrong)

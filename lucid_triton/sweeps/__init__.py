@@ -1,0 +1,1 @@
+"""Tuning as users meet it: sweeps over workloads, `record`, `autotune` and `explain`."""

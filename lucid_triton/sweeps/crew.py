@@ -1,0 +1,124 @@
+"""The processes that share a sweep: one alone, or the ranks that torchrun started.
+
+Ranks claim the next case as they come free, and send each result to rank 0, so they need no common disk. Ranks with
+different GPUs, or Tritons, each get all the cases.
+"""
+
+import contextlib
+import itertools
+import os
+from collections.abc import Iterator
+from typing import Any, TypeVar
+
+import torch
+import torch.distributed as dist
+
+from ..tuning.lookup import Target
+
+T = TypeVar("T")
+
+
+class CrewError(RuntimeError):
+    """Another rank has gone."""
+
+
+class Crew:
+    """A process that works alone."""
+
+    leads = True
+
+    def __init__(self, target: Target) -> None:
+        self.target, self.targets = target, [target]
+        self._claims = itertools.count()
+        self._mail: list[str] = []
+
+    def share(self, value: T) -> T:
+        """The leader's value."""
+        return value
+
+    def claim(self) -> int:
+        """The next number that no process with this target has had."""
+        return next(self._claims)
+
+    def send(self, message: str) -> None:
+        """To the leader."""
+        self._mail.append(message)
+
+    def receive(self) -> Iterator[str]:
+        """What has been sent since last time."""
+        while self._mail:
+            yield self._mail.pop(0)
+
+    def finish(self) -> None:
+        """Waits until every process has sent all it will."""
+
+
+@contextlib.contextmanager
+def _talking() -> Iterator[None]:
+    try:
+        yield
+    except RuntimeError as error:  # gloo raises nothing more particular
+        raise CrewError(f"lost touch with another rank: {str(error).strip().splitlines()[0]}") from None
+
+
+class Ranks(Crew):
+    @_talking()
+    def __init__(self, target: Target) -> None:
+        store, self._rank, size = next(dist.rendezvous("env://"))
+        # torchrun's store outlives a restart of its workers.
+        self._store = dist.PrefixStore(f"lucid_triton/{os.environ.get('TORCHELASTIC_RESTART_COUNT')}", store)
+        dist.init_process_group("gloo", store=self._store, rank=self._rank, world_size=size)
+        targets: list[Any] = [None] * size
+        dist.all_gather_object(targets, target)
+        self.target, self.targets, self.leads = target, list(dict.fromkeys(targets)), self._rank == 0
+        self._sent, self._received = itertools.count(), [0] * size
+
+    @_talking()
+    def share(self, value: T) -> T:
+        box = [value]
+        dist.broadcast_object_list(box)
+        return box[0]
+
+    @_talking()
+    def claim(self) -> int:
+        return self._store.add(f"claims/{self.targets.index(self.target)}", 1) - 1
+
+    @_talking()
+    def send(self, message: str) -> None:
+        key = f"mail/{self._rank}/{next(self._sent)}"
+        self._store.set(key, message)
+        self._store.wait([key])  # `set` does not wait for the server, and `finish` goes another way
+
+    def receive(self) -> Iterator[str]:
+        for rank in range(len(self._received)):
+            while message := self._take(f"mail/{rank}/{self._received[rank]}"):
+                self._received[rank] += 1
+                yield message
+
+    @_talking()
+    def _take(self, key: str) -> str | None:
+        if not self._store.check([key]):
+            return None
+        message = self._store.get(key).decode()
+        self._store.delete_key(key)
+        return message
+
+    @_talking()
+    def finish(self) -> None:
+        dist.barrier()
+        dist.destroy_process_group()
+
+
+def under_torchrun() -> bool:
+    return "TORCHELASTIC_RUN_ID" in os.environ and int(os.environ.get("WORLD_SIZE", 1)) > 1
+
+
+def own_device(device: torch.device) -> torch.device:
+    """Under torchrun each rank takes its own GPU, since two on one would spoil each other's timings."""
+    if device.type != "cuda" or not under_torchrun():
+        return device
+    index, count = int(os.environ["LOCAL_RANK"]), torch.cuda.device_count()
+    if index >= count:
+        raise CrewError(f"local rank {index} has no GPU of its own: this machine shows {count}")
+    torch.cuda.set_device(index)
+    return torch.device("cuda", index)

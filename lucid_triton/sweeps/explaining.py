@@ -1,0 +1,149 @@
+"""What a call would launch, and why."""
+
+import importlib
+import itertools
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+
+from .. import ragged
+from ..api import plans
+from ..api.outputs import check_out
+from ..api.tensor import Tensor
+from ..api.tracer import TorchTracer, Tracer
+from ..codegen import Config, generate
+from ..maps import IndexMap
+from ..runtime import launch
+from ..runtime.dtypes import name_of
+from ..tuning import lookup
+from ..tuning.entries import Entry
+from .tasks import Task, layout_of, tasks_of
+
+_OPS = ("pad", "pad_to", "pad_stack", "tile", "repeat", "triu", "tril", "roll", "flip")
+_TENSORRT = ("padding_nd", "slice")
+_WITHOUT_CONFIG = {
+    "cpu": "torch's strided copies, with no kernel of ours",
+    "empty": "nothing to move",
+    "fixed": "not tunable: this op has one fixed way to run",
+}
+
+
+@dataclass(frozen=True)
+class Pass:
+    """One pass over memory.
+
+    `origin` is `tuned`, `shipped`, `nearest` or `heuristic`; or, where there is no config, `cpu`, `empty` or `fixed`.
+    """
+
+    origin: str
+    config: Config | None = None
+    evidence: str = ""  # about the entry that gave the config
+    source: str = field(default="", repr=False)  # the generated Triton code
+
+    @property
+    def strategy(self) -> str | None:
+        return self.config.strategy if self.config else None
+
+    def __str__(self) -> str:
+        if self.config is None:
+            return _WITHOUT_CONFIG[self.origin]
+        return f"{self.config}, {self.origin}" + (f" ({self.evidence})" if self.evidence else "")
+
+
+@dataclass(frozen=True)
+class Explanation:
+    """Print it, or read its fields. A direction has more than one pass only where a chain splits."""
+
+    call: str
+    forward: tuple[Pass, ...]
+    gradient: tuple[Pass, ...] = ()  # for an upstream gradient laid out like the result
+    splits: tuple[str, ...] = ()  # where and why
+
+    def __str__(self) -> str:
+        lines = [self.call]
+        for direction, passes in (("forward", self.forward), ("gradient", self.gradient)):
+            lines += [f"  {direction}{f' {n}' if len(passes) > 1 else ''}: {one}" for n, one in enumerate(passes, 1)]
+        return "\n".join([*lines, *(f"  split {split}" for split in self.splits)])
+
+    __repr__ = __str__
+
+
+def explain(op: Callable[..., Any] | str, tensor: Any, /, *args: Any, **kwargs: Any) -> Explanation:
+    """Say how `op(tensor, *args, **kwargs)` and its gradient would run, without running or compiling anything.
+
+    >>> explain("pad", torch.ones(4, 6, device="cpu"), 1)
+    pad: float32[4, 6] to [6, 8]
+      forward: torch's strided copies, with no kernel of ours
+      gradient: torch's strided copies, with no kernel of ours
+
+    `op` is one of this library's ops or its name, or a fused function. `.forward[0]` has the `origin`, `strategy`,
+    `config` and generated `source`.
+    """
+    function = _function(op)
+    name = function.__name__
+    if _is_ragged(function, args, kwargs):
+        return Explanation(name, (Pass("fixed"),), (Pass("fixed"),))
+    kind = TorchTracer if isinstance(tensor, torch.Tensor) else Tracer
+    data, out = tensor if isinstance(tensor, torch.Tensor) else Tensor(tensor).data, kwargs.pop("out", None)
+    stand_in = kind(IndexMap.identity(tuple(data.shape)), data.dtype, data.device)
+    index_map: IndexMap = function(stand_in, *args, **kwargs).index_map
+    plans.cache.clear()  # so that the next call also sees a table which another process has changed
+
+    tasks = _tasks(index_map, data, out.data if isinstance(out, Tensor) else out)
+    forward, gradient = ([_pass(t, data.device) for t in tasks if t.direction == d] for d in ("forward", "gradient"))
+    splits = (
+        f"after pass {number}: its result, {list(before.shape)}, is reshaped to {list(after.stages[0].shape)}, as "  # type: ignore[union-attr]
+        "repeat and roll do without an axis, and a kernel can reshape only its input or its result"
+        for number, (before, after) in enumerate(itertools.pairwise(index_map.parts), 1)
+    )
+    call = f"{name}: {name_of(data.dtype)}{list(data.shape)} to {list(index_map.shape)}"
+    return Explanation(call, tuple(forward), tuple(gradient), tuple(splits))
+
+
+def _function(op: Any) -> Callable[..., Any]:
+    if isinstance(op, str):
+        name = op.removeprefix("tensorrt.")
+        if name not in (*_OPS, *_TENSORRT):
+            raise ValueError(f"explain: there is no op named {op!r}; there are {', '.join(_OPS + _TENSORRT)}")
+        return getattr(importlib.import_module("lucid_triton.tensorrt" if name in _TENSORRT else "lucid_triton"), name)
+    # A fused function carries the name and module of what it wraps, but not its globals.
+    if not getattr(op, "__globals__", {}).get("__name__", "").startswith("lucid_triton.") or op.__name__ == "transpose":
+        raise TypeError(f"explain takes one of this library's ops, its name or a fused function, not {op!r}")
+    return op
+
+
+def _is_ragged(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
+    if function.__name__ == "repeat_interleave" or function is _function("repeat"):
+        return ragged.is_per_element(args[0] if args else kwargs.get("repeats", 1))
+    return function is _function("pad_stack")
+
+
+def _tasks(index_map: IndexMap, data: torch.Tensor, out: torch.Tensor | None) -> list[Task]:
+    direct = plans.is_direct(data)
+    tasks = tasks_of(index_map, data if direct else torch.empty_like(data, device="meta"))
+    if out is None:
+        return tasks
+    check_out(out, index_map.shape, [data])
+    if len(index_map.parts) > 1 or not direct or not plans.is_direct(out):
+        return tasks[: len(index_map.parts)]
+    in_place = data.numel() > 0 and out.data_ptr() == data.data_ptr()
+    return [Task(index_map.parts[0], data.dtype, layout_of(data), layout_of(out), in_place)]
+
+
+def _pass(task: Task, device: torch.device) -> Pass:
+    if not task.transfer.size or device.type == "meta":
+        return Pass("empty")
+    if not launch.runs_kernels(device):
+        return Pass("cpu")
+    device = launch.kernel_device(device)
+    choice = lookup.choose(task.transfer, device)
+    source = "\n\n".join(kernel.source for kernel in generate(task.transfer, choice.config).kernels)
+    return Pass(choice.origin, choice.config, _evidence(choice.entry, device) if choice.entry else "", source)
+
+
+def _evidence(entry: Entry, device: torch.device) -> str:
+    target = lookup.target_of(device)
+    hint = "" if target and target.triton == entry.triton else f"; only a hint, from Triton {entry.triton}"
+    return f"{entry.name!r}, {entry.basis} on {entry.gpu}{hint}"

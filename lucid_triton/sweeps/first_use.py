@@ -1,0 +1,56 @@
+"""Tuning on first use, for those who ask for it."""
+
+import contextlib
+import threading
+import warnings
+from collections.abc import Iterator
+from typing import cast
+
+import torch
+
+from .. import settings
+from ..api import plans
+from ..maps import Transfer
+from ..runtime.dtypes import name_of
+from ..tuning import lookup, store
+from ..tuning.lookup import Choice
+from .tasks import Task
+
+_tuning = threading.RLock()  # two searches at once would spoil each other's timings
+
+
+@contextlib.contextmanager
+def autotune() -> Iterator[None]:
+    """Inside, the first call of each kind and rough size is tuned before it runs, gradients too, and the result stored.
+
+    That takes seconds. A call made during CUDA graph capture is never tuned: it uses what is known already.
+    """
+    with plans.choosing(_choose):
+        yield
+
+
+def _choose(plan: plans.Plan) -> Choice:
+    transfer, device = cast(Transfer, plan.transfer), plan.device
+    if settings.tuning_enabled() and not _capturing(device) and (target := lookup.target_of(device)):
+        with _tuning:
+            if not lookup.bucket_is_tuned(transfer, device):
+                _tune(Task.of(plan), device, target)
+    return lookup.choose(transfer, device)
+
+
+def _capturing(device: torch.device) -> bool:
+    if device.type != "cuda":
+        return False
+    with torch.cuda.device(device):
+        return torch.cuda.is_current_stream_capturing()
+
+
+def _tune(task: Task, device: torch.device, target: lookup.Target) -> None:
+    from ..tuning.screening import brief
+    from .tuner import tune
+
+    name = f"{name_of(task.dtype)}{list(task.index_map.input_shape)} to {list(task.index_map.shape)} {task.direction}"
+    try:
+        store.keep(tune(name, task, device, target, "first use"))
+    except Exception as error:  # a model that fills the card must still run
+        warnings.warn(f"could not tune {name}: {brief(error)}", store.TuningWarning, stacklevel=1)

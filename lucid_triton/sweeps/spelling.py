@@ -1,0 +1,79 @@
+"""An index map spelled out as public ops, which is how sweep files and the oracle take it."""
+
+import itertools
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from ..maps import Band, IndexMap, Lift, Permute, Repeat, Resample, Reshape, Shape, Stage
+from ..maps.index_map import shape_after
+from ..oracle import Step
+
+_SLICE_MODES = {"edge": "clamp"}
+
+
+class Stretch(NamedTuple):
+    """Ops between two reshapes."""
+
+    shape: Shape  # of its input
+    steps: list[Step]
+
+
+def stretches(index_map: IndexMap) -> Iterator[Stretch]:
+    shapes = itertools.accumulate(
+        index_map.stages, lambda s, stage: shape_after(stage, s), initial=index_map.input_shape
+    )
+    placed = zip(index_map.stages, shapes, strict=False)
+    for reshapes, group in itertools.groupby(placed, lambda pair: isinstance(pair[0], Reshape)):
+        if not reshapes:
+            stages, steps = list(group), list[Step]()
+            for stage, shape in stages:
+                if step := _spelled(stage, shape, index_map.keeps_format):
+                    steps[-1:] = _joined(steps[-1], step) if steps else [step]
+            yield Stretch(stages[0][1], steps)
+
+
+def _spelled(stage: Stage, shape: Shape, only_pads: bool) -> Step | None:
+    """None for a stage that changes nothing."""
+    match stage:
+        case Repeat(axis, count) if count != 1:
+            return Step("repeat", {"repeats": count, "axis": axis})
+        case Band(upper, diagonal, fill):
+            return Step("triu" if upper else "tril", {"diagonal": diagonal, "value": fill})
+        case Permute(order):
+            return Step("transpose", {"axes": list(order)})
+        case Lift(count) if count:
+            return Step("tile", {"reps": [1] * (count + len(shape)), "interleave": False})
+        case Resample(axis, size, start, stride) if (size, start, stride) != (shape[axis], 0, 1):
+            return _resampling(stage, shape, only_pads)
+    return None
+
+
+def _resampling(stage: Resample, shape: Shape, only_pads: bool) -> Step:
+    """Where it can, by an op whose arguments name no size, so that the step also fits a smaller shape."""
+    axis, size, start, stride, rule = stage.axis, stage.size, stage.start, stage.stride, stage.rule
+    length = shape[axis]
+    widths = [-start, start + size - length]
+    if (size, start, stride) == (length, length - 1, -1):
+        return Step("flip", {"axis": axis})
+    if stride == 1 and rule == "wrap" and not only_pads:
+        if size == length:
+            return Step("roll", {"shift": -start, "axis": axis})
+        if start == 0 and length and size % length == 0:
+            reps = [size // length if other == axis else 1 for other in range(len(shape))]
+            return Step("tile", {"reps": reps, "interleave": False})
+    if stride == 1 and (rule != "wrap" or min(widths) >= 0):  # `wrap` would trim first
+        mode = "constant" if rule == "fill" else rule
+        return Step("pad", {"pad_width": [widths], "mode": [mode], "value": stage.fill, "axes": [axis]})
+    bounds = {"mode": _SLICE_MODES.get(rule, rule), "fill": stage.fill}
+    return Step("slice", {"start": [start], "shape": [size], "stride": [stride], **bounds, "axes": [axis]})
+
+
+def _joined(first: Step, second: Step) -> list[Step]:
+    """As one step if they are tiles, or pads of different axes with one fill."""
+    a: Any = first.args
+    b: Any = second.args
+    if first.op == second.op == "tile" and len(a["reps"]) == len(b["reps"]):
+        return [Step("tile", {**a, "reps": [m * n for m, n in zip(a["reps"], b["reps"], strict=True)]})]
+    if first.op == second.op == "pad" and repr(a["value"]) == repr(b["value"]) and b["axes"][0] not in a["axes"]:
+        return [Step("pad", a | {name: a[name] + b[name] for name in ("pad_width", "mode", "axes")})]
+    return [first, second]

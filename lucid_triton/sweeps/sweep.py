@@ -1,0 +1,122 @@
+"""A sweep: tunes each case that the store lacks, and saves it at once, so a rerun goes on where this one stopped."""
+
+import json
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+import torch
+
+from .. import schema
+from ..checking import fits
+from ..codegen import Config, heuristic
+from ..report.measure import idioms
+from ..tuning import lookup, store
+from ..tuning.entries import Effort, Entry
+from ..tuning.lookup import Target
+from ..tuning.screening import brief
+from ..tuning.search import SearchError
+from ..workloads import Workload
+from .bench import Rival
+from .cases import Case, cases_of, is_tunable
+from .crew import Crew
+from .tuner import tune
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """`known` was tuned by an earlier run, and `waiting` has not had its turn."""
+
+    status: Literal["tuned", "known", "skipped", "failed", "waiting"]
+    entry: Entry | None = None
+    note: str = ""
+
+
+class _Job(NamedTuple):
+    case: Case
+    hints: tuple[Config, ...]
+
+
+@dataclass(frozen=True)
+class _Message:
+    target: int
+    key: str
+    outcome: Outcome
+
+
+class Sweep:
+    """Only the crew's leader needs the workloads, and only it has the outcomes."""
+
+    def __init__(self, workloads: Sequence[Workload], crew: Crew, device: torch.device, effort: Effort) -> None:
+        self.crew, self.device, self.effort = crew, device, effort
+        self._cases = [(w, cases_of(w) if is_tunable(w) else None) for w in workloads]
+        self._distinct: dict[str, Case] = {}
+        for case in (case for _, cases in self._cases for case in cases or ()):
+            self._distinct.setdefault(case.key, case)
+        self._outcomes: dict[tuple[Target, str], Outcome] = {}
+        jobs = {target: list(self._jobs_for(target)) for target in crew.targets}
+        self.pending = sum(map(len, jobs.values()))
+        self._jobs = crew.share(jobs)[crew.target]
+
+    def _jobs_for(self, target: Target) -> Iterator[_Job]:
+        for key, case in self._distinct.items():
+            transfer = case.task.transfer
+            entries = [entry for entry in lookup.entries_for(transfer, target) if entry.best.serves(transfer)]
+            current = [e for e in entries if e.triton == target.triton and e.default == heuristic(transfer)]
+            if current and current[0].as_thorough_as(self.effort):
+                self._outcomes[target, key] = Outcome("known", current[0])
+            else:
+                yield _Job(case, tuple(entry.best.config for entry in entries))
+
+    def run(self, deadline: float) -> Iterator[tuple[str, Outcome]]:
+        """Yields each case's name and outcome once it is saved. No case starts after `time.monotonic()` passes."""
+        while time.monotonic() < deadline and (number := self.crew.claim()) < len(self._jobs):
+            job = self._jobs[number]
+            message = _Message(self.crew.targets.index(self.crew.target), job.case.key, self._attempt(job))
+            self.crew.send(json.dumps(schema.encode(message)))
+            yield from self._merge()
+        try:
+            self.crew.finish()
+        finally:
+            last = list(self._merge())
+        yield from last
+
+    def _merge(self) -> Iterator[tuple[str, Outcome]]:
+        for text in self.crew.receive() if self.crew.leads else ():
+            message: _Message = schema.decode(json.loads(text), _Message)
+            if message.outcome.entry:
+                store.save(message.outcome.entry)
+            self._outcomes[self.crew.targets[message.target], message.key] = message.outcome
+            yield self._distinct[message.key].name, message.outcome
+
+    def _attempt(self, job: _Job) -> Outcome:
+        case, target = job.case, self.crew.target
+        if not fits(case.workload, self.device):
+            return Outcome("skipped", note="too large for this machine's memory")
+        small, rival = (case.small, None) if target.emulated else (None, self._rival(case))
+        try:
+            return Outcome(
+                "tuned", tune(case.name, case.task, self.device, target, self.effort, small, job.hints, rival)
+            )
+        except (torch.OutOfMemoryError, MemoryError) as error:
+            return Outcome("skipped", note=f"too large: {brief(error).partition(': ')[2]}")
+        except SearchError as error:
+            return Outcome("failed", note=str(error))
+        except Exception as error:  # one case must not end a long sweep
+            return Outcome("failed", note=brief(error))
+
+    def _rival(self, case: Case) -> Rival | None:
+        try:
+            return idioms.torch_function(case.workload, self.device) if case.is_whole_call else None
+        except idioms.Unsupported:
+            return None
+
+    def outcomes(self, target: Target) -> Iterator[tuple[str, Outcome]]:
+        """Of every case so far, in the workloads' order."""
+        for workload, cases in self._cases:
+            if not cases:
+                why = "not tunable: its kernels are fixed" if cases is None else "it moves no data"
+                yield workload.name, Outcome("skipped", note=why)
+            for case in cases or ():
+                yield case.name, self._outcomes.get((target, case.key), Outcome("waiting"))

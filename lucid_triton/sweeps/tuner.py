@@ -1,0 +1,77 @@
+"""Tunes one task, from its search space to the entry for the store."""
+
+import contextlib
+import datetime
+import math
+from collections.abc import Sequence
+
+import torch
+
+from ..codegen import Config, Unsupported, block_shapes, generate, heuristic, search_space
+from ..tuning.entries import Effort, Entry, Winner, identity, sizes_of
+from ..tuning.lookup import Target
+from ..tuning.search import search, trials_for
+from ..tuning.timing import timer_for
+from .bench import KernelBench, Rival
+from .tasks import Task
+
+_MOST_TRIALS: dict[Effort, int] = {"quick": 4, "first use": 16, "full": 40}
+_MOST_EMULATED = 1 << 24  # elements in and out of a check
+
+
+def tune(
+    name: str,
+    task: Task,
+    device: torch.device,
+    target: Target,
+    effort: Effort,
+    small: Task | None = None,
+    hints: Sequence[Config] = (),
+    rival: Rival | None = None,
+) -> Entry:
+    """Raises `SearchError`, or runs out of memory. The emulator checks outputs on `small`, if there is one."""
+    transfer = task.transfer
+    checked = _emulable(task, small) if target.emulated else task
+    space = [
+        config
+        for config in search_space(transfer)
+        if not (config.exact and effort == "first use")  # only a sweep may compile sizes in
+        and not (config.cache != "default" and target.emulated)  # counts cannot see cache hints
+        and (checked is task or _runs(checked, config))
+    ]
+    default, *shapes = block_shapes(transfer)
+    seeds = [config for config in dict.fromkeys([default, *hints, *shapes]) if config in space]
+    with contextlib.nullcontext() if target.emulated else timer_for(device) as timer:
+        bench = KernelBench(task, checked, device, timer, rival)
+        result = search(bench, space, seeds, min(_MOST_TRIALS[effort], trials_for(space)))
+    return Entry(
+        name=name,
+        gpu=target.gpu,
+        triton=target.triton,
+        basis="estimated" if target.emulated else "measured",
+        effort=effort,
+        date=datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds"),
+        structure=transfer.describe(),
+        sizes=sizes_of(transfer),
+        transfer=identity(transfer),
+        default=default,
+        best=Winner.of(result.best, transfer),
+        general=Winner.of(result.general, transfer),
+        torch_seconds=result.rival_seconds,
+        trials=result.trials,
+    )
+
+
+def _emulable(task: Task, small: Task | None) -> Task:
+    chosen = small if small and small.transfer.size and _runs(small, heuristic(task.transfer)) else task
+    if (elements := math.prod(chosen.src.shape) + math.prod(chosen.dst.shape)) > _MOST_EMULATED:
+        raise MemoryError(f"the emulator would have to check {elements:,} elements; give the case a `small` shape")
+    return chosen
+
+
+def _runs(task: Task, config: Config) -> bool:
+    try:
+        generate(task.transfer, config)
+    except Unsupported:
+        return False
+    return True
