@@ -18,7 +18,7 @@ from .configs import drawing
 from .generate import OPS, draw
 from .shrink import shrink
 
-_SHRINK_SECONDS = 60
+_SHRINK_SECONDS = 30
 
 
 class Failure(NamedTuple):

@@ -156,7 +156,6 @@ def _argument(field: str, value: Any) -> Any:
         for number in (int, float, complex):
             with contextlib.suppress(ValueError):
                 return number(value)
-        raise mistake(field, f"expected a number or a name from 'sizes', got {value!r}")
     is_whole = isinstance(value, float) and value.is_integer()
     return int(value) if is_whole and name not in ("value", "fill") else value
 

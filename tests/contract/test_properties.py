@@ -23,7 +23,8 @@ def for_all(request, device):
         if request.node.callspec.params["device"] == "cpu":
             rngs, count, phases = st.randoms(use_true_random=False), cpu, [Phase.generate, Phase.shrink]
         else:  # Few examples should be unlike one another, and `check --fuzz` is the quicker way to shrink them.
-            rngs, count, phases = st.integers(0, 2**32).map(lambda n: Random(f"{ops}{n}")), kernels, [Phase.generate]
+            rngs, count, phases = st.sampled_from(range(kernels)), kernels, [Phase.generate]
+            rngs = rngs.map(lambda n: Random(f"{request.node.name}{n}"))
 
         @settings(
             max_examples=count,
@@ -59,7 +60,7 @@ def test_values_and_gradients_match_the_oracle(for_all, device, op):
     def check(case):
         assert not (mismatch := case.check(device)), str(mismatch)
 
-    for_all(check, [op], cpu=100 * OPS.count(op), kernels=3 * OPS.count(op))
+    for_all(check, [op], cpu=100 * OPS.count(op), kernels=6 * OPS.count(op))
 
 
 def test_the_gradient_is_the_adjoint_and_its_gradient_is_the_op_again(for_all, device):
@@ -76,7 +77,7 @@ def test_the_gradient_is_the_adjoint_and_its_gradient_is_the_op_again(for_all, d
         assert (y.double() * upstream).sum() == pulled_back
         assert torch.equal(second, y)
 
-    for_all(check, cpu=200, kernels=8)
+    for_all(check, cpu=200, kernels=10)
 
 
 def test_a_second_derivative_has_no_fill(device):
