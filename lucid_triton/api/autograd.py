@@ -17,7 +17,7 @@ _has_storage = torch._C._has_storage
 
 
 def is_eager(tensor: object) -> bool:
-    """Whether this is a real tensor that nothing traces, batches or intercepts, so torch's dispatcher can be skipped."""
+    """Whether this is a real tensor that nothing traces, batches or intercepts, so it can skip torch's dispatcher."""
     return (
         not _is_compiling()
         and type(tensor) in _ORDINARY

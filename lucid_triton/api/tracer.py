@@ -26,7 +26,7 @@ class Tracer:
 
     shape = property(lambda self: self.index_map.shape)
     ndim = property(lambda self: self.index_map.rank)
-    size: Any = property(lambda self: math.prod(self.shape))
+    size = property(lambda self: math.prod(self.shape))
     T = property(lambda self: self.permute(*reversed(range(self.ndim))))
     mT = property(lambda self: self.swapaxes(-2, -1))
 
@@ -56,7 +56,7 @@ class Tracer:
             return partial(getattr(functions if name in _METHODS else tensorrt, name), self)
         if name.startswith("_"):
             raise AttributeError(name)
-        _refuse(f".{name}")
+        return _refuse(f".{name}")
 
     @classmethod
     def __torch_function__(cls, function: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None) -> Any:

@@ -6,7 +6,9 @@ import typer
 
 from .check import check
 from .compare import compare
+from .doctor import doctor
 from .report import report
+from .show import show
 from .table import table
 from .tune import tune
 
@@ -22,6 +24,8 @@ app.command()(check)
 app.command()(report)
 app.command()(compare)
 app.command()(tune)
+app.command()(show)
+app.command()(doctor)
 app.add_typer(table, name="table")
 
 

@@ -35,7 +35,7 @@ def masked(value: Expr, fill: Expr, edges: list[Edge], lane: Expr, per_lane: int
 
 
 def _kept_bits(edge: Edge, lane: Expr, bits: int) -> Expr:
-    margin = minimum(maximum(edge.margin, -edge.count), edge.count)
+    margin = minimum(maximum(edge.margin, -edge.count), edge.count).to("tl.int32")
     if edge.slope > 0:
         return call("ones_from", -margin * bits - lane * 32)
     return ~call("ones_from", (margin + 1) * bits - lane * 32)

@@ -6,9 +6,10 @@ from ..maps import Transfer
 from .config import CACHE_HINTS, Config, Unsupported
 from .elements import SUMMABLE, VECTOR
 from .program import Program
-from .strategies import STRATEGIES, reduce, rows, words
+from .strategies import STRATEGIES, reduce, rows, staged, words
 
 _SMALL = 1 << 14  # elements read or written; below this a launch costs more than any strategy saves
+_GATHER_WORK = 40  # instructions an element beyond which the plain gather is no worse
 
 
 def generate(transfer: Transfer, config: Config) -> Program:
@@ -32,7 +33,9 @@ def _preference(transfer: Transfer) -> list[str]:
         return [*shared, "words", "gather"]
     if transfer.in_place:
         return ["triangle", "words", "gather"]
-    shifting = ["rows", "staged"] if rows.border_share(transfer) < 0.1 else ["staged", "rows"]
+    # Rows has no barriers to wait at, which counts do not show, so it wins unless it is clearly more work.
+    work = {"rows": rows.work(transfer), "staged": 1.25 * staged.work(transfer)}
+    shifting = sorted((name for name in work if work[name] < _GATHER_WORK * transfer.most_terms), key=work.__getitem__)
     return [*shared, "interleave", "triangle", *shifting, "transpose", "words", "gather"]
 
 

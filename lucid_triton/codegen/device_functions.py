@@ -1,15 +1,18 @@
 """Triton functions that generated kernels call. A module carries its own copy of each one that it uses."""
 
+# Goes above the functions in a module that needs it. Triton's interpreter cannot run inline PTX.
+COMPILED = "COMPILED = tl.constexpr(not triton.knobs.runtime.interpret)"
+
 FUNCTIONS = {
     "divide": '''
 def divide(n, magic, shift):
-    """`n // d` for `0 <= n < 2**31`, given `d`'s magic number and shift: a fifth of the cost of `//`."""
-    return (tl.umulhi((2 * n).to(tl.uint32), magic) >> shift).to(tl.int32)
+    """`n // d` for `0 <= n < 2**31` and `d > 1`, from `d`'s magic number and shift: a fifth of the cost of `//`."""
+    return (tl.umulhi(n.to(tl.uint32), tl.cast(magic, tl.uint32)) >> shift).to(tl.int32)
 ''',
     "ones_from": '''
 def ones_from(bit):
     """A 32-bit word with every bit from `bit` upwards set."""
-    return (-1 << tl.minimum(tl.maximum(bit, 0), 32).to(tl.int64)).to(tl.int32)
+    return tl.where(bit < 32, -1 << tl.maximum(bit, 0), 0)
 ''',
     "blend": '''
 def blend(keep, value, fill):
@@ -19,8 +22,8 @@ def blend(keep, value, fill):
     "funnel": '''
 def funnel(low, high, bits):
     """The 32 bits that start `bits` into a pair of words."""
-    pair = (high.to(tl.uint32).to(tl.uint64) << 32) | low.to(tl.uint32).to(tl.uint64)
-    return (pair >> bits.to(tl.uint64)).to(tl.int32)
+    low, high, bits = low.to(tl.uint32), high.to(tl.uint32), bits.to(tl.uint32)
+    return tl.where(bits == 0, low, (low >> bits) | (high << (32 - bits))).to(tl.int32)
 ''',
     "words_of": """
 def words_of(vector):
@@ -60,11 +63,32 @@ def unpack_halves(words, HALF: tl.constexpr):
     else:
         return tl.join(words.to(tl.int16), (words >> 16).to(tl.int16)).to(HALF, bitcast=True).to(tl.float32)
 ''',
-    "pack_halves": '''
-def pack_halves(pairs, HALF: tl.constexpr):
-    """Undoes `unpack_halves`, rounding to nearest."""
-    low, high = tl.split(pairs.to(HALF).to(tl.uint16, bitcast=True))
-    return low.to(tl.int32) | (high.to(tl.int32) << 16)
+    "permute_bytes": '''
+def permute_bytes(low, high, choice):
+    """Four of the eight bytes of two words, as the nibbles of `choice` name them."""
+    if COMPILED:
+        return tl.inline_asm_elementwise("prmt.b32 $0, $1, $2, $3;", "=r,r,r,r", [low, high, choice], tl.int32, True, 1)
+    else:
+        word = tl.zeros_like(low)
+        for n in tl.static_range(4):
+            pick = (choice >> (4 * n)) & 7
+            word |= ((tl.where(pick < 4, low, high) >> ((pick & 3) * 8)) & 255) << (8 * n)
+        return word
+''',
+    "pairs_of": """
+def pairs_of(values):
+    return tl.split(tl.reshape(values, (values.shape[0] // 2, 2)))
+""",
+    "gather_packed": '''
+def gather_packed(window, place, PER_WORD: tl.constexpr):
+    """The elements at `place` in a window of words, packed into words again."""
+    even, odd = pairs_of(tl.gather(window, place >> (PER_WORD // 2), 0))
+    first, second = pairs_of(place & (PER_WORD - 1))
+    if PER_WORD == 2:
+        return permute_bytes(even, odd, 0x5410 + first * 0x22 + second * 0x2200)
+    else:
+        low, high = pairs_of(permute_bytes(even, odd, 0x40 + first + second * 0x10))
+        return permute_bytes(low, high, tl.full(low.shape, 0x5410, tl.int32))
 ''',
     "decode_float8": '''
 def decode_float8(byte, MANTISSA: tl.constexpr, BIAS: tl.constexpr, MAX: tl.constexpr, INF: tl.constexpr):

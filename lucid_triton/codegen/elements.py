@@ -51,7 +51,7 @@ def fill_words(w: Writer, transfer: Transfer, size: int, lane: Expr = ZERO) -> l
     for layer, bits in enumerate(transfer.fills):
         name, kind = f"fill{layer if len(transfer.fills) > 1 else ''}", "i64" if size == 8 else "i32"
         pattern = bits.to_bytes(transfer.itemsize, "little") * VECTOR
-        low, high = (int.from_bytes(pattern[i : i + size], "little", signed=True) for i in (0, 8))
+        low, high = (int.from_bytes(pattern[i : i + max(size, 4)], "little", signed=True) for i in (0, 8))
         word = w.parameter(name, low, kind)
         if transfer.itemsize == VECTOR:
             word = call("tl.where", lane.equals(0), word, w.parameter(f"{name}_high", high, kind))

@@ -68,7 +68,8 @@ class Tile:
         w, transfer = self.w, reader.transfer
         fills, changed = elements.fill_words(w, transfer, self.word, self.lane), reader.live
         lead = self.lead if valid is not None else (1,) * (self.rank - 2) + self.lead[-1:]
-        if transfer.sums:
+        adds = transfer.sums and reader.adds
+        if adds:
             total = w.variable("total", call("tl.zeros", str((*lead, self.src_lanes)), elements.total_type(transfer)))
         for source in reader.sources(coordinates, origin(w, transfer, coordinates, self.lead[-1:])):
             if transfer.in_place and source.conditions:
@@ -82,9 +83,11 @@ class Tile:
             if source.edges:
                 edges = [edge.laid(self.per_position) for edge in source.edges]
                 value = w.let("kept", masked(value, fills[0], edges, self.lane, self.unit.src // self.src_lanes))
-            if transfer.sums:
+            if adds:
                 w.update(total, total + elements.to_total(transfer, value))
                 value = total
+        if transfer.sums and not adds and self.unit.convert:
+            value = elements.to_total(transfer, value)
         if self.unit.convert:
             value = w.let("regrouped", self.unit.convert(value, lead, fills[0]))
         return value, changed

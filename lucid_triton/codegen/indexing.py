@@ -3,11 +3,12 @@
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import reduce
 
 from ..maps import Step, Transfer
 from ..maps.transfer import Digits
 from .bands import Edge
-from .expr import ZERO, Expr, Value, all_of, call, lift, maximum, minimum, where
+from .expr import ONE, ZERO, Expr, Value, all_of, call, lift, maximum, minimum, where
 from .writer import Writer
 
 Coordinates = Mapping[int, Expr]  # by axis number
@@ -52,6 +53,7 @@ class Terms:
 
     count: Expr
     at: Callable[[Expr], Expr]
+    least: int = 0  # what `count` is known to reach
 
 
 def decode(w: Writer, index: Expr, sizes: Mapping[int, int], prefix: str = "size") -> dict[int, Expr]:
@@ -107,6 +109,8 @@ def unravel(w: Writer, name: str, flat: Expr, digits: Digits, skew: int) -> Expr
 class Reader:
     """Writes the code that follows each axis's steps. It opens a loop for every step that sums."""
 
+    adds = True  # whether a summing transfer's terms have to be added up
+
     def __init__(self, w: Writer, transfer: Transfer, live: Expr) -> None:
         self.w, self.transfer, self.live = w, transfer, live
 
@@ -119,9 +123,9 @@ class Reader:
         for inner in self._follow(axes[0], 0, coordinates.get(axes[0], ZERO), source):
             yield from self.sources(coordinates, inner, axes[1:])
 
-    def counters(self, step: Step, tag: str, count: Expr, source: Source) -> Iterator[tuple[Expr, Source]]:
+    def counters(self, step: Step, tag: str, terms: Terms, source: Source) -> Iterator[tuple[Expr, Source]]:
         """Enumerate a summing step's terms. Threads with fewer than the block's most are masked."""
-        w, most = self.w, step.most_terms
+        w, most, count = self.w, step.most_terms, terms.count
         if step.uniform and most <= 4 and most * source.copies <= _UNROLLED_TERMS:
             over, source = call("tl.static_range", most), replace(source, copies=most * source.copies)
         elif step.uniform:
@@ -145,7 +149,7 @@ class Reader:
         step, tag = axis.steps[depth], f"{number}{chr(ord('a') + depth) if depth else ''}"
         if step.sums:
             terms = _terms(w, step, tag, i)
-            for k, inner in self.counters(step, tag, terms.count, source):
+            for k, inner in self.counters(step, tag, terms, source):
                 yield from self._follow(number, depth + 1, w.let(f"j{tag}", terms.at(k)), inner)
         else:
             j, source = _single(w, step, tag, i, source)
@@ -155,9 +159,50 @@ class Reader:
 class UnrolledReader(Reader):
     """Writes out every term that a thread could have, with no loops and no look at the other threads."""
 
-    def counters(self, step: Step, tag: str, count: Expr, source: Source) -> Iterator[tuple[Expr, Source]]:
+    def counters(self, step: Step, tag: str, terms: Terms, source: Source) -> Iterator[tuple[Expr, Source]]:
         for k in range(step.most_terms):
-            yield lift(k), source if step.uniform else source.given(count > k)
+            yield lift(k), source if step.uniform or k < terms.least else source.given(terms.count > k)
+
+
+class FirstTermReader(Reader):
+    """Reads one term, which is right for every thread that is not `crowded`."""
+
+    adds = False
+
+    def __init__(self, w: Writer, transfer: Transfer, live: Expr) -> None:
+        super().__init__(w, transfer, live)
+        self.crowded: list[Expr] = []
+
+    def counters(self, step: Step, tag: str, terms: Terms, source: Source) -> Iterator[tuple[Expr, Source]]:
+        self.crowded.append(terms.count > 1)
+        yield ZERO, source if terms.least else source.given(terms.count > 0)
+
+
+def paths(w: Writer, transfer: Transfer, live: Expr, coordinates: Coordinates, axes: Sequence[int]) -> Iterator[Reader]:
+    """Yields a reader of `axes` inside each branch of the kernel.
+
+    Away from the borders, a padding's gradient has one term. Blocks that lie wholly there take a branch that copies.
+    """
+    steps = [step for axis in axes for step in transfer.axes[axis].steps if step.most_terms > 1]
+    if not steps:
+        yield FirstTermReader(w, transfer, live)
+    elif any(step.uniform or step.length > 2 * step.size for step in steps):
+        yield Reader(w, transfer, live)
+    else:
+        probe = FirstTermReader(w, transfer, live)
+        list(probe.sources(coordinates, Source(ZERO), axes))
+        crowded = w.let("crowded", live & reduce(Expr.__or__, probe.crowded))
+        with w.block(f"if {call('tl.max', crowded.to('tl.int32')).equals(0)}"):
+            w.comment("One term each: copy.")
+            yield FirstTermReader(w, transfer, live)
+        with w.block("else"):
+            w.comment("A border: sum the terms.")
+            yield Reader(w, transfer, live)
+
+
+def branches(transfer: Transfer, axes: Sequence[int]) -> bool:
+    """Whether the number of terms differs from place to place, so that small blocks branch less often."""
+    return not all(step.uniform for axis in axes for step in transfer.axes[axis].steps)
 
 
 def most_terms(transfer: Transfer, axes: Sequence[int]) -> int:
@@ -216,7 +261,10 @@ def _terms(w: Writer, step: Step, tag: str, i: Expr) -> Terms:
         length, last = w.parameter(f"length{tag}", step.length), w.parameter(f"last{tag}", step.size - 1)
         first = w.let(f"first{tag}", where(i.equals(0), 0, maximum(i - start, 0)))
         end = where(i.equals(last), length, minimum(i - start + 1, length))
-        return Terms(w.let(f"count{tag}", end - first), lambda k: first + k)
+        covers = step.start <= 0 and step.start + step.length >= step.size
+        return Terms(w.let(f"count{tag}", end - first), lambda k: first + k, int(covers))
+    if step.rule != "unwrap" and (terms := _one_mirror(w, step, tag, i)):
+        return terms
 
     period = w.parameter(f"period{tag}", step.period)
     whole, rest = divmod(step.length, step.period)
@@ -229,7 +277,22 @@ def _terms(w: Writer, step: Step, tag: str, i: Expr) -> Terms:
 
     rising, risings = progression("rising", i)
     if step.rule == "unwrap":
-        return Terms(risings, lambda k: rising + k * period)
-    falling, fallings = progression("falling", w.let(f"mirror{tag}", period - int(step.rule == "symmetric") - i))
-    count = w.let(f"count{tag}", risings + where(falling.equals(rising), 0, fallings))
+        return Terms(risings, lambda k: rising + k * period, min(whole, 1))
+    falling, fallings = progression("falling", w.let(f"mirror{tag}", period - int(step.rule == "unsymmetric") - i))
+    if step.rule == "unreflect":  # the two ends are their own mirror images
+        fallings = where(i.equals(0) | falling.equals(rising), 0, fallings)
+    count = w.let(f"count{tag}", risings + fallings)
     return Terms(count, lambda k: where(risings > k, rising, falling - risings * period) + k * period)
+
+
+def _one_mirror(w: Writer, step: Step, tag: str, i: Expr) -> Terms | None:
+    """The usual mirrored pad: no trimming, and narrow enough that each coordinate shows in one border at most."""
+    before, repeats_edge = -step.start % step.period, step.rule == "unsymmetric"
+    if not before + step.size <= step.length <= step.period:
+        return None
+    width, length = w.parameter(f"before{tag}", before), w.parameter(f"length{tag}", step.length)
+    left = w.let(f"left{tag}", width - int(repeats_edge) - i)
+    image = w.let(f"image{tag}", where(left >= 0, left, left + w.parameter(f"period{tag}", step.period)))
+    own = w.let(f"own{tag}", i + width)
+    count = w.let(f"count{tag}", where((image < length) & image.differs(own), 2, 1))
+    return Terms(count, lambda k: own if k == ZERO else image if k == ONE else where(k.equals(0), own, image), 1)

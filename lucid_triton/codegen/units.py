@@ -1,5 +1,6 @@
 """Wider units: a transfer whose inner axis lines up can be counted in whole vectors."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 
 from ..maps import Axis, Step, Transfer
@@ -48,3 +49,9 @@ def widen(transfer: Transfer, count: int) -> Transfer | None:
     if inner is None or ("band" in inner.rules and len(transfer.fills) > 1):
         return None
     return regroup(transfer, inner, tuple(outer), count, count)
+
+
+def reach(offset: int, axes: Iterable[Axis]) -> tuple[int, int]:
+    """The lowest and the highest source offset that these axes can add up to."""
+    extents = [max(axis.length - 1, 0) * axis.src_stride for axis in axes]
+    return offset + sum(min(0, extent) for extent in extents), offset + sum(max(0, extent) for extent in extents)

@@ -11,7 +11,7 @@ from . import elements
 from .config import Config
 from .expr import ZERO, arange
 from .fetch import Tile, Unit
-from .indexing import Reader, decode, destination, loops_of
+from .indexing import decode, destination, loops_of, paths
 from .program import Program
 from .writer import Writer, cdiv
 
@@ -43,13 +43,14 @@ def walk(transfer: Transfer, units: Transfer, unit: Unit, config: Config, method
         if axis.src_stride:
             src += w.scaled(ahead, w.parameter(f"src_stride{walked}", axis.src_stride)) * tile.src_lanes
 
-    w.comment("Sum the terms." if transfer.sums else "Find the source and load it.")
+    address = w.let("address", tile.dst_address(dst, destination(w, units, coordinates, (per_block,))))
     moves = walked is not None and units.axes[walked].src_stride != 0
-    value, changed = tile.fetch(Reader(w, units, live), coordinates, src, valid if moves else None)
-    address = tile.dst_address(dst, destination(w, units, coordinates, (per_block,)))
-    mask = tile.per_position(changed)
-    value = elements.from_total(transfer, value) if transfer.sums else value
-    w.store(address, value, mask if valid is None else mask & valid)
+    for reader in paths(w, units, live, coordinates, range(len(units.axes))):
+        value, changed = tile.fetch(reader, coordinates, src, valid if moves else None)
+        if transfer.sums and (reader.adds or unit.convert):
+            value = elements.from_total(transfer, value)
+        mask = tile.per_position(changed)
+        w.store(address, value, mask if valid is None else mask & valid)
     return Program((w.finish(config.strategy, method, cdiv(positions, per_block)),))
 
 

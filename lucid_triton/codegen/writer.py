@@ -7,13 +7,13 @@ from contextlib import contextmanager
 
 from ..maps import Transfer
 from .config import Config
-from .device_functions import FUNCTIONS
+from .device_functions import COMPILED, FUNCTIONS
 from .expr import Expr, Value, call, lift
 from .program import Kernel, Parameter
 
 _WORD = re.compile(r"[A-Za-z_]\w*")
 _MOST_BLOCKS = 2**31 - 1
-_NARROW = 2**31 - 2**20  # leaves room for the masked threads of a last block
+NARROW = 2**31 - 2**20  # leaves room for the masked threads of a last block
 
 
 def cdiv(a: int, b: int) -> int:
@@ -30,10 +30,8 @@ class Writer:
         self.config, self._structure = config, transfer.describe()
         lengths = [max(step.size, step.length) for step in transfer.steps()]
         reach = max(transfer.src_span[1], transfer.dst_end) * max(1, transfer.itemsize // 8)
-        self.huge = (
-            positions > _NARROW or max(lengths, default=0) >= 2**29 or (reach > _NARROW and not transfer.strided)
-        )
-        self.far = self.huge or reach > _NARROW or (not transfer.strided and transfer.size > _NARROW)
+        self.huge = positions > NARROW or max(lengths, default=0) >= 2**29 or (reach > NARROW and not transfer.strided)
+        self.far = self.huge or reach > NARROW or (not transfer.strided and transfer.size > NARROW)
         self._parameters: dict[str, Parameter] = {}
         self._lines: list[str] = []
         self._names: set[str] = set()
@@ -107,10 +105,10 @@ class Writer:
 
     def quotient(self, n: Expr, name: str, divisor: int) -> Expr:
         """`n // divisor` for a non-negative `n`."""
-        if self.huge:
-            return n // self.parameter(name, divisor)
-        shift = (divisor - 1).bit_length()
-        magic = self.parameter(f"{name}_magic", cdiv(1 << 31 + shift, divisor), "u32")
+        if self.huge or divisor == 1:
+            return n // (self.parameter(name, divisor) if divisor > 1 else 1)
+        shift = (divisor - 1).bit_length() - 1
+        magic = self.parameter(f"{name}_magic", cdiv(1 << 32 + shift, divisor), "u32")
         return call("divide", n, magic, self.parameter(f"{name}_shift", shift))
 
     def divmod(self, n: Expr, name: str, divisor: int, names: tuple[str, str]) -> tuple[Expr, Expr]:
@@ -136,9 +134,9 @@ class Writer:
             header = f"def {name}(\n{_wrap(names + ',')}\n):"
         paragraphs = f"{_wrap(method)}\n\n{_wrap(f'The map, from axis 0 inwards: {self._structure}.')}".strip()
         entry = f'\n{header}\n    """{paragraphs}\n    """\n{body}\n'
-        source = "import triton\nimport triton.language as tl\n" + "".join(
-            f"\n\n@triton.jit{text}" for text in (*_called_by(used), entry)
-        )
+        functions = "".join(f"\n\n@triton.jit{text}" for text in (*_called_by(used), entry))
+        constants = f"\n{COMPILED}\n" if "COMPILED" in functions else ""
+        source = f"import triton\nimport triton.language as tl\n{constants}{functions}"
         return Kernel(name, source, tuple(parameters), (blocks, splits, 1), self.config.warps, self.config.exact)
 
     def _body(self) -> tuple[str, set[str]]:

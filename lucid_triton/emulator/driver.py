@@ -1,9 +1,6 @@
 """Triton's real CUDA driver and launcher, built against `driver.c` in place of NVIDIA's library."""
 
 import ctypes
-import os
-import shutil
-import sysconfig
 from collections.abc import Callable
 from pathlib import Path
 from types import ModuleType
@@ -12,6 +9,8 @@ from typing import Any
 import torch
 from triton.backends.nvidia import driver as nvidia
 from triton.runtime.build import compile_module_from_src
+
+from ..runtime.toolchain import c_compiler
 
 
 class State(ctypes.Structure):
@@ -33,7 +32,7 @@ def create(state: State) -> Any:
     Triton caches under their changed source. No library, folder or environment variable is left behind.
     """
     _require_unused_gpu()
-    _require_compiler()
+    c_compiler()
     build = _builder(state)
     nvidia.library_dirs = list
     nvidia.compile_module_from_src = lambda src, name, **_: build(src, name)
@@ -65,14 +64,3 @@ def _require_unused_gpu() -> None:
             "this process already uses the real CUDA driver (libcuda), so the emulator cannot replace it: "
             "run it in a fresh process, with CUDA_VISIBLE_DEVICES set to an empty string"
         )
-
-
-def _require_compiler() -> None:
-    names = [os.environ["CC"]] if "CC" in os.environ else ["gcc", "clang"]
-    if not any(shutil.which(name) for name in names):
-        raise RuntimeError(
-            f"Triton's launcher needs a C compiler, and {' or '.join(names)} was not found: "
-            "install gcc or clang, or set CC to one"
-        )
-    if not Path(sysconfig.get_path("include", "posix_prefix"), "Python.h").exists():
-        raise RuntimeError("Triton's launcher needs Python's C headers: install them (on Debian, python3-dev)")

@@ -63,7 +63,10 @@ class Step:
             case "unwrap":
                 return -(-self.length // self.size)
             case "unreflect" | "unsymmetric":
-                return 2 * -(-self.length // self.period)
+                turns, rest = divmod(self.length, self.period)
+                half = self.period // 2
+                turns_back = self.start % half + rest > half + (self.rule == "unreflect")
+                return 2 * turns + (rest > 0) + turns_back
         return 1
 
 

@@ -40,7 +40,8 @@ def active_driver() -> Any:
     except RuntimeError as error:
         raise RuntimeError(
             f"Triton has no driver to run kernels on ({error}). It needs a CUDA device and a C compiler, "
-            "lucid_triton.emulator.install() or TRITON_INTERPRET=1; LUCID_TRITON_BACKEND=auto needs none for CPU tensors"
+            "lucid_triton.emulator.install() or TRITON_INTERPRET=1; "
+            "LUCID_TRITON_BACKEND=auto needs none for CPU tensors"
         ) from error
 
 
@@ -105,8 +106,9 @@ def interpret(kernel: Kernel, tensors: Sequence[torch.Tensor], grid: tuple[int, 
     pointers = []
     for tensor, parameter in zip(tensors, kernel.parameters, strict=False):
         storage, dtype = tensor.untyped_storage(), _POINTEES[parameter.type]
-        offset = max(0, (tensor.data_ptr() & -ALIGNMENT) - storage.data_ptr())
         if storage.data_ptr() % ALIGNMENT:
             raise RuntimeError(f"Triton's interpreter needs storage that starts on a multiple of {ALIGNMENT} bytes")
-        pointers.append(torch.empty(0, dtype=dtype, device=tensor.device).set_(storage, offset // dtype.itemsize, (0,)))
+        first = max(0, (tensor.data_ptr() & -ALIGNMENT) - storage.data_ptr()) // dtype.itemsize
+        count = storage.nbytes() // dtype.itemsize - first
+        pointers.append(torch.empty(0, dtype=dtype, device=tensor.device).set_(storage, first, (count,)))
     function_of(kernel)[grid](*pointers, *numbers)

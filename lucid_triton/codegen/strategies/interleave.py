@@ -9,7 +9,7 @@ from ..expr import Expr, arange, call, where
 from ..fetch import Unit, summed_in_groups
 from ..occupancy import unroll_for
 from ..program import Program
-from ..units import grouped, regroup
+from ..units import grouped, reach, regroup
 from ..walk import walk
 
 _FACTORS = (2, 4, 8)
@@ -37,6 +37,8 @@ def _plan(transfer: Transfer) -> _Plan | None:
         return None
     if last.src_stride == 0 and last.size in _FACTORS and last.size <= wide and len(transfer.axes) > 1:
         return _widening(transfer, wide)
+    if last.src_stride == 0 and last.plain and last.size % wide == 0 and wide > 1:
+        return _splatting(transfer, wide)
     if last.src_stride in _FACTORS and last.src_stride <= wide:
         return _narrowing(transfer, wide)
     return None
@@ -83,7 +85,9 @@ def _narrowing(transfer: Transfer, wide: int) -> _Plan | None:
     phase = transfer.src_offset % factor
     aligned = replace(transfer, src_offset=transfer.src_offset - phase)
     units = regroup(aligned, inner, tuple(outer), wide, narrow)
-    if units is None or not _within_span(aligned, (*outer, Axis(last.length * factor, 0, 1))):
+    # Whole groups include elements that the map skips, and those may lie outside the tensor.
+    low, high = reach(aligned.src_offset, (*outer, Axis(last.length * factor, 0, 1)))
+    if units is None or low < transfer.src_span[0] or high >= transfer.src_span[1]:
         return None
 
     def convert(value: Expr, lead: tuple[int, ...], fill: Expr) -> Expr:
@@ -93,8 +97,9 @@ def _narrowing(transfer: Transfer, wide: int) -> _Plan | None:
     return units, Unit(wide, narrow, convert), f"Loads {wide} elements and stores one in {factor} of them."
 
 
-def _within_span(transfer: Transfer, axes: tuple[Axis, ...]) -> bool:
-    """Whole groups include elements that the map skips, and those may lie outside the tensor."""
-    reaches = [(axis.length - 1) * axis.src_stride for axis in axes]
-    low, high = (transfer.src_offset + sum(pick(0, reach) for reach in reaches) for pick in (min, max))
-    return transfer.src_span[0] <= low and high < transfer.src_span[1]
+def _splatting(transfer: Transfer, wide: int) -> _Plan | None:
+    """Each source element fills whole vectors."""
+    *outer, group = transfer.axes
+    units = regroup(transfer, Axis(group.size // wide, 1, 0), tuple(outer), 1, wide)
+    unit = Unit(1, wide, lambda value, lead, _: call("tl.broadcast_to", value, str((*lead, wide))))
+    return units and (units, unit, f"Loads one element and stores {wide} copies of it.")

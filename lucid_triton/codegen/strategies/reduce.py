@@ -13,8 +13,8 @@ from .. import elements
 from ..config import Config, Unsupported
 from ..expr import Expr, arange, call, where
 from ..fetch import Tile, Unit, summed_in_groups
-from ..indexing import Reader, Source, decode, destination, loops_of
-from ..occupancy import FULL_CARD
+from ..indexing import Reader, Source, Terms, decode, destination, loops_of
+from ..occupancy import FULL_CARD, power_below
 from ..program import Kernel, Program
 from ..units import regroup, widen
 from ..writer import Writer, cdiv
@@ -30,11 +30,11 @@ class _SharedSum(Reader):
         super().__init__(w, transfer, live)
         self.shared, self.part = _longest(transfer)[1], part
 
-    def counters(self, step: Step, tag: str, count: Expr, source: Source) -> Iterator[tuple[Expr, Source]]:
+    def counters(self, step: Step, tag: str, terms: Terms, source: Source) -> Iterator[tuple[Expr, Source]]:
         if step is not self.shared:
-            yield from super().counters(step, tag, count, source)
+            yield from super().counters(step, tag, terms, source)
             return
-        w, config = self.w, self.w.config
+        w, config, count = self.w, self.w.config, terms.count
         end = count if step.uniform else call("tl.max", where(source.mask(self.live), count, 0), 0)
         rounds = call("tl.cdiv", end, config.tile * config.splits)
         with w.loop("turn", call("tl.range", rounds, loop_unroll_factor=config.unroll)) as turn:
@@ -78,17 +78,13 @@ def configs(transfer: Transfer) -> list[Config]:
 def _config(transfer: Transfer, cards: int, unroll: int, may_split: bool = True) -> Config:
     units, _ = _in_units(transfer)
     terms, threads = _longest(units)[1].most_terms, 256
-    sharers = _power_below(min(cdiv(cards * FULL_CARD, units.size) * 2 - 1, terms // unroll))
+    sharers = power_below(min(cdiv(cards * FULL_CARD, units.size) * 2 - 1, terms // unroll))
     if _terms_are_adjacent(units):
-        tile = min(threads, max(sharers, _power_below(min(32, terms))))
+        tile = min(threads, max(sharers, power_below(min(32, max(2, terms // 8)))))
     else:
-        tile = min(sharers, threads // min(8, _power_below(units.size)))
-    splits = _power_below(min(sharers // tile, _SCRATCH // (8 * transfer.size), 1024)) if may_split else 1
+        tile = min(sharers, threads // min(8, power_below(units.size)))
+    splits = power_below(min(sharers // tile, _SCRATCH // (8 * transfer.size), 1024)) if may_split else 1
     return Config("reduce", threads // 32, unroll, tile=tile, splits=splits)
-
-
-def _power_below(n: int) -> int:
-    return 1 << max(0, n.bit_length() - 1)
 
 
 def generate(transfer: Transfer, config: Config) -> Program:

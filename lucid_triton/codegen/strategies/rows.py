@@ -4,9 +4,10 @@ Several lanes share a row. Each finds the source row and the shift once, moves a
 then helps with the border, element by element. A row with several long stretches gives each its own lanes.
 """
 
+import math
 from collections.abc import Callable, Iterable
 from dataclasses import replace
-from functools import reduce
+from functools import partial, reduce
 from itertools import accumulate
 
 from ...maps import Transfer
@@ -20,11 +21,13 @@ from ..indexing import (
     Source,
     UnrolledReader,
     band_margin,
+    branches,
     decode,
     destination,
     loops_of,
     most_terms,
     origin,
+    paths,
 )
 from ..occupancy import FULL_CARD
 from ..program import Kernel, Program
@@ -36,19 +39,33 @@ def _plan(transfer: Transfer) -> Row | None:
     return None if transfer.sums and transfer.itemsize == 1 else plan_row(transfer)
 
 
+def _work(transfer: Transfer, row: Row, unroll: int) -> float:
+    """Roughly, instructions a destination element, scaled up if the threads are too few."""
+    outer, widths = range(row.axes[0]), [segment.lanes(unroll) for segment in row.segments]
+    terms = 1 if branches(transfer, outer) else most_terms(transfer, outer)
+    setup = 35 + 12 * len(outer) + 25 * (len(widths) - 1) + 50 * branches(transfer, outer)
+    vector = (30 if terms == 1 else 50 * terms) + 15 * transfer.axes[-1].rules.count("band")
+    turns = max(cdiv(segment.border, width) for segment, width in zip(row.segments, widths, strict=True))
+    thread = setup + unroll * vector + turns * (6 + 16 * terms * min(2, most_terms(transfer, row.axes)))
+    threads = transfer.size // row.size * sum(widths)
+    return thread * sum(widths) / row.size * max(1, FULL_CARD / threads) ** 2
+
+
 def configs(transfer: Transfer) -> list[Config]:
     row = _plan(transfer)
     if row is None:
         return []
-    threads = {n: transfer.size // row.size * sum(s.lanes(n) for s in row.segments) for n in (4, 2)}
-    best = next((n for n in threads if threads[n] >= FULL_CARD * 0.95), 1)
-    return [Config("rows", unroll=unroll) for unroll in (best, 1, 2, 4, 8)]
+    # Sums and very long unrolling cost registers, and so loads in flight: 8 has to win clearly.
+    adds = most_terms(transfer, range(row.axes[0])) > 1
+    unrolls = sorted((1, 2, 4, 8), key=lambda n: _work(transfer, row, n) * (1 if n < 8 else 9 if adds else 1.12))
+    warps = 1 if branches(transfer, range(row.axes[0])) else 4
+    return [Config("rows", warps, unroll) for unroll in unrolls]
 
 
-def border_share(transfer: Transfer) -> float:
-    """The part of a row that moves element by element."""
+def work(transfer: Transfer) -> float:
+    """Roughly, instructions a destination element with the first of `configs`."""
     row = _plan(transfer)
-    return sum(segment.border for segment in row.segments) / row.size if row else 1
+    return _work(transfer, row, configs(transfer)[0].unroll) if row else math.inf
 
 
 def generate(transfer: Transfer, config: Config) -> Program:
@@ -99,74 +116,69 @@ class _Kernel:
 
     def write(self) -> Kernel:
         w, transfer = self.w, self.transfer
-        reader = Reader(w, transfer, self.live)
         start = origin(w, transfer, self.coordinates, (self.config.threads,))
-        if transfer.sums:
-            self.move_body(reader.sources(self.coordinates, start, self.outer))
-            self.move_border(lambda: reader.sources(self.coordinates, start, self.outer))
-        else:
-            rows = [
-                replace(s, offset=w.let("source_row", s.offset))
-                for s in reader.sources(self.coordinates, start, self.outer)
-            ]
-            self.move_body(rows)
-            self.move_border(lambda: rows)
+        for reader in paths(w, transfer, self.live, self.coordinates, self.outer):
+            rows = partial(reader.sources, self.coordinates, start, self.outer)
+            if reader.adds:
+                self.move_body(rows(), adds=True)
+                self.move_border(rows)
+            else:
+                (row,) = rows()
+                row = replace(row, offset=w.let("source_row", row.offset))
+                self.move_body([row], adds=False)
+                self.move_border([row].copy)
         method = (
             f"Shifts misaligned rows into 16-byte accesses. Lanes share a row, and each moves {self.config.unroll} "
             "vectors of its body, then elements of its border."
         )
         return w.finish("rows", method, cdiv(self.threads, self.config.threads))
 
-    def move_body(self, rows: Iterable[Source]) -> None:
+    def move_body(self, rows: Iterable[Source], adds: bool) -> None:
         w, transfer, config = self.w, self.transfer, self.config
-        lanes, per_word = VECTOR // self.word, self.word // transfer.itemsize
-        words, lane = f"tl.pointer_type(tl.int{8 * self.word})", w.let("word", arange(lanes).along(2, 3))
-        vector = w.let(
-            "vector",
-            arange(config.unroll).along(0, 2) * (self.lanes.along(1, 2) if self.past else self.lanes)
-            + self.lane.along(1, 2),
-        )
+        steps = arange(config.unroll).along(0, 2) * (self.lanes.along(1, 2) if self.past else self.lanes)
+        vector = w.let("vector", steps + self.lane.along(1, 2))
         valid = w.let("valid", self.live.along(1, 2) & (vector < self.vectors.along(1, 2)))
-        fills, log = elements.fill_words(w, transfer, self.word), self.count.bit_length() - 1
-        if transfer.sums:
-            shape = (config.unroll, config.threads, lanes, *((2,) * (per_word > 1)))
-            total = w.variable("total", call("tl.zeros", str(shape), elements.total_type(transfer)))
-
+        shape = str((config.unroll, config.threads, self.count))
+        if adds:
+            total = w.variable("total", call("tl.zeros", shape, elements.total_type(transfer)))
         for source in rows:
-            source = self.in_segment(source)
-            start = w.let("start", source.offset + self.body + self.own("shift", lambda s: s.shift or 0))
-            skip = w.let("skip", ((start.to("tl.int32") if w.far else start) & self.count - 1) * transfer.itemsize)
-            edges = self.edges(source, vector)
-            wanted = valid & source.mask().along(1, 2) if source.conditions else valid
-            wanted = w.let("wanted", all_of([wanted, *(edge.any_kept for edge in edges)]))
-            fill = ZERO if transfer.sums else source.fill(fills, lambda e: e.along(1, 3))
-            address = w.let(
-                "address", self.src.to(words) + ((start >> log) * lanes).along(1, 3) + vector.by_lane() * lanes + lane
-            )
-            low = w.let("low", w.load(address, wanted.by_lane(), fill))
-            high = w.let("high", w.load(address + lanes, (wanted & skip.differs(0).along(1, 2)).by_lane(), fill))
-            if self.word == 8:
-                value = call("realign_wide", low, high, skip.along(1, 2))
-            else:
-                value = call("realign", low, high, skip.along(1, 2), per_word > 1)
-            value = w.let("value", value)
-            if edges:
-                value = w.let("kept", masked(value, fills[0], [e.laid(Expr.by_lane) for e in edges], lane, per_word))
-            if transfer.sums:
+            value = self.load_shifted(self.in_segment(source), vector, valid)
+            if adds:
                 kind = f"tl.{transfer.dtype}"
-                w.update(
-                    total,
-                    total
-                    + (call("unpack_halves", value, kind) if per_word > 1 else call(f"{value}.to", kind, bitcast=True)),
-                )
-        if transfer.sums:
-            value = (
-                call("pack_halves", total, kind)
-                if per_word > 1
-                else call(f"{total}.to", f"tl.int{8 * self.word}", bitcast=True)
-            )
-        first = ((self.target + self.body >> log) * lanes).along(1, 3)
-        w.store(self.dst.to(words) + first + vector.by_lane() * lanes + lane, value, valid.by_lane())
+                halves = call("tl.reshape", call("unpack_halves", value, kind), shape)
+                w.update(total, total + (halves if transfer.itemsize == 2 else call(f"{value}.to", kind, bitcast=True)))
+        address = self.address(self.dst, self.target + self.body, vector, words=not adds)
+        w.store(address, elements.from_total(transfer, total) if adds else value, valid.by_lane())
+
+    def address(self, pointer: Expr, element: Expr, vector: Expr, words: bool = True) -> Expr:
+        """The words, or elements, of the aligned vectors that lie `vector` on from the one with `element` in it."""
+        lanes = VECTOR // self.word if words else self.count
+        if words:
+            pointer = pointer.to(f"tl.pointer_type(tl.int{8 * self.word})")
+        index = self.w.let("place", (element >> self.count.bit_length() - 1).along(1, 2) + vector)
+        return self.w.let("address", pointer + (index.by_lane() * lanes + arange(lanes)))
+
+    def load_shifted(self, source: Source, vector: Expr, valid: Expr) -> Expr:
+        """The source row's share of the body, as words."""
+        w, transfer = self.w, self.transfer
+        lanes, per_word = VECTOR // self.word, self.word // transfer.itemsize
+        fills = elements.fill_words(w, transfer, self.word)
+        start = w.let("start", source.offset + self.body + self.own("shift", lambda s: s.shift or 0))
+        skip = w.let("skip", ((start.to("tl.int32") if w.far else start) & self.count - 1) * transfer.itemsize)
+        edges = self.edges(source, vector)
+        wanted = valid & source.mask().along(1, 2) if source.conditions else valid
+        wanted = w.let("wanted", all_of([wanted, *(edge.any_kept for edge in edges)]))
+        fill = source.fill(fills, lambda e: e.along(1, 3))
+        address = self.address(self.src, start, vector)
+        low = w.let("low", w.load(address, wanted.by_lane(), fill))
+        high = w.let("high", w.load(address + lanes, (wanted & skip.differs(0).along(1, 2)).by_lane(), fill))
+        if self.word == 8:
+            value = w.let("value", call("realign_wide", low, high, skip.along(1, 2)))
+        else:
+            value = w.let("value", call("realign", low, high, skip.along(1, 2), per_word > 1))
+        if not edges:
+            return value
+        return w.let("kept", masked(value, fills[0], [e.laid(Expr.by_lane) for e in edges], arange(lanes), per_word))
 
     def in_segment(self, source: Source) -> Source:
         """Lanes of a segment that is all fill load nothing."""

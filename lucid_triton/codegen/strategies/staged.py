@@ -7,167 +7,214 @@ and stores. The window's last word holds the fill.
 
 import math
 from dataclasses import dataclass
-from fractions import Fraction
-from functools import reduce
 
-from ...maps import Axis, Transfer, runs
+from ...maps import Transfer
 from .. import elements
 from ..config import Config, Unsupported
 from ..elements import VECTOR
-from ..expr import ZERO, Expr, arange, call, maximum, minimum, where
-from ..indexing import UnrolledReader, decode, loops_of, origin
-from ..occupancy import unroll_for
+from ..expr import ZERO, Expr, arange, call, minimum, where
+from ..fetch import Tile, Unit
+from ..indexing import Reader, UnrolledReader, decode, loops_of, origin
+from ..occupancy import MULTIPROCESSORS, power_below, unroll_for
 from ..program import Program
+from ..windows import Planes, planes_of, wasted
 from ..writer import Writer, cdiv
 
-_MOST_TERMS = 16
-_WINDOW_BYTES = 128  # a thread, at most
+_WINDOW_BYTES = 1 << 15  # within what every GPU gives a block by default
+_WINDOW_VECTORS = 8  # a thread
+_POINT = 24  # fraction bits in the ratio of source to destination
 
 
 @dataclass(frozen=True)
-class _Shape:
-    planes: int  # in a slab
-    run: int  # destination elements a block
-    window: int  # source elements a block
+class _Block:
+    planes: Planes
+    slab: int  # planes
+    run: int  # destination elements
+    reach: int  # source elements that the run can need
+    window: int
+
+    @property
+    def slabs(self) -> int:
+        return cdiv(self.planes.periods * self.planes.period, self.slab)
+
+    @property
+    def blocks(self) -> int:
+        return cdiv(self.slab * self.planes.axis.dst_stride, self.run)
+
+    @property
+    def rest(self) -> int:
+        """Elements outside the whole periods."""
+        return self.planes.transfer.size - self.planes.periods * self.planes.period * self.planes.axis.dst_stride
 
 
-def _walked(transfer: Transfer) -> int | None:
-    """The outermost axis of the destination, if it can be cut into slabs."""
-    number = next(iter(loops_of(transfer)))
-    axis = transfer.axes[number]
-    fits = transfer.dense and transfer.dst_offset == 0 and transfer.itemsize < VECTOR and len(transfer.fills) == 1
-    small = transfer.most_terms <= _MOST_TERMS and axis.dst_stride < 2**22
-    return number if fits and small and axis.plain and axis.size > 1 and axis.src_stride > 0 else None
-
-
-def _stray(axis: Axis, slope: Fraction) -> Fraction:
-    """How far the axis's source offsets stray from a line that rises by `slope` a coordinate."""
-    found = runs(axis)
-    if found is None or axis.only_sums:
-        return (axis.length - 1) * abs(axis.src_stride) + slope * (axis.size - 1)
-    gaps = [
-        (run.source + i * run.slope + term) * axis.src_stride - slope * (run.begin + i)
-        for run in found
-        if run.source is not None
-        for i in (0, run.end - run.begin - 1)
-        for term in (0, run.terms - 1)
-    ]
-    return Fraction(max(gaps, default=0) - min(gaps, default=0))
-
-
-def _shape(transfer: Transfer, config: Config) -> _Shape | None:
-    number = _walked(transfer)
-    if number is None or config.width < transfer.itemsize:
+def _block(planes: Planes, config: Config) -> _Block | None:
+    itemsize, slab = planes.transfer.itemsize, cdiv(planes.periods, config.unroll) * planes.period
+    count, extent = VECTOR // itemsize, (planes.first + slab) * max(planes.axis.dst_stride, planes.axis.src_stride)
+    if config.width < max(4, itemsize) or extent >= 2**28:
         return None
-    axis, count = transfer.axes[number], VECTOR // transfer.itemsize
-    period = count // math.gcd(count, axis.dst_stride, axis.src_stride)
-    planes = cdiv(cdiv(axis.size, period), config.unroll) * period
-    ratio = Fraction(axis.src_stride, axis.dst_stride)
-    # The window starts up to a vector early, and its last vector is kept for the fill.
-    margin = sum(_stray(a, ratio * a.dst_stride) for a in transfer.axes if a is not axis) + 2 * count + 1
-    most = config.threads * config.width // transfer.itemsize
-    window = config.threads * 4 // min(4, transfer.itemsize)
-    while (run := min(most, int((window - margin) / ratio) // (2 * count) * (2 * count))) < most * 0.7:
+    # The window starts up to a vector early, or more by the rounding of the ratio. Its last vector holds the fill.
+    margin = planes.high - planes.low + count + (extent >> _POINT) + 2
+    most, window = config.threads * config.width // itemsize, config.threads * cdiv(4, itemsize)
+    while (run := min(most, int((window - count - margin) / planes.ratio)) // count * count) < most * 0.85:
         window *= 2
-        if window * transfer.itemsize > config.threads * _WINDOW_BYTES:
+        if window * itemsize > min(_WINDOW_BYTES, config.threads * _WINDOW_VECTORS * VECTOR):
             return None
-    return _Shape(planes, run, window) if planes * max(axis.dst_stride, axis.src_stride) < 2**28 else None
+    return _Block(planes, slab, run, min(window - count, int(run * planes.ratio) + margin + 1), window)
+
+
+def _best_block(options: list[Planes], config: Config) -> _Block | None:
+    blocks = [block for planes in options if (block := _block(planes, config))]
+    return min(blocks, key=lambda block: _work(block, config), default=None)
+
+
+def _work(block: _Block, config: Config) -> float:
+    """Roughly, instructions a destination element, scaled up if blocks are too few or read what is not needed."""
+    transfer = block.planes.transfer
+    places = config.width / transfer.itemsize * transfer.most_terms
+    loads = cdiv(block.window * transfer.itemsize, config.threads * VECTOR)
+    slab = places * (4.5 if transfer.sums else 2) + 10 * loads + 12 + config.warps / 2
+    each = (slab + (30 * places + 60) / block.slabs) * config.threads * block.blocks * block.slabs
+    idle = max(1, MULTIPROCESSORS / (block.blocks * block.planes.jobs))
+    return (each + 50 * block.rest) / transfer.size * idle / (1 - wasted(block.planes)) ** 4
+
+
+def _ranked(transfer: Transfer) -> dict[Config, float]:
+    options = [planes for planes in planes_of(transfer) if planes.periods >= 4]
+    if not options:
+        return {}
+    # A thread keeps a place in the window for each term of each of its elements, and registers are few.
+    widest = min(VECTOR, max(4, transfer.itemsize * power_below(16 // transfer.most_terms)))
+    costs = {}
+    for width in (widest, widest // 2):
+        slabs = max(4, unroll_for(transfer.size * transfer.itemsize // width, 32))
+        slabs = min(slabs, power_below(max(planes.periods for planes in options)))
+        for config in (Config("staged", warps, n, width) for n in (slabs, slabs // 2) for warps in (4, 8, 16)):
+            if block := _best_block(options, config):
+                costs[config] = _work(block, config)
+    return dict(sorted(costs.items(), key=lambda item: item[1]))
 
 
 def configs(transfer: Transfer) -> list[Config]:
-    number = _walked(transfer)
-    if number is None:
-        return []
-    axis, count = transfer.axes[number], VECTOR // transfer.itemsize
-    periods = axis.size * math.gcd(count, axis.dst_stride, axis.src_stride) // count
-    if periods < 4:
-        return []
-    widest = min(VECTOR, transfer.itemsize * (8 if transfer.most_terms <= 4 else 4 if transfer.most_terms <= 9 else 2))
-    options = []
-    for width in (widest, widest // 2, min(VECTOR, widest * 2)):
-        slabs = min(max(4, unroll_for(transfer.size * transfer.itemsize // width, 32)), 1 << periods.bit_length() - 1)
-        options += [Config("staged", warps, n, width) for n in (slabs, slabs // 2) for warps in (4, 8)]
-    return [config for config in options if _shape(transfer, config)]
+    return list(_ranked(transfer))[:6]
+
+
+def work(transfer: Transfer) -> float:
+    """Roughly, instructions a destination element with the first of `configs`."""
+    return next(iter(_ranked(transfer).values()), math.inf)
 
 
 def generate(transfer: Transfer, config: Config) -> Program:
-    number, shape = _walked(transfer), _shape(transfer, config)
-    if number is None or shape is None:
+    block = _best_block(planes_of(transfer), config)
+    if block is None:
         raise Unsupported("a run of the destination does not read one short window of the source")
-    axis, count, word = transfer.axes[number], VECTOR // transfer.itemsize, elements.word_size(transfer, VECTOR)
-    lanes, per_word = config.width // transfer.itemsize, word // transfer.itemsize
-    span, jump, words = shape.planes * axis.dst_stride, shape.planes * axis.src_stride, shape.window // per_word
-    w = Writer(transfer, config, 0)
+    planes, count = block.planes, VECTOR // transfer.itemsize
+    w = Writer(planes.transfer, config, planes.transfer.size)
     src, dst = (w.pointer(name, elements.pointee(transfer)) for name in ("src", "dst"))
+    if planes.outer:
+        job = decode(w, w.let("job", w.block_id(1)), dict(enumerate(axis.size for axis in planes.outer)), "jobs")
+        for i, axis in enumerate(planes.outer):
+            src += job[i].to("tl.int64") * w.parameter(f"src_job{i}", axis.src_stride // count) * count
+            dst += job[i].to("tl.int64") * w.parameter(f"dst_job{i}", axis.dst_stride // count) * count
+        src, dst = w.let("job_src", src), w.let("job_dst", dst)
+    blocks = w.parameter("blocks", block.blocks)
+    with w.block(f"if {w.block_id() < blocks}"):
+        _write_slabs(w, planes.transfer, planes, block, src, dst)
+    with w.block("else"):
+        _write_rest(w, planes.transfer, planes, block.rest, w.block_id() - blocks, src, dst)
+    method = "Loads a window of the source, gathers from it in shared memory and stores, for one slab after another."
+    return Program((w.finish("staged", method, block.blocks + cdiv(block.rest, config.threads), planes.jobs),))
+
+
+def _write_slabs(w: Writer, transfer: Transfer, planes: Planes, block: _Block, src: Expr, dst: Expr) -> None:
+    axis, count, word = planes.axis, VECTOR // transfer.itemsize, elements.word_size(transfer, VECTOR)
+    cells, per_word = w.config.threads * w.config.width // transfer.itemsize, word // transfer.itemsize
     (fill,) = elements.fill_words(w, transfer, word)
-    # These are counted in vectors, which shows the compiler that they are aligned.
-    run, dst_slab, src_slab = (
-        w.parameter(name, n // count) * count
-        for name, n in (("run", shape.run), ("dst_slab", span), ("src_slab", jump))
+
+    def aligned(name: str, value: int, unit: int) -> Expr:
+        """Passed as a number of vectors, which shows the compiler that it is aligned."""
+        return w.parameter(name, value // count) * unit
+
+    w.comment("Where in the window each element of this block's run is found.")
+    run, dst_slab = aligned("run", block.run, 1), aligned("dst_slab", block.slab * axis.dst_stride, 1)
+    head = aligned("head", planes.first * axis.dst_stride, 1)
+    begin = w.let("begin", head + w.block_id() * run)
+    end = w.let("end", minimum(begin + run, head + dst_slab))
+    index = w.let("index", begin * count + arange(cells))
+    live = w.let("live", index < end * count)
+    line = ((begin * count).to("tl.int64") * w.parameter("ratio", int(planes.ratio * (1 << _POINT))) >> _POINT).to(
+        "tl.int32"
     )
-
-    w.comment("Where each element of this block's run comes from, in the first slab.")
-    begin = w.let("begin", w.block_id() * run)
-    end = w.let("end", minimum(begin + run, dst_slab))
-    index = w.let("index", begin + arange(config.threads * lanes))
-    live = w.let("live", index < end)
+    low = w.let("low", line + w.parameter("stray", planes.low) >> count.bit_length() - 1)
     coordinates = decode(w, index, loops_of(transfer))
-    start = origin(w, transfer, coordinates, (config.threads * lanes,))
-    terms = [
-        (w.let("source", source.offset), w.let("wanted", source.mask(live)))
-        for source in UnrolledReader(w, transfer, live).sources(coordinates, start)
-    ]
-    span_end = w.parameter("src_end", transfer.src_span[1])
-    lowest = call("tl.min", reduce(minimum, (where(wanted, offset, span_end) for offset, wanted in terms)), 0)
-    highest = call("tl.max", reduce(maximum, (where(wanted, offset, -1) for offset, wanted in terms)), 0)
-    log = count.bit_length() - 1
-    low, high = w.let("low", (lowest >> log) * count), w.let("high", ((highest >> log) + 1) * count)
-    places = [
-        w.let("place", where(wanted, (offset - low).to("tl.int32") if w.far else offset - low, shape.window - 1))
-        for offset, wanted in terms
-    ]
+    places = []
+    for source in UnrolledReader(w, transfer, live).sources(coordinates, origin(w, transfer, coordinates, (cells,))):
+        offset = w.let("source", source.offset)
+        places.append(w.let("place", where(source.mask(live), offset - low * count, block.window - 1)))
 
-    w.comment("The slabs in which the whole window lies inside the source, and the whole run inside the destination.")
-    size = w.parameter("elements", transfer.size)
-    slabs = w.let("slabs", call("tl.cdiv", size - begin, dst_slab))
-    fitting = minimum((size - end + dst_slab) // dst_slab, maximum(span_end - high + src_slab, 0) // src_slab)
-    whole = w.let("whole", where(low < w.parameter("src_begin", transfer.src_span[0]), 0, fitting).to("tl.int32"))
-    slot = w.let("slot", arange(words))
-    needed = w.let("needed", slot < (high - low >> log) * (VECTOR // word))
-    reading = w.variable("reading", (src + low).to(f"tl.pointer_type(tl.int{8 * word})") + slot)
-    writing = w.variable("writing", dst + index)
-    window = w.variable("window", w.load(reading, needed & (whole > 0), fill))
-    with w.loop("slab", call("range", whole)) as slab:
-        w.update(reading, reading + w.parameter("src_slab", jump // count) * (VECTOR // word))
-        following = w.let("following", w.load(reading, needed & (whole > slab + 1), fill))
-        picks = [w.let("picked", _pick(transfer, window, place, per_word)) for place in places]
-        w.store(writing, _combine(transfer, picks), live)
-        w.update(writing, writing + dst_slab)
+    w.comment("The next window is on its way while this one is gathered from.")
+    lanes, (first, end) = VECTOR // word, transfer.src_span
+    slot = w.let("slot", arange(block.window // per_word))
+    needed = w.let("needed", slot < aligned("reach", block.reach + count - 1, lanes))
+    bounds = aligned("src_begin", first + count - 1, lanes), aligned("src_end", end, lanes)
+    words = w.let("words", src.to(f"tl.pointer_type(tl.int{8 * word})"))
+    reading = w.variable("reading", low * lanes + slot)
+    inside = (reading >= bounds[0]) & (reading < bounds[1])
+    window = w.variable("window", w.load(words + reading, needed & inside, fill))
+    # Sums are stored as elements, and bits as words.
+    unit = count if transfer.sums else lanes
+    target = dst if transfer.sums else w.let("target", dst.to(f"tl.pointer_type(tl.int{8 * word})"))
+    writing = w.variable("writing", begin * unit + arange(cells * unit // count))
+    writes = w.let("writes", writing < end * unit)
+    dst_end = aligned("dst_end", (planes.first + planes.periods * planes.period) * axis.dst_stride, unit)
+    slabs = w.parameter("slabs", block.slabs)
+    with w.loop("slab", call("tl.range", slabs, loop_unroll_factor=2)) as slab:
+        w.update(reading, reading + aligned("src_slab", block.slab * axis.src_stride, lanes))
+        wanted = w.let("wanted", needed & (slabs > slab + 1) & inside)
+        following = w.let("following", w.load(words + reading, wanted, fill))
+        w.store(
+            target + writing,
+            w.let("value", _gather(w, transfer, window, places, per_word)),
+            writes & (writing < dst_end),
+        )
+        w.update(writing, writing + dst_slab * unit)
         w.update(window, following)
 
-    w.comment("The rest, at the tensors' ends, goes element by element.")
-    with w.loop("late", call("range", whole, slabs.to("tl.int32"))) as slab:
-        number_of_slab = w.let("at", call("tl.cast", slab, "tl.int64"))
-        flat = w.let("flat", number_of_slab * dst_slab + index)
-        inside = w.let("inside", live & (flat < size))
-        base = w.let("base", src + (number_of_slab * src_slab + low))
-        loads = [w.let("element", w.load(base + place, inside & (place < shape.window - 1), fill)) for place in places]
-        w.store(dst + flat, _combine(transfer, loads), inside)
-    method = (
-        f"Loads a window of the source, gathers from it in shared memory and stores, in up to {config.unroll} slabs."
+
+def _write_rest(w: Writer, transfer: Transfer, planes: Planes, rest: int, block: Expr, src: Expr, dst: Expr) -> None:
+    w.comment("The few planes at either end that are not whole periods go element by element.")
+    threads, plane = w.config.threads, planes.axis.dst_stride
+    index = w.let("index", block * threads + arange(threads))
+    live = w.let("live", index < w.parameter("rest", rest))
+    flat = w.let(
+        "flat",
+        where(
+            index < w.parameter("before", planes.first * plane),
+            index,
+            index + w.parameter("done", transfer.size - rest),
+        ),
     )
-    return Program((w.finish("staged", method, cdiv(span, shape.run)),))
+    tile = Tile(w, transfer, Unit(), threads)
+    value, _ = tile.fetch(Reader(w, transfer, live), decode(w, flat, loops_of(transfer)), src)
+    w.store(
+        tile.dst_address(dst, flat),
+        elements.from_total(transfer, value) if transfer.sums else value,
+        tile.per_position(live),
+    )
 
 
-def _pick(transfer: Transfer, window: Expr, place: Expr, per_word: int) -> Expr:
-    bits = 8 * transfer.itemsize
-    value = call("tl.gather", window, place >> per_word.bit_length() - 1, 0)
-    if per_word > 1:
-        value = (value >> (place & per_word - 1) * bits).to(f"tl.int{bits}")
-    return call("tl.cast", value, f"tl.{transfer.dtype}", bitcast=True) if transfer.sums and bits > 8 else value
-
-
-def _combine(transfer: Transfer, values: list[Expr]) -> Expr:
+def _gather(w: Writer, transfer: Transfer, window: Expr, places: list[Expr], per_word: int) -> Expr:
     if not transfer.sums:
-        return values[0]
-    return elements.from_total(transfer, sum((elements.to_total(transfer, value) for value in values), ZERO))
+        return (
+            call("gather_packed", window, places[0], per_word)
+            if per_word > 1
+            else call("tl.gather", window, places[0], 0)
+        )
+    total, bits = ZERO, 8 * transfer.itemsize
+    for place in places:
+        term = call("tl.gather", window, place >> per_word // 2, 0)
+        if per_word > 1:
+            term = (term >> (place & per_word - 1) * bits).to(f"tl.int{bits}")
+        if bits > 8:
+            term = call("tl.cast", term, f"tl.{transfer.dtype}", bitcast=True)
+        total += elements.to_total(transfer, w.let("term", term))
+    return elements.from_total(transfer, total)

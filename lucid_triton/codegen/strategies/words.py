@@ -4,6 +4,7 @@ from ...maps import Transfer
 from ..config import Config, Unsupported
 from ..elements import VECTOR
 from ..fetch import Unit
+from ..indexing import branches
 from ..occupancy import unroll_for
 from ..program import Program
 from ..units import widen
@@ -26,8 +27,10 @@ def configs(transfer: Transfer) -> list[Config]:
     width = widest(transfer)
     if width == transfer.itemsize:
         return []
-    best = unroll_for(transfer.size * transfer.itemsize // width, 4 if width == VECTOR else 8)
-    return [Config("words", unroll=unroll, width=width) for unroll in (best, 1, 2, 4, 8)]
+    reused = any(axis.plain and axis.src_stride == 0 and axis.size >= 8 for axis in transfer.axes)
+    best = unroll_for(transfer.size * transfer.itemsize // width, 8 if width < VECTOR or reused else 4)
+    warps = 1 if branches(transfer, range(len(transfer.axes))) else 4
+    return [Config("words", warps, unroll, width) for unroll in (best, 1, 2, 4, 8)]
 
 
 def generate(transfer: Transfer, config: Config) -> Program:

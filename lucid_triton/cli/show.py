@@ -1,0 +1,93 @@
+"""`lucid-triton show`"""
+
+import contextlib
+import enum
+from collections.abc import Iterator
+from typing import Annotated
+
+import torch
+import typer
+
+from .. import ragged
+from ..api import plans
+from ..codegen import Kernel
+from ..runtime.compiler import compile_kernel
+from ..workloads import Workload, leaves
+from .options import Device, WorkloadsOption, activate, chosen_workloads, fail
+
+_ARCHITECTURES = (80, 86, 89, 90, 100, 120)
+
+
+class Stage(enum.StrEnum):
+    triton = "triton"
+    ttir = "ttir"
+    ttgir = "ttgir"
+    llir = "llir"
+    ptx = "ptx"
+    sass = "sass"
+
+
+class Direction(enum.StrEnum):
+    forward = "forward"
+    backward = "backward"
+    both = "both"
+
+
+def show(
+    name: Annotated[str, typer.Argument(metavar="WORKLOAD", help="The name of a workload, such as resnet_stem.")],
+    stage: Annotated[Stage, typer.Option(case_sensitive=False, help="How far to compile the kernel.")] = Stage.triton,
+    direction: Annotated[Direction, typer.Option(case_sensitive=False)] = Direction.both,
+    arch: Annotated[
+        int | None, typer.Option(help="A compute capability such as 80. The default is this GPU's, or else 90.")
+    ] = None,
+    workloads: WorkloadsOption = None,
+) -> None:
+    """Print a workload's generated kernels at any stage of Triton's pipeline."""
+    workload, *others = chosen_workloads(workloads, [name])
+    if others:
+        fail(f"{name!r} names several workloads; pick one of {', '.join(w.name for w in (workload, *others))}")
+    if direction == "backward" and not workload.differentiable:
+        fail(f"{workload.name} has dtype {workload.dtype}, and so no gradient")
+    if arch is not None and arch not in _ARCHITECTURES:
+        fail(f"--arch must be one of {', '.join(map(str, _ARCHITECTURES))}, not {arch}")
+    try:
+        found = [entry for entry in _kernels(workload, activate("auto")) if direction in ("both", entry[0])]
+    except RuntimeError as error:
+        fail(f"{workload.name} cannot run here: {error}")
+    if not found:
+        fail(f"{workload.name} has an empty result, so it launches no kernel")
+    comment = {"triton": "#", "llir": ";"}.get(stage, "//")
+    for way, config, kernel in found:
+        typer.echo(f"{comment} {workload.name}, {way}: {config}, grid {kernel.grid}")
+        typer.echo(kernel.source if stage == "triton" else compile_kernel(kernel, arch).asm[stage])
+
+
+def _kernels(workload: Workload, device: Device) -> list[tuple[str, str, Kernel]]:
+    """The direction, config and kernel of each launch that the call makes here, tuning included."""
+    found: list[tuple[str, str, Kernel]] = []
+
+    @contextlib.contextmanager
+    def noted(way: str) -> Iterator[None]:
+        with plans.capture() as used, ragged.capture() as launches, _without_work(device):
+            yield
+        for choice, program in ((plan.choice, plan.program) for plan in used):
+            if choice and program:
+                found.extend((way, f"{choice.config}, {choice.origin}", kernel) for kernel in program.kernels)
+        found.extend((way, str(launch.config), launch.kernel) for launch in launches)
+
+    x = workload.empty(device.torch)
+    inputs = [tensor.requires_grad_(workload.differentiable) for tensor in leaves(x)]
+    with noted("forward"):
+        result = workload.call()(x)
+    if workload.differentiable:
+        with noted("backward"):
+            torch.autograd.grad(result, inputs, torch.empty_like(result))
+    return found
+
+
+def _without_work(device: Device) -> contextlib.AbstractContextManager[object]:
+    if device.kind == "cuda":
+        return contextlib.nullcontext()
+    from .. import emulator
+
+    return emulator.install().idle()
