@@ -1,6 +1,6 @@
 """Index maps as a torch operator, for tensors that something traces, batches or intercepts."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -12,7 +12,7 @@ from ..runtime.memory import result_strides
 from . import plans
 from .autograd import apply
 
-Rule = Callable[..., torch.Tensor]
+Rule = Callable[..., Any]
 
 _library = torch.library.Library("lucid_triton", "DEF")
 _decoded: plans.Cache[IndexMap] = plans.Cache(4096)
@@ -22,47 +22,63 @@ def define_linear(name: str, schema: str, run: Rule, fake: Rule, batch: Rule, ba
     """Registers `torch.ops.lucid_triton.<name>`, which is linear in its first argument, but for a constant.
 
     Each rule takes a tensor and then the operator's other arguments. `batch` gets and gives the batch axis first.
-    `backward` also gets the input's shape, second.
+    `backward` also gets the input's shape, second. Where the schema has a list of tensors as its first argument or
+    its result, the rules get and give lists, of shapes too.
     """
     _library.define(name + schema, tags=(torch.Tag.pt2_compliant_tag, torch.Tag.needs_exact_strides))
     operator = getattr(torch.ops.lucid_triton, name).default
+    takes_list, gives_list = schema.startswith("(Tensor[]"), schema.endswith("Tensor[]")
 
     # `torch.library.register_autograd` would give zero tangents in forward mode, and fail under `torch.func.grad`.
     # A single-level function acts as a built-in operator's derivative does, once for each level of transform.
     class Derivative(torch.autograd.function._SingleLevelFunction):
         @staticmethod
-        def forward(ctx: Any, tensor: torch.Tensor, others: tuple[Any, ...], modes: tuple[bool, bool]) -> torch.Tensor:
-            ctx.shape, ctx.others = tensor.shape, others
+        def forward(ctx: Any, others: tuple[Any, ...], modes: tuple[bool, bool], *tensors: torch.Tensor) -> Any:
+            ctx.shape, ctx.others = _operand([tensor.shape for tensor in tensors], takes_list), others
             with torch.set_grad_enabled(modes[0]), _set_fwd_grad_enabled(modes[1]):  # for the levels below
-                return below_autograd(tensor, others)
+                return _spread(below_autograd(_operand(tensors, takes_list), others), gives_list)
 
         @staticmethod
-        def backward(ctx: Any, gradient: torch.Tensor) -> tuple[torch.Tensor, None, None]:  # type: ignore[override]
-            return backward(gradient, ctx.shape, *ctx.others), None, None
+        def backward(ctx: Any, *gradients: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
+            result = backward(_operand(gradients, gives_list), ctx.shape, *ctx.others)
+            return None, None, *_spread(result, takes_list)
 
         @staticmethod
-        def jvp(ctx: Any, direction: torch.Tensor, *_: None) -> torch.Tensor:  # type: ignore[override]
-            return tangent(direction, *ctx.others)
+        def jvp(ctx: Any, *directions: Any) -> Any:
+            return _spread(tangent(_operand(directions[2:], takes_list), *ctx.others), gives_list)
 
-    def below_autograd(tensor: torch.Tensor, others: tuple[Any, ...]) -> torch.Tensor:
+    def below_autograd(operand: Any, others: tuple[Any, ...]) -> Any:
         with torch._C._AutoDispatchBelowAutograd():
-            return operator(tensor, *others)
+            return operator(operand, *others)
 
-    def differentiable(tensor: torch.Tensor, *others: Any) -> torch.Tensor:
+    def differentiable(operand: Any, *others: Any) -> Any:
         modes = torch.is_grad_enabled(), torch._C._is_fwd_grad_enabled()
         with enable_single_level_autograd_function():
-            return Derivative.apply(tensor, others, modes)  # type: ignore[attr-defined]
+            results = Derivative.apply(others, modes, *_spread(operand, takes_list))  # type: ignore[attr-defined]
+        return _operand(results, gives_list)
 
-    def batched(info: Any, axes: tuple[Any, ...], tensor: torch.Tensor, *others: Any) -> tuple[torch.Tensor, int]:
+    def batched(info: Any, axes: tuple[Any, ...], operand: Any, *others: Any) -> tuple[Any, Any]:
         if any(isinstance(axis, int) for axis in axes[1:]):
             raise ValueError(f"{name}: vmap can batch the input, but no other argument")
-        return batch(tensor.movedim(axes[0], 0), *others), 0
+        tensors = [
+            tensor.expand(info.batch_size, *tensor.shape) if axis is None else tensor.movedim(axis, 0)
+            for tensor, axis in zip(_spread(operand, takes_list), _spread(axes[0], takes_list), strict=True)
+        ]
+        return batch(_operand(tensors, takes_list), *others), 0
 
     _library.impl(name, run, "CompositeExplicitAutograd")
     _library.impl(name, differentiable, "Autograd")
     torch.library.register_fake(operator, fake, lib=_library)
     torch.library.register_vmap(operator, batched, lib=_library)
     return operator
+
+
+def _operand(items: Sequence[Any], listed: bool) -> Any:
+    return list(items) if listed else items[0]
+
+
+def _spread(operand: Any, listed: bool) -> tuple[Any, ...]:
+    return tuple(operand) if listed else (operand,)
 
 
 def apply_traced(index_map: IndexMap, tensor: torch.Tensor) -> torch.Tensor:

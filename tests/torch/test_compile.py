@@ -1,0 +1,138 @@
+"""`torch.compile`, `torch.export` and `torch.jit.trace`."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+from torch._dynamo.testing import CompileCounterWithBackend
+
+import lucid_triton as lucid
+import lucid_triton.torch as lt
+from lucid_triton import tensorrt
+
+from .helpers import assert_matches, assert_same, numbered
+
+
+@lucid.fuse
+def chain(x):
+    return lucid.roll(x.pad((1, 2), value=3.5), 2, 1).transpose(0, 1)
+
+
+CALLS = {
+    "pad": lambda x: lucid.pad(x, ((1, 2), (x.shape[0], -1)), ("reflect", "constant"), 2.5),
+    "pad_to": lambda x: lucid.pad_to(x, multiple=4, align="center"),
+    "tile": lambda x: lucid.tile(x, 2),
+    "repeat": lambda x: lucid.repeat(x, x.shape[0]),
+    "triu": lambda x: lucid.triu(x, x.shape[1] - x.shape[0], value=float("-inf")),
+    "out": lambda x: lucid.tril(x.detach(), out=torch.empty_like(x)),
+    "roll, flip, transpose": lambda x: lucid.transpose(lucid.flip(lucid.roll(x, 3))),
+    "slice": lambda x: tensorrt.slice(x, (0, 1), (2, x.shape[1]), (1, 2), mode="wrap"),
+    "padding_nd": lambda x: tensorrt.padding_nd(x[None, None], (1, 1), (2, -1)),
+    "fuse": chain,
+    "Tensor": lambda x: lucid.Tensor(x).pad(1).torch(),
+    "torch.pad": lambda x: lt.pad(lt.pad(x, [1, x.shape[0]], value=1.5), (2, 1), "reflect"),
+    "torch.pad in half": lambda x: lt.pad(x.half(), (1, 1), value=0.1),
+    "torch.pad that trims": lambda x: lt.pad(x.T, (0, -1)),
+    "torch.tile": lambda x: lt.repeat(lt.tile(x, (2,)), x.shape[0], 1, 1),
+    "torch.repeat_interleave": lambda x: lt.repeat_interleave(x, 2, -1, output_size=2 * x.shape[1]),
+    "torch.repeat_interleave of counts": lambda x: lt.repeat_interleave(
+        x, torch.full_like(x[:, 0], 2, dtype=torch.int64), 0, output_size=2 * x.shape[0]
+    ),
+    "torch.tril": lambda x: lt.tril(lt.triu(x, -1), 1),
+    "jacrev": lambda x: torch.func.jacrev(lambda x: lucid.pad(x, 1, "edge"))(x.detach()),
+}
+
+
+@pytest.fixture(autouse=True)
+def _fresh_compiler():
+    torch.compiler.reset()
+
+
+@pytest.mark.parametrize("name", CALLS)
+def test_one_whole_graph_serves_every_size(name):
+    backend = CompileCounterWithBackend("aot_eager")
+    compiled = torch.compile(CALLS[name], backend=backend, fullgraph=True, dynamic=True)
+    for shape in (5, 6), (7, 9), (10, 3):
+        assert_matches(compiled, CALLS[name], numbered(shape))
+    assert backend.frame_count == 1
+
+
+def test_a_chain_is_one_operator():
+    backend = CompileCounterWithBackend("eager")
+    torch.compile(chain, backend=backend, fullgraph=True)(numbered((3, 4)))
+    assert [node.target for node in backend.graphs[0].graph.nodes if node.op.startswith("call")] == [
+        torch.ops.lucid_triton.move.default
+    ]
+
+
+def test_widths_passed_in_stay_symbolic_and_fills_do_not():
+    backend = CompileCounterWithBackend("aot_eager")
+    compiled = torch.compile(lucid.pad, backend=backend, fullgraph=True, dynamic=True)
+    x = numbered((5, 6))
+    for width in (2, 3, 4):
+        assert_same(compiled(x, width, value=7), lucid.pad(x, width, value=7))
+    assert backend.frame_count == 1
+    for value in (8, 0.5, 1.5):
+        assert_same(compiled(x, 2, value=value), lucid.pad(x, 2, value=value))
+
+
+def test_sizes_that_depend_on_data():
+    def positives(x):
+        return lt.tile(lt.repeat_interleave(lt.pad(x[x > 0], (1, 1)), 2), (2,))
+
+    with torch._dynamo.config.patch(capture_dynamic_output_shape_ops=True):
+        compiled = torch.compile(positives, backend="aot_eager", fullgraph=True)
+        for x in (numbered((4,)) - 2, -numbered((4,))):
+            assert_same(compiled(x), positives(x))
+
+
+def test_a_bad_argument_keeps_its_error():
+    with pytest.raises(ValueError, match=r"pad: pad_width \(-4, -4\) gives axis 0 a negative size"):
+        torch.compile(lambda x: lucid.pad(x, (-4, -4)), backend="eager")(torch.ones(3))
+
+
+def test_inductor_launches_our_kernels(kernel_device):
+    def twice(x):
+        return lt.pad(lt.pad(x, (2, 1, 1, 2), "reflect"), (1, 1))
+
+    x = numbered((2, 3, 4, 5), kernel_device).contiguous(memory_format=torch.channels_last)
+    with torch._inductor.config.patch({"cpp.vec_isa_ok": False}):  # spares compiling its probes for vector units
+        assert_matches(torch.compile(twice, fullgraph=True), twice, x)
+
+
+class Model(torch.nn.Module):
+    def forward(self, x):
+        return lucid.triu(chain(lt.pad(x, (2, x.shape[0]), "reflect")), value=float("-inf"))
+
+
+def exported(strict):
+    sizes = {"x": dict.fromkeys((0, 1), torch.export.Dim.DYNAMIC)}
+    return torch.export.export(Model(), (numbered((3, 4)),), dynamic_shapes=sizes, strict=strict)
+
+
+@pytest.mark.parametrize("strict", [False, True])
+def test_export_with_dynamic_shapes(strict):
+    assert_matches(exported(strict).run_decompositions().module(), Model(), numbered((5, 7)))
+
+
+def test_a_saved_export_loads_after_a_bare_import(tmp_path):
+    torch.export.save(exported(strict=False), tmp_path / "model.pt2")
+    torch.save(Model()(numbered((5, 7))), tmp_path / "expected.pt")
+    script = (
+        "import sys, torch, lucid_triton\n"
+        "lucid_triton.torch.pad(torch.ones(1, 2, 3, 4), (1, 1))\n"
+        "assert not {'torch._dynamo', 'sympy', 'triton'} & set(sys.modules), 'slow imports'\n"
+        "model = torch.export.load(sys.argv[1] + '/model.pt2').module()\n"
+        "assert model(torch.arange(1.0, 36).reshape(5, 7)).equal(torch.load(sys.argv[1] + '/expected.pt'))"
+    )
+    subprocess.run([sys.executable, "-c", script, tmp_path], check=True, cwd=Path(lucid.__file__).parents[1])
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_jit_trace_holds_for_its_shape_and_says_so_for_another():
+    traced = torch.jit.trace(lambda x: lucid.pad(x, 1, "edge"), torch.ones(2, 3, 2, 2))
+    assert_same(traced(numbered((2, 3, 2, 2))), lucid.pad(numbered((2, 3, 2, 2)), 1, "edge"))
+    with pytest.raises(RuntimeError, match="traced for the shape"):
+        traced(torch.ones(3, 3, 2, 2))

@@ -1,0 +1,220 @@
+"""`lucid_triton.torch` takes what torch takes and returns what torch returns."""
+
+import math
+import random
+
+import numpy as np
+import pytest
+import torch
+import torch.nn.functional as F
+
+import lucid_triton as lucid
+import lucid_triton.torch as lt
+
+from .helpers import assert_matches, assert_same, laid_out, numbered
+
+THEIRS = {
+    "pad": F.pad,
+    "tile": torch.tile,
+    "repeat": torch.Tensor.repeat,
+    "repeat_interleave": torch.repeat_interleave,
+    "triu": torch.triu,
+    "tril": torch.tril,
+}
+# Without a GPU, the many layouts and dtypes here run on the CPU path: what they test comes before any kernel.
+DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]
+
+
+def check(name, x, *args, **kwargs):
+    assert_matches(lambda x: getattr(lt, name)(x, *args, **kwargs), lambda x: THEIRS[name](x, *args, **kwargs), x)
+
+
+def random_call(rng, shape):
+    """A call that torch accepts on a tensor of `shape`, which has 2 to 5 axes and is not empty."""
+    rank, name = len(shape), rng.choice(["pad"] * 6 + list(THEIRS))
+    if name == "pad":
+        mode = rng.choice(["constant", "constant", "reflect", "replicate", "circular"])
+        if mode == "constant":
+            most = rng.choice([0, 2])
+            sizes = shape[::-1][: rng.randint(0, rank)]
+            return name, [w for size in sizes for w in (rng.randint(-(size // 2), most), rng.randint(0, most))], mode, 3
+        sizes = shape[::-1][: rng.choice([n for n in (rank - 1, rank - 2) if 1 <= n <= 3])]
+        return name, [rng.randint(0, size - 1) for size in sizes for _ in range(2)], mode
+    if name in ("tile", "repeat"):
+        return name, [rng.randint(1, 2) for _ in range(rng.randint(0 if name == "tile" else rank, rank + 1))]
+    if name == "repeat_interleave":
+        return name, rng.randint(1, 3), rng.choice([None, *range(-rank, rank)])
+    return name, rng.randint(-3, 3)
+
+
+@pytest.mark.parametrize("where", DEVICES)
+def test_results_and_their_strides_on_every_layout(where):
+    rng = random.Random(0)
+    for _ in range(150 if where == "cuda" else 1500):
+        shape = [rng.randint(1, 4) for _ in range(rng.randint(2, 5))]
+        name, *args = random_call(rng, shape)
+        check(name, laid_out(numbered(shape, where), rng), *args)
+
+
+@pytest.mark.parametrize(
+    ("name", "args", "kwargs"),
+    [
+        ("pad", ([1, 2],), {}),
+        ("pad", ((torch.tensor(1), torch.tensor([2])),), {}),
+        ("pad", ((np.int64(1), np.int32(2)),), {}),
+        ("pad", (torch.Size([1, 2]),), {"value": torch.tensor(2.5)}),
+        ("pad", ((0, 0, 0, 0),), {}),
+        ("pad", ((),), {}),
+        ("pad", ((0, True),), {}),
+        ("pad", ((1, 2),), {"mode": "reflect", "value": 0.0}),
+        ("pad", ((1, 2),), {"value": True}),
+        ("pad", ((1, 2),), {"value": np.float32(0.1)}),
+        ("tile", ((2, 1, 1, 2),), {}),
+        ("tile", (), {"dims": [2]}),
+        ("tile", ((0, 2),), {}),
+        ("repeat", (2, 1, 1, 2), {}),
+        ("repeat", ((torch.tensor(2), 1, 1),), {}),
+        ("repeat_interleave", (2,), {"dim": 1, "output_size": 6}),
+        ("repeat_interleave", (torch.tensor(2),), {"dim": -1}),
+        ("repeat_interleave", (torch.tensor([2]),), {}),
+        ("repeat_interleave", (0, 0), {}),
+        ("repeat_interleave", (torch.tensor([2, 0, 1]), 1), {"output_size": 3}),
+        ("triu", (), {"diagonal": torch.tensor(1)}),
+        ("tril", (np.int64(-1),), {}),
+    ],
+)
+def test_what_model_code_passes(name, args, kwargs):
+    check(name, numbered((2, 3, 4)), *args, **kwargs)
+
+
+def test_repeat_interleave_of_counts_alone():
+    for dtype in (torch.int32, torch.int64):
+        counts = torch.tensor([2, 0, 3], dtype=dtype)
+        assert_same(lt.repeat_interleave(counts), torch.repeat_interleave(counts))
+
+
+FILLS = [0, -0.0, 1, True, -1, 1.5, -1.5, 0.1, 127.9, 300, 2**53 + 1, 1e-40, 1e30, math.inf, -math.inf, math.nan]
+FILLS += [1 + 2**-11 + 2**-40, 1 + 2**-8 + 2**-40, 1 + 2**-4 + 2**-40]  # rounded twice on the way to a narrow float
+
+
+@pytest.mark.parametrize("where", DEVICES)
+@pytest.mark.parametrize(
+    "dtype",
+    [
+        "bool",
+        "uint8",
+        "int8",
+        "int32",
+        "int64",
+        "float8_e4m3fn",
+        "float16",
+        "bfloat16",
+        "float32",
+        "float64",
+        "complex64",
+    ],
+)
+def test_fills_convert_as_in_torch(where, dtype):
+    x = torch.ones(2, device=where).to(getattr(torch, dtype))
+    for value in FILLS:
+        try:
+            expected = F.pad(x, (1, 1), value=value)
+        except RuntimeError:
+            continue
+        assert lt.pad(x, (1, 1), value=value).view(torch.uint8).equal(expected.view(torch.uint8)), value
+
+
+@pytest.mark.parametrize(
+    ("name", "args", "kwargs"),
+    [
+        ("pad", ((1, 2, 3),), {}),
+        ("pad", ((1,) * 6,), {}),
+        ("pad", ((-3, -2),), {}),
+        ("pad", ((1, 1), "mirror"), {}),
+        ("pad", ((1, 1), "reflect", 1.0), {}),
+        ("pad", ((1, 1),), {"value": 300}),
+        ("pad", ((1.0, 1),), {}),
+        ("pad", ((1, 1),), {"value": "1"}),
+        ("tile", ((-1,),), {}),
+        ("repeat", ((2,),), {}),
+        ("repeat_interleave", (-1,), {}),
+        ("repeat_interleave", (2, 2), {}),
+        ("repeat_interleave", (2, 0), {"output_size": 5}),
+        ("repeat_interleave", (torch.tensor([1, 2]), 1), {}),
+        ("repeat_interleave", (torch.tensor([1, 2]), -3), {}),
+        ("repeat_interleave", (torch.tensor([3, -1]), 0), {}),
+        ("triu", (0.5,), {}),
+    ],
+)
+def test_errors_are_of_torchs_kind_and_name_the_shape(name, args, kwargs):
+    x = numbered((2, 3), dtype=torch.int8)
+    with pytest.raises((RuntimeError, TypeError, IndexError)) as theirs:
+        THEIRS[name](x, *args, **kwargs)
+    with pytest.raises(RuntimeError if theirs.type is NotImplementedError else theirs.type, match=r"\(2, 3\)"):
+        getattr(lt, name)(x, *args, **kwargs)
+
+
+def test_a_bad_argument_is_also_a_value_error_and_a_list_is_no_input():
+    with pytest.raises(ValueError, match="at least 2 axes"):
+        lt.triu(torch.ones(3))
+    with pytest.raises(TypeError, match="input must be a tensor, not list"):
+        lt.tile([1, 2], (2,))
+
+
+@pytest.mark.parametrize(
+    ("mode", "numpy_mode"),
+    [("reflect", "reflect"), ("symmetric", "symmetric"), ("replicate", "edge"), ("circular", "wrap")],
+)
+@pytest.mark.parametrize("shape", [(3,), (2, 3, 1, 2, 2, 3)])
+def test_any_mode_rank_width_and_dtype(mode, numpy_mode, shape):
+    x = numbered(shape) % 3 == 1
+    widths = [(7, 1), (0, 2), (1, 1), (2, 0), (1, 0), (3, 4)][: len(shape)]
+    result = lt.pad(x, [width for pair in widths for width in pair], mode)
+    np.testing.assert_array_equal(result, np.pad(x.numpy(), widths[::-1], numpy_mode))
+
+
+@pytest.mark.parametrize("where", DEVICES)
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16, torch.float32, torch.float64, torch.int32])
+def test_autocast_casts_as_in_torch(where, dtype):
+    x = numbered((1, 2, 2, 3), where, dtype)
+    with torch.autocast(where, torch.bfloat16):
+        for mode in ("constant", "reflect", "replicate", "circular"):
+            check("pad", x, (1, 1, 0, 1), mode)
+            check("pad", x, (1, 1, 0, 1, 1, 0), mode)
+            check("pad", x[0], (1, 1), mode)
+        check("tile", x, (2,))
+        check("repeat_interleave", x, 2, 1)
+        check("tril", x)
+
+
+def test_out_is_written_resized_if_empty_and_versioned(device):
+    x = numbered((4, 4), device)
+    out = torch.empty(0, device=device)
+    assert lt.triu(x, 1, out=out) is out
+    assert_same(out, x.triu(1))
+    expected, version = x.tril(), x._version
+    assert_same(lt.tril(x, out=x), expected)
+    assert x._version > version
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_tensors_without_plain_memory_stay_with_torch():
+    from torch.testing._internal.two_tensor import TwoTensor
+
+    quantized = torch.quantize_per_tensor(numbered((1, 2, 3)), 0.5, 0, torch.quint8)
+    assert lt.pad(quantized, (1, 1), "reflect").equal(F.pad(quantized, (1, 1), "reflect"))
+    pair = lt.triu(TwoTensor(numbered((3, 3)), -numbered((3, 3))))
+    assert_same(pair.b, -numbered((3, 3)).triu())
+
+
+def test_they_fuse_and_take_a_lucid_tensor():
+    def chain(module, x):
+        return module.tile(module.triu(x, 1), (2, 1))
+
+    x = numbered((3, 3))
+    assert_matches(
+        lucid.fuse(lambda x: lt.pad(chain(lt, x), (1, 2), value=1.5)),
+        lambda x: F.pad(chain(torch, x), (1, 2), value=1.5),
+        x,
+    )
+    assert_same(lt.pad(lucid.Tensor(x), (1, 1), "reflect").torch(), F.pad(x, (1, 1), "reflect"))
