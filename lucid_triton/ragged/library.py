@@ -7,6 +7,7 @@ import torch
 
 from ..api.library import define_linear
 from ..maps import Number
+from ..ops.padding import share
 from ..runtime.dtypes import fill_bits
 from .counts import Counts
 from .repeating import repeated, resized, summed
@@ -117,3 +118,20 @@ _unstack = define_linear(
     lambda tensors, shape, sizes, align: pad_stack(tensors, shape[1:], 0, align),
     lambda direction, *others: _unstack(direction, *others),
 )
+
+
+# `is_grads_batched` uses torch's older vmap, which loops over an operator by itself unless it has a list of tensors.
+@torch.library.impl("lucid_triton::pad_stack", "Batched")
+def _pad_each(tensors: Sequence[Tensor], shape: Sequence[int], value: Any, align: str) -> Tensor:
+    padded = [torch.constant_pad_nd(tensor, _widths(tensor.shape, shape, align), value) for tensor in tensors]
+    return torch.stack(padded)
+
+
+@torch.library.impl("lucid_triton::unstack", "Batched")
+def _trim_each(padded: Tensor, sizes: Sequence[int], align: str) -> list[Tensor]:
+    widths = (_widths(shape, padded.shape[1:], align) for shape in _shapes(sizes, len(padded), padded.ndim - 1))
+    return [torch.constant_pad_nd(padded[i], [-width for width in each]) for i, each in enumerate(widths)]
+
+
+def _widths(shape: Sequence[int], slot: Sequence[int], align: str) -> list[int]:
+    return [width for size, room in zip(shape[::-1], slot[::-1], strict=True) for width in share(room - size, align)]

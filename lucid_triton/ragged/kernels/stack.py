@@ -1,14 +1,19 @@
-"""The kernels of `pad_stack` and its gradient. A block works on one tensor, and reads that tensor's row of a table."""
+"""Plans a launch of `pad_stack` or its gradient: the fewest axes, the widest accesses, and the table of tensors."""
 
-import functools
+import math
 from typing import NamedTuple
 
 import numpy as np
 
-from ...codegen import Config, Kernel, elements
-from ...codegen.expr import ONE, ZERO, Expr, all_of, call
+from ...codegen.elements import VECTOR
+from ...codegen.writer import NARROW, cdiv
+from . import slots
 from .boxes import View
-from .tiles import Launch, Numbers, TileWriter, Tiling, cover, divisors, named, offset, unit_width
+from .slots import Structure
+from .tiles import Launch, Numbers, Tiling, cover, divisors, named, unit_width
+
+_SHIFTED_ELEMENTS = 192  # in a row, from which its vectors make up for its borders
+_THREADS = 128
 
 
 class Pieces(NamedTuple):
@@ -29,42 +34,51 @@ class _Axis(NamedTuple):
     start: np.ndarray
 
 
-class _Structure(NamedTuple):
-    tiling: Tiling
-    gathers: bool  # from the tensors into the stack, not back
-    shifted: bool  # some data starts past 0
-    dense: bool  # the last axis has no gaps on either side
-
-
 def stack(pieces: Pieces, padded: View, itemsize: int, fill: int | None) -> tuple[Launch, np.ndarray]:
     """A launch that takes the stack and the table, and that table. Without a `fill`, it copies out of the stack."""
     axes = _merged(pieces, padded)
-    *outer, last = axes
-    dense = last.padded_stride == 1 and bool((last.stride == (last.size > 1)).all())
-    width = itemsize
-    if dense:
-        rows = np.array([last.size, last.start, *(axis.stride for axis in outer)])
-        bits = int(np.bitwise_or.reduce(rows, axis=None)) | last.padded | padded.strides[0]
-        for axis in outer:
-            bits |= axis.padded_stride
-        width = unit_width(itemsize, bits * itemsize | int(np.bitwise_or.reduce(pieces.addresses)) | padded.skew)
+    dense = axes[-1].padded_stride == 1 and bool((axes[-1].stride == (axes[-1].size > 1)).all())
+    width = _widest(axes, pieces, padded, itemsize) if dense else itemsize
+    shifts = dense and width < 8 and axes[-1].padded >= _SHIFTED_ELEMENTS
+    width = itemsize if shifts else width
     if (count := width // itemsize) > 1:
+        *outer, last = axes
         axes = [a._replace(padded_stride=a.padded_stride // count, stride=a.stride // count) for a in outer]
         axes.append(last._replace(padded=last.padded // count, size=last.size // count, start=last.start // count))
 
-    slots, sizes = padded.shape[0], [axis.padded for axis in axes]
+    tensors, sizes = padded.shape[0], [axis.padded for axis in axes]
     reach = max(padded.span * itemsize, sum(axis.padded * int(axis.stride.max(initial=0)) for axis in axes) * width)
-    covered = cover(sizes, range(len(axes)), itemsize, width, reach, slots)
-    structure = _Structure(covered.tiling, fill is not None, bool(pieces.starts.any()), dense)
+    if shifts:
+        lanes = cdiv(sizes[-1] * itemsize, 2 * slots.VECTORS * VECTOR) * 2  # an even number keeps to whole sectors
+        box = [*sizes[:-1], lanes]
+        tiling = Tiling(itemsize, VECTOR, len(box), None, 1, _THREADS, _THREADS // 32, reach // itemsize > NARROW)
+        numbers = divisors("size", dict(enumerate(box))) | {"positions": math.prod(box)}
+    else:
+        tiling, numbers = cover(sizes, range(len(axes)), itemsize, width, reach, tensors)
+    structure = Structure(tiling, fill is not None, bool(pieces.starts.any()), dense)
+    if shifts:
+        numbers |= {"lanes": lanes, "width": sizes[-1], "border": slots.border_vectors(structure) * VECTOR // itemsize}
+
     columns = [pieces.addresses, *(axis.size for axis in axes), *(axis.stride for axis in axes[: len(axes) - dense])]
-    columns += [axis.start for axis in axes if structure.shifted]
-    table = np.zeros((slots, len(columns)), np.int64)
+    columns += [axis.start for axis in axes if structure.starts]
+    table = np.zeros((tensors, len(columns)), np.int64)
     table[pieces.slots] = np.array(columns).T
 
-    numbers = covered.numbers | named("padded_stride", (axis.padded_stride for axis in axes))
-    numbers |= divisors("", {"blocks": covered.blocks}) | _fill_numbers(fill or 0, itemsize)
+    blocks = cdiv(numbers["positions"], tiling.positions)
+    numbers |= named("padded_stride", (axis.padded_stride for axis in axes))
+    numbers |= divisors("", {"blocks": blocks}) | _fill_numbers(fill or 0, itemsize)
     numbers |= {"slot_stride": padded.strides[0] // count, "padded_offset": padded.skew // width}
-    return Launch.of(_write(structure), slots * covered.blocks, numbers), table
+    return Launch.of((slots.by_shifting if shifts else slots.by_units)(structure), tensors * blocks, numbers), table
+
+
+def _widest(axes: list[_Axis], pieces: Pieces, padded: View, itemsize: int) -> int:
+    """The bytes in the widest unit at which every row begins and ends, on both sides."""
+    *outer, last = axes
+    rows = np.array([last.size, last.start, *(axis.stride for axis in outer)])
+    bits = int(np.bitwise_or.reduce(rows, axis=None)) | last.padded | padded.strides[0]
+    for axis in outer:
+        bits |= axis.padded_stride
+    return unit_width(itemsize, bits * itemsize | int(np.bitwise_or.reduce(pieces.addresses)) | padded.skew)
 
 
 def _merged(pieces: Pieces, padded: View) -> list[_Axis]:
@@ -90,48 +104,6 @@ def _joins(outer: _Axis, inner: _Axis) -> bool:
 
 def _fill_numbers(bits: int, itemsize: int) -> Numbers:
     """The parameters that `elements.fill_words` declares."""
-    pattern, size = bits.to_bytes(itemsize, "little") * elements.VECTOR, 8 if itemsize >= 8 else 4
+    pattern, size = bits.to_bytes(itemsize, "little") * VECTOR, 8 if itemsize >= 8 else 4
     low, high = (int.from_bytes(pattern[i : i + size], "little", signed=True) for i in (0, 8))
     return {"fill": low, "fill_high": high}
-
-
-@functools.cache
-def _write(structure: _Structure) -> tuple[Kernel, Config]:
-    tiling, gathers, shifted, dense = structure
-    rank, name = tiling.rank, "pad_stack" if gathers else "unstack"
-    text = f"[tensors{', fill' * rank if gathers else ', affine' * rank}], {tiling.itemsize}-byte elements"
-    w = TileWriter(name, text, tiling)
-    padded, table = w.pointer("padded", w.pointee), w.pointer("table", "i64")
-    slot, block = w.divmod(w.block_id(), "blocks", 1, ("slot", "block"))
-    coordinates, live = w.locate(block)
-
-    w.comment("Read this tensor's row of the table.")
-    fields = [f"length{i}" for i in range(rank)] + [f"stride{i}" for i in range(rank - dense)]
-    fields += [f"start{i}" for i in range(rank) if shifted]
-    row = w.let("row", table + slot * (1 + len(fields)))
-    pointer = call("tl.load", row).to(f"tl.pointer_type(tl.int{8 * w.word})")
-    tensor = w.let("tensor", call("tl.multiple_of", pointer, tiling.width))
-    own = {field: w.let(field, call("tl.load", row + i).to(w.integer)) for i, field in enumerate(fields, 1)}
-
-    w.comment("Find the units that hold its data.")
-    inner = {i: w.let(f"j{i}", coordinates[i] - own.get(f"start{i}", ZERO)) for i in range(rank)}
-    inside = w.let("inside", all_of(_holds(w, i, j, own[f"length{i}"], shifted) for i, j in inner.items()))
-    strides = {i: own.get(f"stride{i}", ONE) for i in range(rank)}
-    padded_strides = w.strides("padded") | ({rank - 1: ONE} if dense else {})
-    start = w.parameter("padded_offset") + slot * w.parameter("slot_stride")
-    in_tensor = w.address(tensor, w.let("in_tensor", offset(ZERO, inner, strides)), strides)
-    in_stack = w.address(padded, w.let("in_stack", offset(start, coordinates, padded_strides)), padded_strides)
-    wanted = w.let("wanted", w.on("position", live) & inside)
-    if gathers:
-        fill = elements.fill_words(w, w.transfer, w.word, w.lane)[0]
-        w.store(in_stack, w.let("value", w.load(in_tensor, wanted, fill)), w.existing(coordinates, live))
-    else:
-        w.store(in_tensor, w.let("value", w.load(in_stack, wanted)), wanted)
-    action = "Pads tensors into the slots of a stack" if gathers else "Copies each tensor's part out of a stack"
-    return w.written(f"{action}. Offsets and the last axis are counted in units of {tiling.width} bytes.")
-
-
-def _holds(w: TileWriter, axis: int, j: Expr, length: Expr, signed: bool) -> Expr:
-    """`0 <= j < length` for each unit of the tile, in one comparison."""
-    j = w.on("position", j) + (w.ahead if axis == w.tiling.walked else ZERO)
-    return (j.to("tl.uint64" if w.huge else "tl.uint32") if signed else j) < length

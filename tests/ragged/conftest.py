@@ -1,0 +1,25 @@
+import pytest
+
+from lucid_triton.ragged import counts
+from lucid_triton.ragged.kernels import collapse, expand, tiles
+
+
+@pytest.fixture
+def counts_on_device(kernel_device, monkeypatch):
+    """Tensors of counts are read by kernels. The emulator's tensors would otherwise pass for the host's."""
+    if kernel_device == "cpu":
+        monkeypatch.setattr(counts, "stays_on_device", lambda repeats, device: True)
+    return kernel_device
+
+
+@pytest.fixture
+def as_if_large(kernel_device, monkeypatch):
+    """Small tensors get the kernels of large ones."""
+    for module in (tiles, collapse):
+        monkeypatch.setattr(module, "FULL_CARD", 1)
+    plans = expand.expand, collapse.collapse
+    for plan in plans:
+        plan.cache_clear()
+    yield kernel_device
+    for plan in plans:
+        plan.cache_clear()

@@ -1,0 +1,72 @@
+"""Both ops against the oracle: values from arbitrary bits, and gradients, all into poisoned memory."""
+
+import numpy as np
+import torch
+
+import lucid_triton as lucid
+from lucid_triton import oracle, ragged
+from lucid_triton.checking import compare, poisoned
+from lucid_triton.workloads.tensors import dtype_name, random_like, randomize, to_numpy, to_torch, whole_storage
+
+
+def noise(shape, dtype=torch.float32, device="cpu", seed=0):
+    """Any bits at all, NaN payloads included."""
+    tensor = torch.empty(shape, dtype=dtype, device=device)
+    if tensor.numel():
+        randomize(tensor if dtype == torch.bool else whole_storage(tensor).view(torch.uint8), seed)
+    return tensor
+
+
+def assert_same(result, expected):
+    assert compare(result, expected) is None
+
+
+def _widened(upstream):
+    return to_numpy(upstream.float() if upstream.element_size() < 4 else upstream)
+
+
+def _differentiable(x):
+    return x.is_floating_point() or x.is_complex()
+
+
+def check_repeat(x, counts, axis=None, upstream=random_like, **options):
+    """Returns the launches."""
+    steps = [oracle.Step("repeat", {"repeats": torch.as_tensor(counts).tolist(), "axis": axis})]
+    x = x.detach().requires_grad_(_differentiable(x))
+    with poisoned(), ragged.capture() as launches:
+        y = ragged.repeat(x, counts, axis, **options)
+        assert_same(y, to_torch(oracle.values(to_numpy(x), steps, dtype_name(x.dtype)), x.dtype))
+        assert y.is_contiguous()
+        if x.requires_grad:
+            gradient = upstream(y)
+            expected = torch.from_numpy(np.asarray(oracle.gradient(_widened(gradient), x.shape, steps)))
+            assert_same(torch.autograd.grad(y, x, gradient)[0], expected.to(x.dtype))
+    return launches
+
+
+def check_stack(tensors, upstream=random_like, **options):
+    """Returns the launches."""
+    tensors, dtype = [x.detach().requires_grad_(_differentiable(x)) for x in tensors], tensors[0].dtype
+    with poisoned(), ragged.capture() as launches:
+        y = lucid.pad_stack(tensors, **options)
+        assert_same(y, to_torch(oracle.stack([to_numpy(x) for x in tensors], dtype_name(dtype), **options), dtype))
+        assert y.is_contiguous()
+        if y.requires_grad:
+            gradient = upstream(y)
+            expected = oracle.stack_gradient(_widened(gradient), [x.shape for x in tensors], **options)
+            for ours, theirs in zip(torch.autograd.grad(y, tensors, gradient), expected, strict=True):
+                assert_same(ours, torch.from_numpy(np.asarray(theirs)).to(dtype))
+    return launches
+
+
+def expanded(y):
+    return y.new_full((), 2).expand(y.shape)
+
+
+def reversed_in_memory(y):
+    order = list(reversed(range(y.ndim)))
+    return random_like(y.permute(order).contiguous()).permute(order)
+
+
+def names(launches):
+    return [launch.kernel.name for launch in launches]
