@@ -20,7 +20,7 @@ _SERIES = {"pad": "pad by 1, float16", "tile": "tile 2x2, float32", "tril": "tri
 
 def size_sweeps(quick: bool) -> list[Workload]:
     """Three ops on square planes, at sizes where input and output together are 4 KiB to 1 GiB."""
-    ops = {
+    ops: dict[str, tuple[str, dict, int]] = {
         "pad": ("float16", {"pad_width": [[0, 0], [1, 1], [1, 1]]}, 2 + 2),  # the last: bytes per input element
         "tile": ("float32", {"reps": [1, 2, 2]}, 4 + 16),
         "tril": ("float32", {}, 4 + 4),

@@ -1,16 +1,31 @@
 """The config, tuning trials and source behind a call."""
 
+import math
+
+from ... import ragged
 from ...api import plans
+from ...codegen import Program
+from ...tuning.lookup import Choice
 from ...tuning.timing import Call
-from ..records import Kernel
+from ..records import Kernel, Trial
 
 
 def behind(call: Call) -> tuple[Kernel, ...]:
     """Makes the call once."""
-    with plans.capture() as used:
+    with plans.capture() as used, ragged.capture() as launches:
         call()
-    return tuple(
-        Kernel(str(plan.choice.config), plan.choice.origin, "\n\n".join(k.source for k in plan.program.kernels))
-        for plan in used
-        if plan.choice and plan.program
-    )
+    mapped = [_planned(plan.choice, plan.program) for plan in used if plan.choice and plan.program]
+    return (*mapped, *(Kernel(str(launch.config), "heuristic", launch.kernel.source) for launch in launches))
+
+
+def _planned(choice: Choice, program: Program) -> Kernel:
+    source, entry = "\n\n".join(kernel.source for kernel in program.kernels), choice.entry
+    if entry is None:
+        return Kernel(str(choice.config), choice.origin, source)
+    tried = [trial for trial in entry.trials if trial.outcome != "pruned"]
+    tried.sort(key=lambda trial: (trial.seconds or math.inf, trial.estimate or math.inf))
+    trials = [Trial(t.config, f"{t.outcome}: {t.note}" if t.note else t.outcome, t.seconds, t.estimate) for t in tried]
+    origin = f"{choice.origin}: {entry.basis} for {entry.name} on {entry.gpu}, Triton {entry.triton}"
+    if pruned := len(entry.trials) - len(tried):
+        origin += f"; {pruned} more configs were pruned"
+    return Kernel(str(choice.config), origin, source, tuple(trials))

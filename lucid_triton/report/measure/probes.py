@@ -7,6 +7,7 @@ import statistics
 import time
 import tracemalloc
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 
@@ -62,6 +63,6 @@ def torch_passes(call: Call, elements: int) -> list[str]:
     return sorted({event.name for event in events if math.prod(event.input_shapes[0]) > elements // 8})
 
 
-def _profiler(**options: bool) -> torch.autograd.profiler.profile:
+def _profiler(**options: Any) -> torch.autograd.profiler.profile:
     os.environ.setdefault("KINETO_LOG_LEVEL", "6")  # or it logs each start and stop
     return torch.autograd.profiler.profile(use_kineto=True, **options)

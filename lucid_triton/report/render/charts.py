@@ -148,7 +148,7 @@ def _sweep(where: str, axes: Axes, cases: list[Case]) -> None:
     for name in dict.fromkeys(name for case in cases for name in case.runs):
         points = sorted((case.floor_bytes, rate / 1e9) for case in cases if (rate := case.bandwidth(name)))
         if points and name != OURS_DEFAULT:
-            line = {"linewidth": 2.2, "zorder": 3} if name == OURS else {"linewidth": 1.1}
+            line: dict = {"linewidth": 2.2, "zorder": 3} if name == OURS else {"linewidth": 1.1}
             axes.plot(*zip(*points, strict=True), "--" if name == COPY else "-", label=name, **_mark(name), **line)
     axes.set_xscale("log")
     axes.xaxis.set_major_formatter(EngFormatter("B"))

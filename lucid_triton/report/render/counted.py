@@ -5,7 +5,7 @@ from functools import partial
 from .. import units
 from ..compare import TOLERANCE, higher
 from ..records import COMPILE, OURS, Case, Counts, Report, Run
-from .table import BLANK, Cell, Row, Table, figure, name_cells
+from .table import BLANK, Cell, Row, Table, Tone, figure, name_cells
 from .view import GROUP_NAMES, Headline, View, by_group, correctness, failure, geometric_mean, leading_group, verdict
 
 _COLUMNS = {"launches": "launches", "dram": "DRAM", "cache": "cache", "requests": "requests"}
@@ -64,7 +64,7 @@ def _headlines(report: Report) -> list[Headline]:
     found = []
     if budgeted := [case for case in report.cases if case.budget]:
         within = sum(case.ours.status == "ok" and not case.ours.faults for case in budgeted)
-        tone = "" if within == len(budgeted) else "bad"
+        tone: Tone = "" if within == len(budgeted) else "bad"
         found.append(Headline(f"{within} of {len(budgeted)}", "cases within budget", "counted, untuned", tone))
     for key, label in units.COUNT_LABELS.items():
         ours, theirs = _mean(cases, OURS, key), _mean(cases, COMPILE, key)
