@@ -16,7 +16,7 @@ def are_eager(tensors: Sequence[torch.Tensor]) -> bool:
     """`is_eager` of each, which but for the storage depends only on the type."""
     if torch.compiler.is_compiling():
         return False
-    one_of_each_type = dict(zip(map(type, tensors), tensors, strict=True)).values()
+    one_of_each_type = {type(tensor): tensor for tensor in tensors}.values()
     return all(map(is_eager, one_of_each_type)) and all(map(torch._C._has_storage, tensors))
 
 
@@ -51,13 +51,13 @@ class SumRepeats(torch.autograd.Function):
 
 class Stack(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, shape: Sequence[int], fill: int, align: str, *tensors: torch.Tensor) -> torch.Tensor:
-        ctx.shapes, ctx.align = [tensor.shape for tensor in tensors], align
-        return stacked(tensors, fill, align, tensors[0].new_empty((len(tensors), *shape)))
+    def forward(ctx: Any, shapes: Shapes, whole: Sequence[int], fill: int, align: str, *tensors: Any) -> torch.Tensor:
+        ctx.shapes, ctx.align = shapes, align
+        return stacked(tensors, shapes, fill, align, tensors[0].new_empty(whole))
 
     @staticmethod
     def backward(ctx: Any, gradient: torch.Tensor) -> tuple[torch.Tensor | None, ...]:  # type: ignore[override]
-        needed, empty = ctx.needs_input_grad[3:], (0,) * (gradient.ndim - 1)
+        needed, empty = ctx.needs_input_grad[4:], (0, *gradient.shape[2:])[: gradient.ndim - 1]
         shapes = [shape if wanted else empty for shape, wanted in zip(ctx.shapes, needed, strict=True)]
         if not is_eager(gradient):
             parts = library.unstack_shapes(gradient, shapes, ctx.align)
@@ -65,17 +65,17 @@ class Stack(torch.autograd.Function):
             parts = Unstack.apply(gradient, shapes, ctx.align)
         else:
             parts = unstacked(gradient, shapes, ctx.align)
-        return None, None, None, *(part if wanted else None for part, wanted in zip(parts, needed, strict=True))
+        return (None,) * 4 + tuple(part if wanted else None for part, wanted in zip(parts, needed, strict=True))
 
 
 class Unstack(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, gradient: torch.Tensor, shapes: Shapes, align: str) -> tuple[torch.Tensor, ...]:
-        ctx.shape, ctx.align = gradient.shape[1:], align
+        ctx.shapes, ctx.whole, ctx.align = shapes, gradient.shape, align
         return tuple(unstacked(gradient, shapes, align))
 
     @staticmethod
     def backward(ctx: Any, *tensors: torch.Tensor) -> tuple[torch.Tensor, None, None]:  # type: ignore[override]
         if are_eager(tensors):
-            return Stack.apply(ctx.shape, 0, ctx.align, *tensors), None, None
-        return library.pad_stack(tensors, ctx.shape, 0, ctx.align), None, None
+            return Stack.apply(ctx.shapes, ctx.whole, 0, ctx.align, *tensors), None, None
+        return library.pad_stack(tensors, ctx.whole[1:], 0, ctx.align), None, None

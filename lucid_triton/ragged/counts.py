@@ -12,6 +12,7 @@ from .kernels import table as tables
 from .kernels.table import Table
 
 _LARGEST = 2**63 - 1
+_HOST_ENTRIES = 16384  # a larger table takes NumPy longer than a launch that builds it
 
 
 def _as_array(repeats: Any) -> np.ndarray:
@@ -110,10 +111,12 @@ class Counts:
         if self._table is None:
             plan, ends = Table.plan(self.length, self.total, copy_bytes), self._ends
             if isinstance(ends, torch.Tensor):
-                entries = ends.new_empty(plan.entries, dtype=torch.int64 if plan.wide else torch.int32)
                 good = ends.new_ones((), dtype=torch.bool)
-                launching.run(tables.build(plan), {"ends": ends, "table": entries, "good": good})
+                entries = _device_table(plan, ends, good)
                 torch._assert_async(good, "repeat: repeats must be at least 0 and add up to output_size")
+            elif plan.entries > _HOST_ENTRIES:
+                ends = launching.upload(ends, self.device)
+                entries = _device_table(plan, ends, ends)  # counts from the host are good, so no flag is cleared
             else:
                 entries = launching.upload(_host_table(plan, ends), self.device)
             self._table = plan, entries
@@ -134,6 +137,12 @@ class Counts:
     def elements(self) -> torch.Tensor:
         """For each output, the element that it copies."""
         return torch.repeat_interleave(self.as_tensor(), output_size=self.total).to(self.device)
+
+
+def _device_table(plan: Table, ends: torch.Tensor, good: torch.Tensor) -> torch.Tensor:
+    entries = ends.new_empty(plan.entries, dtype=torch.int64 if plan.wide else torch.int32)
+    launching.run(tables.build(plan), {"ends": ends, "table": entries, "good": good})
+    return entries
 
 
 def _host_table(plan: Table, ends: np.ndarray) -> np.ndarray:

@@ -1,7 +1,6 @@
 """The two ops as users call them: checks first, then the way that suits the tensors."""
 
 import functools
-import operator
 from collections.abc import Sequence
 from typing import Any
 
@@ -23,7 +22,6 @@ from .counts import Counts
 from .repeating import check_size, repeated, resized
 from .stacking import stacked
 
-_KIND = operator.attrgetter("dtype", "device", "ndim", "layout", "is_nested")
 _fill_bits = functools.lru_cache(256)(lambda spelling, value, dtype: fill_bits(value, dtype))  # 0.0 == -0.0
 
 
@@ -103,11 +101,11 @@ def pad_stack(
 
 def _pad_stack(tensors: list[torch.Tensor], value: Number, multiple: Any, align: str, out: Any) -> torch.Tensor:
     eager, first = are_eager([*tensors, out] if isinstance(out, torch.Tensor) else tensors), tensors[0]
-    _check_dense(first)
-    if not eager or len(set(map(_KIND, tensors))) > 1:
+    shapes = _shapes_if_alike(tensors) if eager else None
+    if shapes is None:
         _check_alike(tensors)
-    columns = zip(*(tensor.shape for tensor in tensors), strict=True)
-    shape = [max(sizes) if eager else functools.reduce(torch.sym_max, sizes) for sizes in columns]
+        shapes = [tensor.shape for tensor in tensors]
+    shape = [max(sizes) if eager else functools.reduce(torch.sym_max, sizes) for sizes in zip(*shapes, strict=True)]
     if multiple is not None:
         multiples = per_axis("multiple", multiple, len(shape), least=1)
         shape = [(size + step - 1) // step * step for size, step in zip(shape, multiples, strict=True)]
@@ -120,8 +118,19 @@ def _pad_stack(tensors: list[torch.Tensor], value: Number, multiple: Any, align:
         check_memory(check_out(out, whole, tensors), tensors)
         torch.autograd.graph.increment_version(out)
     elif torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors):
-        return Stack.apply(shape, fill, align, *tensors)
-    return stacked(tensors, fill, align, first.new_empty(whole) if out is None else out)
+        return Stack.apply(shapes, whole, fill, align, *tensors)
+    return stacked(tensors, shapes, fill, align, first.new_empty(whole) if out is None else out)
+
+
+def _shapes_if_alike(tensors: list[torch.Tensor]) -> list[torch.Size] | None:
+    """`_check_alike` for eager tensors, with the fewest reads of each."""
+    dtype, device, rank = tensors[0].dtype, tensors[0].device, tensors[0].ndim
+    _check_dense(tensors[0])
+    try:
+        shapes = [tensor.shape for tensor in tensors if tensor.dtype is dtype and tensor.device == device]
+    except RuntimeError:  # a nested tensor has no shape
+        return None
+    return shapes if list(map(len, shapes)).count(rank) == len(tensors) else None
 
 
 def _check_alike(tensors: list[torch.Tensor]) -> None:

@@ -1,6 +1,7 @@
 """Getting tensors and tables to where the kernels reach them, and launching."""
 
 import functools
+import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
@@ -14,7 +15,6 @@ from .kernels.boxes import View
 from .kernels.tiles import Launch
 
 _CPU = torch.device("cpu")
-_LAZY = (torch.Tensor.is_conj, torch.Tensor.is_neg, torch.Tensor._is_zerotensor)
 _captures: dict[int, list[Launch]] = {}
 _in_graphs: list[torch.Tensor] = []  # a CUDA graph uploads its tables again on each replay
 
@@ -72,24 +72,30 @@ def home(device: torch.device) -> torch.device:
     return _CPU if launch.interpreting() else launch.kernel_device(device)
 
 
-def are_direct(tensors: Sequence[torch.Tensor], device: torch.device) -> bool:
-    """Whether the memory of these tensors, all of one dtype and device, is on `device` and means what it holds."""
-    if tensors[0].device != device or any(any(map(lazy, tensors)) for lazy in _LAZY):
-        return False
-    size = tensors[0].element_size()
-    return size == 1 or not any(address % size for address in map(torch.Tensor.data_ptr, tensors))
+def _addresses(tensors: Sequence[torch.Tensor], device: torch.device) -> list[int] | None:
+    """Of tensors of one dtype and device, if their memory is on `device`, aligned, and means what it holds."""
+    first = tensors[0]
+    if first.device != device or any(map(torch.Tensor.is_neg, tensors)):
+        return None
+    if first.is_complex() and any(map(torch.Tensor.is_conj, tensors)):
+        return None
+    addresses = list(map(torch.Tensor.data_ptr, tensors))
+    if math.gcd(*addresses) % first.itemsize or (0 in addresses and any(map(torch.Tensor._is_zerotensor, tensors))):
+        return None
+    return addresses
 
 
-def readable(tensors: Sequence[torch.Tensor], device: torch.device) -> Sequence[torch.Tensor]:
-    """The tensors, with copies on `device` in place of those that are not direct."""
-    if are_direct(tensors, device):
-        return tensors
-    return [tensor if are_direct([tensor], device) else tensor.detach().clone().to(device) for tensor in tensors]
+def readable(tensors: Sequence[torch.Tensor], device: torch.device) -> tuple[Sequence[torch.Tensor], list[int]]:
+    """The tensors, with copies on `device` in place of those that cannot be read directly; and their addresses."""
+    if addresses := _addresses(tensors, device):
+        return tensors, addresses
+    tensors = [tensor if _addresses([tensor], device) else tensor.detach().clone().to(device) for tensor in tensors]
+    return tensors, [tensor.data_ptr() for tensor in tensors]
 
 
 def write(result: torch.Tensor, device: torch.device, fill: Callable[[torch.Tensor], None]) -> torch.Tensor:
-    """Has `fill` write `result`, through a copy on `device` if it is not direct."""
-    target = result if are_direct([result], device) else result.new_empty(result.shape, device=device)
+    """Has `fill` write `result`, through a copy on `device` if it cannot be written directly."""
+    target = result if _addresses([result], device) else result.new_empty(result.shape, device=device)
     fill(target)
     return result if target is result else result.copy_(target)
 

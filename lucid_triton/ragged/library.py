@@ -64,8 +64,9 @@ def _pad_stack(tensors: Sequence[Tensor], shape: Sequence[int], value: Number, a
     kind = tensors[0].dtype, tensors[0].device, len(shape)
     if any((tensor.dtype, tensor.device, tensor.ndim) != kind for tensor in tensors):
         raise ValueError(f"pad_stack: this call was traced for tensors of one dtype, device and rank: {kind}")
-    _check_fit([tensor.shape for tensor in tensors], shape)
-    return stacked(tensors, fill_bits(value, tensors[0].dtype), align, _slots(tensors, shape))
+    shapes = [tensor.shape for tensor in tensors]
+    _check_fit(shapes, shape)
+    return stacked(tensors, shapes, fill_bits(value, tensors[0].dtype), align, _slots(tensors, shape))
 
 
 def _check_fit(shapes: Shapes, slot: Sequence[int]) -> None:

@@ -33,7 +33,7 @@ def repeated(tensor: torch.Tensor, counts: Counts, axis: int | None, out: torch.
         if counts.unchecked:
             counts.table(0)
         return out
-    (src,) = launching.readable([tensor], counts.device)
+    (src,), _ = launching.readable([tensor], counts.device)
 
     def fill(dst: torch.Tensor) -> None:
         if launch.runs_kernels(tensor.device):
@@ -59,7 +59,8 @@ def summed(gradient: torch.Tensor, counts: Counts, axis: int) -> torch.Tensor:
     result = gradient.new_empty(resized(gradient.shape, axis, counts.length))
     if result.is_meta or not result.numel():
         return result
-    src = _as_real(launching.readable([gradient], counts.device)[0])
+    (src,), _ = launching.readable([gradient], counts.device)
+    src = _as_real(src)
 
     def fill(dst: torch.Tensor) -> None:
         dst = _as_real(dst)

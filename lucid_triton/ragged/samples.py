@@ -1,7 +1,5 @@
 """A representative kernel of each op in each direction, for reading."""
 
-import numpy as np
-
 from ..codegen import Kernel
 from .kernels.boxes import View
 from .kernels.collapse import collapse
@@ -14,7 +12,7 @@ def examples() -> dict[str, dict[str, Kernel]]:
     """By op and direction. The values of their parameters are placeholders; nothing is compiled or allocated."""
     few, many = View((64, 512, 256), (512 * 256, 256, 1)), View((64, 2560, 256), (2560 * 256, 256, 1))
     table, padded = Table(512, 2560, 0), View((256, 1500, 80), (1500 * 80, 80, 1))
-    pieces = Pieces(*map(np.array, ([0], [0], [[100], [80]], [[80], [1]], [[0], [0]])))
+    pieces = Pieces(addresses=[0], sizes=[[100], [80]], strides=[[80], [1]], starts=[])
     return {
         "repeat_counts": {
             "forward": expand(few, many, 1, 2, table).kernel,

@@ -1,35 +1,33 @@
 """`pad_stack` and its transpose, on real tensors and below autograd."""
 
-import itertools
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
-import numpy as np
 import torch
 
 from ..ops.padding import share
 from ..runtime import launch
 from . import launching
-from .kernels.stack import Pieces, stack
+from .kernels.stack import Column, Pieces, stack
 from .launching import bits, view_of
 
 Shapes = Sequence[Sequence[int]]
 
 
-def stacked(tensors: Sequence[torch.Tensor], fill: int, align: str, out: torch.Tensor) -> torch.Tensor:
-    """Writes each tensor into its slot of `out`, and the bits `fill` around it."""
+def stacked(tensors: Sequence[torch.Tensor], shapes: Shapes, fill: int, align: str, out: torch.Tensor) -> torch.Tensor:
+    """Writes each tensor into its slot of `out`, and the bits `fill` around it. `shapes` are the tensors'."""
     if out.is_meta or not out.numel():
         return out
     device = launching.home(out.device)
-    sources = launching.readable(tensors, device)
+    sources, addresses = launching.readable(tensors, device)
 
     def write(padded: torch.Tensor) -> None:
         if launch.runs_kernels(out.device):
-            _launch(sources, padded, fill, align)
+            _launch(sources, addresses, shapes, padded, fill, align)
             return
         padded = bits(padded)
         pattern = torch.frombuffer(bytearray(fill.to_bytes(padded.itemsize, "little")), dtype=padded.dtype)
         padded.fill_(pattern[0])
-        torch._foreach_copy_(_windows(padded, [t.shape for t in sources], align), [bits(t) for t in sources])
+        torch._foreach_copy_(_windows(padded, shapes, align), [bits(t) for t in sources])
 
     return launching.write(out, device, write)
 
@@ -38,41 +36,40 @@ def unstacked(gradient: torch.Tensor, shapes: Shapes, align: str) -> list[torch.
     """A new tensor of each shape, from where `stacked` puts one."""
     if gradient.is_meta or not gradient.numel():
         return [gradient.new_empty(shape) for shape in shapes]
-    (padded,) = launching.readable([gradient], launching.home(gradient.device))
+    (padded,), _ = launching.readable([gradient], launching.home(gradient.device))
     results = list(map(padded.new_empty, shapes))
     if launch.runs_kernels(gradient.device):
-        _launch(results, padded, None, align)
+        _launch(results, [result.data_ptr() for result in results], shapes, padded, None, align)
     else:
         torch._foreach_copy_([bits(t) for t in results], _windows(bits(padded), shapes, align))
     return results if padded.device == gradient.device else [result.to(gradient.device) for result in results]
 
 
-def _launch(tensors: Sequence[torch.Tensor], padded: torch.Tensor, fill: int | None, align: str) -> None:
-    count, rank = len(tensors), padded.ndim - 1
-    addresses = np.fromiter(map(torch.Tensor.data_ptr, tensors), np.int64, count)
-    sizes = _matrix([tensor.shape for tensor in tensors], count, rank)
-    strides = _matrix(map(torch.Tensor.stride, tensors), count, rank)
-    (slots,) = sizes.all(0).nonzero()
-    if len(slots) < count:
-        addresses, sizes, strides = addresses[slots], sizes[:, slots], strides[:, slots]
-    pieces = Pieces(slots, addresses, sizes, strides, _starts(sizes, padded, align))
+def _launch(
+    tensors: Sequence[torch.Tensor],
+    addresses: Column,
+    shapes: Shapes,
+    padded: torch.Tensor,
+    fill: int | None,
+    align: str,
+) -> None:
+    sizes, strides = list(zip(*shapes, strict=True)), list(zip(*map(torch.Tensor.stride, tensors), strict=True))
+    pieces = Pieces(addresses, sizes, strides, _starts(sizes, padded, align))
     call, table = stack(pieces, view_of(padded), padded.itemsize, fill)
     launching.run(call, {"padded": padded, "table": launching.upload(table, padded.device)})
 
 
-def _matrix(tuples: Iterable[Sequence[int]], count: int, rank: int) -> np.ndarray:
-    """A row per axis and a column per tensor."""
-    return np.fromiter(itertools.chain.from_iterable(tuples), np.int64, count * rank).reshape(count, rank).T
-
-
-def _starts(sizes: np.ndarray, padded: torch.Tensor, align: str) -> np.ndarray:
-    extra = np.array(padded.shape[1:], np.int64)[:, None] - sizes
-    return extra * share(2, align)[0] // 2  # the part of it that goes first is none, half or all
+def _starts(sizes: Sequence[Column], padded: torch.Tensor, align: str) -> list[Column]:
+    """A column for each axis, or none if all the data starts at 0."""
+    halves = share(2, align)[0]  # of the padding that go before the data
+    rooms = zip(sizes, padded.shape[1:], strict=True) if halves else ()
+    return [[(room - size) * halves >> 1 for size in column] for column, room in rooms]
 
 
 def _windows(padded: torch.Tensor, shapes: Shapes, align: str) -> list[torch.Tensor]:
     """The view that each tensor takes up in its slot."""
     slot_stride, *strides = padded.stride()
-    starts = _starts(_matrix(shapes, len(shapes), len(strides)), padded, align)
-    offsets = padded.storage_offset() + np.arange(len(shapes)) * slot_stride + np.array(strides, np.int64) @ starts
-    return [padded.as_strided(shape, strides, start) for shape, start in zip(shapes, offsets.tolist(), strict=True)]
+    offsets = [padded.storage_offset() + slot * slot_stride for slot in range(len(shapes))]
+    for starts, stride in zip(_starts(list(zip(*shapes, strict=True)), padded, align), strides, strict=False):
+        offsets = [before + start * stride for before, start in zip(offsets, starts, strict=True)]
+    return [padded.as_strided(shape, strides, start) for shape, start in zip(shapes, offsets, strict=True)]

@@ -4,8 +4,9 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from ...codegen.elements import VECTOR
 from ...maps.transfer import Digits
-from .tiles import Cover, Numbers, cover, named, unit_width
+from .tiles import Cover, Numbers, cover, named
 
 
 class View(NamedTuple):
@@ -45,10 +46,8 @@ class Box(NamedTuple):
             loops[axis] = loops[axis]._replace(src=0)
         loops, width = [*outer, loops[axis], *inner], itemsize
         if inner and inner[-1][1:] == (1, 1):
-            bits = inner[-1].size
-            for loop in loops[:-1]:
-                bits |= loop.src | loop.dst
-            width = unit_width(itemsize, bits * itemsize | src.skew | dst.skew)
+            step = math.gcd(inner[-1].size, *(stride for loop in loops[:-1] for stride in loop[1:]))
+            width = math.gcd(VECTOR, step * itemsize, src.skew, dst.skew)
             count = width // itemsize
             loops = [Loop(n, s // count, d // count) for n, s, d in loops[:-1]] + [Loop(inner[-1].size // count, 1, 1)]
         reach = max(src.span, dst.span) * itemsize
@@ -69,9 +68,9 @@ class Box(NamedTuple):
         offsets = {"src_offset": self.src_offset, "dst_offset": self.dst_offset}
         return named("src_stride", src) | named("dst_stride", dst) | offsets
 
-    def cover(self, walks: bool = True, copies: int = 1) -> Cover:
+    def cover(self, walks: bool = True) -> Cover:
         walkable = [axis for axis in range(len(self.loops)) if axis != self.axis and walks]
-        return cover(self.sizes, walkable, self.itemsize, self.width, self.reach, copies)
+        return cover(self.sizes, walkable, self.itemsize, self.width, self.reach)
 
 
 def merged(loops: Sequence[Loop]) -> list[Loop]:
@@ -94,5 +93,5 @@ def flattened(view: View) -> tuple[View, Digits]:
     return View((size,), (1,), view.skew), tuple(loop[:2] for loop in loops)
 
 
-def describe(rank: int, axis: int, rule: str, values: str) -> str:
-    return f"[{', '.join(rule if i == axis else 'copy' for i in range(rank))}], {values}"
+def describe(rank: int, axis: int, rule: str) -> str:
+    return f"[{', '.join(rule if i == axis else 'copy' for i in range(rank))}]"

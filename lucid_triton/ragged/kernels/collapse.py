@@ -84,7 +84,7 @@ class _Kernel:
     def __init__(self, name: str, structure: _Structure, staged: bool) -> None:
         tiling, self.axis, dtype, wide, self.terms, adjacent = structure
         axes = [("term", self.terms)] * (self.terms > 1) + [("position", tiling.positions)]
-        text = describe(tiling.rank, self.axis, "uncounts", f"sum of {dtype}")
+        text = f"{describe(tiling.rank, self.axis, 'uncounts')}, sum of {dtype}"
         self.w = w = TileWriter(name, text, tiling, dtype, dict(axes[::-1] if adjacent else axes))
         self.src, self.dst = w.pointer("src", w.pointee), w.pointer("dst", w.pointee)
         self.lookup = Lookup(w, wide)

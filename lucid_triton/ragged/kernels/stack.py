@@ -1,105 +1,116 @@
-"""Plans a launch of `pad_stack` or its gradient: the fewest axes, the widest accesses, and the table of tensors."""
+"""Plans a launch of `pad_stack` or its gradient: the fewest axes, the widest accesses, and the table of tensors.
 
+A column has one integer for each tensor. Columns go only through builtins, which cost a small batch far less than
+NumPy's calls and a large one little more.
+"""
+
+import functools
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from ...codegen.elements import VECTOR
-from ...codegen.writer import NARROW, cdiv
-from . import slots
+from . import shifting, slots
 from .boxes import View
-from .slots import Structure
-from .tiles import Launch, Numbers, Tiling, cover, divisors, named, unit_width
+from .tiles import Launch, Numbers, carrier, cover, divisors, named
 
-_SHIFTED_ELEMENTS = 192  # in a row, from which its vectors make up for its borders
-_THREADS = 128
+Column = Sequence[int]
 
 
 class Pieces(NamedTuple):
-    """The tensors that are not empty. Each array has a row per axis, or is one row; and a column per tensor."""
+    """The tensors' addresses, then a column for each axis."""
 
-    slots: np.ndarray  # where in the stack each goes
-    addresses: np.ndarray
-    sizes: np.ndarray
-    strides: np.ndarray
-    starts: np.ndarray  # of the data in its slot
+    addresses: Column
+    sizes: Sequence[Column]
+    strides: Sequence[Column]
+    starts: Sequence[Column]  # of the data in its slot; none if all are 0
 
 
 class _Axis(NamedTuple):
+    """Sizes and starts are yet to be multiplied by `factor`, for the axes that were joined to this one."""
+
     padded: int
     padded_stride: int
-    size: np.ndarray
-    stride: np.ndarray  # 0 where the size is 1
-    start: np.ndarray
+    sizes: Column
+    strides: Column
+    starts: Column
+    factor: int = 1
 
 
 def stack(pieces: Pieces, padded: View, itemsize: int, fill: int | None) -> tuple[Launch, np.ndarray]:
     """A launch that takes the stack and the table, and that table. Without a `fill`, it copies out of the stack."""
     axes = _merged(pieces, padded)
-    dense = axes[-1].padded_stride == 1 and bool((axes[-1].stride == (axes[-1].size > 1)).all())
-    width = _widest(axes, pieces, padded, itemsize) if dense else itemsize
-    shifts = dense and width < 8 and axes[-1].padded >= _SHIFTED_ELEMENTS
-    width = itemsize if shifts else width
-    if (count := width // itemsize) > 1:
-        *outer, last = axes
-        axes = [a._replace(padded_stride=a.padded_stride // count, stride=a.stride // count) for a in outer]
-        axes.append(last._replace(padded=last.padded // count, size=last.size // count, start=last.start // count))
+    *outer, last = axes
+    dense = last.padded_stride == 1 and _all_are(last.strides, 1)
+    width = _widest(axes, pieces.addresses, padded, itemsize) if dense else itemsize
+    count, starts = width // itemsize, any(any(axis.starts) for axis in axes)
 
-    tensors, sizes = padded.shape[0], [axis.padded for axis in axes]
-    reach = max(padded.span * itemsize, sum(axis.padded * int(axis.stride.max(initial=0)) for axis in axes) * width)
-    if shifts:
-        lanes = cdiv(sizes[-1] * itemsize, 2 * slots.VECTORS * VECTOR) * 2  # an even number keeps to whole sectors
-        box = [*sizes[:-1], lanes]
-        tiling = Tiling(itemsize, VECTOR, len(box), None, 1, _THREADS, _THREADS // 32, reach // itemsize > NARROW)
-        numbers = divisors("size", dict(enumerate(box))) | {"positions": math.prod(box)}
+    scaled = [(axis.sizes, axis.factor, count if axis is last else 1) for axis in axes]
+    scaled += [(axis.strides, 1, count) for axis in (outer if dense else axes)]
+    scaled += [(axis.starts, axis.factor, count if axis is last else 1) for axis in axes if starts]
+    table = np.empty((len(pieces.addresses), 1 + len(scaled)), np.int64)
+    table[:, 0] = pieces.addresses
+    for i, (column, factor, divisor) in enumerate(scaled, 1):
+        table[:, i] = column if factor == divisor else np.array(column, np.int64) * factor // divisor
+
+    reach = itemsize * max(padded.span, sum(axis.padded * max(axis.strides) for axis in axes))
+    sizes = (padded.shape[0], *[axis.padded for axis in outer], last.padded // count)
+    strides = (padded.strides[0] // count, *[axis.padded_stride // count for axis in outer], last.padded_stride)
+    return _launch(View(sizes, strides, padded.skew), itemsize, width, reach, fill, starts, dense), table
+
+
+@functools.lru_cache(maxsize=1024)
+def _launch(padded: View, itemsize: int, width: int, reach: int, fill: int | None, starts: bool, dense: bool) -> Launch:
+    """`padded` is in units of `width` bytes."""
+    (tensors, *sizes), gathers = padded.shape, fill is not None
+    if dense and shifting.suits(width, sizes[-1]):
+        covered, write = shifting.cover(sizes, width, reach), slots.stack_rows if gathers else slots.unstack_rows
     else:
-        tiling, numbers = cover(sizes, range(len(axes)), itemsize, width, reach, tensors)
-    structure = Structure(tiling, fill is not None, bool(pieces.starts.any()), dense)
-    if shifts:
-        numbers |= {"lanes": lanes, "width": sizes[-1], "border": slots.border_vectors(structure) * VECTOR // itemsize}
-
-    columns = [pieces.addresses, *(axis.size for axis in axes), *(axis.stride for axis in axes[: len(axes) - dense])]
-    columns += [axis.start for axis in axes if structure.starts]
-    table = np.zeros((tensors, len(columns)), np.int64)
-    table[pieces.slots] = np.array(columns).T
-
-    blocks = cdiv(numbers["positions"], tiling.positions)
-    numbers |= named("padded_stride", (axis.padded_stride for axis in axes))
-    numbers |= divisors("", {"blocks": blocks}) | _fill_numbers(fill or 0, itemsize)
-    numbers |= {"slot_stride": padded.strides[0] // count, "padded_offset": padded.skew // width}
-    return Launch.of((slots.by_shifting if shifts else slots.by_units)(structure), tensors * blocks, numbers), table
+        covered = cover(sizes, range(len(sizes) * gathers), carrier(itemsize, width), width, reach, tensors)
+        write = slots.stack_units if gathers else slots.unstack_units
+    numbers = covered.numbers | named("padded_stride", padded.strides[1:]) | divisors("", {"blocks": covered.blocks})
+    numbers |= {"slot_stride": padded.strides[0], "padded_offset": padded.skew // width}
+    written = write(slots.Structure(covered.tiling, gathers, starts, dense))
+    return Launch.of(written, tensors * covered.blocks, numbers | _fill_numbers(fill or 0, itemsize))
 
 
-def _widest(axes: list[_Axis], pieces: Pieces, padded: View, itemsize: int) -> int:
+def _widest(axes: list[_Axis], addresses: Column, padded: View, itemsize: int) -> int:
     """The bytes in the widest unit at which every row begins and ends, on both sides."""
     *outer, last = axes
-    rows = np.array([last.size, last.start, *(axis.stride for axis in outer)])
-    bits = int(np.bitwise_or.reduce(rows, axis=None)) | last.padded | padded.strides[0]
+    step = math.gcd(last.padded, padded.strides[0], last.factor * math.gcd(*last.sizes, *last.starts))
     for axis in outer:
-        bits |= axis.padded_stride
-    return unit_width(itemsize, bits * itemsize | int(np.bitwise_or.reduce(pieces.addresses)) | padded.skew)
+        step = math.gcd(step, axis.padded_stride, *axis.strides)
+    return math.gcd(VECTOR, step * itemsize, padded.skew, *addresses)
 
 
 def _merged(pieces: Pieces, padded: View) -> list[_Axis]:
     """Joins an axis that no tensor pads to the one outside it, where every layout allows."""
     axes: list[_Axis] = []
-    strides = pieces.strides * (pieces.sizes > 1)
-    for each in zip(padded.shape[1:], padded.strides[1:], pieces.sizes, strides, pieces.starts, strict=True):
-        axis = _Axis(*each)
-        if axes and axis.padded > 1 and _joins(outer := axes[-1], axis):
-            n = axis.padded
-            axes[-1] = _Axis(outer.padded * n, axis.padded_stride, outer.size * n, axis.stride, outer.start * n)
-        elif axis.padded > 1:
+    starts = pieces.starts or [()] * len(pieces.sizes)
+    for axis in map(_Axis, padded.shape[1:], padded.strides[1:], pieces.sizes, pieces.strides, starts):
+        n = axis.padded
+        full = _all_are(axis.sizes, n)
+        if full and n == 1:
+            continue
+        if full and axes and _joins(outer := axes[-1], axis):
+            joined = outer.padded * n, axis.padded_stride, outer.sizes, axis.strides, outer.starts, outer.factor * n
+            axes[-1] = _Axis(*joined)
+        else:
             axes.append(axis)
-    ones = np.ones_like(pieces.addresses)
-    return axes or [_Axis(1, 1, ones, 0 * ones, 0 * ones)]
+    ones = [1] * len(pieces.addresses)
+    return axes or [_Axis(1, 1, ones, ones, ())]
 
 
 def _joins(outer: _Axis, inner: _Axis) -> bool:
-    if outer.padded_stride != inner.padded * inner.padded_stride:
-        return False
-    return bool(((inner.size == inner.padded) & (outer.stride == inner.padded * inner.stride * (outer.size > 1))).all())
+    n, stride = inner.padded, inner.strides[0]
+    in_stack = outer.padded_stride == n * inner.padded_stride
+    return in_stack and _all_are(inner.strides, stride) and _all_are(outer.strides, n * stride)
+
+
+def _all_are(column: Column, value: int) -> bool:
+    return column.count(value) == len(column)
 
 
 def _fill_numbers(bits: int, itemsize: int) -> Numbers:

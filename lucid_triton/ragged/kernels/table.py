@@ -12,7 +12,8 @@ from ...codegen.expr import ZERO, Expr, arange, call, maximum, minimum, where
 from ...codegen.writer import NARROW, cdiv
 from .tiles import Launch, Numbers, TileWriter, Tiling
 
-_BYTES_PER_MARK = 64  # of output, at the least
+_FREE_MARKS = 4096  # so few cost next to nothing
+_BYTES_PER_MARK, _COPIES_PER_MARK = 1024, 16  # either much work hides the cost of finding a mark
 _THREADS = 128
 
 
@@ -24,7 +25,8 @@ class Table(NamedTuple):
     @classmethod
     def plan(cls, length: int, total: int, copy_bytes: int) -> "Table":
         """Marks as close together as costs little beside the output, where each copy takes `copy_bytes`."""
-        spacing = max(cdiv(_BYTES_PER_MARK, max(copy_bytes, 1)), cdiv(total, 16 * length + 4096))
+        spacing = min(cdiv(_BYTES_PER_MARK, max(copy_bytes, 1)), _COPIES_PER_MARK) if total > _FREE_MARKS else 1
+        spacing = max(spacing, cdiv(total, 4 * length + _FREE_MARKS))
         return cls(length, total, (spacing - 1).bit_length())
 
     @property
@@ -100,7 +102,8 @@ def _write(wide: bool) -> tuple[Kernel, Config]:
 
     w.comment("Find the element at each mark.")
     output = w.let("output", index.to("tl.int64") << w.parameter("grain"))
-    element = _search(w, ends - 1, output, w.variable("element", call("tl.zeros_like", index)), length - 1, length - 1)
+    span = where(w.block_id() * _THREADS < w.parameter("marks"), length - 1, 0)
+    element = _search(w, ends - 1, output, w.variable("element", call("tl.zeros_like", index)), length - 1, span)
     w.store(table + (length + 1) + index, element, index < w.parameter("marks"))
 
     w.comment("Any thread that meets a negative count or a wrong sum clears the flag.")

@@ -8,7 +8,7 @@ from ...codegen import Config, Kernel, elements
 from ...codegen.elements import VECTOR
 from ...codegen.expr import ZERO, Expr, arange, call
 from ...codegen.indexing import decode
-from ...codegen.occupancy import FULL_CARD
+from ...codegen.occupancy import FULL_CARD, power_below
 from ...codegen.writer import NARROW, Writer, cdiv
 from ...maps import Transfer
 
@@ -51,10 +51,9 @@ class Cover(NamedTuple):
         return cdiv(self.numbers["positions"], self.tiling.positions)
 
 
-def unit_width(itemsize: int, bits: int) -> int:
-    """The widest unit that divides some byte counts, given all their bits or-ed together."""
-    bits |= VECTOR
-    return max(itemsize, bits & -bits)
+def carrier(itemsize: int, width: int) -> int:
+    """The element size for a kernel that only moves units, so that small elements share one kernel."""
+    return max(itemsize, min(width, 4))
 
 
 def cover(
@@ -65,7 +64,7 @@ def cover(
     A thread takes several units if the card stays full: along a `walkable` axis where it can, to share index work.
     """
     units, most = math.prod(sizes), 4 if width == VECTOR else 8
-    unroll = most if units * copies >= most * FULL_CARD else 1
+    unroll = min(most, power_below(units // 16)) if units * copies >= most * FULL_CARD else 1
     slabs, walked = list(sizes), None
     for axis in walkable if unroll > 1 else ():
         run = math.prod(sizes[axis + 1 :]) * width
@@ -107,7 +106,7 @@ class TileWriter(Writer):
         unroll = max(1, tiling.steps * math.prod(own.values()) // (32 * tiling.warps))
         super().__init__(self.transfer, Config(name, tiling.warps, unroll, tiling.width, own.get("term", 1)), 0)
         self._structure, self.huge, self.far = structure, tiling.huge, tiling.huge
-        self.integer = "tl.int64" if tiling.huge else "tl.int32"
+        self.integer, self.unsigned = ("tl.int64", "tl.uint64") if tiling.huge else ("tl.int32", "tl.uint32")
         self.word = tiling.itemsize if dtype else elements.word_size(self.transfer, tiling.width)
         self.pointee, self.lanes = elements.pointee(self.transfer, self.word), tiling.width // self.word
         self.axes = ({"step": tiling.steps} if tiling.steps > 1 else {}) | own | {"lane": self.lanes}
@@ -136,6 +135,19 @@ class TileWriter(Writer):
             self.comment(f"Each thread keeps its position through {tiling.steps} slabs of axis {tiling.walked}.")
             self.ahead = self.let("ahead", self.on("step", arange(tiling.steps)) * self.parameter("slab"))
         return coordinates, live
+
+    def locate_within(self, block: Expr, sizes: Sequence[Expr]) -> tuple[Expr, dict[int, Expr], Expr]:
+        """`locate` in a box that only the kernel knows, after the flat index. A block beyond the box ends here."""
+        self.comment("The grid is sized for the largest tensor.")
+        count = self.let("count", math.prod(sizes[1:], start=sizes[0]))  # type: ignore[call-overload]
+        with self.block(f"if {block * self.tiling.positions >= count}"):
+            self.line("return")
+        index = rest = self.let("index", block * self.tiling.positions + arange(self.tiling.positions))
+        coordinates = {}
+        for axis in range(len(sizes) - 1, 0, -1):
+            above = self.let(f"above{axis}", (rest.to(self.unsigned) // sizes[axis].to(self.unsigned)).to(self.integer))
+            rest, coordinates[axis] = above, self.let(f"i{axis}", rest - above * sizes[axis])
+        return index, {0: rest} | coordinates, self.let("live", index < count)
 
     def existing(self, coordinates: Mapping[int, Expr], live: Expr) -> Expr:
         """The mask of the tile's units that lie in the box."""
