@@ -90,23 +90,30 @@ def _measure(session: "Session") -> "Report":
     from ..report.measure.timed import DeviceLost
     from ..report.units import printable
 
+    def upcoming() -> str:
+        return printable(session.pending[0].name) if session.pending else ""
+
     console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
     if session.report.cases:
         console.print(f"Resuming from {session.path}: {len(session.pending)} workloads are left.")
+    total = len(session.pending)
     columns = progress.BarColumn(), progress.MofNCompleteColumn(), progress.TimeElapsedColumn()
+    current = progress.TextColumn("{task.description}", markup=False)
     try:
-        with progress.Progress(*columns, console=console, auto_refresh=False) as bar:  # no thread to disturb timing
-            task = bar.add_task("", total=len(session.pending))
-            for found in session.run():
-                bar.update(task, advance=1, refresh=True)
+        with progress.Progress(
+            *columns, current, console=console, auto_refresh=False
+        ) as bar:  # a thread would be noise
+            task = bar.add_task(upcoming(), total=total)
+            for done, found in enumerate(session.run(), 1):
                 notes = [f"{case.direction} {case.ours.status}: {case.ours.note}" for case in found if case.ours.note]
-                console.print(printable(f"{found[0].workload}: {'; '.join(notes) or 'ok'}"))
+                console.print(printable(f"[{done}/{total}] {found[0].workload}: {'; '.join(notes) or 'ok'}"))
+                bar.update(task, advance=1, description=upcoming(), refresh=True)
     except KeyboardInterrupt:
         console.print(f"Stopped. The same command resumes from {session.path}.")
         raise typer.Exit(130) from None
     except DeviceLost as lost:
-        console.print(f"{lost.args[0]} brought down the CUDA context ({lost.args[1]}). Resuming in a new process.")
-        os.execv(sys.executable, [sys.executable, *sys.orig_argv[1:]])
+        console.print(printable(f"{lost.args[0]} broke the CUDA context ({lost.args[1]}). Resuming in a new process."))
+        os.execv(sys.executable, [sys.executable, *sys.orig_argv[1:], f"--budget={max(session.seconds_left, 1):.0f}"])
     return session.report
 
 
@@ -115,6 +122,5 @@ def _summarize(results: "Report", folder: Path) -> None:
 
     view = sections.view(results)
     lines = [view.basis, *(f"  {line.value} {line.label} ({line.detail})" for line in view.headlines)]
-    typer.echo(
-        "\n".join([*lines, *sections.caveats(results), f"Wrote {folder / 'report.html'}, and beside it the rest."])
-    )
+    lines += [*sections.caveats(results), f"Wrote report.html, report.md, results.csv and results.json in {folder}"]
+    typer.echo("\n".join(lines))

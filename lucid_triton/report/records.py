@@ -18,6 +18,8 @@ COPY = "copy"
 EAGER = "torch eager"
 COMPILE = "torch.compile"
 
+PLAIN_ROUTE = "on a torch tensor"  # the route of the host times that the headline is about
+
 
 @dataclass(frozen=True)
 class Counts:
@@ -64,7 +66,7 @@ class Run:
     note: str = ""
     samples: tuple[float, ...] = ()  # seconds per call on the device
     method: Method | None = None
-    wall_seconds: float | None = None
+    wall_samples: tuple[float, ...] = ()  # seconds per call over back-to-back calls, host included; GPU only
     first_call_seconds: float | None = None
     peak_bytes: int | None = None
     counts: Counts | None = None
@@ -72,17 +74,21 @@ class Run:
     kernels: tuple[Kernel, ...] = ()
 
     def __post_init__(self) -> None:
-        figures = [*self.samples, self.wall_seconds]
+        figures = [*self.samples, *self.wall_samples]
         if self.counts:
             figures += [self.counts.dram, self.counts.cache, self.counts.requests, self.counts.instructions]
-        if any(figure is not None and figure <= 0 for figure in figures):
+        if any(figure <= 0 for figure in figures):
             raise ValueError("times and counts must be positive")
-        if self.status != "ok" and (self.samples or self.counts):
+        if self.status != "ok" and figures:
             raise ValueError(f"a run that is {self.status!r} cannot have figures")
 
     @property
     def timing(self) -> Timing | None:
         return Timing(self.samples) if self.samples else None
+
+    @property
+    def wall(self) -> Timing | None:
+        return Timing(self.wall_samples) if self.wall_samples else None
 
 
 @dataclass(frozen=True)
@@ -92,6 +98,7 @@ class Case:
     workload: str
     direction: Direction
     group: Group
+    op: str  # in a few words
     call: str  # the op and its arguments
     input: str  # dtype, shape and layout
     floor_bytes: int  # the fewest bytes the op must read and write
@@ -125,6 +132,10 @@ class Case:
         seconds, others = self.seconds(name), self.seconds(over)
         return others / seconds if seconds and others else None
 
+    def wall_speedup(self, name: str, over: str) -> float | None:
+        wall, others = (self.runs[key].wall if key in self.runs else None for key in (name, over))
+        return others.median / wall.median if wall and others else None
+
     def share(self, name: str) -> float | None:
         """Bandwidth as a fraction of a plain copy's."""
         return self.speedup(name, COPY)
@@ -132,7 +143,7 @@ class Case:
 
 @dataclass(frozen=True)
 class HostTime:
-    """Seconds of CPU time that one warm call takes to allocate and launch, beside a stock launch in the same run."""
+    """Seconds that one warm call takes the host to allocate and launch, beside a stock launch in the same run."""
 
     op: str
     route: str

@@ -10,6 +10,8 @@ inputs and outputs that together exceed the L2 cache, so the data comes from DRA
 """
 
 import contextlib
+import gc
+import itertools
 import math
 import statistics
 import time
@@ -76,7 +78,10 @@ def race(laps: Mapping[_Key, Callable[[], float]], rounds: int = 15) -> dict[_Ke
 
 
 class CpuTimer:
-    """Times calls by the wall clock."""
+    """Times calls by the wall clock. A lap takes as many calls as fill a few milliseconds, or one."""
+
+    def __init__(self) -> None:
+        self._turns = itertools.count()  # shared, so that no rival reads what the one before it left in the cache
 
     def copies(self, nbytes: float) -> int:
         """How many sets of buffers to rotate through, for a call that moves `nbytes`."""
@@ -88,18 +93,18 @@ class CpuTimer:
     def prepare(self, calls: Sequence[Call], nbytes: float) -> Lap:
         """Warm up one rival, given as one call per set of buffers. Whatever a call raises is passed on."""
 
-        def run(passes: int) -> float:
+        def run(count: int) -> float:
+            batch = [calls[next(self._turns) % len(calls)] for _ in range(count)]
             start = time.perf_counter()
-            for _ in range(passes):
-                for call in calls:
-                    call()
-            return (time.perf_counter() - start) / (passes * len(calls))
+            for call in batch:
+                call()
+            return (time.perf_counter() - start) / count
 
-        warm_up = run(1) * len(calls)
-        if warm_up < 10 * _CPU_LAP_SECONDS:  # the first pass pays for planning, which is no guide to a short lap
-            warm_up = run(1) * len(calls)
-        passes = math.ceil(_CPU_LAP_SECONDS / max(warm_up, 1e-7))
-        return Lap(lambda: run(passes), "clock")
+        warm_up = run(1)
+        if warm_up < 10 * _CPU_LAP_SECONDS:  # the first call pays for planning, which is no guide to a short lap
+            warm_up = min(run(1), run(1))
+        count = math.ceil(_CPU_LAP_SECONDS / max(warm_up, 1e-7))
+        return Lap(lambda: run(count), "clock")
 
 
 class CudaTimer:
@@ -153,7 +158,7 @@ class CudaTimer:
     def _capture(self, enqueue: Callable[[], object]) -> "torch.cuda.CUDAGraph | None":
         graph, pool = torch.cuda.CUDAGraph(), torch.cuda.graph_pool_handle()
         try:
-            with torch.cuda.graph(graph, pool=pool, stream=self.stream, capture_error_mode="relaxed"):
+            with _no_collection(), torch.cuda.graph(graph, pool=pool, stream=self.stream, capture_error_mode="relaxed"):
                 enqueue()
         except Exception:
             self._recover(graph, pool)
@@ -193,6 +198,18 @@ def timer_for(device: torch.device | str) -> Iterator[Timer]:
 
 def _calls_to_move(total: int, nbytes: float) -> int:
     return min(math.ceil(total / max(nbytes, 1)), _MOST_CALLS)
+
+
+@contextlib.contextmanager
+def _no_collection() -> Iterator[None]:
+    """The garbage collector could destroy an old graph or unload a kernel, which would invalidate a capture."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()
 
 
 def _waits_for_device(call: Call) -> bool:

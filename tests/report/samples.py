@@ -3,6 +3,7 @@
 from lucid_triton.report.records import COMPILE, COPY, EAGER, OURS, Case, Counts, HostTime, Kernel, Report, Run, Trial
 
 SOURCE = "@triton.jit\ndef pad(source, result):\n    mask = (row < rows) & (column > 0)  # </template>\n"
+CALL = "pad", "pad(pad_width=1)", "float16[8, 8]"
 HOSTILE = [
     "<img src=x onerror=\"document.title='ran'\"></script></svg>",
     '=HYPERLINK("http://example.com")',
@@ -21,12 +22,12 @@ def timed_case(name, ours=1e-4, eager=2e-4, direction="forward", floor=270_000_0
     runs = {
         OURS: ours
         if isinstance(ours, Run)
-        else timed_run(ours, kernels=(kernel,), wall_seconds=ours, peak_bytes=floor),
+        else timed_run(ours, kernels=(kernel,), wall_samples=(ours,), peak_bytes=floor),
         EAGER: timed_run(eager),
         "CuPy": Run("unsupported", "it has no gradients"),
         COPY: timed_run(floor / 3e12),
     }
-    return Case(name, direction, "sweep" if series else "ops", "pad(pad_width=1)", "float16[8, 8]", floor, runs, series)
+    return Case(name, direction, "sweep" if series else "ops", *CALL, floor, runs, series)
 
 
 def timed_report(*cases, device="cuda"):
@@ -46,7 +47,7 @@ def counted_case(name, instructions=20.0, launches=1):
         OURS: Run("ok", counts=counts, faults=("instructions",) * (instructions > 48)),
         COMPILE: Run("ok", "reference data", counts=Counts(1, 1.0, 4.0, 4.0, 80.0)),
     }
-    return Case(name, "forward", "ops", "pad(pad_width=1)", "float16[8, 8]", 1000, runs, budget={"instructions": 48})
+    return Case(name, "forward", "ops", *CALL, 1000, runs, budget={"instructions": 48})
 
 
 def counted_report(*cases):

@@ -4,11 +4,14 @@ import pytest
 import torch
 from typer.testing import CliRunner
 
-from lucid_triton import workloads
+from lucid_triton import settings, workloads
+from lucid_triton.api import plans
 from lucid_triton.cli import app
+from lucid_triton.codegen import heuristic
 from lucid_triton.report import storage
 from lucid_triton.report.measure import budgets
-from lucid_triton.report.records import COMPILE, Counts
+from lucid_triton.report.records import COMPILE, OURS_TUNED, Counts
+from lucid_triton.tuning.lookup import Choice
 from lucid_triton.workloads import Workload
 
 BUILT_IN = {workload.name: workload for workload in workloads.builtin()}
@@ -62,6 +65,19 @@ def test_budgets_depend_on_what_a_gradient_must_do(name, direction, change, faul
     assert budgets.faults(BUILT_IN[name], direction, replace(LEAN, **change)) == faults
 
 
+def test_a_stored_config_is_shown_beside_the_untuned_counts(count):
+    def choose(plan):
+        config = heuristic(plan.transfer)
+        return Choice(replace(config, warps=1), "tuned") if settings.tuning_enabled() else Choice(config, "heuristic")
+
+    with plans.choosing(choose):
+        (case,) = count(COPY)
+    default, tuned = case.ours, case.runs[OURS_TUNED]
+    assert (default.kernels[0].origin, tuned.kernels[0].origin) == ("heuristic", "tuned")
+    assert tuned.counts.warps == tuned.counts.blocks
+    assert default.counts.warps > default.counts.blocks
+
+
 def test_reference_counts_follow_the_call_and_not_its_name():
     assert len(budgets.compile_reference()) == 24
     assert replace(COPY, name="resnet_stem") not in budgets.compile_reference()
@@ -74,5 +90,8 @@ def test_the_command_on_the_emulator(gpu, tmp_path):
     report = storage.load(tmp_path / "results.json")
     assert [case.direction for case in report.cases] == ["forward", "backward"]
     assert all(case.ours.counts and case.runs[COMPILE].counts and not case.ours.samples for case in report.cases)
-    assert len({(entry.op, entry.route) for entry in report.host}) == 9
+    routes = ("on a torch tensor", "with autograd", "through Tensor")
+    wanted = {(op, route) for op in ("pad", "tile", "triu", "fused pad + roll") for route in routes}
+    assert {(entry.op, entry.route) for entry in report.host} == wanted | {("stock launch", "with autograd")}
+    assert "[1/1] vocabulary: ok" in result.stderr
     assert "@triton.jit" in (tmp_path / "report.html").read_text()

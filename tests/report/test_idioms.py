@@ -7,6 +7,7 @@ import torch
 from lucid_triton import workloads
 from lucid_triton.checking import Reference, compare
 from lucid_triton.report.measure import cases, floors, idioms
+from lucid_triton.report.records import OURS, Run
 from lucid_triton.workloads import Workload
 from lucid_triton.workloads.tensors import to_numpy, to_torch
 
@@ -81,6 +82,26 @@ def test_the_floor_counts_only_the_sectors_that_are_needed(workload, forward, ba
     upstream = torch.empty(workload.output_shape, dtype=workload.torch_dtype)
     assert floors.read_bytes(workload, "forward", [workload.empty()]) == forward
     assert floors.read_bytes(workload, "backward", [upstream]) == backward
+
+
+def test_even_a_quick_report_has_rows_for_every_op():
+    quick = cases.one_per_op(workloads.builtin())
+    names = {cases.make_case(workload, "forward", 1, {OURS: Run("skipped")}).op for workload in quick}
+    assert names >= {
+        "pad",
+        "tile",
+        "repeat",
+        "triu",
+        "tril",
+        "padding_nd",
+        "slice",
+        "roll",
+        "flip",
+        "pad_to",
+        "pad_stack",
+    }
+    assert names >= {"pad, mode per axis", "repeat, per element", "pad + pad", "pad + roll", "repeat + pad"}
+    assert len(names) == len(quick)
 
 
 def test_size_sweeps_run_from_4_kb_to_1_gb():

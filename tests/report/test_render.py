@@ -1,5 +1,6 @@
 import csv
 import re
+from dataclasses import replace
 from xml.etree import ElementTree
 
 import pytest
@@ -8,10 +9,10 @@ from typer.testing import CliRunner
 
 from lucid_triton.cli import app
 from lucid_triton.report import render, units
-from lucid_triton.report.records import Run
+from lucid_triton.report.records import COMPILE, EAGER, OURS, Run
 from lucid_triton.report.render import markdown, sections, spreadsheet
 
-from .samples import HOSTILE, counted_report, timed_case, timed_report
+from .samples import HOSTILE, counted_report, timed_case, timed_report, timed_run
 
 
 def texts(table):
@@ -32,9 +33,40 @@ def test_the_headline_is_a_geometric_mean_without_sweeps_or_wrong_results():
 
 def test_losses_come_worst_first_and_a_wrong_result_has_no_speed():
     view = sections.view(timed_report())
-    assert [(row[0], row[3]) for row in texts(view.losses)] == [("broken", "the oracle"), ("loses", "torch eager")]
+    assert [(row[0], row[4]) for row in texts(view.losses)] == [("broken", "the oracle"), ("loses", "torch eager")]
     (broken,) = (row for row in view.cases.rows if row.case.workload == "broken")
-    assert [cell.value for cell in broken.cells[3:] if cell.value is not None] == []
+    assert [cell.value for cell in broken.cells[4:] if cell.value is not None] == []
+
+
+def test_a_loss_names_every_faster_peer():
+    case = timed_case("a", 4e-4, 2e-4)
+    case.runs[COMPILE] = timed_run(1e-4)
+    ((*_, speed, peer, _, _, note),) = texts(sections.view(timed_report(case)).losses)
+    assert (speed, peer, note) == (units.times(0.25), COMPILE, f"{units.times(0.5)} the speed of {EAGER}")
+
+
+def test_a_faster_kernel_behind_a_slower_call_is_a_loss():
+    case = replace(timed_case("tiny", 1e-6, 2e-6), group="small")
+    for name, wall in ((OURS, 8e-6), (EAGER, 4e-6)):
+        case.runs[name] = replace(case.runs[name], wall_samples=(wall,))
+    view = sections.view(timed_report(case))
+    ((*_, ours, theirs, note),) = texts(view.losses)
+    assert (ours, theirs, "wall time" in note) == ("8.00 µs", "4.00 µs", True)
+    assert [line.value for line in view.headlines if EAGER in line.label] == [units.times(2), units.times(0.5)]
+
+
+def test_noise_and_a_run_without_tuning_are_pointed_out():
+    assert sections.caveats(timed_report()) == []
+    (noisy,) = sections.caveats(timed_report(timed_case("a", timed_run(1.0, spread=0.2))))
+    assert noisy.startswith("1 of 3 times have a spread")
+    kernel = replace(timed_case("a").ours.kernels[0], origin="heuristic")
+    (untuned,) = sections.caveats(timed_report(timed_case("a", timed_run(1.0, kernels=(kernel,)))))
+    assert "ran untuned" in untuned
+
+
+def test_markdown_gives_the_reason_that_a_peer_has_no_figure():
+    lines = markdown.render(timed_report(timed_case("a")), {}).splitlines()
+    assert [line for line in lines if "| CuPy | no such op |" in line and "it has no gradients" in line]
 
 
 def test_a_counted_report_gives_no_kernel_a_time():
@@ -42,9 +74,10 @@ def test_a_counted_report_gives_no_kernel_a_time():
     counts, host = text.split("## Host time per call")
     assert "No kernel was timed" in counts
     assert not re.search(r"\d [µm]?s\b|GB/s", counts)
-    assert "instr. per 16 B 60.0 against 48.0" in counts
+    assert "instr. per 16 B: 60.0 against 48.0" in counts
     assert "Timed on the CPU" in host
     assert "7.00 µs" in host
+    assert f"**{units.times(0.7)}** the host time of a stock launch (timed on the CPU" in counts
 
 
 def test_csv_rows_carry_their_basis_and_figures():

@@ -1,4 +1,5 @@
 import json
+from pathlib import Path
 
 import pytest
 
@@ -12,6 +13,21 @@ def test_a_report_survives_saving(report, tmp_path):
     storage.save(report, tmp_path / "results.json")
     assert storage.load(tmp_path / "results.json") == report
     assert [path.name for path in tmp_path.iterdir()] == ["results.json"]
+
+
+def test_version_1_is_still_read_and_written_as_it_was(tmp_path):
+    fixture = Path(__file__).with_name("results-v1.json")
+    report = storage.load(fixture)
+    timed, counted = report.cases
+    assert (timed.seconds("ours"), timed.ours.wall.median, timed.ours.kernels[0].trials[0].seconds) == (
+        1e-4,
+        1e-4,
+        1.2e-4,
+    )
+    assert (counted.ours.counts.load_widths, counted.ours.faults) == ((2, 16), ("instructions",))
+    assert report.host[0].ratio == pytest.approx(0.7)
+    storage.save(report, tmp_path / "results.json")
+    assert (tmp_path / "results.json").read_text() == fixture.read_text()
 
 
 def test_a_file_saved_by_a_windows_editor_reads_the_same(tmp_path):

@@ -1,8 +1,10 @@
 """The timed report: on the CPU, on a fake CUDA device, and on a real one."""
 
 import contextlib
+import functools
 import importlib.machinery
 import json
+import os
 import sys
 import types
 
@@ -27,10 +29,17 @@ MASK = Workload("mask", "tril", (32, 32), "bool")
 CPU = torch.device("cpu")
 
 
+@functools.cache
+def described(environment, device):
+    """Listing the installed packages takes longer than the runs here."""
+    return environment(device)
+
+
 @pytest.fixture(autouse=True)
 def _brief(monkeypatch):
     monkeypatch.setattr(timing, "_MOST_CALLS", 2)
     monkeypatch.setattr(timing, "_CPU_LAP_SECONDS", 1e-4)
+    monkeypatch.setattr(environment, "environment", functools.partial(described, environment.environment))
     monkeypatch.setenv("LUCID_TRITON_BACKEND", "auto")  # so that what a command sets is undone
 
 
@@ -220,8 +229,9 @@ def test_the_cuda_path_from_end_to_end(tmp_path, monkeypatch, gpu, cuda):
     assert [name for name, r in backward.runs.items() if r.status != "ok"] == ["CuPy"]
     assert (mask.runs["CuPy"].status, mask.runs["FlagGems"].status) == ("failed", "unsupported")
     assert (forward.ours.peak_bytes, set(streams)) == (512, {7})
-    assert forward.ours.wall_seconds > 0
+    assert forward.ours.wall.median > 0
     assert "@triton.jit" in backward.ours.kernels[0].source
+    assert {"commit", "triton", "CUDA", "flag_gems"} <= run.report.environment.keys()
     assert (run.report.environment["driver"], run.report.conditions["memory clock at the end"]) == ("580.1", "2619 MHz")
 
 
@@ -242,6 +252,29 @@ def test_a_peer_that_kills_the_context_is_left_out_on_resuming(tmp_path, monkeyp
     ((case,),) = session.Session("cuda", [MASK], tmp_path, quick=False).run()
     assert "illegal memory access" in case.runs[COMPILE].note
     assert case.ours.status == "ok"
+
+
+def test_a_context_lost_between_contenders_fails_one_workload_and_restarts(tmp_path, monkeypatch, cuda):
+    def illegal_access(*args):
+        monkeypatch.setattr(torch.cuda, "synchronize", illegal_access)
+        raise RuntimeError("CUDA error: an illegal memory access was encountered")
+
+    def restart(program, arguments):
+        raise SystemExit(arguments[-1])
+
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(timed, "Reference", illegal_access)
+    monkeypatch.setattr(os, "execv", restart)
+    result = command(tmp_path, "--device", "cuda", "--budget", "100")
+    assert 50 < float(result.exception.code.removeprefix("--budget=")) <= 100
+    saved = storage.load(tmp_path / "out" / session.PARTIAL)
+    assert {(case.workload, case.ours.status) for case in saved.cases} == {("border", "failed")}
+
+
+def test_pad_stack_is_held_against_pad_sequence_and_a_loop():
+    for case in measured(Workload("batch", "pad_stack", (3, 9, 4), "float32")):
+        assert all(case.seconds(name) for name in (OURS, EAGER, "pad_sequence"))
+        assert "a loop of F.pad" in case.runs[EAGER].note
 
 
 @pytest.mark.gpu

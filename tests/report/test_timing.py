@@ -1,5 +1,7 @@
+import gc
 import time
 import weakref
+from functools import partial
 
 import pytest
 import torch
@@ -32,6 +34,26 @@ def test_the_cpu_timer_gives_seconds_per_call():
         lap = timer.prepare([lambda: time.sleep(0.002)] * 3, 1 << 20)
     assert lap.method == "clock"
     assert lap() >= 0.002
+
+
+def test_cpu_rivals_share_one_walk_through_the_buffers_and_a_slow_call_is_a_lap_by_itself():
+    def read(index):
+        order.append(index)
+        time.sleep(0.003)
+
+    order = []
+    with timer_for("cpu") as timer:
+        laps = {name: timer.prepare([partial(read, index) for index in range(100)], 1 << 20) for name in "ab"}
+        order.clear()
+        race(laps, rounds=3)
+    assert order == list(range(order[0], order[0] + 6))
+
+
+def test_no_garbage_is_collected_during_a_capture(cuda):
+    states = set()
+    with timer_for("cuda") as timer:
+        timer.prepare([lambda: states.add((bool(cuda.capturing), gc.isenabled()))], 1 << 20)
+    assert (states, gc.isenabled()) == ({(False, True), (True, False)}, True)
 
 
 def test_a_graph_leaves_out_the_host(cuda):

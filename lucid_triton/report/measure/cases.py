@@ -3,6 +3,7 @@
 import math
 import os
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 
@@ -37,8 +38,25 @@ def size_sweeps(quick: bool) -> list[Workload]:
 
 
 def one_per_op(workloads: Sequence[Workload]) -> list[Workload]:
-    first = {workload.op: workload for workload in reversed(workloads)}
-    return [workload for workload in workloads if first[workload.op] is workload]
+    """The first workload of each op, of each form that takes a list, and of each chain."""
+    first = {_op_name(workload, modes=False): workload for workload in reversed(workloads)}
+    return [workload for workload in workloads if first[_op_name(workload, modes=False)] is workload]
+
+
+def _stages(workload: Workload) -> list[dict[str, Any]]:
+    return workload.args["steps"] if workload.op == "fuse" else [{"op": workload.op, **workload.args}]
+
+
+def _op_name(workload: Workload, modes: bool = True) -> str:
+    stages = _stages(workload)
+    if len(stages) != 1:
+        return " + ".join(stage["op"] for stage in stages)
+    op, mode, repeats = stages[0]["op"], stages[0].get("mode", "constant"), stages[0].get("repeats")
+    if not isinstance(mode, str):
+        return f"{op}, mode per axis"
+    if isinstance(repeats, list) and len(repeats) > 1:
+        return f"{op}, per element"
+    return f"{op}, {mode}" if modes and mode != "constant" else op
 
 
 def directions(workload: Workload) -> tuple[Direction, ...]:
@@ -70,7 +88,7 @@ def obstacle(workload: Workload, device_bytes: float = math.inf) -> str | None:
 
 def describe(workload: Workload) -> tuple[str, str]:
     """The call, and its input."""
-    stages = workload.args["steps"] if workload.op == "fuse" else [{"op": workload.op, **workload.args}]
+    stages = _stages(workload)
     calls = [f"{s['op']}({', '.join(f'{key}={value!r}' for key, value in s.items() if key != 'op')})" for s in stages]
     layout = {key: getattr(workload, key) for key in ("order", "row", "strides", "offset", "smallest")}
     extras = [f"{key}={value}" for key, value in layout.items() if value]
@@ -82,7 +100,8 @@ def make_case(
 ) -> Case:
     kind = group(workload)
     series = _SERIES[workload.op] if kind == "sweep" else ""
-    return Case(workload.name, direction, kind, *describe(workload), round(floor), runs, series, budget or {})
+    labels = _op_name(workload), *describe(workload)
+    return Case(workload.name, direction, kind, *labels, round(floor), runs, series, budget or {})
 
 
 def failed(error: BaseException) -> Run:

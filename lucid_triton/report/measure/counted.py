@@ -21,12 +21,11 @@ _SAMPLE = 800  # blocks run at the real size
 class _Pass(NamedTuple):
     call: Call
     launches: list[emulator.Launch]
-    sources: list[torch.Tensor]
     results: list[torch.Tensor]
 
     @property
-    def written_bytes(self) -> int:
-        return sum(tensor.nbytes for tensor in self.results)
+    def dram_bytes(self) -> float:
+        return sum(launch.dram_bytes for launch in self.launches)
 
     @property
     def scratch_bytes(self) -> float:
@@ -58,6 +57,19 @@ def count(workload: Workload) -> list[Case]:
     return found
 
 
+def estimate(workload: Workload, blocks: int) -> dict[Direction, Counts]:
+    """The untuned kernels' counts from this many blocks alone, with no check of the results.
+
+    DRAM comes out too high where blocks share sectors.
+    """
+    with untuned():
+        passes = _passes(workload, workload.empty(), sample=blocks)
+    return {
+        direction: _counts(passes[direction], passes[direction].dram_bytes / floor.total, floor.total)
+        for direction, floor in floors.scaled(workload).items()
+    }
+
+
 def _configs(found: tuple) -> list[tuple[str, str]]:
     return [(kernel.config, kernel.source) for kernel in found]
 
@@ -72,12 +84,12 @@ def _passes(workload: Workload, x: Input, upstream: torch.Tensor | None = None, 
     forward = partial(workload.call(), inputs if isinstance(x, list) else inputs[0])
     with gpu.record(sample) as launches:
         y = forward()
-    passes = {"forward": _Pass(forward, launches, inputs, [y])}
+    passes = {"forward": _Pass(forward, launches, [y])}
     if workload.differentiable:
         gradient = torch.empty_like(y) if upstream is None else torch.empty_like(y).copy_(upstream)
         backward = partial(torch.autograd.grad, y, inputs, gradient, retain_graph=True)
         with gpu.record(sample) as launches:
-            passes["backward"] = _Pass(backward, launches, [gradient], list(backward()))
+            passes["backward"] = _Pass(backward, launches, list(backward()))
     return passes
 
 
@@ -89,14 +101,11 @@ def _runs(workload: Workload) -> dict[Direction, tuple[float, Run]]:
     with poisoned():
         whole = _passes(small, reference.input, upstream)
     sampled = _passes(workload, workload.empty(), sample=_SAMPLE)
+    has_reference = workload in budgets.compile_reference()  # whose counts are over a scaled floor
+    small_floors, real_floors = floors.exact(small), (floors.scaled if has_reference else floors.exact)(workload)
     found = {}
     for direction in cases.directions(workload):
-        few, many = whole[direction], sampled[direction]
-        read = floors.read_bytes(small, direction, few.sources)
-        if workload in budgets.compile_reference():  # the reference counts are over a floor scaled up in this way
-            floor = read / few.sources[0].numel() * many.sources[0].numel() + many.written_bytes
-        else:
-            floor = floors.read_bytes(workload, direction, many.sources) + many.written_bytes
+        few, many, floor = whole[direction], sampled[direction], real_floors[direction].total
         expected = [reference.output] if direction == "forward" else reference.gradients
         what = "values" if direction == "forward" else "gradients"
         mismatches = filter(None, (compare(*pair, what) for pair in zip(few.results, expected, strict=True)))
@@ -105,7 +114,9 @@ def _runs(workload: Workload) -> dict[Direction, tuple[float, Run]]:
         elif not few.launches or not many.launches:
             run = Run("failed", "no Triton kernel was launched")
         else:
-            run = Run("ok", counts=_counts(few, many, read + few.written_bytes, floor))
+            # A sample cannot tell which sectors blocks share, so DRAM is counted at the small size.
+            dram = (few.dram_bytes - few.scratch_bytes) / small_floors[direction].total + many.scratch_bytes / floor
+            run = Run("ok", counts=_counts(many, dram, floor))
         with emulator.install().idle():
             run = replace(run, kernels=kernels.behind(many.call))
             if run.counts and _has_budget(workload):
@@ -115,13 +126,11 @@ def _runs(workload: Workload) -> dict[Direction, tuple[float, Run]]:
     return found
 
 
-def _counts(few: _Pass, many: _Pass, small_floor: int, floor: float) -> Counts:
-    """Sampling cannot tell which sectors blocks share, so DRAM is counted at the small size."""
-    launches = many.launches
-    dram = (sum(launch.dram_bytes for launch in few.launches) - few.scratch_bytes) / small_floor
+def _counts(sampled: _Pass, dram: float, floor: float) -> Counts:
+    launches = sampled.launches
     return Counts(
         launches=len(launches),
-        dram=round(dram + many.scratch_bytes / floor, 2),
+        dram=round(dram, 2),
         cache=round(sum(launch.cache_bytes for launch in launches) / floor, 2),
         requests=round(sum(launch.loads + launch.stores for launch in launches) / (floor / 512), 2),
         instructions=round(sum(launch.instructions for launch in launches) / (floor / 16), 1),

@@ -16,6 +16,7 @@ from .. import units
 from ..records import Device
 
 _PACKAGE = Path(__file__).parents[2]
+_PEERS = ("cupy", "flag_gems")
 _CLOCKS = {
     "clocks.sm": "SM clock",
     "clocks.max.sm": "highest SM clock",
@@ -36,13 +37,14 @@ def environment(device: Device) -> dict[str, str]:
     found["torch"] = str(torch.__version__)
     for distribution in importlib.metadata.distributions():
         name = (distribution.metadata["Name"] or "").lower().replace("-", "_")
-        if name in ("triton", "numpy", "flag_gems") or name.startswith("cupy"):
+        if name in ("triton", "numpy") or name.startswith(_PEERS):
             found.setdefault(name, distribution.version)
     found["host"] = f"{_processor()}, {os.cpu_count()} cores, {platform.system()} {platform.machine()}"
     if device == "cuda":
         gpu = torch.cuda.get_device_properties(torch.cuda.current_device())
         memory = f"{units.size(gpu.total_memory)} of memory, {units.size(gpu.L2_cache_size)} of L2"
         found["GPU"] = f"sm_{gpu.major}{gpu.minor}, {gpu.multi_processor_count} SMs, {memory}"
+        found |= {name: "not installed" for name in _PEERS if not any(key.startswith(name) for key in found)}
         found |= {"CUDA": str(torch.version.cuda)} | _ask_gpu({"driver_version": "driver"})
     if device != "cpu":
         found["tuning tables"] = "on" if settings.tuning_enabled() else "off"

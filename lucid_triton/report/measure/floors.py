@@ -1,15 +1,55 @@
 """The fewest bytes a call must move: all that it writes, and the sectors of its input that it needs."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 import torch
 
 from ... import oracle
-from ...workloads import Step, Workload
+from ...workloads import Step, Workload, leaves
 from ..records import Direction
+from .cases import directions
 
 SECTOR = 32  # the least that a GPU reads from memory
+
+
+class Floor(NamedTuple):
+    read: float
+    written: int
+
+    @property
+    def total(self) -> float:
+        return self.read + self.written
+
+
+def exact(workload: Workload) -> dict[Direction, Floor]:
+    return {
+        direction: Floor(read_bytes(workload, direction, sources), _nbytes(results))
+        for direction, (sources, results) in _ends(workload).items()
+    }
+
+
+def scaled(workload: Workload) -> dict[Direction, Floor]:
+    """Quicker: takes the share of its source that a call reads from the cut-down shape."""
+    small = workload.reduced()
+    few, shares = _ends(small), exact(small)
+    return {
+        direction: Floor(shares[direction].read * _nbytes(sources) / _nbytes(few[direction][0]), _nbytes(results))
+        for direction, (sources, results) in _ends(workload).items()
+    }
+
+
+def _ends(workload: Workload) -> dict[Direction, tuple[list[torch.Tensor], list[torch.Tensor]]]:
+    """What each direction reads and what it writes, as tensors without data."""
+    inputs = leaves(x := workload.empty("meta"))
+    outputs = [workload.call()(x)]
+    ends: dict[Direction, tuple] = {"forward": (inputs, outputs), "backward": (outputs, inputs)}
+    return {direction: ends[direction] for direction in directions(workload)}
+
+
+def _nbytes(tensors: Sequence[torch.Tensor]) -> int:
+    return sum(tensor.nbytes for tensor in tensors)
 
 
 def read_bytes(workload: Workload, direction: Direction, sources: Sequence[torch.Tensor]) -> int:

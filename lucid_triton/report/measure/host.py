@@ -1,6 +1,8 @@
 """The host's share of a warm call, timed on the idle emulator beside a stock Triton launch."""
 
+import time
 from functools import partial
+from typing import Any
 
 import torch
 import triton
@@ -9,14 +11,17 @@ import triton.language as tl
 import lucid_triton
 
 from ... import emulator
-from ...tuning.timing import Call, CpuTimer, race
-from ..records import HostTime
+from ...tuning.timing import Call, race
+from ..records import PLAIN_ROUTE, HostTime
 
 _SHAPE = (64, 64)
-_BLOCK = 1024
-_ROUNDS = 41
-_BATCH = 50  # calls between looks at the clock
-_STOCK = ("stock", "")
+_COUNT, _BLOCK = 64 * 64, 1024
+_GRID = (_COUNT // _BLOCK,)
+_ROUNDS = 101
+_BATCH = 20  # calls in a sample: few enough that a busy machine leaves most samples alone
+_WIDTHS = ((1, 1), (1, 1))
+_STOCK = ("stock launch", PLAIN_ROUTE)
+_AUTOGRAD = "with autograd"
 
 
 @triton.jit
@@ -25,28 +30,49 @@ def _copy(source, result, count, BLOCK: tl.constexpr):  # type: ignore[no-untype
     tl.store(result + offsets, tl.load(source + offsets, mask=offsets < count), mask=offsets < count)
 
 
+def _stock(x: torch.Tensor) -> torch.Tensor:
+    result = torch.empty(_SHAPE, dtype=x.dtype, device=x.device)
+    _copy[_GRID](x, result, _COUNT, BLOCK=_BLOCK)
+    return result
+
+
+class _StockFunction(torch.autograd.Function):
+    """Shows how much of a call with autograd is torch's own cost."""
+
+    @staticmethod
+    def forward(ctx: Any, x: torch.Tensor) -> torch.Tensor:
+        return _stock(x)
+
+
+def _pad_then_roll(x: Any) -> Any:
+    return lucid_triton.roll(lucid_triton.pad(x, _WIDTHS), (-3, -3), (0, 1))
+
+
 def host_times() -> list[HostTime]:
     """The emulator must be installed, with `LUCID_TRITON_BACKEND=triton`."""
-    x = torch.zeros(_SHAPE)
-    count = x.numel()
-    grid = (count // _BLOCK,)
-
-    def stock() -> None:
-        _copy[grid](x, torch.empty(_SHAPE, dtype=x.dtype, device=x.device), count, BLOCK=_BLOCK)
-
-    inputs = {
-        "on a torch tensor": x,
-        "with autograd": x.clone().requires_grad_(),
-        "through Tensor": lucid_triton.Tensor(x),
+    x, leaf = torch.zeros(_SHAPE), torch.zeros(_SHAPE, requires_grad=True)
+    inputs = {PLAIN_ROUTE: x, _AUTOGRAD: leaf, "through Tensor": lucid_triton.Tensor(x)}
+    ops: dict[str, tuple] = {
+        "pad": (lucid_triton.pad, _WIDTHS),
+        "tile": (lucid_triton.tile, (2, 2)),
+        "triu": (lucid_triton.triu, 1),
+        "fused pad + roll": (lucid_triton.fuse(_pad_then_roll),),
     }
-    arguments = {"pad": ((1, 1), (1, 1)), "tile": (2, 2), "triu": 1}
     calls: dict[tuple[str, str], Call] = {
-        (op, route): partial(getattr(lucid_triton, op), tensor, argument)
+        (op, route): partial(function, tensor, *arguments)
         for route, tensor in inputs.items()
-        for op, argument in arguments.items()
+        for op, (function, *arguments) in ops.items()
     }
-    calls[_STOCK] = stock
+    calls[_STOCK] = partial(_stock, x)
+    calls[_STOCK[0], _AUTOGRAD] = partial(_StockFunction.apply, leaf)
     with emulator.install().idle():
-        timings = race({key: CpuTimer().prepare([call] * _BATCH, x.nbytes) for key, call in calls.items()}, _ROUNDS)
-    samples = {key: tuple(round(sample, 9) for sample in timing.samples) for key, timing in timings.items()}
-    return [HostTime(*key, samples[key], samples[_STOCK]) for key in calls if key != _STOCK]
+        timings = race({key: partial(_sample, call) for key, call in calls.items()}, _ROUNDS)
+    return [HostTime(*key, timings[key].samples, timings[_STOCK].samples) for key in calls if key != _STOCK]
+
+
+def _sample(call: Call) -> float:
+    call()  # compiles the first time, and later brings the code back into the processor's caches
+    start = time.perf_counter()
+    for _ in range(_BATCH):
+        call()
+    return round((time.perf_counter() - start) / _BATCH, 9)

@@ -3,7 +3,6 @@
 import itertools
 import math
 import os
-import statistics
 import time
 import tracemalloc
 from collections.abc import Sequence
@@ -14,11 +13,12 @@ import torch
 from ...tuning.timing import Call, Timer
 
 _WALL_SECONDS = 5e-3  # in one batch of calls
+_WALL_BATCHES = 7
 _DATA_PASSES = {"aten::copy_", "aten::fill_", "aten::zero_", "aten::sum", "aten::add", "aten::add_", "aten::index"}
 
 
-def wall_seconds(calls: Sequence[Call], timer: Timer) -> float:
-    """Per call, over back-to-back calls: the host's time or the device's, whichever is longer."""
+def wall_samples(calls: Sequence[Call], timer: Timer) -> tuple[float, ...]:
+    """Seconds per call, over back-to-back calls: the host's time or the device's, whichever is longer."""
 
     def batch(count: int) -> float:
         timer.synchronize()
@@ -30,7 +30,7 @@ def wall_seconds(calls: Sequence[Call], timer: Timer) -> float:
 
     batch(1)  # capturing a graph emptied the allocator's cache
     count = max(4, math.ceil(_WALL_SECONDS / batch(2)))
-    return statistics.median(batch(count) for _ in range(3))
+    return tuple(batch(count) for _ in range(_WALL_BATCHES))
 
 
 def cuda_peak_bytes(call: Call) -> int:

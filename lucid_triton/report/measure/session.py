@@ -43,7 +43,7 @@ class Session:
         """Yields each workload's cases once they are saved. After `DeviceLost`, a new process can resume."""
         report, measured = self.report, 0
         self._save()  # an unwritable folder fails now, and not after the first workload
-        while self.pending and (not measured or self._elapsed() < self._budget):
+        while self.pending and (not measured or self.seconds_left > 0):
             found = self._measure(self.pending[0], self._short_of_time(measured))
             if not measured:
                 report.conditions |= {f"{k} at the start": v for k, v in environment.conditions(report.device).items()}
@@ -51,6 +51,8 @@ class Session:
             del self.pending[0]
             measured += 1
             self._save()
+            if timed.is_lost(self._device):  # outside any contender's turn, so the workload is on record as failed
+                raise timed.DeviceLost(found[0].workload, found[0].ours.note)
             yield found
         if not self.pending and not report.timed:
             from .host import host_times  # needs Triton
@@ -58,6 +60,10 @@ class Session:
             report.host = host_times()
         report.conditions |= {f"{k} at the end": v for k, v in environment.conditions(report.device).items()}
         report.complete = not self.pending
+
+    @property
+    def seconds_left(self) -> float:
+        return self._budget - self._elapsed()
 
     def _save(self) -> None:
         storage.save(self.report, self.path)
@@ -68,7 +74,7 @@ class Session:
     def _short_of_time(self, measured: int) -> bool:
         """Whether the remaining workloads need all the time left, even with no peer compiling."""
         each = (self._elapsed() - self._compiling) / measured if measured >= 5 else 0  # the first few include start-up
-        return self._elapsed() + each * len(self.pending) > self._budget
+        return each * len(self.pending) > self.seconds_left
 
     def _measure(self, workload: Workload, short_of_time: bool) -> list[Case]:
         crashed = self.report.crashes.get(workload.name, {})

@@ -25,7 +25,17 @@ _HOPELESS_SECONDS = 5.0  # on the CPU, a peer's call this long is not repeated
 
 
 class DeviceLost(Exception):
-    """A contender left the CUDA context unusable, so only a new process can go on. Arguments: its name, its error."""
+    """The CUDA context is unusable, so only a new process can go on. Arguments: who broke it, and the error."""
+
+
+def is_lost(device: torch.device) -> bool:
+    """Whether an error has left the CUDA context unusable."""
+    try:
+        if device.type == "cuda":
+            torch.cuda.synchronize()
+    except RuntimeError:
+        return True
+    return False
 
 
 def measure(workload: Workload, device: torch.device, absent: Callable[[Contender], Run | None]) -> list[Case]:
@@ -44,7 +54,7 @@ class _Bench:
         self.reference = Reference(workload, device)
         self.contenders = contenders(workload, device)
         self.absent = {contender.name: run for contender in self.contenders if (run := absent(contender))}
-        self.floors = _floors(workload)
+        self.floors = {direction: round(floor.total) for direction, floor in floors.exact(workload).items()}
         self.upstreams: dict[tuple, torch.Tensor] = {}  # by input and layout: contenders share them
         self.inputs = [self.reference.input]
         self.inputs += [workload.random(device, seed) for seed in range(1, timer.copies(min(self.floors.values())))]
@@ -83,9 +93,7 @@ class _Bench:
             runs[name] = Run("unsupported", str(error))
         except Exception as error:
             runs[name] = cases.failed(error)
-            try:
-                self.timer.synchronize()
-            except RuntimeError:
+            if is_lost(self.device):
                 raise DeviceLost(name, runs[name].note) from error
 
     def _enter(
@@ -116,10 +124,10 @@ class _Bench:
             calls = [first, *map(bind, range(1, len(self.inputs)))]
             lap = self.timer.prepare(calls, self.floors[direction])
             if self.on_gpu:
-                wall, peak = probes.wall_seconds(calls, self.timer), probes.cuda_peak_bytes(first)
+                wall, peak = _rounded(probes.wall_samples(calls, self.timer)), probes.cuda_peak_bytes(first)
             else:
-                wall, peak = None, probes.cpu_peak_bytes(first, in_torch=contender.has_gradient)
-        return replace(run, method=lap.method, wall_seconds=wall, peak_bytes=peak), lap
+                wall, peak = (), probes.cpu_peak_bytes(first, in_torch=contender.has_gradient)
+        return replace(run, method=lap.method, wall_samples=wall, peak_bytes=peak), lap
 
     def _forward(self, contender: Contender, function: Function, index: int) -> Call:
         return partial(function, _each(contender.adopt, self.inputs[index]))
@@ -162,17 +170,6 @@ class _Bench:
         if self.on_gpu:
             kinds["elementwise kernel"] = [partial(torch.bitwise_not, source, out=result) for source, result in pairs]
         return {name: self.timer.prepare(calls, floor) for name, calls in kinds.items()}
-
-
-def _floors(workload: Workload) -> dict[Direction, int]:
-    inputs = leaves(x := workload.empty("meta"))
-    output = workload.call()(x)
-    ends = {"forward": (inputs, [output]), "backward": ([output], inputs)}
-    return {
-        direction: floors.read_bytes(workload, direction, ends[direction][0])
-        + sum(t.nbytes for t in ends[direction][1])
-        for direction in cases.directions(workload)
-    }
 
 
 def _each(function: Callable[[torch.Tensor], Any], x: Any) -> Any:

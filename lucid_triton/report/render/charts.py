@@ -48,7 +48,7 @@ def draw(report: Report) -> dict[str, list[Chart]]:
     if not report.timed:
         return {
             f"{units.COUNT_LABELS[key].capitalize()}, counted on the emulator": _by_direction(
-                key, report.cases, partial(_counts, key)
+                key, report.cases, partial(_counts, key), units.COUNT_LABELS[key].capitalize()
             )
             for key in ("instructions", "requests")
         }
@@ -59,16 +59,16 @@ def draw(report: Report) -> dict[str, list[Chart]]:
     for index, series in enumerate(dict.fromkeys(case.series for case in report.cases if case.series), 1):
         points = [case for case in report.cases if case.series == series]
         sweeps += _by_direction(f"sweep-{index}", points, partial(_sweep, where), series)
-    shares = _by_direction("share", workloads, partial(_shares, rivals, where))
+    shares = _by_direction("share", workloads, partial(_shares, rivals, where), "Share of a copy's bandwidth")
     found = {"Share of a plain copy's bandwidth": shares, "Bandwidth against size": sweeps}
     return {heading: charts for heading, charts in found.items() if charts}
 
 
-def _by_direction(name: str, cases: list[Case], plot: Callable[[Axes, list[Case]], None], of: str = "") -> list[Chart]:
+def _by_direction(name: str, cases: list[Case], plot: Callable[[Axes, list[Case]], None], of: str) -> list[Chart]:
     charts = []
     for direction in ("forward", "backward"):
         if chosen := [case for case in cases if case.direction == direction]:
-            title = units.printable(f"{of}, {direction}" if of else direction.capitalize())
+            title = units.printable(f"{of}, {direction}")
             charts.append(_render(f"{name}-{direction}", title, plot, chosen))
     return charts
 
@@ -141,7 +141,7 @@ def _counts(key: str, axes: Axes, cases: list[Case]) -> None:
     _bars(axes, cases, value, {COMPILE: f"{COMPILE} (reference)"})
     if limits := [(case.budget[key], row) for row, case in enumerate(cases) if key in case.budget]:
         axes.plot(*zip(*limits, strict=True), "|", color=_LIGHT["ink"], markersize=11, label="budget")
-    axes.set_xlabel(f"{units.COUNT_LABELS[key]}\ncounted, not timed; lower is better")
+    axes.set_xlabel("counted on an emulator, not timed; lower is better")
 
 
 def _sweep(where: str, axes: Axes, cases: list[Case]) -> None:

@@ -4,8 +4,8 @@ from functools import partial
 
 from .. import units
 from ..compare import TOLERANCE, higher
-from ..records import COMPILE, OURS, Case, Counts, Report, Run
-from .table import BLANK, Cell, Row, Table, Tone, figure, name_cells
+from ..records import COMPILE, OURS, PLAIN_ROUTE, Case, Counts, Report, Run
+from .table import BLANK, NAME_COLUMNS, Cell, Row, Table, Tone, figure, name_cells
 from .view import GROUP_NAMES, Headline, View, by_group, correctness, failure, geometric_mean, leading_group, verdict
 
 _COLUMNS = {"launches": "launches", "dram": "DRAM", "cache": "cache", "requests": "requests"}
@@ -70,8 +70,11 @@ def _headlines(report: Report) -> list[Headline]:
         ours, theirs = _mean(cases, OURS, key), _mean(cases, COMPILE, key)
         if ours:
             detail = f"geometric mean of {len(cases)} {name}"
-            detail += f"; {COMPILE} {units.count(key, theirs)}" if theirs else ""
+            detail += f"; {COMPILE}'s reference {units.count(key, theirs)}" if theirs else ""
             found.append(Headline(units.count(key, ours), label, detail))
+    if ratios := [entry.ratio for entry in report.host if entry.route == PLAIN_ROUTE]:
+        detail = f"timed on the CPU; the highest of {len(ratios)} warm calls"
+        found.append(Headline(units.times(max(ratios)), "the host time of a stock launch", detail))
     return [*found, correctness(report)]
 
 
@@ -93,7 +96,7 @@ def _means(report: Report) -> Table:
 
 
 def _versus(ours: Counts, key: str, other: float) -> str:
-    return f"{_COLUMNS[key]} {units.count(key, getattr(ours, key))} against {units.count(key, other)}"
+    return f"{_COLUMNS[key]}: {units.count(key, getattr(ours, key))} against {units.count(key, other)}"
 
 
 def _losses(report: Report) -> Table:
@@ -108,7 +111,7 @@ def _losses(report: Report) -> Table:
         if ours and theirs and (keys := [key for key in higher(ours, theirs) if key in _COLUMNS]):
             reasons = [_versus(ours, key, getattr(theirs, key)) for key in keys]
             behind.append(Row([*name_cells(case), Cell(COMPILE), Cell("; ".join(reasons))], case))
-    return Table(["workload", "direction", "lost to", "on"], over + behind)
+    return Table([*NAME_COLUMNS, "lost to", "on"], over + behind)
 
 
 def _figures(counts: Counts | None, budget: dict[str, float]) -> list[Cell]:
@@ -128,7 +131,7 @@ def _standing(case: Case) -> Cell:
 
 
 def _cases(report: Report) -> Table:
-    table = Table(["workload", "direction", "floor", *_COLUMNS.values(), f"{COMPILE} instr.", *_DETAILS, "budget"])
+    table = Table([*NAME_COLUMNS, "floor", *_COLUMNS.values(), f"{COMPILE} instr.", *_DETAILS, "budget"])
     for case in report.cases:
         cells = _figures(case.ours.counts, case.budget)
         cells.insert(len(_COLUMNS), _count("instructions", getattr(_counts(case, COMPILE), "instructions", None)))
@@ -147,7 +150,8 @@ def _contenders(case: Case) -> Table:
     for name, run in case.runs.items():
         size = [figure(getattr(run.counts, key, None), str) for key in ("blocks", "warps", "spills")]
         cells = _figures(run.counts, {} if name == COMPILE else case.budget)
-        table.rows.append(Row([Cell(name), *cells, *size, _note(run)]))
+        note = Cell("reference data", tone="muted") if name == COMPILE else _note(run)
+        table.rows.append(Row([Cell(name), *cells, *size, note]))
     if case.budget:
         limits = [Cell("budget"), *(_count(key, case.budget.get(key)) for key in _COLUMNS)]
         table.rows.append(Row(limits + [Cell("")] * (len(table.columns) - len(limits))))

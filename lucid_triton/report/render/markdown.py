@@ -17,10 +17,14 @@ def render(report: Report, charts: dict[str, list[Chart]]) -> str:
     blocks = [f"# {_text(sections.title(report))}", f"**{_text(view.basis)}**"]
     blocks += [f"> {_text(caveat)}" for caveat in sections.caveats(report)]
     blocks.append("\n".join(f"- **{_text(h.value)}** {_text(h.label)} ({_text(h.detail)})" for h in view.headlines))
-    blocks += [_table(view.means), "## Where we lose", _text(view.losses_rule), _table(view.losses)]
+    blocks += [_table(view.means)] if view.means.rows else []
+    blocks += ["## Where we lose", _text(view.losses_rule), _table(view.losses)]
     for heading, group in charts.items():
         blocks += [f"## {heading}", "\n".join(f"![{_text(c.title)}]({CHARTS}/{c.name}.svg)" for c in group)]
     blocks += ["## Every case", _text(view.cases_note), _table(view.cases)]
+    if report.timed:
+        summary = "<details><summary>Every contender, with first-call time and peak memory</summary>"
+        blocks += [summary, _table(sections.every_contender(report, view)), "</details>"]
     blocks.append("`report.html` opens each case to its contenders and kernels, and `results.csv` has every figure.")
     if report.host:
         blocks += ["## Host time per call", _text(sections.HOST_NOTE), _table(sections.host_time(report))]

@@ -4,14 +4,16 @@ from ...tuning.timing import Timing
 from .. import units
 from ..records import Kernel, Report
 from . import counted, timed
-from .table import Cell, Row, Table, figure
+from .table import NAME_COLUMNS, Cell, Row, Table, figure, name_cells
 from .view import View
 
 HOST_NOTE = (
     "Timed on the CPU, with the emulator idle so that launches return at once. This is the host's share of a warm "
     "call on a small tensor, allocation included, beside torch.empty plus a stock Triton launch in the same rounds. "
-    "It holds no kernel time, and a real driver adds its own cost to both."
+    "It holds no kernel time, and a real driver adds its own cost to both. With autograd, a call also records its "
+    "backward pass; the last row shows what that adds to the stock launch in a torch.autograd.Function."
 )
+_NOISY_SPREAD = _NOISY_SHARE = 0.2  # a run is noisy when this share of its times have this spread
 _TITLES = {"cuda": "GPU", "cpu": "CPU", "emulated": "emulated H100"}
 
 
@@ -25,7 +27,25 @@ def title(report: Report) -> str:
 
 def caveats(report: Report) -> list[str]:
     found = ["This is a --quick run, over fewer or smaller cases."] if report.quick else []
-    return found + ([] if report.complete else ["This run is unfinished. The same command resumes it."])
+    if not report.complete:
+        found.append("This run is unfinished. The same command resumes it.")
+    timings = [timing for case in report.cases for run in case.runs.values() if (timing := run.timing)]
+    timings += [Timing(entry.samples) for entry in report.host]
+    noisy = sum(timing.spread > _NOISY_SPREAD * timing.median for timing in timings)
+    if noisy > _NOISY_SHARE * len(timings):
+        count = f"{noisy} of {len(timings)} times have a spread of over {_NOISY_SPREAD:.0%}"
+        found.append(f"{count}. Other work on the machine may have disturbed this run.")
+    origins = {kernel.origin for case in report.cases for kernel in case.ours.kernels}
+    if report.device == "cuda" and origins == {"heuristic"}:
+        found.append("No case had a tuned entry, so ours ran untuned. Run lucid-triton tune first to see both.")
+    return found
+
+
+def every_contender(report: Report, view: View) -> Table:
+    """The contenders of all the cases in one table."""
+    tables = [(case, view.contenders(case)) for case in report.cases]
+    rows = [Row([*name_cells(case), *row.cells]) for case, table in tables for row in table.rows]
+    return Table(NAME_COLUMNS + (tables[0][1].columns if tables else []), rows).without_blank_columns()
 
 
 def host_time(report: Report) -> Table:
@@ -33,7 +53,7 @@ def host_time(report: Report) -> Table:
     for entry in report.host:
         ours, stock = Timing(entry.samples), Timing(entry.stock_samples)
         cells = [
-            Cell(entry.op, code=True),
+            Cell(entry.op),
             Cell(entry.route),
             figure(ours.median, units.seconds),
             figure(ours.spread / ours.median, units.percent, "muted"),

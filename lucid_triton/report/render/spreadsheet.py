@@ -7,9 +7,9 @@ from ..records import Case, Report
 from ..units import printable
 
 _BASES = {"cuda": "timed on a GPU", "cpu": "timed on the CPU", "emulated": "counted on the emulator"}
-_CASE = ("workload", "direction", "group", "call", "input", "floor_bytes")
-_TIMES = ("median_seconds", "q1_seconds", "q3_seconds", "gb_per_second", "share_of_copy")
-_CALL = ("method", "wall_seconds", "first_call_seconds", "peak_bytes")
+_CASE = ("workload", "direction", "group", "op", "call", "input", "floor_bytes")
+_TIMES = ("median_seconds", "q1_seconds", "q3_seconds", "gb_per_second", "share_of_copy", "wall_seconds")
+_CALL = ("method", "first_call_seconds", "peak_bytes")
 _COUNTS = ("launches", "dram", "cache", "requests", "instructions", "blocks", "warps", "spills", "registers")
 _WIDTHS = ("load_widths", "store_widths")
 
@@ -31,10 +31,10 @@ def render(report: Report) -> str:
 
 
 def _times(case: Case, name: str) -> list[float | None]:
-    timing, rate = case.runs[name].timing, case.bandwidth(name)
+    timing, wall, rate = case.runs[name].timing, case.runs[name].wall, case.bandwidth(name)
     if timing is None:
         return [None] * len(_TIMES)
-    return [timing.median, *timing.quartiles, rate and rate / 1e9, case.share(name)]
+    return [timing.median, *timing.quartiles, rate and rate / 1e9, case.share(name), wall.median if wall else None]
 
 
 def _field(value: object) -> object:

@@ -46,6 +46,7 @@ class Table:
         )
 
 
+NAME_COLUMNS = ["workload", "op", "direction"]
 BLANK = Cell("\N{EN DASH}", tone="muted")
 
 
@@ -54,4 +55,4 @@ def figure(value: float | None, show: Callable[[float], str], tone: Tone = "") -
 
 
 def name_cells(case: Case) -> list[Cell]:
-    return [Cell(case.workload, code=True), Cell(case.direction)]
+    return [Cell(case.workload, code=True), Cell(case.op, tone="muted"), Cell(case.direction)]

@@ -1,11 +1,19 @@
 """The tables and words of a report that was timed, on a GPU or on the CPU."""
 
+from collections.abc import Callable
+from operator import attrgetter
+
+from ...tuning.timing import Timing
 from .. import units
 from ..compare import TOLERANCE, slower
-from ..records import COPY, OURS, OURS_DEFAULT, Case, Report, Run
-from .table import BLANK, Cell, Row, Table, Tone, figure, name_cells
+from ..records import COPY, EAGER, OURS, OURS_DEFAULT, Case, Report, Run
+from .table import BLANK, NAME_COLUMNS, Cell, Row, Table, Tone, figure, name_cells
 from .view import GROUP_NAMES, Headline, View, by_group, correctness, failure, geometric_mean, leading_group, verdict
 
+_Clock = Callable[[Run], Timing | None]
+_DEVICE: _Clock = attrgetter("timing")
+_WALL: _Clock = attrgetter("wall")
+_WALL_COLUMN = f"wall vs {EAGER}"
 _FLOOR = (
     "The floor is the fewest bytes an op must move: its output, plus the 32-byte sectors of its input that it needs. "
     "A chain's floor is taken over the whole chain, while its peers run the ops one by one. Bandwidth is the floor "
@@ -22,8 +30,9 @@ _METHOD = {
         "The ceiling is a plain copy that moves as many bytes as the floor, timed in the same rounds: the faster of "
         "a device-to-device memcpy and an elementwise kernel. An op that mostly reads or mostly writes can pass 100%.",
         "Wall time is per call over back-to-back eager calls, host included. The first call includes compiling or "
-        "loading whatever was not yet in the process. Peak memory is what torch's allocator handed out during one "
-        "call, output included.",
+        "loading whatever was not yet in the process. Caches on disk are left as they are, so after a tuning sweep "
+        "our kernels are only loaded, while a peer may have to compile. Peak memory is what torch's allocator "
+        "handed out during one call, output included.",
     ],
     "cpu": [
         "Times are by the wall clock, allocation included, over inputs that hold random data and together exceed the "
@@ -44,18 +53,23 @@ def view(report: Report) -> View:
         means=_means(report),
         losses_rule=f"Cases where our result is wrong, or a peer is faster by more than {TOLERANCE:.0%} and the noise.",
         losses=_losses(report),
-        cases_note="A ratio is the peer's time over ours, so above 1 we are faster.",
+        cases_note="A ratio is the peer's time over ours, so above 1 we are faster. For pad_stack, torch eager is a "
+        "loop of F.pad and a stack.",
         cases=_cases(report),
         contenders=_contenders,
         method=[_FLOOR, _ROUNDS, *_METHOD[report.device], _CHECK],
     )
 
 
-def _against(case: Case, peer: str) -> Tone:
-    ours, theirs = case.ours.timing, case.runs[peer].timing if peer in case.runs else None
+def _against(case: Case, peer: str, clock: _Clock = _DEVICE) -> Tone:
+    ours, theirs = clock(case.ours), clock(case.runs[peer]) if peer in case.runs else None
     if not ours or not theirs:
         return ""
     return "bad" if slower(ours, theirs) else "good" if slower(theirs, ours) else ""
+
+
+def _rivals(report: Report) -> list[str]:
+    return [name for name in (OURS_DEFAULT, *report.peers) if name in report.contenders]
 
 
 def _headlines(report: Report) -> list[Headline]:
@@ -69,36 +83,54 @@ def _headlines(report: Report) -> list[Headline]:
             lost = sum(_against(case, peer) == "bad" for case in cases)
             detail = f"geometric mean of {len(ratios)} {name}; slower in {lost}, lowest {units.times(min(ratios))}"
             found.append(Headline(units.times(geometric_mean(ratios) or 0), f"the speed of {peer}", detail))
+    small = by_group(report).get("small", [])
+    if walls := [ratio for case in small if (ratio := case.wall_speedup(OURS, EAGER))]:
+        detail = f"geometric mean of {len(walls)} {GROUP_NAMES['small']}; lowest {units.times(min(walls))}"
+        found.append(Headline(units.times(geometric_mean(walls) or 0), f"the speed of {EAGER} by wall time", detail))
     return [*found, correctness(report)]
 
 
 def _means(report: Report) -> Table:
-    table = Table(["geometric means", "cases", "of copy", *(f"vs {peer}" for peer in report.peers)])
+    table = Table(["geometric means", "cases", "of copy", *(f"vs {name}" for name in _rivals(report)), _WALL_COLUMN])
     for group, cases in by_group(report).items():
         cells = [Cell(GROUP_NAMES[group]), figure(len(cases), str)]
         cells.append(figure(geometric_mean(case.share(OURS) for case in cases), units.percent))
-        for peer in report.peers:
+        for peer in _rivals(report):
             ratios = [ratio for case in cases if (ratio := case.speedup(OURS, peer))]
             cell = figure(geometric_mean(ratios), units.times)
             cells.append(Cell(f"{cell.raw} (of {len(ratios)})", cell.value) if 0 < len(ratios) < len(cases) else cell)
+        cells.append(figure(geometric_mean(case.wall_speedup(OURS, EAGER) for case in cases), units.times))
         table.rows.append(Row(cells))
-    return table
+    return table.without_blank_columns()
 
 
 def _losses(report: Report) -> Table:
-    ranked = []
-    for case in report.cases:
-        winners = [peer for peer in report.peers if _against(case, peer) == "bad"]
-        if case.ours.status in ("wrong", "failed"):
-            cells = [BLANK, Cell("the oracle", tone="bad"), BLANK, BLANK, Cell(failure(case.ours))]
-            ranked.append((0.0, Row(name_cells(case) + cells, case)))
-        elif winners:
-            ratio, peer = min((case.speedup(OURS, peer) or 0, peer) for peer in winners)
-            cells = [Cell(peer), *(figure(case.seconds(name), units.seconds) for name in (OURS, peer))]
-            ranked.append((ratio, Row([*name_cells(case), figure(ratio, units.times, "bad"), *cells, Cell("")], case)))
-    rows = [row for _, row in sorted(ranked, key=lambda entry: entry[0])]
-    columns = ["workload", "direction", "our speed", "lost to", "our time", "their time", "note"]
-    return Table(columns, rows).without_blank_columns()
+    """Wrong results, then losses on device time, then those on wall time alone; in each, the worst first."""
+    broken = [
+        Row([*name_cells(case), BLANK, Cell("the oracle", tone="bad"), BLANK, BLANK, Cell(failure(case.ours))], case)
+        for case in report.cases
+        if case.ours.status in ("wrong", "failed")
+    ]
+    behind = [row for case in report.cases if (row := _loss(case, report.peers, _DEVICE))]
+    listed = [row.case for row in behind]
+    by_wall = [row for case in report.cases if case not in listed and (row := _loss(case, report.peers, _WALL))]
+    for rows in (behind, by_wall):
+        rows.sort(key=lambda row: row.cells[len(NAME_COLUMNS)].value or 0)
+    columns = [*NAME_COLUMNS, "our speed", "lost to", "our time", "their time", "note"]
+    return Table(columns, broken + behind + by_wall).without_blank_columns()
+
+
+def _loss(case: Case, peers: list[str], clock: _Clock) -> Row | None:
+    seconds = {name: timing.median for name, run in case.runs.items() if (timing := clock(run))}
+    winners = sorted((peer for peer in peers if _against(case, peer, clock) == "bad"), key=seconds.__getitem__)
+    if not winners:
+        return None
+    best, *others = winners
+    notes = ["by wall time per call, host included"] if clock is _WALL else []
+    notes += [f"{units.times(seconds[peer] / seconds[OURS])} the speed of {peer}" for peer in others]
+    cells = [figure(seconds[best] / seconds[OURS], units.times, "bad"), Cell(best)]
+    cells += [figure(seconds[name], units.seconds) for name in (OURS, best)]
+    return Row([*name_cells(case), *cells, Cell("; ".join(notes), tone="muted")], case)
 
 
 def _spread(run: Run) -> Cell:
@@ -122,12 +154,14 @@ def _ratio(case: Case, name: str) -> Cell:
 
 
 def _cases(report: Report) -> Table:
-    rivals = [name for name in (OURS_DEFAULT, *report.peers) if name in report.contenders]
-    columns = ["workload", "direction", "floor", "time", "spread", "GB/s", "of copy"]
-    table = Table([*columns, *(f"vs {name}" for name in rivals), "oracle"])
+    rivals, on_gpu = _rivals(report), report.device == "cuda"
+    columns = [*NAME_COLUMNS, "floor", "time", "spread", "GB/s", "of copy", *(f"vs {name}" for name in rivals)]
+    table = Table([*columns, *[_WALL_COLUMN] * on_gpu, "oracle"])
     for case in report.cases:
         cells = [*name_cells(case), figure(case.floor_bytes, units.size), *_speed(case, OURS)]
-        table.rows.append(Row([*cells, *(_ratio(case, name) for name in rivals), verdict(case.ours)], case))
+        cells += [_ratio(case, name) for name in rivals]
+        cells += [figure(case.wall_speedup(OURS, EAGER), units.times, _against(case, EAGER, _WALL))] * on_gpu
+        table.rows.append(Row([*cells, verdict(case.ours)], case))
     return table
 
 
@@ -140,7 +174,7 @@ def _contenders(case: Case) -> Table:
             Cell(name),
             BLANK if name == COPY and run.status == "ok" else verdict(run),
             *_speed(case, name),
-            figure(run.wall_seconds, units.seconds),
+            figure(run.wall.median if run.wall else None, units.seconds),
             figure(run.first_call_seconds, units.seconds),
             figure(run.peak_bytes, units.size),
             Cell("; ".join(filter(None, notes)), tone="muted"),
