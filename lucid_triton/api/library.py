@@ -83,8 +83,17 @@ def _spread(operand: Any, listed: bool) -> tuple[Any, ...]:
 
 def apply_traced(index_map: IndexMap, tensor: torch.Tensor) -> torch.Tensor:
     """`apply`, through torch's dispatcher."""
-    text, numbers = encoding.encode(index_map)
+    text, numbers = encoding.encode(index_map, constant)
     return torch.ops.lucid_triton.move.default(tensor, text, numbers)
+
+
+def constant(value: Any) -> Any:
+    """The number behind a symbolic one, for what a graph must know, such as a fill or an axis. It adds a guard."""
+    if torch.compiler.is_compiling() and isinstance(value, (int, float, torch.SymInt, torch.SymFloat)):
+        from torch.fx.experimental.symbolic_shapes import guard_scalar
+
+        return guard_scalar(value)
+    return value
 
 
 def _run(tensor: torch.Tensor, text: str, numbers: list[int]) -> torch.Tensor:

@@ -3,9 +3,10 @@
 The text holds the structure and the fills. The integers hold every size, so they may be symbolic.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from itertools import islice
+from typing import Any
 
 from .index_map import Band, IndexMap, Lift, Number, Permute, Repeat, Resample, Reshape, Stage
 
@@ -13,8 +14,11 @@ VERSION = "v1"
 _FLAGS = ("keeps_format", "keeps_order", "transposed")
 
 
-def encode(index_map: IndexMap) -> tuple[str, list[int]]:
-    """For one pad of a vector: `("v1 1 keeps_format; resample 0 fill 0.5", [3, 6, -1, 1])`."""
+def encode(index_map: IndexMap, constant: Callable[[Any], Any] = lambda word: word) -> tuple[str, list[int]]:
+    """For one pad of a vector: `("v1 1 keeps_format; resample 0 fill 0.5", [3, 6, -1, 1])`.
+
+    Every word of the text goes through `constant`, which lets a tracer settle those that are symbolic.
+    """
     flags = [flag for flag in _FLAGS if getattr(index_map, flag)]
     lines, numbers = [[VERSION, len(index_map.input_shape), *flags]], list(index_map.input_shape)
     for stage in index_map.stages:
@@ -34,7 +38,7 @@ def encode(index_map: IndexMap) -> tuple[str, list[int]]:
         else:
             lines.append(["reshape", len(stage.shape)])
             numbers += stage.shape
-    return "; ".join([" ".join([f"{word}" for word in line]) for line in lines]), numbers
+    return "; ".join([" ".join([f"{constant(word)}" for word in line]) for line in lines]), numbers
 
 
 def decode(text: str, numbers: Sequence[int]) -> IndexMap:

@@ -6,7 +6,9 @@ from typing import Any, SupportsIndex
 import torch
 
 from .. import ragged
-from ..api.dispatch import Op, call
+from ..api.dispatch import Op, call, plain
+from ..api.tensor import Tensor
+from ..api.tracer import Tracer
 from ..maps import Number
 from . import translate
 
@@ -34,6 +36,8 @@ def pad(input: torch.Tensor, pad: Sequence[SupportsIndex], mode: str = "constant
     """
     if _is_special(input):
         return torch.nn.functional.pad(input, pad, mode, value)  # type: ignore[arg-type]
+    if isinstance(value, (torch.Tensor, Tensor)) and value.requires_grad:
+        raise TypeError(f"pad: value is a constant, so it cannot require a gradient (input shape {tuple(input.shape)})")
     if mode != "constant" and casts_to_float32(input, pad, mode):
         input = input.float()
     return _call(translate.pad, input, (pad, mode, value, str(input.dtype), input.device.type == "cuda"))
@@ -48,36 +52,56 @@ def tile(input: torch.Tensor, dims: Sizes) -> Any:
     return input.tile(dims) if _is_special(input) else _call(translate.tile, input, (dims,))  # type: ignore[call-overload]
 
 
-def repeat(input: torch.Tensor, sizes: Sizes, *more: SupportsIndex) -> Any:
+def repeat(input: torch.Tensor, sizes: Sizes | None = None, *more: SupportsIndex, repeats: Sizes | None = None) -> Any:
     """`torch.Tensor.repeat`: `tile`, with a count for every axis.
 
     >>> repeat(torch.tensor([1, 2]), (2, 2)).tolist()
     [[1, 2, 1, 2], [1, 2, 1, 2]]
     """
-    counts: Any = (sizes, *more) if more else sizes
+    counts = either("sizes", (sizes, *more) if more else sizes, "repeats", repeats)
     return input.repeat(counts) if _is_special(input) else _call(translate.repeat, input, (counts,))
 
 
 def repeat_interleave(
-    input: torch.Tensor, repeats: Any = None, dim: int | None = None, *, output_size: int | None = None
+    input: Any = None,
+    repeats: Any = None,
+    dim: int | None = None,
+    *,
+    output_size: int | None = None,
+    axis: int | None = None,
 ) -> Any:
     """`torch.repeat_interleave`, with one count or one for each element.
 
     >>> repeat_interleave(torch.tensor([4, 5, 6]), torch.tensor([2, 0, 1])).tolist()
     [4, 4, 6]
 
-    Without `repeats`, `input` holds the counts, and the result is the repeated indices.
+    Given one tensor alone, it takes that as the counts and repeats their indices. `axis` is another name for `dim`.
     """
+    dim = either("dim", dim, "axis", axis)
+    if input is None or repeats is None:
+        return _repeat_indices(repeats if input is None else input, dim, output_size)
     if _is_special(input):
         return torch.repeat_interleave(input, repeats, dim, output_size=output_size)
-    if repeats is None:
-        input, repeats = torch.arange(len(input), dtype=input.dtype, device=input.device), input
     if type(repeats) is int or not ragged.is_per_element(repeats):
         return _call(translate.repeat_interleave, input, (repeats, dim, output_size))
     try:
-        return ragged.repeat(input, repeats, translate.dimension(dim, input.shape), output_size=output_size)
+        dim, output_size = translate.dimension(plain(dim), input.shape), translate.index(plain(output_size))
+        return ragged.repeat(input, repeats, dim, output_size=output_size)
     except ValueError as error:
         raise ArgumentError(*error.args) from None
+
+
+def _repeat_indices(counts: Any, dim: int | None, output_size: int | None) -> Any:
+    if dim is not None:
+        raise TypeError(f"repeat_interleave: dim={dim!r} needs both an input and repeats")
+    if _is_special(counts):
+        return torch.repeat_interleave(counts, output_size=output_size)
+    if counts.ndim != 1:
+        raise ArgumentError(f"repeat_interleave: counts alone must be a vector (input shape {tuple(counts.shape)})")
+    indices = torch.arange(counts.shape[0], dtype=counts.dtype, device=counts.device)
+    return repeat_interleave(
+        Tensor(indices) if isinstance(counts, Tensor) else indices, counts, output_size=output_size
+    )
 
 
 def triu(input: torch.Tensor, diagonal: SupportsIndex = 0, *, out: torch.Tensor | None = None) -> Any:
@@ -101,9 +125,14 @@ def tril(input: torch.Tensor, diagonal: SupportsIndex = 0, *, out: torch.Tensor 
 def _triangle(op: Op, input: torch.Tensor, diagonal: SupportsIndex, out: torch.Tensor | None) -> Any:
     if _is_special(input):
         return getattr(torch, op.__name__)(input, diagonal, out=out)
-    if isinstance(out, torch.Tensor) and not out.numel() and (out.dtype, out.device) == (input.dtype, input.device):
-        out.resize_(input.shape)
-    return _call(op, input, (diagonal,), out)
+    if not isinstance(out, torch.Tensor) or out.numel() or out.shape == input.shape:
+        return _call(op, input, (diagonal,), out)
+    shape = out.shape  # torch grows an empty `out`
+    try:
+        return _call(op, input, (diagonal,), out.resize_(input.shape))
+    except (ValueError, TypeError):
+        out.resize_(shape)
+        raise
 
 
 def _call(op: Op, input: torch.Tensor, arguments: tuple[Any, ...], out: torch.Tensor | None = None) -> Any:
@@ -114,13 +143,22 @@ def _call(op: Op, input: torch.Tensor, arguments: tuple[Any, ...], out: torch.Te
 
 
 def _is_special(input: Any) -> bool:
-    """Whether this is sparse, nested, quantized or a wrapper such as `DTensor`. These stay with torch."""
+    """Whether this is sparse, nested, quantized, a wrapper such as `DTensor` or an FX proxy. These stay with torch."""
     if isinstance(input, torch.Tensor):
-        plain = input.layout is torch.strided and not input.is_nested and not input.is_quantized
-        return not plain or (type(input) is not torch.Tensor and hasattr(input, "__tensor_flatten__"))
-    if not hasattr(type(input), "__torch_function__"):  # a `Tensor` has it, and so has the argument of a fused function
+        dense = input.layout is torch.strided and not input.is_nested and not input.is_quantized
+        return not dense or (type(input) is not torch.Tensor and hasattr(input, "__tensor_flatten__"))
+    if not hasattr(type(input), "__torch_function__"):
         raise TypeError(f"input must be a tensor, not {type(input).__name__}")
-    return False
+    return not isinstance(input, (Tensor, Tracer))
+
+
+def either(name: str, value: Any, alias: str, aliased: Any) -> Any:
+    """An argument that torch knows by two names."""
+    if value is not None and aliased is not None:
+        raise TypeError(
+            f"{alias} is another name for {name}, so give one, not {name}={value!r} and {alias}={aliased!r}"
+        )
+    return aliased if value is None else value
 
 
 def casts_to_float32(input: torch.Tensor, pad: Any, mode: str) -> bool:

@@ -7,7 +7,7 @@ import warnings
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from types import MethodType
+from types import MethodDescriptorType, MethodType
 from typing import Any
 
 import torch
@@ -15,6 +15,7 @@ from torch.jit._builtins import _get_builtin_table
 from torch.overrides import _get_current_function_mode_stack
 from torch.utils._device import DeviceContext
 
+from .. import settings
 from ..api.autograd import is_eager
 from . import takeover
 
@@ -33,9 +34,11 @@ _TARGETS: tuple[tuple[Any, str, Callable[..., takeover.Result]], ...] = (
     (torch.Tensor, "tril_", takeover.tril_),
 )
 
+eval_frame = torch._C._dynamo.eval_frame  # type: ignore[attr-defined]
 _blocks: dict[int, Counter[str]] = {}  # the counts of each open block, by their id
 _patches = ExitStack()
 _lock = threading.RLock()
+_failed: set[str] = set()  # names that stay with torch until the last block ends
 
 
 @contextmanager
@@ -50,6 +53,7 @@ def accelerate() -> Iterator[Counter[str]]:
     It holds for every thread, and nests. A call stays with torch under `torch.compile`, where a tuning table measured
     torch as faster, and wherever the result or the error could differ.
     """
+    settings.backend(), settings.tuning_enabled()  # a bad setting would otherwise send every call to torch, unsaid
     calls: Counter[str] = Counter()
     with _lock:
         if not _blocks:
@@ -63,12 +67,13 @@ def accelerate() -> Iterator[Counter[str]]:
             del _blocks[id(calls)]
             if not _blocks:
                 _patches.close()
+                _failed.clear()
 
 
 @contextmanager
 def _patched(owner: Any, name: str, ours: Callable[..., takeover.Result]) -> Iterator[None]:
     original, inherited = getattr(owner, name), name not in vars(owner)
-    stand_in = _StandIn(name, original, ours)
+    stand_in = _stand_in(name, original, ours)
     scripted = _get_builtin_table()  # TorchScript knows torch's functions by their id
     scripted[id(stand_in)] = f"aten::{name}"
     setattr(owner, name, stand_in)
@@ -94,8 +99,14 @@ class _StandIn:
         self.name, self.original, self.ours = name, original, ours
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        # The compiler may be tracing this call, waiting for the next frame after a graph break, or running its graph.
+        compiled = (
+            torch.compiler.is_compiling()
+            or eval_frame.get_eval_frame_callback() is not None
+            or sys._getframe(1).f_code.co_filename.startswith("<eval_with_key>")
+        )
         input = args[0] if args else kwargs.get("input")
-        if is_eager(input) and _blocks and not sys._getframe(1).f_code.co_filename.startswith("<eval_with_key>"):
+        if not compiled and _blocks and self.name not in _failed and is_eager(input):
             result = self._try(input, args, kwargs)
             if result is not None:
                 with _lock:
@@ -114,9 +125,10 @@ class _StandIn:
             return None
         try:
             return self.ours(*args, **kwargs)
-        except (ValueError, TypeError, IndexError):  # nothing is written yet, and torch has its own answer or error
-            return None
-        except RuntimeError as error:  # no Triton, say, or no C compiler
+        except (ValueError, TypeError, IndexError, OverflowError, torch.OutOfMemoryError):
+            return None  # nothing is written yet, and torch has its own answer or error
+        except Exception as error:  # no Triton, say, or no C compiler: too slow to find out again on every call
+            _failed.add(self.name)
             warnings.warn(f"lucid_triton.torch.accelerate leaves {self.name} to torch: {error}", stacklevel=3)
             return None
 
@@ -124,11 +136,25 @@ class _StandIn:
         binds = instance is not None and hasattr(self.original, "__get__")
         return MethodType(self, instance) if binds else self
 
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        """The compiler lists `Tensor`'s methods once, by their type, and may do so inside a block."""
+        return MethodDescriptorType if isinstance(self.original, MethodDescriptorType) else _StandIn
+
     def __eq__(self, other: object) -> bool:
-        return self.original == (other.original if isinstance(other, _StandIn) else other)
+        return self.original == (other.original if type(other) is _StandIn else other)
 
     def __hash__(self) -> int:
         return hash(self.original)
 
     def __reduce__(self) -> Any:
         return self.original.__reduce__()
+
+
+# Compiled code is guarded on the identity of what it calls, so every block gets the same objects.
+_stand_in = functools.cache(_StandIn)
+
+# Called from a frame that the compiler gave up on, these would each be compiled as a frame of their own.
+for _method in (_StandIn.__call__, _StandIn.__get__):
+    _skip = eval_frame._FrameExecStrategy(eval_frame._FrameAction.SKIP, eval_frame._FrameAction.DEFAULT)
+    eval_frame.set_code_exec_strategy(_method.__code__, _skip)

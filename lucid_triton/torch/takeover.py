@@ -3,13 +3,16 @@
 A call is taken only if torch would accept it and give the same result, so a model works alike with and without us.
 """
 
-from typing import Any
+from typing import Any, TypeGuard
 
+import numpy as np
 import torch
 
 from .. import ragged
 from ..api.autograd import is_eager, run
-from ..api.dispatch import Op, call, plan_of
+from ..api.dispatch import Op, plan_of
+from ..api.outputs import check_out, write
+from ..api.plans import Plan, plan_for
 from ..maps import IndexMap
 from . import functions, translate
 
@@ -21,7 +24,7 @@ DTYPES = {dtype: str(dtype) for dtype in (torch.bool, *_NUMBERS, *_FLOATS)}  # t
 
 
 def pad(input: torch.Tensor, pad: Any, mode: str = "constant", value: Any = None) -> Result:
-    if not isinstance(pad, (list, tuple)):
+    if not _are_integers(pad) or not (value is None or isinstance(value, (int, float)) or _is_scalar(value)):
         return None
     if mode != "constant":
         if mode != "circular" and _saves_through_hooks(input):
@@ -57,7 +60,7 @@ def _holds(dtype: str, value: float) -> bool:
 
 
 def tile(input: torch.Tensor, dims: Any) -> Result:
-    return _run(translate.tile, input, (dims,)) if isinstance(dims, (list, tuple)) else None
+    return _run(translate.tile, input, (dims,)) if _are_integers(dims) else None
 
 
 def tile_method(self: torch.Tensor, *sizes: Any, dims: Any = None) -> Result:
@@ -66,7 +69,7 @@ def tile_method(self: torch.Tensor, *sizes: Any, dims: Any = None) -> Result:
 
 def repeat(self: torch.Tensor, *sizes: Any, repeats: Any = None) -> Result:
     sizes = _joined(sizes, repeats)
-    return _run(translate.repeat, self, (sizes,)) if isinstance(sizes, (list, tuple)) else None
+    return _run(translate.repeat, self, (sizes,)) if _are_integers(sizes) else None
 
 
 def _joined(positional: tuple[Any, ...], keyword: Any) -> Any:
@@ -76,8 +79,13 @@ def _joined(positional: tuple[Any, ...], keyword: Any) -> Any:
     return positional[0] if len(positional) == 1 and isinstance(positional[0], (list, tuple)) else positional
 
 
-def repeat_interleave(input: torch.Tensor, repeats: Any, dim: Any = None, *, output_size: Any = None) -> Result:
-    if isinstance(repeats, (list, tuple)) or (dim is not None and input.dim() == 0):
+def repeat_interleave(
+    input: torch.Tensor, repeats: Any, dim: Any = None, *, output_size: Any = None, axis: Any = None
+) -> Result:
+    dim = functions.either("dim", dim, "axis", axis)
+    if dim is not None and not (_is_integer(dim) and input.dim()):
+        return None
+    if output_size is not None and not _is_integer(output_size):
         return None
     if isinstance(repeats, torch.Tensor):
         usual = is_eager(repeats) and repeats.dtype in (torch.int32, torch.int64) and repeats.dim() <= 1
@@ -85,6 +93,8 @@ def repeat_interleave(input: torch.Tensor, repeats: Any, dim: Any = None, *, out
             return None
         if ragged.is_per_element(repeats):
             return functions.repeat_interleave(input, repeats, dim, output_size=output_size)
+    elif not _is_integer(repeats):
+        return None
     return _run(translate.repeat_interleave, input, (repeats, dim, output_size))
 
 
@@ -105,16 +115,39 @@ def tril_(self: torch.Tensor, diagonal: Any = 0) -> Result:
 
 
 def _triangle(op: Op, input: torch.Tensor, diagonal: Any, out: Any) -> Result:
-    if isinstance(diagonal, (list, tuple)):
+    if not _is_integer(diagonal):
         return None
     if out is None:
         return _run(op, input, (diagonal,))
-    return call(op, input, (diagonal,), out) if is_eager(out) else None
+    if not is_eager(out) or not (plan := plan_of(op, input, (diagonal,))):
+        return None
+    if not _is_worth(plan_for(plan.index_map, input, check_out(out, plan.shape, [input]))):
+        return None
+    write(plan.index_map, input, out)
+    return out
 
 
 def _run(op: Op, input: torch.Tensor, arguments: tuple[Any, ...]) -> Result:
     plan = plan_of(op, input, arguments)
-    return None if plan is None or (plan.choice and plan.choice.torch_is_faster) else run(plan, input)
+    return run(plan, input) if _is_worth(plan) else None
+
+
+def _is_worth(plan: Plan | None) -> TypeGuard[Plan]:
+    """Whether one plan does the whole call, and no sweep timed torch ahead of it."""
+    return plan is not None and not (plan.choice and plan.choice.torch_is_faster)
+
+
+def _are_integers(values: Any) -> bool:
+    return isinstance(values, (list, tuple)) and all(map(_is_integer, values))
+
+
+def _is_integer(value: Any) -> bool:
+    """The op refuses a scalar of another kind."""
+    return -(2**63) <= value < 2**63 if type(value) is int else _is_scalar(value)
+
+
+def _is_scalar(value: Any) -> bool:
+    return isinstance(value, np.number) or (is_eager(value) and value.dim() == 0 and not value.requires_grad)
 
 
 def _saves_through_hooks(input: torch.Tensor) -> bool:

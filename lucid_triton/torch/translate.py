@@ -7,6 +7,7 @@ from typing import Any
 import torch
 
 from .. import ops
+from ..api.library import constant
 from ..maps import IndexMap, Number
 from ..ops.arguments import integer, integers, is_sequence, number, one_of
 
@@ -25,12 +26,15 @@ def pad(m: IndexMap, pad: Any, mode: Any, value: Any, dtype: str, on_cuda: bool)
     if len(widths) % 2 or count > m.rank:
         raise ValueError(f"pad must hold a before and an after for at most {m.rank} axes, last axis first, not {pad!r}")
     mode = one_of("mode", mode, tuple(_MODES))
-    value = 0 if value is None else number("value", _single(value))
+    value = 0 if value is None else number("value", constant(_single(value)))
     if mode != "constant" and value != 0:
         raise ValueError(f"mode {mode!r} takes no value, but it is {value!r}")
     only_trims = mode == "constant" and all(width <= 0 for width in widths)
     fill = 0 if only_trims else _fill(value, getattr(torch, dtype.removeprefix("torch.")))
     pairs = [(widths[2 * i], widths[2 * i + 1]) for i in range(count)]
+    for i, (before, after) in enumerate(pairs):
+        if (size := m.shape[-1 - i] + before + after) < 0:
+            raise ValueError(f"pad {pad!r} gives axis {m.rank - 1 - i} a negative size, {size}")
     result = ops.pad(m, pairs, _MODES[mode], fill, [-1 - i for i in range(count)])
     # torch clones what is only trimmed. Its reflect and replicate keep channels-last on the CPU alone.
     keeps_format = mode == "constant" or (mode != "circular" and not on_cuda)
@@ -70,7 +74,7 @@ def repeat_interleave(m: IndexMap, repeats: Any, dim: Any, output_size: Any) -> 
     dim = dimension(dim, m.shape)
     result = ops.repeat(m, _integers("repeats", repeats), dim)
     size = result.shape[0 if dim is None else dim]
-    if output_size is not None and integer("output_size", _index(output_size)) != size:
+    if output_size is not None and integer("output_size", index(output_size)) != size:
         raise ValueError(f"output_size is {output_size!r}, and repeats={repeats!r} gives {size}")
     return result
 
@@ -78,27 +82,27 @@ def repeat_interleave(m: IndexMap, repeats: Any, dim: Any, output_size: Any) -> 
 def dimension(dim: Any, shape: tuple[int, ...]) -> int | None:
     """`dim`, if the shape has it."""
     rank = max(len(shape), 1)
-    if dim is not None and not -rank <= (dim := integer("dim", _index(dim))) < rank:
+    if dim is not None and not -rank <= (dim := integer("dim", index(dim))) < rank:
         raise IndexError(f"repeat_interleave: dim {dim} is out of range (input shape {tuple(shape)})")
     return dim
 
 
 def triu(m: IndexMap, diagonal: Any) -> IndexMap:
-    return ops.triu(m, _index(diagonal))
+    return ops.triu(m, index(diagonal))
 
 
 def tril(m: IndexMap, diagonal: Any) -> IndexMap:
-    return ops.tril(m, _index(diagonal))
+    return ops.tril(m, index(diagonal))
 
 
 def _integers(name: str, values: Any, least: int | None = None) -> tuple[int, ...]:
     if not is_sequence(values):
-        return integers(name, _index(values), least)
+        return integers(name, index(values), least)
     # torch checks the type of the first entry alone, so a later one may be a bool.
-    return integers(name, [int(v) if i and isinstance(v, bool) else _index(v) for i, v in enumerate(values)], least)
+    return integers(name, [int(v) if i and isinstance(v, bool) else index(v) for i, v in enumerate(values)], least)
 
 
-def _index(value: Any) -> Any:
+def index(value: Any) -> Any:
     """torch reads as an integer whatever has `__index__`. Anything else is left for the op to refuse."""
     value = _single(value)
     return value if isinstance(value, (int, torch.SymInt)) or not hasattr(value, "__index__") else operator.index(value)

@@ -1,6 +1,10 @@
 """Holding a call of ours against torch's."""
 
+import os
+
 import torch
+
+FULL = bool(os.environ.get("LUCID_TRITON_TEST_FULL"))  # the long runs, which take minutes on the emulator
 
 
 def numbered(shape, device="cpu", dtype=torch.float32):

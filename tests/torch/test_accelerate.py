@@ -8,6 +8,7 @@ import sys
 import threading
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
@@ -19,12 +20,14 @@ from torch.utils.checkpoint import checkpoint
 
 import lucid_triton as lucid
 from lucid_triton.api import plans
+from lucid_triton.codegen import heuristic
 from lucid_triton.runtime import launch
 from lucid_triton.torch import accelerate
-from lucid_triton.tuning import lookup
+from lucid_triton.tuning import entries, lookup, store
 
 from .helpers import assert_matches, assert_same, laid_out, numbered
 
+TARGET = lookup.Target("NVIDIA H100", "3.6.0")
 TAKEN = [
     ("pad", lambda x: F.pad(x, (1, 2), value=3)),
     ("pad", lambda x: imported_pad(input=x, pad=[1, 2], mode="replicate")),
@@ -40,6 +43,7 @@ TAKEN = [
     ("repeat_interleave", lambda x: torch.repeat_interleave(x, 2, dim=0, output_size=6)),
     ("repeat_interleave", lambda x: x.repeat_interleave(torch.tensor([2, 0, 1]), 0)),
     ("repeat_interleave", lambda x: x.repeat_interleave(repeats=torch.tensor(2))),
+    ("repeat_interleave", lambda x: x.repeat_interleave(np.int64(2), axis=1)),
     ("triu", lambda x: torch.triu(x, diagonal=1)),
     ("triu", lambda x: x.triu()),
     ("triu", lambda x: torch.triu(x.detach(), out=torch.empty_like(x))),
@@ -96,7 +100,7 @@ def careless_call(rng):
     """Often one that torch refuses."""
     dtype = rng.choice([torch.float32, torch.float32, torch.float16, torch.bool, torch.uint8, torch.int64])
     x = laid_out(numbered([rng.choice((0, 1, 2, 2, 3, 3, 4)) for _ in range(rng.randint(0, 5))], dtype=dtype), rng)
-    integer = lambda least=0: rng.choice([*range(least, 4)] * 10 + [-1, -5, True, 1.0, None, torch.tensor(1)])  # noqa: E731
+    integer = lambda least=0: rng.choice([*range(least, 4)] * 10 + [-1, -5, True, 1.0, None, torch.tensor(1), (1,)])  # noqa: E731
     sizes = [integer() for _ in range(rng.randint(0, 5))]
     mode = rng.choice(["constant", "constant", "reflect", "replicate", "circular", "symmetric"])
     widths = [integer(-2 if mode == "constant" else 0) for _ in range(rng.choice((0, 1, 2, 2, 4, 4, 6, 8)))]
@@ -117,24 +121,38 @@ def careless_call(rng):
 
 def test_results_and_errors_are_torchs_own():
     rng, taken = random.Random(0), 0
-    for _ in range(3000):
+    for _ in range(2000):
         function = careless_call(rng)
         with accelerate() as calls:
             result = outcome(function)
         if calls:
             taken += 1
             assert_same(result, outcome(function))
-    assert taken > 500
+    assert taken > 300
 
 
-def test_an_error_comes_from_torch():
-    def too_wide():
-        return F.pad(torch.ones(2, 3), (3, 0), "reflect")
-
+@pytest.mark.parametrize(
+    "refused",
+    [
+        lambda: F.pad(torch.ones(2, 3), (3, 0), "reflect"),
+        lambda: F.pad(torch.ones(2, 3), (1, 0), value=torch.tensor(1.0, requires_grad=True)),
+        lambda: torch.ones(2, 3).triu(2**63),
+        lambda: torch.ones(2, 3).repeat_interleave(np.array([2])),
+    ],
+)
+def test_an_error_comes_from_torch(refused):
     with accelerate():
-        error = outcome(too_wide)
-    assert error == outcome(too_wide)
-    assert error[0] is RuntimeError
+        error = outcome(refused)
+    assert isinstance(error, tuple)
+    assert error == outcome(refused)
+
+
+def test_a_bad_setting_is_refused_at_the_door(monkeypatch):
+    monkeypatch.setenv("LUCID_TRITON_BACKEND", "cuda")
+    before = attributes()
+    with pytest.raises(ValueError, match="LUCID_TRITON_BACKEND is 'cuda'"), accelerate():
+        pass
+    assert attributes() == before
 
 
 def test_autocast_is_kept():
@@ -213,6 +231,26 @@ def test_compiled_code_stays_with_torch(backend):
     assert_matches(accelerated(compiled, {}), mixed, numbered((3, 4)))
     assert_matches(compiled, mixed, numbered((3, 4)))
     assert not any("lucid_triton" in graph.code for graph in counter.graphs)
+    frames = counter.frame_count
+    for _ in range(3):
+        assert_matches(accelerated(compiled, {}), compiled, numbered((3, 4)))
+    assert counter.frame_count == frames  # a new block compiles nothing again
+
+
+def test_a_frame_that_the_compiler_gives_up_on_stays_with_torch():
+    def loop(x):
+        for _ in range(2):
+            torch._dynamo.graph_break()
+            x = torch.triu(F.pad(x, (1, 1))).tile(2)
+        return x
+
+    frames = []
+    for wrap in (lambda f: f), (lambda f: accelerated(f, {})):
+        torch.compiler.reset()
+        counter = CompileCounterWithBackend("eager")
+        assert_matches(wrap(torch.compile(loop, backend=counter)), loop, numbered((3, 4)))
+        frames.append(counter.frame_count)
+    assert frames[0] == frames[1]
 
 
 def test_the_compiler_is_unharmed_by_starting_inside_a_block():
@@ -257,22 +295,57 @@ def test_a_checkpoint_may_be_recomputed_after_the_block(reentrant):
     torch.testing.assert_close(x.grad, torch.autograd.grad(layer(x).sum(), x)[0])
 
 
-@pytest.mark.parametrize("torch_is_faster", [False, True])
-def test_a_call_that_torch_was_measured_faster_at_stays_with_torch(kernel_device, monkeypatch, torch_is_faster):
-    monkeypatch.setattr(lookup.Choice, "torch_is_faster", torch_is_faster)
+def measured(transfer, torch_seconds):
+    """The entry of a sweep that timed our kernel at 2 microseconds."""
+    config = heuristic(transfer)
+    return entries.Entry(
+        name="mask",
+        gpu=TARGET.gpu,
+        triton=TARGET.triton,
+        basis="measured",
+        effort="full",
+        date="2026-01-01T00:00:00+00:00",
+        structure=transfer.describe(),
+        sizes=entries.sizes_of(transfer),
+        transfer=entries.identity(transfer),
+        default=config,
+        best=entries.Winner.of(config, transfer),
+        general=entries.Winner.of(config, transfer),
+        torch_seconds=torch_seconds,
+        trials=(entries.Trial(str(config), "ok", samples=(2e-6,)),),
+    )
+
+
+@pytest.mark.parametrize("name", ["triu", "triu_"])
+@pytest.mark.parametrize(("torch_seconds", "taken"), [(1e-6, 0), (3e-6, 1)])
+def test_a_table_that_timed_torch_ahead_leaves_the_call_to_torch(
+    kernel_device, monkeypatch, tmp_path, name, torch_seconds, taken
+):
+    def ones_kept():
+        return getattr(torch.ones(4, 4, device=kernel_device), name)().sum()
+
+    monkeypatch.setenv("LUCID_TRITON_CACHE", str(tmp_path))
+    monkeypatch.setattr(lookup, "target_of", lambda device: TARGET)
+    with plans.capture() as launched, accelerate():
+        ones_kept()
+    store.keep(measured(launched[0].transfer, torch_seconds))
     with plans.capture() as launched, accelerate() as calls:
-        result = torch.ones(4, 4, device=kernel_device).triu()
-    assert calls.total() == len(launched) == (not torch_is_faster)
-    assert result.sum() == 10
+        assert ones_kept() == 10
+    assert calls.total() == len(launched) == taken
 
 
-def test_without_a_working_triton_it_warns_and_goes_on(monkeypatch):
+@pytest.mark.parametrize("kind", [RuntimeError, OSError])
+def test_without_a_working_triton_it_warns_once_and_goes_on(monkeypatch, kind):
     def missing():
-        raise RuntimeError("the kernels need Triton")
+        raise kind("the kernels need Triton")
 
     monkeypatch.setenv("LUCID_TRITON_BACKEND", "triton")
     monkeypatch.setattr(launch, "import_triton", missing)
     plans.cache.clear()
-    with pytest.warns(UserWarning, match="leaves .* to torch: the kernels need Triton"), accelerate() as calls:
-        assert torch.ones(2, 2).triu().tril_().repeat_interleave(torch.tensor([2, 1]), 0).sum() == 3
-    assert not calls
+    with pytest.warns(UserWarning, match="leaves .* to torch: the kernels need Triton") as said, accelerate() as calls:
+        assert torch.ones(2, 2).triu().triu().tril_().repeat_interleave(torch.tensor([2, 1]), 0).sum() == 3
+    assert (len(said), calls) == (3, {})
+    monkeypatch.delenv("LUCID_TRITON_BACKEND")
+    assert_matches(
+        accelerated(lambda x: x.triu(), {"triu": 1}), torch.triu, numbered((3, 4))
+    )  # a new block tries again

@@ -78,6 +78,23 @@ def test_widths_passed_in_stay_symbolic_and_fills_do_not():
         assert_same(compiled(x, 2, value=value), lucid.pad(x, 2, value=value))
 
 
+def test_a_fill_or_an_axis_passed_in_is_compiled_in():
+    def model(x, value, dim):
+        return lt.repeat_interleave(lt.pad(x, (1, 1), value=value), 2, dim)
+
+    compiled, x = torch.compile(model, backend="aot_eager", fullgraph=True, dynamic=True), numbered((2, 3, 4, 5))
+    for arguments in (2.5, 2), (3.5, 3), (7, 3):
+        assert_same(compiled(x, *arguments), model(x, *arguments))
+
+
+def test_compiled_autograd_takes_the_gradient_of_an_eager_call():
+    x = numbered((3, 4)).requires_grad_()
+    loss = lt.repeat_interleave(lt.pad(x, (1, 1), "reflect"), torch.tensor([1, 2, 0]), 0).sum()
+    with torch._dynamo.compiled_autograd._enable(torch.compile(backend="aot_eager")):
+        loss.backward()
+    assert x.grad.tolist() == [[1, 2, 2, 1], [2, 4, 4, 2], [0, 0, 0, 0]]
+
+
 def test_sizes_that_depend_on_data():
     def positives(x):
         return lt.tile(lt.repeat_interleave(lt.pad(x[x > 0], (1, 1)), 2), (2,))

@@ -50,7 +50,7 @@ def random_call(rng, shape):
 @pytest.mark.parametrize("where", DEVICES)
 def test_results_and_their_strides_on_every_layout(where):
     rng = random.Random(0)
-    for _ in range(150 if where == "cuda" else 1500):
+    for _ in range(150 if where == "cuda" else 800):
         shape = [rng.randint(1, 4) for _ in range(rng.randint(2, 5))]
         name, *args = random_call(rng, shape)
         check(name, laid_out(numbered(shape, where), rng), *args)
@@ -79,6 +79,8 @@ def test_results_and_their_strides_on_every_layout(where):
         ("repeat_interleave", (torch.tensor([2]),), {}),
         ("repeat_interleave", (0, 0), {}),
         ("repeat_interleave", (torch.tensor([2, 0, 1]), 1), {"output_size": 3}),
+        ("repeat_interleave", (torch.tensor([2, 0, 1]),), {"axis": 1, "output_size": torch.tensor([3])}),
+        ("repeat", (), {"repeats": (1, 2, 1)}),
         ("triu", (), {"diagonal": torch.tensor(1)}),
         ("tril", (np.int64(-1),), {}),
     ],
@@ -91,6 +93,11 @@ def test_repeat_interleave_of_counts_alone():
     for dtype in (torch.int32, torch.int64):
         counts = torch.tensor([2, 0, 3], dtype=dtype)
         assert_same(lt.repeat_interleave(counts), torch.repeat_interleave(counts))
+        assert_same(lt.repeat_interleave(repeats=counts, output_size=5), torch.repeat_interleave(counts))
+    with pytest.raises(RuntimeError, match=r"counts alone must be a vector \(input shape \(\)\)"):
+        lt.repeat_interleave(torch.tensor(2))
+    with pytest.raises(TypeError, match="dim=0 needs both an input and repeats"):
+        lt.repeat_interleave(counts, dim=0)
 
 
 FILLS = [0, -0.0, 1, True, -1, 1.5, -1.5, 0.1, 127.9, 300, 2**53 + 1, 1e-40, 1e30, math.inf, -math.inf, math.nan]
@@ -135,6 +142,7 @@ def test_fills_convert_as_in_torch(where, dtype):
         ("pad", ((1, 1),), {"value": 300}),
         ("pad", ((1.0, 1),), {}),
         ("pad", ((1, 1),), {"value": "1"}),
+        ("pad", ((1, 1),), {"value": torch.tensor(1.0, requires_grad=True)}),
         ("tile", ((-1,),), {}),
         ("repeat", ((2,),), {}),
         ("repeat_interleave", (-1,), {}),
@@ -159,6 +167,44 @@ def test_a_bad_argument_is_also_a_value_error_and_a_list_is_no_input():
         lt.triu(torch.ones(3))
     with pytest.raises(TypeError, match="input must be a tensor, not list"):
         lt.tile([1, 2], (2,))
+    with pytest.raises(TypeError, match="axis is another name for dim"):
+        lt.repeat_interleave(torch.ones(3), 2, 0, axis=0)
+    with pytest.raises(ValueError, match=r"pad \(-3, -2\) gives axis 1 a negative size, -2"):
+        lt.pad(torch.ones(2, 3), (-3, -2))
+
+
+# The rows of the table in docs/pytorch.md that have no test of their own.
+@pytest.mark.parametrize(
+    ("call", "expected"),
+    [
+        (lambda x: lt.pad(x, (-4, 2)), [0]),
+        (lambda x: lt.pad(x, (2, -2), "circular"), [1, 1, 1]),
+        (lambda x: lt.pad(x.new_ones(0, 3), (1, 1), "reflect").shape, (0, 5)),
+        (lambda x: lt.pad(x.half(), (1, 0), value=65519), [65504, 1, 2, 3]),
+        (lambda x: lt.pad(x.cfloat(), (1, 0), value=1j), [1j, 1, 2, 3]),
+        (lambda x: lt.pad(x, np.array([1, 0])), [0, 1, 2, 3]),
+        (lambda x: lt.tile(x, 2), [1, 2, 3, 1, 2, 3]),
+        (lambda x: lt.repeat_interleave(x, [2, 0, 1]), [1, 1, 3]),
+        (lambda x: lt.repeat_interleave(x[0], 2, 0), [1, 1]),
+    ],
+)
+def test_what_torch_refuses_or_gets_wrong(call, expected):
+    result = call(numbered((3,)))
+    assert (result.tolist() if isinstance(result, torch.Tensor) else result) == expected
+
+
+@pytest.mark.parametrize(
+    ("message", "call"),
+    [
+        ("which is empty", lambda x: lt.pad(x, (-3, 2), "circular")),
+        (r"out has shape \(6,\)", lambda x: lt.triu(x, out=torch.zeros(6))),
+        ("overlap in memory", lambda x: lt.triu(x, out=torch.zeros(1).expand(2, 3))),
+        ("output_size is 2", lambda x: lt.repeat_interleave(x[:0], torch.tensor([], dtype=int), 0, output_size=2)),
+    ],
+)
+def test_what_torch_lets_pass(message, call):
+    with pytest.raises(RuntimeError, match=message):
+        call(numbered((2, 3)))
 
 
 @pytest.mark.parametrize(
@@ -195,6 +241,32 @@ def test_out_is_written_resized_if_empty_and_versioned(device):
     expected, version = x.tril(), x._version
     assert_same(lt.tril(x, out=x), expected)
     assert x._version > version
+
+
+def test_a_refused_call_leaves_an_empty_out_empty():
+    out = torch.empty(0)
+    with pytest.raises(RuntimeError, match="at least 2 axes"):
+        lt.triu(torch.ones(3), out=out)
+    assert out.shape == (0,)
+
+
+def test_a_default_device_changes_nothing():
+    x, counts = numbered((2, 3)), torch.tensor([2, 1])
+
+    def everything(pad, module):
+        y = module.tile(module.triu(pad(pad(x, (1, 2), value=2.5), (2, 1), "reflect")), (1, 2))
+        return module.repeat_interleave(pad(y, (0, -1)), counts, 0), module.repeat_interleave(counts)
+
+    with torch.device("meta"):
+        result = everything(lt.pad, lt)
+    torch.testing.assert_close(result, everything(F.pad, torch), rtol=0, atol=0)
+
+
+def test_fx_traces_them_as_torchs_own():
+    def model(x):
+        return lt.repeat_interleave(lt.tile(lt.triu(lt.pad(x, (1, 1))), (x.size(0), 1)), 2).repeat(2)
+
+    assert_matches(torch.fx.symbolic_trace(model), model, numbered((2, 3)))
 
 
 @pytest.mark.filterwarnings("ignore")

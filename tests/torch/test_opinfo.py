@@ -1,14 +1,12 @@
 """torch's own samples for these ops, values and gradients."""
 
-import os
-
 import pytest
 import torch
 
 import lucid_triton as lucid
 import lucid_triton.torch as lt
 
-from .helpers import assert_matches
+from .helpers import FULL, assert_matches
 
 OURS = {
     "constant_pad_nd": lambda x, pad, value=0: lt.pad(x, pad, value=value),
@@ -23,8 +21,10 @@ OURS = {
     "triu": lt.triu,
     "tril": lt.tril,
     "flip": lambda x, dims: lucid.flip(x, dims),
+    "roll": lambda x, shifts, dims=None: lucid.roll(x, shifts, dims),
 }
-EVERY = 1 if os.environ.get("LUCID_TRITON_TEST_FULL") else 12  # the share that the emulator compiles kernels for
+LEFT_TO_TORCH = ("constant_pad_nd", "nn.functional.pad.replicate_negative", "flip", "roll")
+EVERY = 1 if FULL else 12  # the share that the emulator compiles kernels for
 
 
 @pytest.fixture(params=OURS)
@@ -58,9 +58,13 @@ def test_samples_in_other_dtypes_and_with_gaps(info, dtype):
 
 def test_samples_through_accelerate(info):
     def accelerated(x, *args, **kwargs):
-        with lt.accelerate():
+        with lt.accelerate() as calls:
             op = getattr(torch, info.name) if info.op is getattr(torch._C._VariableFunctions, info.name, 0) else info.op
-            return op(x, *args, **kwargs)
+            result = op(x, *args, **kwargs)
+        taken.append(calls.total())
+        return result
 
+    taken = []
     for sample in info.sample_inputs("cpu", torch.float32):
         check(info, sample, accelerated)
+    assert any(taken) == (info.full_name not in LEFT_TO_TORCH)

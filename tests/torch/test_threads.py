@@ -1,4 +1,8 @@
-"""Many calls with changing shapes from 8 threads. LUCID_TRITON_TEST_FULL=1 makes it 100,000; `-s` shows the memory."""
+"""Many calls with changing shapes from 8 threads. `-s` shows the memory after each round.
+
+The CPU path and a real GPU take 100,000 calls, most on shapes seen before, and the emulator 1,000.
+With LUCID_TRITON_TEST_FULL=1 each takes 100,000, on shapes that seldom come twice.
+"""
 
 import gc
 import os
@@ -6,14 +10,17 @@ import random
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
+import pytest
 import torch
 import torch.nn.functional as F
 
 import lucid_triton.torch as lt
 from lucid_triton.api import dispatch, plans
+from lucid_triton.runtime import launch
 from lucid_triton.runtime.compiler import loaded_kernels
 
-FULL = bool(os.environ.get("LUCID_TRITON_TEST_FULL"))
+from .helpers import FULL
+
 THREADS, ROUNDS = 8, 5
 CALLS = [
     (lambda x: lt.pad(x, (3, 5), value=2), lambda x: F.pad(x, (3, 5), value=2)),
@@ -23,36 +30,76 @@ CALLS = [
 ]
 
 
-def work(seed, count, device):
-    rng = random.Random(seed)
-    for _ in range(count):
-        ours, theirs = rng.choice(CALLS if FULL else CALLS[:2])
-        rows, columns = (rng.randint(2, 40), rng.randint(3, 400)) if FULL else (5, 2 * rng.randint(100, 250) + 1)
-        x = torch.arange(seed, seed + rows * columns, dtype=torch.float32, device=device).view(rows, columns)
-        assert ours(x).equal(theirs(x)), (rows, columns)
-
-
-def test_answers_are_right_and_memory_levels_off(device, monkeypatch):
-    if not FULL:  # so that a short run fills the caches too
-        for cache in (plans.cache, dispatch._maps):
-            monkeypatch.setattr(cache, "capacity", 32)
-    count = (100_000 if FULL else 1000) // (THREADS * ROUNDS)
-    blocks, interval = [], sys.getswitchinterval()
+@pytest.fixture
+def pool():
+    """Threads that interrupt each other often."""
+    interval = sys.getswitchinterval()
     sys.setswitchinterval(1e-4)
-    try:
-        with ThreadPoolExecutor(THREADS) as pool:
-            for seeds in torch.arange(THREADS * ROUNDS).view(ROUNDS, THREADS).tolist():
-                list(pool.map(lambda seed: work(seed, count, device), seeds))
-                gc.collect()
-                blocks.append(sys.getallocatedblocks())
-                print(f"{blocks[-1]} Python blocks, {resident_megabytes()} MB resident, {loaded_kernels()} kernels")
-    finally:
-        sys.setswitchinterval(interval)
-    assert blocks[-1] - blocks[-3] < 2 * THREADS * count * 5  # one plan that stayed would be some 50 blocks
+    with ThreadPoolExecutor(THREADS) as threads:
+        yield threads
+    sys.setswitchinterval(interval)
+
+
+def any_call(rng):
+    return rng.choice(CALLS), rng.randint(2, 40), rng.randint(3, 400)
+
+
+def mostly_known_call(rng):
+    return any_call(rng) if rng.random() < 0.01 else (rng.choice(CALLS), rng.randint(2, 4), rng.randint(3, 10))
+
+
+def call_of_few_kernels(rng):
+    return rng.choice(CALLS[:2]), 5, 2 * rng.randint(100, 250) + 1
+
+
+def test_answers_are_right_and_memory_levels_off(device, pool, monkeypatch):
+    emulated = device == "cpu" and launch.runs_kernels(torch.device(device))
+    draw, total = (call_of_few_kernels, 1000) if emulated else (mostly_known_call, 100_000)
+    if FULL:
+        draw, total = any_call, 100_000
+    else:  # so that these runs fill the caches too
+        for cache in (plans.cache, dispatch._maps):
+            monkeypatch.setattr(cache, "capacity", 32 if emulated else 256)
+
+    def work(seed):
+        rng = random.Random(seed)
+        for _ in range(total // (THREADS * ROUNDS)):
+            (ours, theirs), rows, columns = draw(rng)
+            x = torch.arange(seed, seed + rows * columns, dtype=torch.float32, device=device).view(rows, columns)
+            assert ours(x).equal(theirs(x)), (rows, columns)
+
+    blocks, megabytes = [], []
+    for first in range(0, THREADS * ROUNDS, THREADS):
+        list(pool.map(work, range(first, first + THREADS)))
+        gc.collect()
+        blocks.append(sys.getallocatedblocks())
+        megabytes.append(resident_megabytes() + (torch.cuda.memory_allocated() >> 20 if device == "cuda" else 0))
+        print(f"{blocks[-1]} Python blocks, {megabytes[-1]} MB, {loaded_kernels()} kernels")
+    # Over the last two fifths of the calls. A plan that stayed would be some 50 blocks.
+    assert blocks[-1] - blocks[-3] < 2000 + total // 10
+    assert megabytes[-1] - megabytes[-3] < 32
 
 
 def resident_megabytes():
     if sys.platform != "linux":
-        return None
+        return 0
     with open("/proc/self/statm") as file:
         return int(file.read().split()[1]) * os.sysconf("SC_PAGESIZE") >> 20
+
+
+def test_gradients_and_counts_hold_while_blocks_open_and_close(pool):
+    def work(seed):
+        for length in range(3, 40):
+            x = torch.full((2, length), float(seed), requires_grad=True)
+            with lt.accelerate():
+                y = F.pad(x, (2, 0), "replicate")
+            y.sum().backward()
+            assert (y == seed).all()
+            assert x.grad.tolist() == [[3] + [1] * (length - 1)] * 2
+
+    with lt.accelerate() as calls:
+        list(pool.map(work, range(THREADS)))
+    assert calls == {"pad": THREADS * 37}
+    original = torch._C._nn.pad
+    list(pool.map(work, range(THREADS)))
+    assert torch._C._nn.pad is original

@@ -107,6 +107,13 @@ def test_a_map_survives_its_encoding(fill):
     assert repr(encoding.decode(*encoding.encode(index_map))) == repr(index_map)
 
 
+def test_a_stored_map_keeps_its_meaning():
+    """Saved exports hold this text, so a change to it needs a new version."""
+    text = "v1 1; lift 1; repeat 1; resample 0 wrap 0; band upper -1.5; permute 1 0; reshape 1"
+    result = torch.ops.lucid_triton.move(torch.tensor([1.0, 2.0]), text, [2, 2, 2, 0, 1, 0, 8])
+    assert result.tolist() == [1, -1.5, 1, 1, 2, 2, 2, 2]
+
+
 def test_the_operator_refuses_another_shape_or_format():
     text, numbers = encoding.encode(MAPS["fill"])
     with pytest.raises(ValueError, match=r"traced for the shape \(2, 3, 4, 5\), and the input's is \(2, 3\)"):
@@ -136,7 +143,36 @@ def test_deterministic_mode(device):
     assert x.grad.tolist() == [[1, 2, 3, 1]] * 3
 
 
-def test_meta_and_fake_tensors(pair):
+def test_double_backward_on_the_kernels(kernel_device):
+    def curvature(f):
+        x = numbered((3, 4), kernel_device).requires_grad_()
+        (slope,) = torch.autograd.grad((f(x) ** 3).sum(), x, create_graph=True)
+        return torch.autograd.grad(slope.sum(), x)[0]
+
+    assert_same(*map(curvature, PAIRS["reflect"]))
+
+
+def test_autocast_changes_neither_a_move_nor_its_gradient():
+    x = torch.ones(2, dtype=torch.float16, requires_grad=True)
+    with torch.autocast("cpu", torch.bfloat16):
+        result = lucid.pad(x, (0, 999), "edge")
+        result.sum().backward()
+    assert (result.dtype, x.grad.dtype, x.grad.tolist()) == (x.dtype, x.dtype, [1, 1000])
+
+
+def test_an_eager_call_skips_the_dispatcher(pair):
+    """Going through the operator would multiply a call's host time."""
+
+    def operators(f):
+        with torch.autograd.profiler.profile() as profile:
+            f(numbered((3, 4)).requires_grad_())
+        return [event.name for event in profile.function_events if event.name.startswith("lucid_triton::")]
+
+    assert not operators(lambda x: pair[0](x).sum().backward())
+    assert operators(func.functionalize(pair[0]))
+
+
+def test_meta_tensors(pair):
     expected = pair[0](numbered((3, 4)))
     x = torch.empty(3, 4, device="meta", requires_grad=True)
     result = pair[0](x)
