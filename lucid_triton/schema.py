@@ -5,10 +5,11 @@ import functools
 import sys
 import types
 import typing
+from collections.abc import Callable, Iterable
 from typing import Any, Literal
 
 _NAMES = {str: "text", bool: "true or false", int: "an integer", float: "a number", dict: "an object", list: "a list"}
-_hints = functools.cache(typing.get_type_hints)
+_Reader = Callable[[Any], Any]
 
 
 class SchemaError(ValueError):
@@ -35,41 +36,77 @@ def _empty(value: object) -> bool:
 
 def decode(value: Any, kind: Any, where: str = "") -> Any:
     """The record of type `kind` that plain data describes. No number may be negative."""
+    try:
+        return _reader(kind)(value)
+    except _Misfit as misfit:
+        raise SchemaError((where + misfit.place).lstrip(".") + misfit.complaint) from None
+
+
+class _Misfit(Exception):
+    """Gathers its place on the way out, so that reading good data spells none."""
+
+    def __init__(self, complaint: str, place: str = "") -> None:
+        self.complaint, self.place = complaint, place
+
+
+@functools.cache
+def _reader(kind: Any) -> _Reader:
+    """Built once for each type, because a model's first call may read hundreds of tuning entries."""
     origin, arguments = typing.get_origin(kind), typing.get_args(kind)
     if origin in (types.UnionType, typing.Union):  # always `X | None`
-        return None if value is None else decode(value, arguments[0], where)
+        present = _reader(arguments[0])
+        return lambda value: None if value is None else present(value)
     if origin is Literal:
-        if value not in arguments:
-            raise SchemaError(f"{where} is {value!r:.60}, not one of {', '.join(arguments)}")
-        return value
+        return functools.partial(_one_of, arguments)
     if origin in (list, tuple):
-        items = enumerate(_expect(value, list, where))
-        return origin(decode(item, arguments[0], f"{where}[{index}]") for index, item in items)
+        item = _reader(arguments[0])
+        return lambda value: origin(_each(item, enumerate(_expect(list, value))))
     if origin is dict:
-        pairs = _expect(value, dict, where).items()
-        return {key: decode(item, arguments[1], f"{where}[{key!r}]") for key, item in pairs}
+        held = _reader(arguments[1])
+        return lambda value: dict(zip(_expect(dict, value), _each(held, value.items()), strict=True))
     if dataclasses.is_dataclass(kind):
-        return _decode_record(_expect(value, dict, where), kind, where)
-    return _expect(value, kind, where)
+        hints = typing.get_type_hints(kind)
+        fields = [(field.name, _reader(hints[field.name]), _optional(field)) for field in dataclasses.fields(kind)]
+        return functools.partial(_record, kind, fields)
+    return functools.partial(_expect, kind)
 
 
-def _decode_record(data: dict[str, Any], kind: Any, where: str) -> Any:
+def _one_of(choices: tuple[str, ...], value: Any) -> Any:
+    if value not in choices:
+        raise _Misfit(f" is {value!r:.60}, not one of {', '.join(choices)}")
+    return value
+
+
+def _each(read: _Reader, pairs: Iterable[tuple[object, Any]]) -> list[Any]:
+    items = []
+    for key, value in pairs:
+        try:
+            items.append(read(value))
+        except _Misfit as misfit:
+            raise _Misfit(misfit.complaint, f"[{key!r}]{misfit.place}") from None
+    return items
+
+
+def _record(kind: Any, fields: list[tuple[str, _Reader, bool]], data: Any) -> Any:
+    _expect(dict, data)
     values = {}
-    for field in dataclasses.fields(kind):
-        place = f"{where}.{field.name}".lstrip(".")
-        if field.name in data:
-            values[field.name] = decode(data[field.name], _hints(kind)[field.name], place)
-        elif not _optional(field):
-            raise SchemaError(f"{place} is missing")
+    for name, read, optional in fields:
+        try:
+            if name in data:
+                values[name] = read(data[name])
+            elif not optional:
+                raise _Misfit(" is missing")
+        except _Misfit as misfit:
+            raise _Misfit(misfit.complaint, f".{name}{misfit.place}") from None
     try:
         return kind(**values)
     except ValueError as error:
-        raise SchemaError(f"{where}: {error}") from None
+        raise _Misfit(f": {error}") from None
 
 
-def _expect(value: Any, kind: type, where: str) -> Any:
-    if type(value) not in ((int, float) if kind is float else (kind,)):
-        raise SchemaError(f"{where} is {value!r:.60}, not {_NAMES[kind]}")
-    if kind in (int, float) and not 0 <= value <= sys.float_info.max:
-        raise SchemaError(f"{where} is {value!r:.60}, which is negative or not finite")
+def _expect(kind: type, value: Any) -> Any:
+    if type(value) is not kind and not (kind is float and type(value) is int):
+        raise _Misfit(f" is {value!r:.60}, not {_NAMES[kind]}")
+    if (kind is float or kind is int) and not 0 <= value <= sys.float_info.max:
+        raise _Misfit(f" is {value!r:.60}, which is negative or not finite")
     return value

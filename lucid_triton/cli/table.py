@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Sequence
+from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Annotated
 
@@ -15,28 +16,35 @@ from .options import fail
 table = typer.Typer(help="List, export, import and clear the stored tuning results.", no_args_is_help=True)
 
 GpuOption = Annotated[str | None, typer.Option(metavar="TEXT", help="Only entries whose GPU has this in its name.")]
+NameOption = Annotated[
+    str | None, typer.Option("--only", metavar="NAME", help="Only this workload or case. May have wildcards.")
+]
 
 
 @table.command("list")
 def list_entries(
     file: Annotated[Path | None, typer.Argument(help="An exported table to list, in place of the store.")] = None,
     gpu: GpuOption = None,
+    only: NameOption = None,
 ) -> None:
     """Print each entry, with its default against its winner."""
-    entries = _on(gpu, _read(file) if file else _stored())
-    header = ("name", "GPU", "Triton", "basis", "default", "tuned", "gain", "config")
-    print_columns([header] * bool(entries) + [(e.name, e.gpu, e.triton, e.basis, *entry_cells(e)) for e in entries])
+    entries = _matching(_read(file) if file else _stored(), gpu, only)
+    header = ("name", "GPU", "Triton", "basis", "search", "default", "tuned", "gain", "config")
+    rows = [(e.name, e.gpu, e.triton, e.basis, e.effort, *entry_cells(e)) for e in entries]
+    print_columns([header, *rows] if rows else [])
     typer.echo(f"{_counted(entries)} in {file or store.root()}")
 
 
 @table.command("export")
 def export_entries(
-    file: Annotated[Path, typer.Argument(help="The JSON file to write.")], gpu: GpuOption = None
+    file: Annotated[Path, typer.Argument(help="The JSON file to write.")],
+    gpu: GpuOption = None,
+    only: NameOption = None,
 ) -> None:
     """Write the store's entries to one file."""
-    entries = _on(gpu, _stored())
+    entries = _matching(_stored(), gpu, only)
     if not entries:
-        fail(f"{store.root()} has no entries{f' for a GPU like {gpu!r}' if gpu else ''}, so nothing was written")
+        fail(f"{store.root()} has no entries{' that match' if gpu or only else ''}, so nothing was written")
     if file.is_dir():
         fail(f"{file} is a folder; give the name of a file")
     store.write_table(file, entries)
@@ -45,18 +53,17 @@ def export_entries(
 
 @table.command("import")
 def import_entries(files: Annotated[list[Path], typer.Argument(help="Tables from `table export`.")]) -> None:
-    """Check tables in full, then add their entries to the store. Of two for one call, the later stays."""
+    """Check tables in full, then add their entries to the store. The more thorough of two stays, or the later."""
     entries = [entry for file in files for entry in _read(file)]
-    older = len(entries) - store.merge(entries)
-    typer.echo(
-        f"Imported {_counted(entries)}" + (f"; for {older} the store had a later one, which stays" * bool(older))
-    )
+    outranked = len(entries) - store.merge(entries)
+    note = f"; for {outranked} the store had a more thorough or later one, which stays" if outranked else ""
+    typer.echo(f"Imported {_counted(entries)}{note}")
 
 
 @table.command("clear")
-def clear_entries(gpu: GpuOption = None) -> None:
+def clear_entries(gpu: GpuOption = None, only: NameOption = None) -> None:
     """Delete the store's entries. Tables shipped in the package stay."""
-    count = store.remove(None if gpu is None else _on(gpu, _stored()))
+    count = store.remove(None if gpu is None and only is None else _matching(_stored(), gpu, only))
     typer.echo(f"Deleted {count} from {store.root()}")
 
 
@@ -76,8 +83,11 @@ def _stored() -> list[Entry]:
     return entries
 
 
-def _on(gpu: str | None, entries: Sequence[Entry]) -> list[Entry]:
-    return [entry for entry in entries if (gpu or "").lower() in entry.gpu.lower()]
+def _matching(entries: Sequence[Entry], gpu: str | None, only: str | None) -> list[Entry]:
+    """A case's name is its workload's, then its direction."""
+    patterns = ["*"] if only is None else [only, f"{only} *"]
+    on_gpu = (entry for entry in entries if (gpu or "").lower() in entry.gpu.lower())
+    return [entry for entry in on_gpu if entry.name == only or any(fnmatchcase(entry.name, p) for p in patterns)]
 
 
 def _counted(entries: Sequence[Entry]) -> str:

@@ -15,6 +15,8 @@ if TYPE_CHECKING:
     from ..sweeps.sweep import Outcome, Sweep
     from ..tuning.lookup import Target
 
+BUILTIN_BUDGET = 420.0  # seconds on a GPU; start-up and the last case's overrun still leave it within eight minutes
+
 
 def tune(
     device: DeviceOption = DeviceKind.auto,
@@ -24,37 +26,43 @@ def tune(
     only: OnlyOption = None,
     workloads: WorkloadsOption = None,
     budget: Annotated[
-        float | None, typer.Option(metavar="SECONDS", help="Start no new case after this long. A rerun resumes.")
+        float | None,
+        typer.Option(
+            metavar="SECONDS",
+            help="Share this much time among the cases. A rerun resumes. "
+            f"On a GPU the built-in workloads get {BUILTIN_BUDGET:.0f} by default.",
+        ),
     ] = None,
 ) -> None:
     """Find the best config for each workload and store it. Runs under torchrun too. Exits 1 if a case fails."""
     from ..report.measure.cases import one_per_op
     from ..sweeps import crew as crews
-    from ..sweeps.sweep import Sweep
-    from ..tuning import lookup, store
+    from ..tuning import lookup, store, workers
 
+    start = time.monotonic()
     if budget is not None and not budget > 0:
         fail(f"--budget must be a positive number of seconds, not {budget}")
-    deadline = time.monotonic() + (budget or math.inf)
     if device == DeviceKind.cpu:
         chosen_workloads(workloads, only)
         typer.echo("Nothing to tune: CPU tensors run torch's strided copies, which have no configs.")
         return
-    try:
-        own = crews.own_device(activate(device).torch)
-        target = lookup.target_of(own) or fail("Triton's interpreter cannot be tuned; unset TRITON_INTERPRET")
-        crew = crews.Ranks(target) if crews.under_torchrun() else crews.Crew(target)
-        chosen = chosen_workloads(workloads, only) if crew.leads else []
-        chosen = one_per_op(chosen) if quick and not (only or workloads) else chosen
-        sweep = Sweep(chosen, crew, own, "quick" if quick else "full")
-    except crews.CrewError as error:
-        fail(error)
-    if sweep.pending:
+    active = activate(device)
+    from ..sweeps.sweep import Sweep  # needs Triton
+
+    with workers.processes():
         try:
-            store.require_writable(store.root())
+            own = crews.own_device(active.torch)
+            target = lookup.target_of(own) or fail("Triton's interpreter cannot be tuned; unset TRITON_INTERPRET")
+            crew = crews.Ranks(target) if crews.under_torchrun() else crews.Crew(target)
+            chosen = chosen_workloads(workloads, only) if crew.leads else []
+            chosen = one_per_op(chosen) if quick and not (only or workloads) else chosen
+            sweep = Sweep(chosen, crew, own, "quick" if quick else "full")
+        except crews.CrewError as error:
+            fail(error)
         except OSError as error:
             fail(f"results could not be stored in {store.root()} ({error.strerror}); set LUCID_TRITON_CACHE")
-    status = _run(sweep, deadline)
+        budget = budget or (math.inf if workloads or target.emulated else BUILTIN_BUDGET)
+        status = _run(sweep, start + budget)
     if crew.leads:
         faults = sum(_summarize(target, list(sweep.outcomes(target))) for target in crew.targets)
         typer.echo(f"The entries are in {store.root()}.")
@@ -107,7 +115,9 @@ def _summarize(target: "Target", outcomes: list[tuple[str, "Outcome"]]) -> int:
     if entries:
         gain = statistics.geometric_mean(default / best for default, best in (entry.costs for _, entry in entries))
         summary += f" The {'estimated ' * target.emulated}gain is {gain:.2f}x in geometric mean."
-    if counts["waiting"]:
-        summary += f" {counts['waiting']} left: the same command resumes."
+    cut = sum(entry.effort == "partial" for _, entry in entries)
+    unfinished = [f"{count} {what}" for what, count in (("cut short", cut), ("left", counts["waiting"])) if count]
+    if unfinished:
+        summary += f" {' and '.join(unfinished)}: the same command resumes."
     typer.echo(summary)
     return counts["failed"] + len(wrong)

@@ -14,13 +14,17 @@ from ..maps import Layout
 from ..runtime import launch
 from ..runtime.dtypes import name_of
 from ..tuning import screening
-from ..tuning.search import Lap, Screening, SearchError
+from ..tuning.search import Lap, Screening
 from ..tuning.timing import Timer
 from ..workloads.tensors import randomize, to_numpy, to_torch, whole_storage
 from .spelling import stretches
 from .tasks import Task
 
 Rival = Callable[[torch.Tensor], object]
+
+
+class DeviceLost(RuntimeError):
+    """A kernel has faulted, after which CUDA runs nothing more in this process."""
 
 
 class KernelBench:
@@ -32,13 +36,26 @@ class KernelBench:
         self.task, self.checked, self.device, self.timer, self._rival = task, checked, device, timer, rival
         self.timed = timer is not None
         self._nbytes = (task.src.span[1] + task.dst.span[1]) * task.dtype.itemsize
-        self._source = self._random(checked)
-        self._expected = _answer(checked, self._source).to(device)
-        self._unwritten = self._source if checked.in_place else _opposite(self._expected)
         self._result = self._allocate(checked.dst)
 
+    @functools.cached_property
+    def _source(self) -> torch.Tensor:
+        """What is summed is small whole numbers, whose sums are exact in any order."""
+        limit = 2 if self.task.dtype.itemsize == 1 else 7
+        source = self._allocate(self.checked.src)
+        return randomize(source, seed=0, whole_up_to=limit if self.checked.transfer.sums else None)
+
+    @functools.cached_property
+    def _expected(self) -> torch.Tensor:
+        return _answer(self.checked, self._source).to(self.device)
+
+    @functools.cached_property
+    def _unwritten(self) -> torch.Tensor:
+        return self._source if self.checked.in_place else _opposite(self._expected)
+
     def screen(self, configs: Sequence[Config]) -> list[Screening]:
-        return screening.screen(self.task.transfer, configs, launch.active_driver().get_current_target().arch)
+        capability = launch.active_driver().get_current_target().arch
+        return screening.screen(self.task.transfer, configs, capability, meanwhile=lambda: self._unwritten)
 
     def check(self, config: Config) -> str:
         """Each cell starts out unlike its right value, so what an earlier trial wrote hides nothing."""
@@ -54,7 +71,7 @@ class KernelBench:
             if self.timer:
                 self.timer.synchronize()
         except RuntimeError as error:
-            raise SearchError(f"{config} brought down the CUDA context: {note}") from error
+            raise DeviceLost(f"{config} brought down the CUDA context: {note}") from error
         return note
 
     def lap(self, config: Config) -> Lap:
@@ -90,11 +107,6 @@ class KernelBench:
     def _allocate(self, layout: Layout) -> torch.Tensor:
         storage = torch.empty(layout.span[1], dtype=self.task.dtype, device=self.device)
         return storage.as_strided(layout.shape, layout.strides, layout.skew)
-
-    def _random(self, task: Task) -> torch.Tensor:
-        """What is summed is small whole numbers, whose sums are exact in any order."""
-        limit = 2 if task.dtype.itemsize == 1 else 7
-        return randomize(self._allocate(task.src), seed=0, whole_up_to=limit if task.transfer.sums else None)
 
 
 def _answer(task: Task, source: torch.Tensor) -> torch.Tensor:

@@ -5,8 +5,10 @@ different GPUs, or Tritons, each get all the cases.
 """
 
 import contextlib
+import datetime
 import itertools
 import os
+import time
 from collections.abc import Iterator
 from typing import Any, TypeVar
 
@@ -29,6 +31,7 @@ class Crew:
 
     def __init__(self, target: Target) -> None:
         self.target, self.targets = target, [target]
+        self.hands = 1  # processes with this target
         self._claims = itertools.count()
         self._mail: list[str] = []
 
@@ -49,8 +52,9 @@ class Crew:
         while self._mail:
             yield self._mail.pop(0)
 
-    def finish(self) -> None:
-        """Waits until every process has sent all it will."""
+    def finish(self) -> Iterator[None]:
+        """Yields now and then, until every process has sent all it will."""
+        yield from ()
 
 
 @contextlib.contextmanager
@@ -71,6 +75,8 @@ class Ranks(Crew):
         targets: list[Any] = [None] * size
         dist.all_gather_object(targets, target)
         self.target, self.targets, self.leads = target, list(dict.fromkeys(targets)), self._rank == 0
+        self.hands = targets.count(target)
+        self._patient = dist.new_group(timeout=datetime.timedelta(days=20))  # a slower GPU may take that much longer
         self._sent, self._received = itertools.count(), [0] * size
 
     @_talking()
@@ -103,10 +109,15 @@ class Ranks(Crew):
         self._store.delete_key(key)
         return message
 
-    @_talking()
-    def finish(self) -> None:
-        dist.barrier()
-        dist.destroy_process_group()
+    def finish(self) -> Iterator[None]:
+        with _talking():
+            arrival = dist.barrier(self._patient, async_op=True)
+        while not arrival.is_completed():
+            yield
+            time.sleep(0.2)
+        with _talking():
+            arrival.wait()
+            dist.destroy_process_group()
 
 
 def under_torchrun() -> bool:

@@ -8,17 +8,17 @@ from typing import Any
 
 import torch
 
-from .. import ragged
+from .. import ragged, settings
 from ..api import plans
 from ..api.outputs import check_out
 from ..api.tensor import Tensor
 from ..api.tracer import TorchTracer, Tracer
 from ..codegen import Config, generate
 from ..maps import IndexMap
+from ..report.units import printable, seconds
 from ..runtime import launch
 from ..runtime.dtypes import name_of
 from ..tuning import lookup
-from ..tuning.entries import Entry
 from .tasks import Task, layout_of, tasks_of
 
 _OPS = ("pad", "pad_to", "pad_stack", "tile", "repeat", "triu", "tril", "roll", "flip")
@@ -140,10 +140,17 @@ def _pass(task: Task, device: torch.device) -> Pass:
     device = launch.kernel_device(device)
     choice = lookup.choose(task.transfer, device)
     source = "\n\n".join(kernel.source for kernel in generate(task.transfer, choice.config).kernels)
-    return Pass(choice.origin, choice.config, _evidence(choice.entry, device) if choice.entry else "", source)
+    return Pass(choice.origin, choice.config, _evidence(choice, device), source)
 
 
-def _evidence(entry: Entry, device: torch.device) -> str:
-    target = lookup.target_of(device)
-    hint = "" if target and target.triton == entry.triton else f"; only a hint, from Triton {entry.triton}"
-    return f"{entry.name!r}, {entry.basis} on {entry.gpu}{hint}"
+def _evidence(choice: lookup.Choice, device: torch.device) -> str:
+    if not (entry := choice.entry):
+        return "" if settings.tuning_enabled() else "LUCID_TRITON_TUNING is off"
+    facts = [f"{entry.name!r}, {entry.basis} on {printable(entry.gpu)}"]
+    if not entry.estimated and choice.origin != "nearest":
+        facts[0] += " at {1} against the default's {0}".format(*map(seconds, entry.costs))
+    if choice.torch_is_faster and entry.torch_seconds:
+        facts.append(f"torch took {seconds(entry.torch_seconds)}, so accelerate() leaves this call to it")
+    if (target := lookup.target_of(device)) and target.triton != entry.triton:
+        facts.append(f"only a hint, from Triton {printable(entry.triton)}")
+    return "; ".join(facts)

@@ -3,7 +3,7 @@
 import contextlib
 import threading
 import warnings
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from typing import cast
 
 import torch
@@ -17,6 +17,7 @@ from ..tuning.lookup import Choice
 from .tasks import Task
 
 _tuning = threading.RLock()  # two searches at once would spoil each other's timings
+_tried: set[Hashable] = set()  # so that a bucket stalls a process once, whatever comes of it
 
 
 @contextlib.contextmanager
@@ -31,10 +32,14 @@ def autotune() -> Iterator[None]:
 
 def _choose(plan: plans.Plan) -> Choice:
     transfer, device = cast(Transfer, plan.transfer), plan.device
+    choice = lookup.choose(transfer, device)
+    if choice.origin in ("tuned", "shipped") or (choice.entry and lookup.bucket_is_tuned(transfer, device)):
+        return choice
     if settings.tuning_enabled() and not _capturing(device) and (target := lookup.target_of(device)):
         with _tuning:
-            if not lookup.bucket_is_tuned(transfer, device):
+            if (bucket := (store.root(), target, lookup.bucket_of(transfer))) not in _tried:
                 _tune(Task.of(plan), device, target)
+                _tried.add(bucket)
     return lookup.choose(transfer, device)
 
 

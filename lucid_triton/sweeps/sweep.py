@@ -18,7 +18,7 @@ from ..tuning.lookup import Target
 from ..tuning.screening import brief
 from ..tuning.search import SearchError
 from ..workloads import Workload
-from .bench import Rival
+from .bench import DeviceLost, Rival
 from .cases import Case, cases_of, is_tunable
 from .crew import Crew
 from .tuner import tune
@@ -36,6 +36,7 @@ class Outcome:
 class _Job(NamedTuple):
     case: Case
     hints: tuple[Config, ...]
+    resumed: bool  # an earlier run's budget cut its search short
 
 
 @dataclass(frozen=True)
@@ -46,7 +47,7 @@ class _Message:
 
 
 class Sweep:
-    """Only the crew's leader needs the workloads, and only it has the outcomes."""
+    """Only the crew's leader needs the workloads, and only it has the outcomes and a store that can be written."""
 
     def __init__(self, workloads: Sequence[Workload], crew: Crew, device: torch.device, effort: Effort) -> None:
         self.crew, self.device, self.effort = crew, device, effort
@@ -55,8 +56,10 @@ class Sweep:
         for case in (case for _, cases in self._cases for case in cases or ()):
             self._distinct.setdefault(case.key, case)
         self._outcomes: dict[tuple[Target, str], Outcome] = {}
-        jobs = {target: list(self._jobs_for(target)) for target in crew.targets}
+        jobs = {target: sorted(self._jobs_for(target), key=lambda job: job.resumed) for target in crew.targets}
         self.pending = sum(map(len, jobs.values()))
+        if self.pending:
+            store.require_writable(store.root())
         self._jobs = crew.share(jobs)[crew.target]
 
     def _jobs_for(self, target: Target) -> Iterator[_Job]:
@@ -67,20 +70,33 @@ class Sweep:
             if current and current[0].as_thorough_as(self.effort):
                 self._outcomes[target, key] = Outcome("known", current[0])
             else:
-                yield _Job(case, tuple(entry.best.config for entry in entries))
+                hints = tuple(winner.config for entry in entries for winner in (entry.best, entry.general))
+                yield _Job(case, hints, any(entry.effort == "partial" for entry in current))
 
     def run(self, deadline: float) -> Iterator[tuple[str, Outcome]]:
         """Yields each case's name and outcome once it is saved. No case starts after `time.monotonic()` passes."""
-        while time.monotonic() < deadline and (number := self.crew.claim()) < len(self._jobs):
-            job = self._jobs[number]
-            message = _Message(self.crew.targets.index(self.crew.target), job.case.key, self._attempt(job))
-            self.crew.send(json.dumps(schema.encode(message)))
-            yield from self._merge()
         try:
-            self.crew.finish()
+            for key, outcome in self._work(deadline):
+                self.crew.send(
+                    json.dumps(schema.encode(_Message(self.crew.targets.index(self.crew.target), key, outcome)))
+                )
+                yield from self._merge()
+            for _ in self.crew.finish():
+                yield from self._merge()
         finally:
             last = list(self._merge())
         yield from last
+
+    def _work(self, deadline: float) -> Iterator[tuple[str, Outcome]]:
+        """New cases share the time that is left equally. Resumed ones then finish one by one, so reruns get on."""
+        new = sum(not job.resumed for job in self._jobs)
+        while (now := time.monotonic()) < deadline and (number := self.crew.claim()) < len(self._jobs):
+            job, turns = self._jobs[number], max(1, (new - number) / self.crew.hands)
+            try:
+                yield job.case.key, self._attempt(job, now + (deadline - now) / turns)
+            except DeviceLost as error:
+                yield job.case.key, Outcome("failed", note=str(error))
+                return
 
     def _merge(self) -> Iterator[tuple[str, Outcome]]:
         for text in self.crew.receive() if self.crew.leads else ():
@@ -90,15 +106,16 @@ class Sweep:
             self._outcomes[self.crew.targets[message.target], message.key] = message.outcome
             yield self._distinct[message.key].name, message.outcome
 
-    def _attempt(self, job: _Job) -> Outcome:
+    def _attempt(self, job: _Job, deadline: float) -> Outcome:
         case, target = job.case, self.crew.target
         if not fits(case.workload, self.device):
-            return Outcome("skipped", note="too large for this machine's memory")
-        small, rival = (case.small, None) if target.emulated else (None, self._rival(case))
+            return Outcome("skipped", note="too large for the memory of this device or its host")
         try:
-            return Outcome(
-                "tuned", tune(case.name, case.task, self.device, target, self.effort, small, job.hints, rival)
-            )
+            small, rival = (case.small, None) if target.emulated else (None, self._rival(case))
+            entry = tune(case.name, case.task, self.device, target, self.effort, small, job.hints, rival, deadline)
+            return Outcome("tuned", entry)
+        except DeviceLost:
+            raise
         except (torch.OutOfMemoryError, MemoryError) as error:
             return Outcome("skipped", note=f"too large: {brief(error).partition(': ')[2]}")
         except SearchError as error:

@@ -8,14 +8,16 @@ from collections.abc import Sequence
 import torch
 
 from ..codegen import Config, Unsupported, block_shapes, generate, heuristic, search_space
+from ..tuning import workers
 from ..tuning.entries import Effort, Entry, Winner, identity, sizes_of
 from ..tuning.lookup import Target
-from ..tuning.search import search, trials_for
+from ..tuning.search import BATCH, search, trials_for
 from ..tuning.timing import timer_for
 from .bench import KernelBench, Rival
 from .tasks import Task
 
-_MOST_TRIALS: dict[Effort, int] = {"quick": 4, "first use": 16, "full": 40}
+_SHORT_TRIALS = 16  # of any search but a full one
+_QUICK_EMULATED_TRIALS = 3
 _MOST_EMULATED = 1 << 24  # elements in and out of a check
 
 
@@ -28,8 +30,9 @@ def tune(
     small: Task | None = None,
     hints: Sequence[Config] = (),
     rival: Rival | None = None,
+    deadline: float = math.inf,
 ) -> Entry:
-    """Raises `SearchError`, or runs out of memory. The emulator checks outputs on `small`, if there is one."""
+    """Raises `SearchError` or `DeviceLost`, or runs out of memory. The emulator checks outputs on `small`, if given."""
     transfer = task.transfer
     checked = _emulable(task, small) if target.emulated else task
     space = [
@@ -40,16 +43,19 @@ def tune(
         and (checked is task or _runs(checked, config))
     ]
     default, *shapes = block_shapes(transfer)
+    shapes.sort(key=lambda config: config.strategy == "gather")  # the last resort
     seeds = [config for config in dict.fromkeys([default, *hints, *shapes]) if config in space]
+    short = _QUICK_EMULATED_TRIALS if effort == "quick" and target.emulated else _SHORT_TRIALS
+    trials = trials_for(space) if effort == "full" else short
     with contextlib.nullcontext() if target.emulated else timer_for(device) as timer:
         bench = KernelBench(task, checked, device, timer, rival)
-        result = search(bench, space, seeds, min(_MOST_TRIALS[effort], trials_for(space)))
+        result = search(bench, space, seeds, trials, max(BATCH, workers.count()), deadline)
     return Entry(
         name=name,
         gpu=target.gpu,
         triton=target.triton,
         basis="estimated" if target.emulated else "measured",
-        effort=effort,
+        effort="partial" if effort == "full" and not result.finished else effort,
         date=datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds"),
         structure=transfer.describe(),
         sizes=sizes_of(transfer),

@@ -9,7 +9,7 @@ from dataclasses import astuple, dataclass
 from typing import Any, Literal, get_args
 
 from .. import schema
-from ..codegen import Config, Unsupported, generate
+from ..codegen import Config, generate
 from ..maps import Transfer
 
 FORMAT = "lucid_triton tuning table"
@@ -17,7 +17,7 @@ VERSION = 1
 EMULATED = "emulated "  # how the name of an emulated GPU starts
 
 Outcome = Literal["ok", "wrong", "failed", "spills", "pruned"]
-Effort = Literal["quick", "first use", "full"]  # from least to most
+Effort = Literal["quick", "first use", "partial", "full"]  # from least to most; a budget cuts `full` to `partial`
 
 
 class TableError(ValueError):
@@ -66,7 +66,7 @@ class Winner:
         """Whether the config gives that very source for this transfer, in this release."""
         try:
             return Winner.of(self.config, transfer) == self
-        except Unsupported:
+        except Exception:  # whatever a stored config says, the call has to run
             return False
 
 
@@ -98,7 +98,7 @@ class Entry:
             raise ValueError(f"date {self.date!r} has no time zone")
         if self.estimated and (self.torch_seconds or any(trial.seconds for trial in self.trials)):
             raise ValueError("an estimated entry cannot have times")
-        for config in (self.default, self.best.config):
+        for config in (self.default, self.best.config, self.general.config):
             trial = self.trial(config)
             if not trial or trial.outcome != "ok" or not (trial.estimate if self.estimated else trial.seconds):
                 raise ValueError(f"no trial shows that {config} was checked and {self.basis}")
@@ -125,6 +125,10 @@ class Entry:
     def trial(self, config: Config) -> Trial | None:
         label = str(config)
         return next((trial for trial in self.trials if trial.config == label), None)
+
+    def outranks(self, other: "Entry") -> bool:
+        """By a more thorough search, or else a later one."""
+        return self.time > other.time if self.effort == other.effort else self.as_thorough_as(other.effort)
 
     def as_thorough_as(self, effort: Effort) -> bool:
         return get_args(Effort).index(self.effort) >= get_args(Effort).index(effort)

@@ -1,8 +1,9 @@
 """Which config a call uses. This runs for each new plan, so it never compiles or times anything."""
 
+import functools
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -37,7 +38,7 @@ class Choice:
     origin: str  # `tuned`, `shipped`, `nearest` or `heuristic`
     entry: Entry | None = None
 
-    @property
+    @functools.cached_property
     def torch_is_faster(self) -> bool:
         """Whether a sweep timed torch eager ahead of the best config, on this very call."""
         entry = self.entry
@@ -61,6 +62,11 @@ def choose(transfer: Transfer, device: torch.device) -> Choice:
     default = heuristic(transfer)
     shelf = _shelf(transfer, device)
     return (shelf and (shelf.exact(transfer) or shelf.nearest(transfer, default))) or Choice(default, "heuristic")
+
+
+def bucket_of(transfer: Transfer) -> Hashable:
+    """Equal for transfers of one structure and about one size."""
+    return transfer.describe(), _bucket(sizes_of(transfer), heuristic(transfer))
 
 
 def bucket_is_tuned(transfer: Transfer, device: torch.device) -> bool:

@@ -5,10 +5,10 @@ The emulator is called directly, not as Triton's driver, so this also works in a
 
 import ctypes
 import math
-import os
+import struct
 import threading
-from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Sequence
+from concurrent.futures import BrokenExecutor, Future
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -16,11 +16,12 @@ from typing import Any
 import torch
 
 from ..codegen import Config, Kernel, generate
-from ..codegen.occupancy import FULL_CARD
-from ..emulator import launch
+from ..codegen.occupancy import FULL_CARD, MULTIPROCESSORS
+from ..emulator import KernelFault, launch, sass
 from ..maps import Transfer
 from ..runtime.compiler import compile_kernel
 from ..runtime.launch import ALIGNMENT
+from . import workers
 from .search import Screening
 
 _SAMPLE = 64  # blocks
@@ -30,19 +31,24 @@ _LAUNCH = 6e6
 _PER_CACHE_BYTE = 0.15
 _PER_REQUEST = 32
 _PER_INSTRUCTION = 16 / 158
-_SMS = 132
 
 _emulating = threading.Lock()  # threads would only fight over the GIL, which the compiler releases
 
 
-def screen(transfer: Transfer, configs: Sequence[Config], capability: int) -> list[Screening]:
+def screen(
+    transfer: Transfer, configs: Sequence[Config], capability: int, meanwhile: Callable[[], object] = tuple
+) -> list[Screening]:
     """Also leaves each kernel in Triton's disk cache, where loading it will look."""
-    cores = len(os.sched_getaffinity(0)) // int(os.environ.get("LOCAL_WORLD_SIZE", 1))
-    pool = ThreadPoolExecutor(max(1, cores))
+    with workers.started(partial(_screen, transfer, capability), configs) as futures:
+        meanwhile()
+        return [_awaited(future) for future in futures]
+
+
+def _awaited(future: Future[Screening]) -> Screening:
     try:
-        return list(pool.map(partial(_screen, transfer, capability), configs))
-    finally:
-        pool.shutdown(cancel_futures=True)
+        return future.result()
+    except BrokenExecutor:
+        return Screening(error="a compiler process died")
 
 
 def _screen(transfer: Transfer, capability: int, config: Config) -> Screening:
@@ -51,20 +57,22 @@ def _screen(transfer: Transfer, capability: int, config: Config) -> Screening:
         compiled = [compile_kernel(kernel, capability) for kernel in program.kernels]
     except Exception as error:
         return Screening(error=brief(error))
+    spills = 0
     try:
+        files = [{Path(name).suffix: path for name, path in each.metadata_group.items()} for each in compiled]
+        spills = sum(sass.resources(each[".cubin"])[1] for each in files)
         read, written = transfer.src_span[1] * transfer.itemsize, transfer.dst_end * transfer.itemsize
         sizes = [read, *([program.scratch_bytes] if program.scratch_bytes else []), written]
         buffers = [torch.empty(size + ALIGNMENT, dtype=torch.uint8, device="cpu") for size in sizes]  # mostly untouched
-        launches = [
-            _count(*pair, buffers[i : i + 2]) for i, pair in enumerate(zip(program.kernels, compiled, strict=True))
-        ]
-        return Screening(_estimate(transfer, launches), sum(each.spills for each in launches))
+        launches = [_count(k, compiled[i], files[i], buffers[i : i + 2]) for i, k in enumerate(program.kernels)]
+        return Screening(_estimate(transfer, launches), spills)
+    except KernelFault as error:  # on a GPU it would bring down the context
+        return Screening(error=brief(error))
     except Exception as error:  # the emulator may not know a newer GPU's instructions, but that GPU can still time it
-        return Screening(uncounted=brief(error))
+        return Screening(spills=spills, uncounted=brief(error))
 
 
-def _count(kernel: Kernel, compiled: Any, buffers: list[torch.Tensor]) -> launch.Launch:
-    files = {Path(name).suffix: path for name, path in compiled.metadata_group.items()}
+def _count(kernel: Kernel, compiled: Any, files: dict[str, str], buffers: list[torch.Tensor]) -> launch.Launch:
     values = [*(buffer.data_ptr() for buffer in buffers), *(() if kernel.exact else kernel.numbers)]
     slots = (ctypes.c_uint64 * (len(values) + 2))(*values)  # Triton adds two scratch pointers, which stay null
     pointers = (ctypes.c_void_p * len(slots))(*(ctypes.addressof(slots) + 8 * i for i in range(len(slots))))
@@ -86,10 +94,25 @@ def _estimate(transfer: Transfer, launches: Sequence[launch.Launch]) -> float:
             (ideal if each is launches[0] else each.dram_bytes)
             + _PER_CACHE_BYTE * each.cache_bytes
             + _PER_REQUEST * (each.loads + each.stores)
-            + _PER_INSTRUCTION * each.instructions
+            + _PER_INSTRUCTION * _instructions(each)
         )
-        total += _LAUNCH + work / min(1, blocks / _SMS, blocks * each.threads / FULL_CARD)
+        total += _LAUNCH + work / min(1, blocks / MULTIPROCESSORS, blocks * each.threads / FULL_CARD)
     return float(f"{total / (_LAUNCH + ideal * (1 + _PER_CACHE_BYTE + _PER_REQUEST / 512)):.4g}")
+
+
+def _instructions(counted: launch.Launch) -> float:
+    """About `Launch.instructions`, which needs the disassembler, and that takes longer to start than most compiles.
+
+    Here every PTX instruction becomes an equal share of the binary's code, which overstates loops by up to a half.
+    """
+    elf = Path(counted.files[".cubin"]).read_bytes()
+    (table,), (step, sections) = struct.unpack_from("<Q", elf, 0x28), struct.unpack_from("<HH", elf, 0x3A)
+    headers = (struct.unpack_from("<8xQ8xQQ", elf, table + i * step) for i in range(sections))
+    code = b"".join(elf[start : start + size] for flags, start, size in headers if flags & 4)  # executable
+    padding = code[-16:]
+    while code.endswith(padding):
+        code = code[:-16]
+    return 32 * float(counted.issued.mean()) * len(code) / 16
 
 
 def brief(error: BaseException) -> str:

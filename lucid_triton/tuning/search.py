@@ -1,24 +1,30 @@
 """Finds the best config in a fraction of the trials that the whole space would take.
 
-It tries the block shapes, then climbs from the best few by changing one choice at a time, and ends with a long
+It opens with the block shapes, goes on in batches with the configs that a forecast favours, and ends with a long
 interleaved race between the finalists and the default.
 """
 
+import functools
 import itertools
 import math
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import astuple, replace
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import NamedTuple, Protocol
 
 from ..codegen import Config
 from .entries import Outcome, Trial
+from .forecast import Forecast
 from .timing import Timing, race
 
 Lap = Callable[[], float]
 
 _ROUNDS, _FINAL_ROUNDS = 7, 41
-_FINALISTS = 4
-_BATCH = 8  # configs that compile side by side while climbing
+_MOST_FINALS = 3  # races, of which more than one are run only while the times are unsure
+_FINALISTS = 5
+_DARING, _LAST_DARING = 1.5, 0.5  # the last batch has no later one to learn for
+_LEADERS = 3  # race again with each batch, which shows drift, and whether a lead was luck
+BATCH = 8  # configs that compile side by side, at the least
 _LEAST_GAIN = 0.01  # even with no noise in sight, less is not worth a kernel
 _TIMED_SLACK = 2.5  # a config whose estimate is this many times the best's is not worth timing
 _COUNTED_SLACK = 1.05  # with no clock, one is worth checking only if it could win, or lead to a winner
@@ -28,7 +34,7 @@ class Screening(NamedTuple):
     """What is known of a config before it runs on data."""
 
     estimate: float | None = None
-    spills: int = 0
+    spills: int = 0  # bytes of local memory for each thread
     error: str = ""  # why it did not compile
     uncounted: str = ""  # why it has no estimate
 
@@ -56,6 +62,7 @@ class Result(NamedTuple):
     general: Config  # the best that is not `exact`
     trials: tuple[Trial, ...]
     rival_seconds: float | None
+    finished: bool  # else the deadline cut it short
 
 
 class SearchError(RuntimeError):
@@ -63,17 +70,36 @@ class SearchError(RuntimeError):
 
 
 def trials_for(space: Sequence[Config]) -> int:
-    """A quarter of what an exhaustive search takes."""
-    return max(_BATCH, len(space) // 4)
+    """A quarter of what an exhaustive search takes, less the one that `search` may add."""
+    return max(BATCH, len(space) // 4 - 1)
 
 
-def search(bench: Bench, space: Sequence[Config], seeds: Sequence[Config], most_trials: int) -> Result:
-    """`seeds` are tried first, and `seeds[0]` is the default."""
-    state = _Search(bench, default := seeds[0])
-    state.attempt([default, *_in_turn(seeds[1:])][: max(2, most_trials // 2)])
-    while batch := list(itertools.islice(state.moves(space), max(0, min(_BATCH, most_trials - len(state.trials))))):
-        state.attempt(batch)
-    return state.decide()
+def search(
+    bench: Bench,
+    space: Sequence[Config],
+    seeds: Sequence[Config],
+    most_trials: int,
+    batch: int = BATCH,
+    deadline: float = math.inf,
+) -> Result:
+    """`seeds` are tried first, and `seeds[0]` is the default.
+
+    After the first batch, none starts that would end past `deadline`, by `time.monotonic()`, if it took as long as the
+    last one. If the leader has its sizes compiled in, one more trial does without them, for other shapes to borrow.
+    """
+    state = _Search(bench, space, seeds[0])
+    configs = [seeds[0], *_in_turn(seeds[1:])][: max(2, min(batch, most_trials // 2))]
+    while configs:
+        start = time.monotonic()
+        state.attempt(configs)
+        left = most_trials - len(state.trials)
+        configs = state.next_batch(min(batch, left), last=left <= batch) if left > 0 else []
+        if 2 * time.monotonic() - start > deadline:
+            break
+    general = replace(state.ranked()[0], exact=False)
+    if general in space and general not in state.trials:
+        state.attempt([general])
+    return state.decide(finished=not configs)
 
 
 def _in_turn(configs: Sequence[Config]) -> list[Config]:
@@ -85,49 +111,45 @@ def _in_turn(configs: Sequence[Config]) -> list[Config]:
 
 
 class _Search:
-    def __init__(self, bench: Bench, default: Config) -> None:
-        self.bench, self.default = bench, default
+    def __init__(self, bench: Bench, space: Sequence[Config], default: Config) -> None:
+        self.bench, self.space, self.default = bench, space, default
         self.trials: dict[Config, Trial] = {}
+        self._forecast = Forecast(space)
+        self._lap = functools.cache(bench.lap)
 
     def ranked(self) -> list[Config]:
         """The configs that were right, best first."""
         costs = {config: trial.cost for config, trial in self.trials.items() if trial.outcome == "ok" and trial.cost}
-        return sorted(costs, key=costs.__getitem__)
+        return self._forecast.ranked(costs) if costs and self.bench.timed else sorted(costs, key=costs.__getitem__)
 
-    def moves(self, space: Sequence[Config]) -> Iterator[Config]:
-        """Untried configs one choice away from a good one, the best's first. Each kind of choice gets its turn."""
-        seen = set(self.trials)
-        fields = {config: astuple(config) for config in space}
-        for leader in self.ranked():
-            own = astuple(leader)
-            by_field: dict[int, list[Config]] = {}
-            for config, other in fields.items():
-                changed = [i for i, value in enumerate(other) if value != own[i]]
-                if len(changed) == 1 and config not in seen:
-                    by_field.setdefault(changed[0], []).append(config)
-            rows = itertools.zip_longest(*(by_field[field] for field in sorted(by_field, reverse=True)))
-            found = [config for row in rows for config in row if config]
-            seen.update(found)
-            yield from found
+    def next_batch(self, count: int, last: bool) -> list[Config]:
+        return self._forecast.promising(count, self.trials, _LAST_DARING if last else _DARING)
 
     def attempt(self, configs: Sequence[Config]) -> None:
+        leaders = self.ranked()[:_LEADERS]
         screened = dict(zip(configs, self.bench.screen(configs), strict=True))
         for config in sorted(screened, key=lambda c: (c != self.default, screened[c].estimate or 0)):
             outcome, note = self._verdict(config, screened[config])
             if config == self.default and outcome != "ok":
                 raise SearchError(f"the default, {config}, is {'wrong' if outcome == 'wrong' else 'broken'}: {note}")
             self.trials[config] = Trial(str(config), outcome, screened[config].estimate, note=note)
+        costs = dict.fromkeys([*leaders, *configs], math.inf)
         if self.bench.timed:
-            laps = {config: self.bench.lap(config) for config in screened if self.trials[config].outcome == "ok"}
+            laps = {config: self._lap(config) for config in costs if self.trials[config].outcome == "ok"}
             for config, timing in race(laps, _ROUNDS).items():
-                self.trials[config] = replace(self.trials[config], samples=_rounded(timing))
+                trial, costs[config] = self.trials[config], timing.median
+                self.trials[config] = replace(trial, samples=trial.samples + _rounded(timing))
+        else:
+            counted = (config for config in costs if self.trials[config].outcome in ("ok", "pruned"))
+            costs |= {config: self.trials[config].estimate or math.inf for config in counted}
+        self._forecast.learn(costs)
 
     def _verdict(self, config: Config, screening: Screening) -> tuple[Outcome, str]:
         if error := screening.error or ("" if self.bench.timed else screening.uncounted):
             return "failed", error
         if config != self.default:
             if screening.spills:
-                return "spills", f"{screening.spills} instructions use local memory"
+                return "spills", f"{screening.spills} bytes of local memory a thread"
             # An exact config must not shut out the best general one, which other shapes borrow.
             rivals = [t for c, t in self.trials.items() if t.outcome == "ok" and (config.exact or not c.exact)]
             least = min((trial.estimate for trial in rivals if trial.estimate), default=math.inf)
@@ -136,15 +158,15 @@ class _Search:
         mismatch = self.bench.check(config)
         return ("wrong" if mismatch else "ok"), mismatch
 
-    def decide(self) -> Result:
+    def decide(self, finished: bool) -> Result:
         ranked = self.ranked()
         finalists = dict.fromkeys([self.default, *ranked[:_FINALISTS], next(c for c in ranked if not c.exact)])
         timings: dict[Config | None, Timing]
         if self.bench.timed:
-            laps: dict[Config | None, Lap] = {config: self.bench.lap(config) for config in finalists}
+            laps: dict[Config | None, Lap] = {config: self._lap(config) for config in finalists}
             if rival := self.bench.rival():
                 laps[None] = rival
-            timings = race(laps, _FINAL_ROUNDS)
+            timings = _final_race(laps)
             for config in finalists:
                 self.trials[config] = replace(self.trials[config], finals=_rounded(timings[config]))
         else:
@@ -152,18 +174,34 @@ class _Search:
 
         def challenged(holder: Config, challengers: list[Config]) -> Config:
             fastest = min(challengers, key=lambda config: timings[config].median, default=holder)
-            return fastest if _beats(timings[fastest], timings[holder]) else holder
+            gains = timings[fastest].median < (1 - _LEAST_GAIN) * timings[holder].median
+            return fastest if gains and _beats(timings[fastest], timings[self.default]) else holder
 
         general = challenged(self.default, [config for config in finalists if not config.exact])
         best = challenged(general, [config for config in finalists if config.exact])
         rival_seconds = _rounded(Timing((timings[None].median,)))[0] if None in timings else None
-        return Result(best, general, tuple(self.trials.values()), rival_seconds)
+        return Result(best, general, tuple(self.trials.values()), rival_seconds, finished)
+
+
+def _final_race(laps: dict[Config | None, Lap]) -> dict[Config | None, Timing]:
+    timings = dict.fromkeys(laps, Timing(()))
+    for _ in range(_MOST_FINALS):
+        timings = {
+            name: Timing(timings[name].samples + more.samples) for name, more in race(laps, _FINAL_ROUNDS).items()
+        }
+        if all(4 * _error(timing) < _LEAST_GAIN * timing.median for timing in timings.values()):
+            break
+    return timings
+
+
+def _error(timing: Timing) -> float:
+    """The standard error of a median is 0.93 interquartile ranges over the root of the count."""
+    return 0.93 * timing.spread / math.sqrt(len(timing.samples))
 
 
 def _beats(challenger: Timing, holder: Timing) -> bool:
-    """By more than three standard errors. That of a median is 0.93 interquartile ranges over the root of the count."""
-    error = math.hypot(*(0.93 * timing.spread / math.sqrt(len(timing.samples)) for timing in (challenger, holder)))
-    return holder.median - challenger.median > max(3 * error, _LEAST_GAIN * holder.median)
+    """By more than the noise."""
+    return holder.median - challenger.median > 3 * math.hypot(_error(challenger), _error(holder))
 
 
 def _rounded(timing: Timing) -> tuple[float, ...]:

@@ -121,19 +121,19 @@ def keep(entry: Entry) -> None:
 
 
 def merge(entries: Iterable[Entry]) -> int:
-    """Saves each entry unless the store has a later one with its key. Returns how many it saved."""
+    """Saves each entry unless the one in the store outranks it. Returns how many it saved."""
     saved = 0
     for entry in entries:
-        if all(present.time <= entry.time for present in _readable([_path(entry)])):
+        if not any(present.outranks(entry) for present in _readable([_path(entry)])):
             save(entry)
             saved += 1
     return saved
 
 
 def remove(entries: Iterable[Entry] | None = None) -> int:
-    """Deletes these entries; or all, damaged ones included. Returns how many there were."""
+    """Deletes these entries; or all, with damaged ones and killed writers' drafts. Returns how many there were."""
     paths = list(root().glob("*/*.json") if entries is None else map(_path, entries))
-    for path in paths:
+    for path in [*paths, *(root().glob("*/.*.tmp") if entries is None else ())]:
         path.unlink(missing_ok=True)
     _read.clear()
     return len(paths)

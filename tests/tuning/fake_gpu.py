@@ -1,0 +1,79 @@
+"""A GPU on which everything above the compiler is real: the timer, the check, the search, the store and the lookup."""
+
+import contextlib
+import importlib
+import types
+
+import torch
+
+from lucid_triton.api import plans
+from lucid_triton.cli.options import Device
+from lucid_triton.codegen import heuristic
+from lucid_triton.report.measure import idioms
+from lucid_triton.runtime import cpu, launch
+from lucid_triton.tuning import lookup, search, timing, workers
+
+from ..report.fake_cuda import FakeCuda
+from .samples import H100
+
+
+class FakeGpu:
+    """Kernels are the CPU executor, and take `seconds(transfer, config)`. Each batch takes `compile_seconds`."""
+
+    def __init__(self, monkeypatch):
+        from lucid_triton.sweeps import bench, sweep, tuner
+        from lucid_triton.tuning import screening
+
+        self.cuda = FakeCuda(monkeypatch, l2_bytes=1)
+        self.target, self.clock, self.compile_seconds = H100, 0.0, 1.0
+        self.torch_seconds, self.screened, self.ran = 2e-5, [], []
+        self.sabotage = lambda transfer, config: None  # may give what runs in place of the right kernel
+        cli = importlib.import_module("lucid_triton.cli.tune")
+        driver = types.SimpleNamespace(get_current_target=lambda: types.SimpleNamespace(arch=90))
+        monkeypatch.setenv("LUCID_TRITON_BACKEND", "triton")
+        monkeypatch.setattr(cli, "activate", lambda kind: Device("cuda", torch.device("cpu")))
+        monkeypatch.setattr(workers, "processes", contextlib.nullcontext)
+        monkeypatch.setattr(workers, "count", lambda: 16)
+        monkeypatch.setattr(lookup, "target_of", lambda device: self.target)
+        monkeypatch.setattr(launch, "active_driver", lambda: driver)
+        monkeypatch.setattr(launch, "kernel_device", lambda device: device)
+        monkeypatch.setattr(launch, "runner", self._runner)
+        monkeypatch.setattr(screening, "screen", self._screen)
+        monkeypatch.setattr(tuner, "timer_for", lambda device: timing.timer_for("cuda:0"))
+        monkeypatch.setattr(idioms, "torch_function", self._torch_function)
+        for module in (bench, plans):
+            monkeypatch.setattr(module, "generate", lambda transfer, config: (transfer, config))
+        for module in (cli, sweep, search):
+            monkeypatch.setattr(module, "time", types.SimpleNamespace(monotonic=lambda: self.clock))
+
+    def seconds(self, transfer, config):
+        """Streaming and exact sizes both pay, and another strategy does not."""
+        strategy = 1 if config.strategy == heuristic(transfer).strategy else 1.2
+        return 1e-5 * strategy * (0.8 if config.cache == "stream" else 1) * (0.9 if config.exact else 1)
+
+    def _torch_function(self, workload, device, real=idioms.torch_function):
+        call = real(workload, device)
+
+        def run(x):
+            self.cuda.launch(self.torch_seconds)
+            return None if self.cuda.capturing else call(x)
+
+        return run
+
+    def _screen(self, transfer, configs, capability, meanwhile):
+        meanwhile()
+        self.screened += configs
+        self.clock += self.compile_seconds
+        return [search.Screening(1.0)] * len(configs)
+
+    def _runner(self, program, device):
+        transfer, config = program
+        move, seconds = self.sabotage(transfer, config) or cpu.prepare(transfer), self.seconds(transfer, config)
+
+        def run(source, result):
+            self.cuda.launch(seconds)
+            if not self.cuda.capturing:
+                self.ran.append(config)
+                move(source, result)
+
+        return run

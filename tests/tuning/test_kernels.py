@@ -1,0 +1,78 @@
+"""Screening, the check and the workers, with real kernels."""
+
+import os
+import signal
+from dataclasses import replace
+
+import pytest
+import torch
+
+import lucid_triton as lucid
+from lucid_triton.codegen import Config, heuristic
+from lucid_triton.sweeps.cases import cases_of
+from lucid_triton.tuning import store, workers
+from lucid_triton.workloads import Workload
+
+from .samples import WIDTHS, padding, sweep_file
+
+screening = pytest.importorskip("lucid_triton.tuning.screening", exc_type=ImportError)
+bench = pytest.importorskip("lucid_triton.sweeps.bench")
+
+
+@pytest.mark.smoke
+def test_a_sweep_stores_an_entry_that_the_call_then_runs(kernel_device, command, tmp_path):
+    output = command("tune", "--quick", "--workloads", sweep_file(tmp_path, 1))
+    (entry,) = store.everything()
+    assert entry.estimated == (kernel_device == "cpu") == ("nothing was timed" in output) == ("µs" not in output)
+    assert all(trial.estimate and trial.outcome in ("ok", "pruned") for trial in entry.trials)
+    x = torch.arange(30, dtype=torch.int32, device=kernel_device).view(3, 10)
+    assert lucid.explain("pad", x, WIDTHS).forward[0].origin == "tuned"
+    assert torch.equal(lucid.pad(x, WIDTHS), torch.nn.functional.pad(x, (1, 1)))
+
+
+def test_counts_prefer_wide_accesses_and_need_no_driver():
+    transfer = padding(rows=1 << 16)
+    configs = [heuristic(transfer), Config("gather", unroll=2), Config("no such")]
+    wide, narrow, broken = screening.screen(transfer, configs, 90)
+    assert 1 < wide.estimate < narrow.estimate and wide.spills == 0 and "no strategy" in broken.error
+
+
+def test_a_kernel_that_writes_out_of_bounds_never_reaches_the_gpu(monkeypatch):
+    transfer, generate = padding(3, 10), screening.generate
+    monkeypatch.setattr(screening, "generate", lambda _, config: generate(padding(7, 10), config))
+    (found,) = screening.screen(transfer, [heuristic(transfer)], 90)
+    assert "KernelFault" in found.error
+
+
+def test_a_dead_worker_fails_its_batch_and_is_replaced():
+    with workers.processes():
+        with workers.started(signal.raise_signal, [signal.SIGKILL]) as (future,):
+            assert screening._awaited(future).error == "a compiler process died"
+        with workers.started(os.readlink, ["/proc/self"]) as (future,):
+            assert int(future.result()) != os.getpid()
+
+
+CHAIN = [{"op": "pad", "pad_width": 1, "mode": "edge"}, {"op": "repeat", "repeats": 2}, {"op": "roll", "shift": 5}]
+CHECKED = [
+    Workload("", "pad", (2, 3, 5, 7), "bfloat16", {"pad_width": [4, -1], "mode": "symmetric"}, order=(0, 2, 3, 1)),
+    Workload("", "pad", (3, 7), "float16", {"pad_width": 2, "value": float("nan")}),
+    Workload("", "tile", (3, 7), "complex64", {"reps": [2, 2, 3], "interleave": False}),
+    Workload("", "triu", (2, 6, 7), "bool", {"diagonal": 1}),
+    Workload("", "repeat", (5, 4), "float8_e4m3fn", {"repeats": 3, "axis": 0}),
+    Workload("", "slice", (9, 4), "float64", {"start": [-3], "stride": [2], "axes": [0], "mode": "reflect"}),
+    Workload("", "fuse", (4, 6), "float32", {"steps": CHAIN}),
+    Workload("", "pad", (0, 3), "uint16", {"pad_width": 1}),
+    Workload("", "tile", (), "float32", {"reps": [4], "interleave": False}),
+]
+
+
+@pytest.mark.parametrize("workload", CHECKED, ids=lambda workload: f"{workload.op}-{workload.dtype}")
+def test_the_check_passes_a_right_result_and_finds_every_cell_of_an_unwritten_one(fake, workload):
+    for case in cases_of(workload):
+        checker = bench.KernelBench(case.task, case.task, torch.device("cpu"), None)
+        right = heuristic(case.task.transfer)
+        idle = replace(right, exact=True)
+        fake.sabotage = lambda transfer, config: config.exact and (lambda source, result: None)
+        cells = torch.Size(case.task.dst.shape).numel()
+        assert checker.check(right) == ""
+        assert checker.check(idle).startswith(f"{cells:,} of {cells:,} values differ")

@@ -1,0 +1,109 @@
+"""Which config a call uses, and what `explain` says of it."""
+
+import types
+from dataclasses import replace
+
+import pytest
+import torch
+
+import lucid_triton as lucid
+from lucid_triton.codegen import Config, heuristic
+from lucid_triton.runtime import launch
+from lucid_triton.tuning import lookup, store
+from lucid_triton.tuning.entries import Trial, Winner
+
+from .samples import EMULATOR, H100, WIDTHS, entry, padding
+
+
+def explained(rows=4096, columns=300):
+    return lucid.explain(lucid.pad, torch.empty(rows, columns, dtype=torch.int32), WIDTHS).forward[0]
+
+
+def ship(*entries):
+    store.write_table(store.SHIPPED / "table.json", entries)
+    store._shipped_in.cache_clear()
+
+
+def test_order_is_own_entry_then_shipped_then_nearest_then_heuristic(fake):
+    default = heuristic(padding())
+    assert (explained().origin, explained().config) == ("heuristic", default)
+    store.save(entry(padding(rows=5000)))
+    assert (explained().origin, explained().config) == ("nearest", replace(default, cache="stream"))
+    ship(entry(cache="evict"))
+    assert (explained().origin, explained().config) == ("shipped", replace(default, cache="evict", exact=True))
+    store.save(entry(cache="default"))
+    assert (explained().origin, explained().config) == ("tuned", replace(default, exact=True))
+    assert fake.screened == fake.ran == []
+
+
+def test_a_call_runs_what_explain_says_and_times_nothing(fake):
+    store.save(entry())
+    for rows in (4096, 4100, 64):
+        x = torch.arange(rows * 300, dtype=torch.int32).view(rows, 300)
+        assert torch.equal(lucid.pad(x, WIDTHS), torch.nn.functional.pad(x, (1, 1)))
+    assert fake.ran == [explained(rows).config for rows in (4096, 4100, 64)]
+    assert [config.cache for config in fake.ran] == ["stream", "stream", "default"]
+    assert not fake.screened
+
+
+def test_the_nearest_of_two_buckets_lends_its_config(fake):
+    store.save(entry(padding(rows=4096), cache="evict"))
+    store.save(entry(padding(rows=32768), cache="stream"))
+    assert [explained(rows).config.cache for rows in (5000, 30000, 1 << 19)] == ["evict", "stream", "default"]
+
+
+def test_tuning_off_ignores_every_table(fake, monkeypatch):
+    store.save(entry())
+    ship(entry())
+    monkeypatch.setenv("LUCID_TRITON_TUNING", "off")
+    assert str(explained()) == f"{heuristic(padding())}, heuristic (LUCID_TRITON_TUNING is off)"
+
+
+def test_an_entry_from_another_triton_is_a_hint_that_comes_second(fake):
+    ship(entry(target=H100._replace(triton="3.5.0")))
+    assert explained().origin == "shipped" and "only a hint, from Triton 3.5.0" in explained().evidence
+    store.save(entry(target=H100._replace(triton="3.9.0"), cache="stream", date="2027-01-01T00:00:00+00:00"))
+    store.save(entry(cache="evict"))
+    assert explained().config.cache == "evict" and "hint" not in explained().evidence
+
+
+def test_an_entry_for_another_gpu_is_a_miss(fake):
+    store.save(entry(target=H100._replace(gpu="NVIDIA H100 PCIe")))
+    assert explained().origin == "heuristic"
+
+
+@pytest.mark.parametrize("config", [None, Config("import os"), Config("transpose", tile=1024, splits=1024)])
+def test_an_entry_whose_kernel_source_has_changed_is_a_miss(fake, config):
+    old = entry()
+    stale = Winner(config or old.general.config, "0" * 16)
+    trials = (*old.trials, Trial(str(stale.config), "ok", samples=(1e-6,)))
+    store.save(replace(old, best=stale, general=stale, trials=trials))
+    assert explained().origin == explained(rows=5000).origin == "heuristic"
+
+
+def test_an_estimate_serves_only_the_emulator_and_never_displaces_a_measurement(fake):
+    estimate = entry(target=EMULATOR, cache="evict", date="2027-01-01T00:00:00+00:00")
+    store.save(estimate)
+    ship(estimate)
+    assert explained().origin == explained(rows=5000).origin == "heuristic"
+    store.save(entry())
+    store.merge([estimate])
+    assert explained().config.cache == "stream" and "measured on NVIDIA H100" in explained().evidence
+    fake.target = EMULATOR
+    assert explained().evidence == "'stem forward', estimated on emulated sm_90"
+
+
+def test_a_cuda_device_is_named_by_its_model_even_beside_the_emulator(monkeypatch):
+    triton = pytest.importorskip("triton")
+    monkeypatch.setattr(torch.cuda, "get_device_name", lambda device: f"GPU {device.index}")
+    monkeypatch.setattr(launch, "active_driver", lambda: types.SimpleNamespace(emulated=True))
+    assert lookup.target_of(torch.device("cuda", 1)) == (f"GPU {1}", triton.__version__)
+
+
+def test_explain_gives_the_times_and_says_when_torch_won(fake):
+    store.save(entry(torch_seconds=5e-6))
+    assert explained().evidence == (
+        "'stem forward', measured on NVIDIA H100 80GB HBM3 at 8.00 µs against the default's 10.0 µs; "
+        "torch took 5.00 µs, so accelerate() leaves this call to it"
+    )
+    assert "µs" not in explained(rows=5000).evidence

@@ -1,0 +1,102 @@
+"""A recording must give a sweep the very launches that the model makes."""
+
+import contextlib
+import math
+
+import pytest
+import torch
+import torch.nn.functional as F
+
+import lucid_triton as lucid
+from lucid_triton import workloads
+from lucid_triton.api import plans
+from lucid_triton.sweeps.cases import cases_of
+from lucid_triton.tuning.entries import identity
+from lucid_triton.tuning.store import TuningWarning
+
+
+def images(*shape):
+    return torch.randn(shape or (2, 4, 6, 10)).contiguous(memory_format=torch.channels_last)
+
+
+def accelerated(call):
+    def run(x):
+        with lucid.torch.accelerate():
+            return call(x)
+
+    return run
+
+
+CALLS = {
+    "channels last": (images, lambda x: lucid.pad(x, 1, mode="reflect", axes=(2, 3))),
+    "infinite fill": (lambda: torch.randn(5, 7).half(), lambda x: lucid.tril(x, -1, value=-math.inf)),
+    "complex fill": (lambda: torch.randn(5, dtype=torch.complex64), lambda x: lucid.pad(x, 2, value=1 + 2j)),
+    "view with gaps": (lambda: torch.randn(6, 20)[:, 4:13], lambda x: lucid.tile(x, 2, interleave=False)),
+    "expanded": (lambda: torch.ones(1, 8, dtype=torch.bool).expand(5, 8), lambda x: lucid.roll(x, 3, 1)),
+    "transposed": (lambda: torch.randn(6, 9).T, lambda x: lucid.repeat(x, torch.tensor(3), axis=0)),
+    "pad_to": (images, lambda x: lucid.pad_to(x, multiple=4, axes=(2, 3))),
+    "slice": (images, lambda x: lucid.tensorrt.slice(x, (-1,), (7,), (2,), mode="clamp", axes=(3,))),
+    "padding_nd": (images, lambda x: lucid.tensorrt.padding_nd(x, (-1, 3), (3, -2))),
+    "chain": (images, lucid.fuse(lambda x: lucid.flip(lucid.pad(x, 1, mode="wrap"), 2).transpose(0, 1))),
+    "split chain": (lambda: torch.randn(4, 6), lucid.fuse(lambda x: lucid.repeat(lucid.pad(x, 1), 2).pad(3))),
+    "torch pad": (images, accelerated(lambda x: F.pad(x, (1, 2, 0, 1), value=3))),
+    "torch reflect": (images, accelerated(torch.nn.ReflectionPad2d(1))),
+    "torch circular": (images, accelerated(lambda x: F.pad(x, (1, 1, 1, 1), mode="circular"))),
+    "torch repeat": (lambda: torch.randn(3, 5), accelerated(lambda x: x.repeat(2, 1, 3))),
+    "torch interleave": (images, accelerated(lambda x: x.repeat_interleave(2, dim=1))),
+    "torch flat interleave": (lambda: torch.randn(3, 5), accelerated(lambda x: x.repeat_interleave(2))),
+    "torch triu": (lambda: torch.randn(3, 6, 5), accelerated(lambda x: x.triu(1))),
+}
+
+
+@pytest.mark.parametrize("name", CALLS)
+def test_the_file_has_every_launch_of_the_call_and_its_gradient(fake, tmp_path, name):
+    make, call = CALLS[name]
+    x = make()
+    x.requires_grad_(x.dtype != torch.bool)
+    call(x)  # a warm call is recorded too
+    with lucid.record(tmp_path / "calls.toml"), plans.capture() as ran:
+        y = call(x)
+        if y.requires_grad:
+            torch.autograd.grad(y, x, torch.ones_like(y))
+    recorded = {case.key for workload in workloads.read(tmp_path / "calls.toml") for case in cases_of(workload)}
+    assert ran and recorded == {identity(plan.transfer) for plan in ran}
+
+
+def test_from_recording_a_model_to_deploying_its_table(fake, command, tmp_path, monkeypatch):
+    model = torch.nn.Sequential(torch.nn.ReflectionPad2d(1), torch.nn.Conv2d(2, 2, 3), torch.nn.ReflectionPad2d(1))
+    x = torch.randn(1, 2, 6, 6)
+    with lucid.record(calls := tmp_path / "calls.toml"), lucid.torch.accelerate():
+        for _ in range(3):
+            expected = model(x)
+    assert calls.read_text().count("[[workload]]") == 1
+    assert "2 tuned" in command("tune", "--workloads", calls)
+    command("table", "export", tmp_path / "table.json")
+    monkeypatch.setenv("LUCID_TRITON_CACHE", str(tmp_path / "deployed"))
+    command("table", "import", tmp_path / "table.json")
+    with lucid.torch.accelerate(), plans.capture() as ran:
+        y = model(x)
+        y.backward(torch.ones_like(y))
+    assert torch.equal(y, expected) and [plan.choice.origin for plan in ran] == ["tuned"] * 3
+
+
+def test_an_exception_keeps_the_calls_so_far_but_not_one_that_was_refused(tmp_path):
+    with contextlib.suppress(ValueError), lucid.record(tmp_path / "calls.toml"):
+        lucid.tile([1, 2], 2)
+        lucid.pad(torch.ones(3, dtype=torch.int8), 1, value=300)
+    lucid.triu(torch.ones(2, 2))
+    assert [workload.op for workload in workloads.read(tmp_path / "calls.toml")] == ["tile"]
+
+
+def test_an_empty_recording_warns_and_leaves_the_old_file(tmp_path):
+    (path := tmp_path / "calls.toml").write_text("old")
+    with pytest.warns(TuningWarning, match="needs lucid_triton.torch.accelerate"), lucid.record(path):
+        F.pad(torch.ones(3), (1, 1))
+    assert path.read_text() == "old"
+
+
+@pytest.mark.parametrize(("name", "error"), [("a.json", ValueError), (".", OSError), ("file/a.toml", OSError)])
+def test_a_bad_path_is_refused_before_the_model_runs(tmp_path, name, error):
+    (tmp_path / "file").touch()
+    with pytest.raises(error), lucid.record(tmp_path / name):
+        pytest.fail("the model ran")

@@ -1,0 +1,141 @@
+"""`tune` on a fake GPU, whose times are known."""
+
+import re
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+import torch
+
+from lucid_triton import workloads
+from lucid_triton.codegen import heuristic
+from lucid_triton.report.measure import idioms
+from lucid_triton.runtime import cpu
+from lucid_triton.sweeps.cases import cases_of, is_tunable
+from lucid_triton.tuning import store
+
+from .samples import H100, sweep_file
+
+EXAMPLES = Path(__file__).parents[2] / "autotune"
+
+
+def efforts():
+    return sorted(entry.effort for entry in store.everything())
+
+
+def test_finds_and_stores_the_best_and_a_rerun_has_nothing_to_do(fake, command, tmp_path):
+    output = command("tune", "--workloads", file := sweep_file(tmp_path, 2))
+    assert "[2/2] rows-4 forward: tuned" in output and "2 tuned, 0 already stored" in output
+    assert re.search(r"rows-3 forward +10.0 µs +7.20 µs +1.39x +\w+\(.*cache=stream, exact=True\)", output)
+    for entry in store.everything():
+        assert (entry.gpu, entry.triton, entry.basis, entry.effort) == (*H100, "measured", "full")
+        assert entry.general.config.cache == "stream" and not entry.general.config.exact
+        assert len(entry.trials) > 16 and all(trial.samples for trial in entry.trials)
+    fake.screened.clear()
+    assert "0 tuned, 2 already stored" in command("tune", "--workloads", file)
+    assert not fake.screened
+
+
+def test_a_full_sweep_redoes_a_quick_one_and_a_new_triton_starts_from_the_old_winner(fake, command, tmp_path):
+    arguments = "tune", "--workloads", sweep_file(tmp_path, 1)
+    assert "1 tuned" in command(*arguments, "--quick") and efforts() == ["quick"]
+    assert "1 tuned" in command(*arguments) and "0 tuned" in command(*arguments, "--quick")
+    (old,) = store.everything()
+    fake.target = H100._replace(triton="4.0.0")
+    fake.screened.clear()
+    assert "1 tuned" in command(*arguments)
+    assert fake.screened[1] == old.best.config and efforts() == ["full", "full"]
+
+
+def test_a_config_that_leaves_a_cell_unwritten_is_caught_after_right_ones(fake, command, tmp_path):
+    def lazy(transfer):
+        def run(source, result):
+            corner = result[0, 0].clone()
+            cpu.prepare(transfer)(source, result)
+            result[0, 0] = corner
+
+        return run
+
+    fake.sabotage = lambda transfer, config: config.cache == "stream" and lazy(transfer)
+    output = command("tune", "--workloads", sweep_file(tmp_path, 1), status=1)
+    assert re.search(r"WRONG with .*cache=stream.*: 1 of 36 values differ: \[0, 0\] is -1, not 0", output)
+    (entry,) = store.everything()
+    assert all((trial.outcome == "wrong") == ("stream" in trial.config) for trial in entry.trials)
+    assert entry.best.config.cache != "stream"
+
+
+def raising(error):
+    def run(source, result):
+        raise error
+
+    return run
+
+
+def test_what_is_too_large_or_fixed_is_skipped_and_a_broken_case_stops_no_other(fake, command, tmp_path):
+    more = (
+        '[[workload]]\nname = "huge"\nop = "triu"\ndtype = "int8"\nshape = [10_000_000, 10_000_000]\n'
+        '[[workload]]\nop = "pad_stack"\ndtype = "int8"\nshape = [4, 10]\n'
+    )
+    faults = {36: raising(torch.OutOfMemoryError("CUDA out of memory")), 48: raising(RuntimeError("no image"))}
+    fake.sabotage = lambda transfer, config: faults.get(transfer.size)
+    output = command("tune", "--quick", "--workloads", sweep_file(tmp_path, 3, more), status=1)
+    assert re.search("rows-3 forward +skipped: too large: CUDA out of memory", output)
+    assert re.search("rows-4 forward +failed: the default, .*no image", output)
+    assert re.search("huge forward +skipped: too large", output) and re.search("pad_stack +skipped: not tun", output)
+    assert [entry.name for entry in store.everything()] == ["rows-5 forward"]
+
+
+def test_a_fault_that_ends_the_cuda_context_ends_the_sweep(fake, command, tmp_path, monkeypatch):
+    def fault(source, result):
+        monkeypatch.setattr(torch.cuda, "synchronize", lambda: raising(RuntimeError("CUDA error"))(None, None))
+        raise RuntimeError("an illegal memory access")
+
+    fake.sabotage = lambda transfer, config: transfer.size == 48 and config != heuristic(transfer) and fault
+    output = command("tune", "--quick", "--workloads", sweep_file(tmp_path, 4), status=1)
+    assert "brought down the CUDA context: RuntimeError: an illegal memory access" in output
+    assert "1 tuned" in output and "1 failed" in output and "2 left" in output
+
+
+def test_a_budget_is_shared_among_the_cases_and_reruns_finish_them(fake, command, tmp_path):
+    arguments = "tune", "--workloads", sweep_file(tmp_path, 6), "--budget", 4
+    assert "4 cut short and 2 left: the same command resumes" in command(*arguments)
+    assert fake.clock == 4 and efforts() == ["partial"] * 4
+    command(*arguments)
+    assert len(efforts()) == 6
+    for _ in range(6):
+        output = command(*arguments)
+    assert efforts() == ["full"] * 6 and "resumes" not in output
+
+
+def test_the_built_in_workloads_all_get_a_turn_within_eight_minutes(fake, command, monkeypatch):
+    """With batches so slow that full searches would take 20 minutes. The shapes are cut down, to spare the oracle."""
+    cases = {case.key for workload in workloads.builtin() if is_tunable(workload) for case in cases_of(workload)}
+    template = workloads.Workload("", "flip", (), "int8", {"axis": 0})
+    stand_ins = [replace(template, name=key, shape=(2 + i,)) for i, key in enumerate(cases)]
+    monkeypatch.setattr(workloads, "builtin", lambda: stand_ins)
+    monkeypatch.setattr("lucid_triton.sweeps.tuner.workers.count", lambda: 1)
+    fake.compile_seconds = 5.0
+    assert " left" not in command("tune")
+    assert len(store.everything()) == len(cases) and fake.clock < 450
+
+
+def test_torch_races_only_where_it_gives_the_same_values(fake, command, tmp_path, monkeypatch):
+    pad = idioms.torch_function
+    monkeypatch.setattr(idioms, "torch_function", lambda w, device: pad(w, device) if w.shape[0] == 3 else torch.clone)
+    command("tune", "--quick", "--workloads", sweep_file(tmp_path, 2))
+    assert [entry.torch_seconds for entry in store.everything()] == [fake.torch_seconds, None]
+
+
+def test_bad_usage_is_a_message(fake, command, tmp_path):
+    assert "positive number of seconds" in command("tune", "--budget", 0, status=2)
+    assert "no workload matches 'nope'" in command("tune", "--only", "nope", status=2)
+    assert "more than the 100,000 allowed" in command("tune", "--workloads", sweep_file(tmp_path, 10**12), status=2)
+    assert "Nothing to tune" in command("tune", "--device", "cpu")
+
+
+@pytest.mark.parametrize("model", ["vision", "language", "audio"])
+def test_the_example_files_are_tunable_and_have_the_cases_that_their_readme_says(model):
+    listed = workloads.read(EXAMPLES / f"{model}.toml")
+    assert all(map(is_tunable, listed))
+    row = next(line for line in (EXAMPLES / "README.md").read_text().splitlines() if f"| `{model}.toml`" in line)
+    assert row.endswith(f"| {len(listed)} |")
