@@ -69,7 +69,7 @@ def home(device: torch.device) -> torch.device:
     """Where tensors of `device` are worked on. The interpreter follows a table's addresses on the host."""
     if not launch.runs_kernels(device):
         return device
-    return _CPU if launch.interpreting() else launch.kernel_device(device)
+    return _CPU if launch.interpreting() else device if device.type == "cuda" else launch.kernel_device(device)
 
 
 def _addresses(tensors: Sequence[torch.Tensor], device: torch.device) -> list[int] | None:

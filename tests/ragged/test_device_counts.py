@@ -78,11 +78,12 @@ def test_with_output_size_bad_counts_fail_an_assertion(counts_on_device, counts,
 
 @pytest.mark.emulated
 @pytest.mark.parametrize("shape", [(3,), (3, 64)])
+@pytest.mark.parametrize("total", [600, 3000])
 @pytest.mark.parametrize("counts", BAD)
-def test_bad_counts_reach_nothing_outside_the_tensors(counts_on_device, monkeypatch, counts, shape):
+def test_bad_counts_reach_nothing_outside_the_tensors(counts_on_device, monkeypatch, counts, total, shape):
     """A GPU reports the assertion late. The emulator faults on any access outside a tensor's storage."""
     monkeypatch.setattr(torch, "_assert_async", lambda *_: None)
     x = torch.ones(shape, requires_grad=True)
-    y = ragged.repeat(x, torch.tensor(counts), 0, output_size=600)
-    assert len(y) == 600 and y.eq(1).all()
+    y = ragged.repeat(x, torch.tensor(counts), 0, output_size=total)
+    assert len(y) == total and y.eq(1).all()
     assert torch.autograd.grad(y, x, torch.ones_like(y))[0].shape == shape

@@ -28,6 +28,24 @@ def test_single_elements_are_found_by_search(device):
     check_repeat(noise(300, device=device), [0] * 140 + [1, 2] * 10 + [0] * 139 + [5])
 
 
+@pytest.mark.smoke
+@pytest.mark.parametrize("dtype", [torch.float32, torch.uint8])
+def test_long_runs_of_a_vector(kernel_device, dtype):
+    counts = [1500, 0, 0, 1, 547, 1024, *[0, 1, 2] * 20, 16_000, 3, 0]
+    assert check_repeat(noise(2 * len(counts) + 1, dtype, kernel_device)[1::2], counts)[0].config.unroll == 16
+
+
+@pytest.mark.parametrize("columns", [201, 206])
+def test_long_misaligned_rows_are_shifted(kernel_device, columns):
+    x = noise((7, columns + 2), torch.uint8, kernel_device)[:, 2:]
+    assert check_repeat(x, COUNTS, 0)[0].config.width == 16
+
+
+def test_a_large_table_is_built_on_the_device(kernel_device):
+    launches = check_repeat(noise(20_000, device=kernel_device), random_counts(20_000, 2))
+    assert names(launches) == ["index_counts", "expand", "collapse"]
+
+
 @pytest.mark.parametrize(
     ("view", "axis"),
     [

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from ...codegen import Config, Kernel, elements
 from ...codegen.expr import ZERO, Expr, arange, call, maximum, where
-from ...codegen.occupancy import FULL_CARD
+from ...codegen.occupancy import FULL_CARD, power_below
 from ...codegen.writer import NARROW, cdiv
 from .boxes import Box, View, describe
 from .table import Lookup, Table
@@ -33,7 +33,7 @@ class _Structure(NamedTuple):
     dtype: str
     wide: bool
     terms: int  # of one sum, in a tile
-    adjacent: bool  # neighbouring threads take neighbouring terms
+    seats: int  # neighbouring threads that take neighbouring terms
 
 
 @functools.lru_cache(maxsize=1024)
@@ -65,14 +65,17 @@ def _arrange(box: Box, dtype: str, table: Table, mean: int) -> tuple[_Structure,
     units, narrow = math.prod(box.sizes), box.row_bytes < 32
     shared = mean >= 24 and (narrow or units < 4 * FULL_CARD)
     tiling, numbers = box.cover(walks=not shared)
-    if shared:
-        terms = 512 if narrow and mean >= 1024 else 32
-        tiling = tiling._replace(positions=512 // terms, warps=4)
+    seats = min(32, max(2, power_below(mean // 16))) if shared and narrow else 1
+    if seats > 1:
+        terms = seats * (8 if mean >= 512 else 4)
+        tiling = tiling._replace(positions=32 // seats, warps=1)
+    elif shared:
+        terms, tiling = 32, tiling._replace(positions=16, warps=4)
     else:  # a block loops to its longest count, so it is one warp
         terms = 4 if tiling.steps == 1 and mean >= 3 else 1
         tiling = tiling._replace(positions=32 * (4 if terms == tiling.steps == 1 and narrow else 1), warps=1)
     huge = tiling.huge or table.wide or box.reach // box.itemsize > NARROW  # sums are addressed by element
-    structure = _Structure(tiling._replace(huge=huge), box.axis, dtype, table.wide, terms, shared and narrow)
+    structure = _Structure(tiling._replace(huge=huge), box.axis, dtype, table.wide, terms, seats)
     return structure, numbers | box.numbers | table.numbers
 
 
@@ -82,10 +85,12 @@ def _launch(written: tuple[Kernel, Config], structure: _Structure, numbers: Numb
 
 class _Kernel:
     def __init__(self, name: str, structure: _Structure, staged: bool) -> None:
-        tiling, self.axis, dtype, wide, self.terms, adjacent = structure
-        axes = [("term", self.terms)] * (self.terms > 1) + [("position", tiling.positions)]
+        tiling, self.axis, dtype, wide, self.terms, self.seats = structure
+        axes = {"term": self.terms // self.seats, "position": tiling.positions, "seat": self.seats}
+        axes = {axis: size for axis, size in axes.items() if size > 1 or axis == "position"}
+        self.spread = [axis for axis in axes if axis != "position"]  # the axes along which a sum's terms lie
         text = f"{describe(tiling.rank, self.axis, 'uncounts')}, sum of {dtype}"
-        self.w = w = TileWriter(name, text, tiling, dtype, dict(axes[::-1] if adjacent else axes))
+        self.w = w = TileWriter(name, text, tiling, dtype, axes)
         self.src, self.dst = w.pointer("src", w.pointee), w.pointer("dst", w.pointee)
         self.lookup = Lookup(w, wide)
         if staged:
@@ -107,11 +112,14 @@ class _Kernel:
         first = w.let(f"{side}_first", self.address(side, begin))
         total = w.variable(name, call("tl.zeros", str(tuple(w.axes.values())), elements.total_type(w.transfer)))
         with w.loop("turn", call("range", 0, call("tl.max", count), self.terms)) as turn:
-            k = w.let("k", turn + w.on("term", arange(self.terms))) if self.terms > 1 else turn
+            ahead = {axis: w.on(axis, arange(w.axes[axis])) for axis in self.spread}
+            k = w.let("k", turn + ahead.get("term", ZERO) * self.seats + ahead.get("seat", ZERO))
             address = first + skip(k) * w.strides(side)[self.axis] * w.lanes
             value = w.let("value", w.load(address, self.valid & (k < w.on("position", count)), 0))
             w.update(total, total + (elements.to_total(w.transfer, value) if side == "src" else value))
-        return call("tl.sum", total, list(w.axes).index("term"), keep_dims=True) if self.terms > 1 else total
+        for axis in self.spread:
+            total = call("tl.sum", total, list(w.axes).index(axis), keep_dims=True)
+        return total
 
 
 @functools.cache

@@ -3,12 +3,16 @@
 import functools
 
 from ...codegen import Config, Kernel
-from ...codegen.expr import Expr, where
+from ...codegen.elements import VECTOR
+from ...codegen.expr import Expr, arange, call, minimum, where
 from ...codegen.indexing import unravel
+from ...codegen.writer import NARROW, cdiv
 from . import shifting
 from .boxes import Box, View, describe, flattened
 from .table import Lookup, Table
 from .tiles import Launch, TileWriter, Tiling, carrier, divisors, named, offset
+
+_RUN = 256  # the mean count from which a block meets only a few elements
 
 
 @functools.lru_cache(maxsize=1024)
@@ -17,18 +21,21 @@ def expand(src: View, dst: View, axis: int | None, itemsize: int, table: Table) 
     reach = src.span * itemsize
     src, digits = flattened(src) if axis is None else (src, ())
     box = Box.of(src, dst, axis or 0, itemsize)
-    box = box._replace(reach=max(box.reach, reach), itemsize=carrier(itemsize, box.width))
-    row = box.loops[-1]
-    shifts = box.axis < len(box.loops) - 1 and row[1:] == (1, 1) and shifting.suits(box.width, row.size)
-    cover = shifting.cover(box.sizes, box.width, box.reach) if shifts else box.cover()
-    numbers = cover.numbers | box.numbers | table.numbers
+    box = box._replace(reach=max(box.reach, reach, VECTOR * table.entries), itemsize=carrier(itemsize, box.width))
+    numbers, structure = box.numbers | table.numbers, (box.axis, table.wide, table.grain > 0)
     if digits:
         sizes, strides = zip(*digits, strict=True)
         numbers |= divisors("src_digit", dict(enumerate(sizes))) | named("src_step", strides)
         numbers |= {"src_offset": 0, "src_skew": box.src_offset}
-    tiling = cover.tiling._replace(huge=cover.tiling.huge or table.wide)
-    structure = tiling, box.axis, table.wide, table.grain > 0
-    return Launch.of(_rows(*structure) if shifts else _units(*structure, len(digits)), cover.blocks, numbers)
+    vector = len(box.loops) == 1 and not digits and (dst.strides[axis or 0], dst.skew) == (1, 0)
+    if vector and itemsize < VECTOR and table.total >= _RUN * table.length:
+        tiling = Tiling(itemsize, itemsize, 1, None, 1, 4 * _RUN, 2, box.reach // itemsize > NARROW)
+        return Launch.of(_runs(tiling, table.wide), cdiv(table.total, tiling.positions), numbers)
+    if box.axis < len(box.loops) - 1 and box.loops[-1][1:] == (1, 1) and shifting.suits(box.sizes, box.width):
+        cover = shifting.cover(box.sizes, box.width, box.reach)
+        return Launch.of(_rows(cover.tiling, *structure), cover.blocks, cover.numbers | numbers)
+    cover = box.cover()
+    return Launch.of(_units(cover.tiling, *structure, len(digits)), cover.blocks, cover.numbers | numbers)
 
 
 @functools.cache
@@ -37,7 +44,8 @@ def _units(tiling: Tiling, axis: int, wide: bool, searches: bool, digits: int) -
     src, dst = w.pointer("src", w.pointee), w.pointer("dst", w.pointee)
     coordinates, live = w.locate(w.block_id())
     valid = w.existing(coordinates, live)
-    source, target = _offsets(Lookup(w, wide), coordinates, live, axis, searches)
+    w.comment("Find the element that this output copies.")
+    source, target = _offsets(w, coordinates, {axis: Lookup(w, wide).element(coordinates[axis], live, searches)})
     source = w.let("unravelled", unravel(w, "src", source, ((1, 1),) * digits, 0))
     value = w.let("value", w.load(w.address(src, source, w.strides("src")), valid))
     w.store(w.address(dst, target, w.strides("dst")), value, valid)
@@ -50,15 +58,34 @@ def _rows(tiling: Tiling, axis: int, wide: bool, searches: bool) -> tuple[Kernel
     src, dst = w.pointer("src", w.pointee), w.pointer("dst", w.pointee)
     coordinates, live = w.locate(w.block_id())
     seat = coordinates.pop(tiling.rank - 1)
-    source, target = _offsets(Lookup(w, wide), coordinates, live, axis, searches)
+    w.comment("Find the row that this output copies.")
+    source, target = _offsets(w, coordinates, {axis: Lookup(w, wide).element(coordinates[axis], live, searches)})
     length = w.let("columns", where(live, w.parameter("row_length"), 0))
     shifting.move_rows(w, (src, source), (dst, target), length, (seat, w.parameter("lanes")))
     return w.written(f"Repeats each misaligned row by its own count. Offsets are in units of {tiling.itemsize} bytes.")
 
 
-def _offsets(lookup: Lookup, coordinates: dict[int, Expr], live: Expr, axis: int, searches: bool) -> tuple[Expr, Expr]:
-    w = lookup.w
-    w.comment("Find the element that this output copies.")
-    element = lookup.element(coordinates[axis], live, searches)
-    source = w.let("source", offset(w.parameter("src_offset"), coordinates | {axis: element}, w.strides("src")))
+@functools.cache
+def _runs(tiling: Tiling, wide: bool) -> tuple[Kernel, Config]:
+    w = TileWriter("expand", describe(1, 0, "counts"), tiling)
+    src, dst, total = w.pointer("src", w.pointee), w.pointer("dst", w.pointee), w.parameter("total")
+    begin = w.let("begin", w.block_id() * tiling.positions)
+    end = w.let("end", minimum(begin + tiling.positions, total))
+    output = w.let("output", begin + arange(tiling.positions))
+
+    def read(element: Expr) -> Expr:
+        return call("tl.load", src + (w.parameter("src_offset") + element * w.parameter("src_stride0")))
+
+    w.comment("Each element that begins in this block takes over from the one before it.")
+    value = Lookup(w, wide).run(output, begin, end - 1, read)
+    w.comment("Without a mask, the stores are whole vectors.")
+    with w.block(f"if {(end - begin).equals(tiling.positions)}"):
+        w.line(call("tl.store", dst + output, value))
+    with w.block("else"):
+        w.store(dst + output, value, output < total)
+    return w.written("Repeats each element of a vector by its own count, where the counts are large.")
+
+
+def _offsets(w: TileWriter, coordinates: dict[int, Expr], copied: dict[int, Expr]) -> tuple[Expr, Expr]:
+    source = w.let("source", offset(w.parameter("src_offset"), coordinates | copied, w.strides("src")))
     return source, w.let("target", offset(w.parameter("dst_offset"), coordinates, w.strides("dst")))

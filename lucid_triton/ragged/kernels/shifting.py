@@ -7,11 +7,11 @@ from typing import NamedTuple
 from ...codegen.elements import VECTOR
 from ...codegen.expr import ZERO, Expr, arange, call, where
 from ...codegen.writer import NARROW, cdiv
-from .tiles import Cover, TileWriter, Tiling, divisors
+from .tiles import Cover, TileWriter, Tiling, divisors, warps_for
 
 _VECTORS = 4  # that a thread moves
 _PAIR = 2 * _VECTORS * VECTOR  # lanes come in pairs, to keep to whole sectors; a pair moves these bytes
-_LEAST_UNITS = 192  # in a row, from which its vectors make up for its borders
+_LEAST_UNITS = 64  # in a row, from which its vectors make up for its borders
 
 
 class Padding(NamedTuple):
@@ -22,16 +22,16 @@ class Padding(NamedTuple):
     fill: Expr
 
 
-def suits(width: int, units: int) -> bool:
-    """For rows of so many units of `width` bytes, which are the widest that line up."""
-    return width < 8 and units >= _LEAST_UNITS
+def suits(sizes: Sequence[int], width: int) -> bool:
+    """For a box of units of `width` bytes, which are the widest that line up. It should keep half a warp busy."""
+    return width < 8 and sizes[-1] >= _LEAST_UNITS and math.prod(sizes) * width >= 8 * _PAIR
 
 
 def cover(sizes: Sequence[int], width: int, reach: int) -> Cover:
     """The box has a row's lanes in place of its units, and those units are the tiling's elements."""
     box = [*sizes[:-1], 2 * cdiv(sizes[-1] * width, _PAIR)]
     positions = math.prod(box)
-    warps = 4 if positions >= 1024 else 1
+    warps = warps_for(positions)
     tiling = Tiling(width, VECTOR, len(box), None, 1, 32 * warps, warps, max(reach // width, positions) > NARROW)
     numbers = {"positions": positions, "lanes": box[-1], "row_length": sizes[-1]}
     return Cover(tiling, divisors("size", dict(enumerate(box))) | numbers)

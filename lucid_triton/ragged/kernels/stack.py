@@ -65,7 +65,7 @@ def stack(pieces: Pieces, padded: View, itemsize: int, fill: int | None) -> tupl
 def _launch(padded: View, itemsize: int, width: int, reach: int, fill: int | None, starts: bool, dense: bool) -> Launch:
     """`padded` is in units of `width` bytes."""
     (tensors, *sizes), gathers = padded.shape, fill is not None
-    if dense and shifting.suits(width, sizes[-1]):
+    if dense and shifting.suits(sizes, width):
         covered, write = shifting.cover(sizes, width, reach), slots.stack_rows if gathers else slots.unstack_rows
     else:
         covered = cover(sizes, range(len(sizes) * gathers), carrier(itemsize, width), width, reach, tensors)

@@ -5,6 +5,7 @@ the element that output `m << grain` copies, so a search has only the few elemen
 """
 
 import functools
+from collections.abc import Callable
 from typing import NamedTuple
 
 from ...codegen import Config, Kernel
@@ -14,7 +15,8 @@ from .tiles import Launch, Numbers, TileWriter, Tiling
 
 _FREE_MARKS = 4096  # so few cost next to nothing
 _BYTES_PER_MARK, _COPIES_PER_MARK = 1024, 16  # either much work hides the cost of finding a mark
-_THREADS = 128
+_FEW = 16  # elements that it is quicker to pass one by one than to search
+_ENTRIES = 512  # that a block builds
 
 
 class Table(NamedTuple):
@@ -54,22 +56,38 @@ class Lookup:
         self.w, self.wide = w, wide
         self.offsets = w.pointer("table", "i64" if wide else "i32")
 
-    def _read(self, pointer: Expr, live: Expr) -> Expr:
-        value = call("tl.load", pointer, mask=live, other=0)
-        return value.to("tl.int64") if self.w.huge and not self.wide else value
+    def _read(self, pointer: Expr, live: Expr | None = None) -> Expr:
+        value = call("tl.load", pointer, mask=live, other=None if live is None else 0)
+        return value if self.w.huge == self.wide else value.to(self.w.integer)
 
     def offset(self, element: Expr, live: Expr) -> Expr:
         return self._read(self.offsets + element, live)
 
+    def _mark(self, output: Expr, searches: bool = True) -> Expr:
+        w = self.w
+        return self.offsets + (w.parameter("length") + 1) + (output >> w.parameter("grain") if searches else output)
+
     def element(self, output: Expr, live: Expr, searches: bool) -> Expr:
         """The element that each output copies. Without `searches`, every output has a mark."""
         w = self.w
-        mark = self.offsets + (w.parameter("length") + 1) + (output >> w.parameter("grain") if searches else output)
         if not searches:
-            return w.let("element", self._read(mark, live))
-        mark = w.let("mark", mark)
+            return w.let("element", self._read(self._mark(output, False), live))
+        mark = w.let("mark", self._mark(output))
         first, last = w.variable("element", self._read(mark, live)), w.let("last", self._read(mark + 1, live))
         return _search(w, self.offsets, output, first, last, call("tl.max", last - first))
+
+    def run(self, output: Expr, least: Expr, most: Expr, read: Callable[[Expr], Expr]) -> Expr:
+        """What `read` gives for each output's element, where the outputs lie from `least` to `most`."""
+        w = self.w
+        first = w.let("first", self._read(self._mark(least)))
+        last = w.let("last", self._read(self._mark(most) + 1))
+        value = w.variable("value", call("tl.broadcast_to", read(first), f"{output}.shape"))
+        with w.block(f"if {last - first > _FEW}"):
+            element = w.variable("element", call("tl.zeros_like", output) + first)
+            w.update(value, read(_search(w, self.offsets, output, element, last, last - first)))
+        with w.block("else"), w.loop("later", call("range", first + 1, last + 1)) as later:
+            w.update(value, where(self._read(self.offsets + later) <= output, read(later), value))
+        return value
 
 
 def _search(w: TileWriter, offsets: Expr, output: Expr, element: Expr, last: Expr, span: Expr) -> Expr:
@@ -85,15 +103,15 @@ def _search(w: TileWriter, offsets: Expr, output: Expr, element: Expr, last: Exp
 
 def build(table: Table) -> Launch:
     """Takes the running sums of the counts, in int64, the table, and a byte that it clears if they are bad."""
-    return Launch.of(_write(table.wide), cdiv(max(table.length + 1, table.marks), _THREADS), table.numbers)
+    return Launch.of(_write(table.wide), cdiv(max(table.length + 1, table.marks), _ENTRIES), table.numbers)
 
 
 @functools.cache
 def _write(wide: bool) -> tuple[Kernel, Config]:
-    w = TileWriter("index_counts", "[counts]", Tiling(4, 4, 1, None, 1, _THREADS, _THREADS // 32, wide))
+    w = TileWriter("index_counts", "[counts]", Tiling(4, 4, 1, None, 1, _ENTRIES, 4, wide))
     ends, table = w.pointer("ends", "i64"), w.pointer("table", "i64" if wide else "i32")
     length, total = w.parameter("length"), w.parameter("total")
-    index = w.let("index", w.block_id() * _THREADS + arange(_THREADS))
+    index = w.let("index", w.block_id() * _ENTRIES + arange(_ENTRIES))
 
     w.comment("Offsets are clamped to the output, so that bad counts lead nowhere outside it.")
     begin = w.let("begin", call("tl.load", ends + index - 1, mask=(index > 0) & (index <= length), other=0))
@@ -102,7 +120,7 @@ def _write(wide: bool) -> tuple[Kernel, Config]:
 
     w.comment("Find the element at each mark.")
     output = w.let("output", index.to("tl.int64") << w.parameter("grain"))
-    span = where(w.block_id() * _THREADS < w.parameter("marks"), length - 1, 0)
+    span = where(w.block_id() * _ENTRIES < w.parameter("marks"), length - 1, 0)
     element = _search(w, ends - 1, output, w.variable("element", call("tl.zeros_like", index)), length - 1, span)
     w.store(table + (length + 1) + index, element, index < w.parameter("marks"))
 

@@ -56,6 +56,11 @@ def carrier(itemsize: int, width: int) -> int:
     return max(itemsize, min(width, 4))
 
 
+def warps_for(threads: int) -> int:
+    """The most warps in a block, up to 4, that leave at most one thread in eight of the blocks without work."""
+    return next((warps for warps in (4, 2) if 7 * (-threads % (32 * warps)) <= threads), 1)
+
+
 def cover(
     sizes: Sequence[int], walkable: Iterable[int], itemsize: int, width: int, reach: int, copies: int = 1
 ) -> Cover:
@@ -74,7 +79,7 @@ def cover(
             slabs[axis], walked = slab, axis
             break
     steps, positions = 1 if walked is None else unroll, math.prod(slabs)
-    warps = 4 if positions * steps >= 512 * unroll else 1
+    warps = warps_for(cdiv(positions * steps, unroll))
     huge = max(reach // min(width, 4), 2 * units) > NARROW
     numbers = divisors("size", dict(enumerate(slabs))) | {"positions": positions}
     if walked is not None:
@@ -104,7 +109,7 @@ class TileWriter(Writer):
         self.name, self.tiling, self.transfer = name, tiling, Transfer((), tiling.itemsize, dtype)
         own = dict(axes or {"position": tiling.positions})
         unroll = max(1, tiling.steps * math.prod(own.values()) // (32 * tiling.warps))
-        super().__init__(self.transfer, Config(name, tiling.warps, unroll, tiling.width, own.get("term", 1)), 0)
+        super().__init__(self.transfer, Config(name, tiling.warps, unroll, tiling.width, own.get("seat", 1)), 0)
         self._structure, self.huge, self.far = structure, tiling.huge, tiling.huge
         self.integer, self.unsigned = ("tl.int64", "tl.uint64") if tiling.huge else ("tl.int32", "tl.uint32")
         self.word = tiling.itemsize if dtype else elements.word_size(self.transfer, tiling.width)
