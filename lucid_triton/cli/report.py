@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from ..report.measure.session import Session
     from ..report.records import Device, Report
 
-_CUDA_BUDGET = 440.0  # with start-up, the last workload and drawing, inside eight minutes
+_CUDA_BUDGET, _QUICK_BUDGET = 440.0, 100.0  # with start-up, the last workload and drawing: eight minutes, and two
 
 
 def report(
@@ -59,7 +59,7 @@ def report(
 
         kind = cast("Device", activate(device).kind)
         out = out or Path("reports", kind)
-        budget = budget or (_CUDA_BUDGET if kind == "cuda" else math.inf)
+        budget = budget or (math.inf if kind != "cuda" else _QUICK_BUDGET if quick else _CUDA_BUDGET)
         session = Session(kind, _workloads(workloads, only, quick, timed=kind != "emulated"), out, quick, budget)
         results = _measure(session)
         render.write(results, out)

@@ -52,6 +52,8 @@ def compare(old: Report, new: Report, tolerance: float = TOLERANCE) -> Compariso
         added=[case for key, case in after.items() if key not in before],
         missing=[case for key, case in before.items() if key not in after],
     )
+    broken = [case for case in result.added if case.ours.status != "ok"]
+    result.changes += [Change(case, "worse", f"new, and {case.ours.status}: {case.ours.note}") for case in broken]
     if old.hardware != new.hardware:
         result.warnings.append(f"the hardware differs: {old.hardware}, then {new.hardware}")
     for name, report in (("old", old), ("new", new)):

@@ -17,9 +17,9 @@ def counts_of(gpu):
     """From a small sample. A workload that seems over budget is counted again as the report does it."""
     from lucid_triton.report.measure import counted
 
-    def counts_of(workload):
+    def counts_of(workload, in_full=False):
         found = counted.estimate(workload, BLOCKS)
-        if any(budgets.faults(workload, direction, counts) for direction, counts in found.items()):
+        if in_full or any(budgets.faults(workload, direction, counts) for direction, counts in found.items()):
             cases = counted.count(workload)
             assert [case.ours.note for case in cases if case.ours.status != "ok"] == []
             found = {case.direction: case.ours.counts for case in cases}
@@ -33,12 +33,17 @@ def over_budget(workload, found):
     return [f"{workload.name} {way}: {', '.join(names)} in {found[way]}" for way, names in faults.items() if names]
 
 
+def means_over_budget(found):
+    cases = [counts for directions in found for counts in directions.values()]
+    means = {key: statistics.geometric_mean(getattr(counts, key) for counts in cases) for key in budgets.MEAN}
+    return {key: mean for key, mean in means.items() if round(mean, 2) > budgets.MEAN[key]}
+
+
 def test_the_core_workloads_keep_to_the_budgets_for_each_case_and_for_the_mean(counts_of):
     found = {workload: counts_of(workload) for workload in workloads.builtin("core")}
     assert [line for workload in found for line in over_budget(workload, found[workload])] == []
-    cases = [counts for directions in found.values() for counts in directions.values()]
-    means = {key: statistics.geometric_mean(getattr(counts, key) for counts in cases) for key in budgets.MEAN}
-    assert {key: mean for key, mean in means.items() if round(mean, 2) > budgets.MEAN[key]} == {}
+    if means_over_budget(found.values()):
+        assert means_over_budget(counts_of(workload, in_full=True) for workload in found) == {}
 
 
 @pytest.mark.parametrize("workload", workloads.builtin("chains", "extra"), ids=lambda workload: workload.name)
@@ -49,5 +54,6 @@ def test_chains_and_further_ops_keep_to_the_same_budgets(counts_of, workload):
 def test_a_slower_kernel_is_caught(counts_of):
     (workload,) = workloads.select(workloads.builtin(), ["int8_pad_and_trim"])
     with plans.forcing(lambda transfer: Config("gather")):
-        (line,) = over_budget(workload, counts_of(workload))
-    assert "requests, instructions" in line
+        found = counts_of(workload)
+    assert "requests, instructions" in over_budget(workload, found)[0]
+    assert {"requests", "instructions"} <= means_over_budget([found]).keys()

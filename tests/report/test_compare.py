@@ -64,6 +64,12 @@ def test_the_command_sorts_cases_and_exits_1_on_a_regression(command):
     assert command(old, new, "--tolerance", "150").exit_code == 0
 
 
+def test_a_new_case_that_is_wrong_fails_the_gate(command):
+    result = command(timed_report(timed_case("a")), timed_report(timed_case("a"), timed_case("b", Run("wrong"))))
+    assert result.exit_code == 1
+    assert "new, and wrong" in result.stdout
+
+
 def test_other_hardware_gets_a_warning(command):
     result = command(timed_report(timed_case("a")), replace(timed_report(timed_case("a")), hardware="Other GPU"))
     assert result.exit_code == 0

@@ -95,3 +95,4 @@ def test_a_phone_needs_no_sideways_scrolling(page):
     page.locator("#case-0").get_by_text("Kernel source").click()
     assert page.evaluate("document.documentElement.scrollWidth") == 360
     assert page.locator("#case-0 pre").bounding_box()["width"] < 360
+    assert page.locator("#cases > thead").get_by_role("button", name="floor").bounding_box()["x"] < 300

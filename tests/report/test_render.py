@@ -31,6 +31,11 @@ def test_the_headline_is_a_geometric_mean_without_sweeps_or_wrong_results():
     assert (oracle.value, oracle.tone) == ("5 of 6", "bad")
 
 
+def test_the_headline_passes_over_a_group_that_was_skipped():
+    report = timed_report(timed_case("huge", Run("skipped")), replace(timed_case("tiny"), group="small"))
+    assert "1 launch-bound cases" in sections.view(report).headlines[0].detail
+
+
 def test_losses_come_worst_first_and_a_wrong_result_has_no_speed():
     view = sections.view(timed_report())
     assert [(row[0], row[4]) for row in texts(view.losses)] == [("broken", "the oracle"), ("loses", "torch eager")]

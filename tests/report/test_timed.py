@@ -3,10 +3,12 @@
 import contextlib
 import functools
 import importlib.machinery
+import itertools
 import json
 import os
 import sys
 import types
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -15,9 +17,9 @@ from typer.testing import CliRunner
 
 from lucid_triton.cli import app
 from lucid_triton.report import render, storage
-from lucid_triton.report.measure import contenders, environment, session, timed
+from lucid_triton.report.measure import cases, contenders, environment, session, timed
 from lucid_triton.report.measure.contenders import Contender
-from lucid_triton.report.records import COMPILE, COPY, EAGER, OURS, OURS_DEFAULT
+from lucid_triton.report.records import COMPILE, COPY, EAGER, OURS, OURS_DEFAULT, Run
 from lucid_triton.tuning import timing
 from lucid_triton.workloads import Workload
 from lucid_triton.workloads import write as write_workloads
@@ -238,6 +240,21 @@ def test_the_cuda_path_from_end_to_end(tmp_path, monkeypatch, gpu, cuda):
 def test_peers_that_compile_sit_out_when_time_is_short(tmp_path, cuda):
     ((case,),) = session.Session("cuda", [MASK], tmp_path, quick=False, budget=1e-9).run()
     assert (case.runs[COMPILE].status, case.runs[EAGER].status) == ("skipped", "ok")
+
+
+@pytest.mark.parametrize(("shape", "status"), [((32, 32), "ok"), ((1 << 16, 1 << 16), "skipped")])
+def test_time_is_kept_back_for_the_large_workloads_still_to_come(tmp_path, monkeypatch, shape, status):
+    def measure(workload, device, absent):
+        clock[0] += 1
+        run = absent(Contender(COMPILE, None, compiles=True)) or Run("ok")
+        return [cases.make_case(workload, "forward", 1, {OURS: Run("ok"), COMPILE: run})]
+
+    clock = [0.0]
+    monkeypatch.setattr(session, "time", types.SimpleNamespace(monotonic=lambda: clock[0]))
+    monkeypatch.setattr(timed, "measure", measure)
+    queue = [replace(MASK, name=str(i)) for i in range(6)] + [replace(MASK, shape=shape)]
+    run = session.Session("cpu", queue, tmp_path, quick=False, budget=30).run()
+    assert [case.runs[COMPILE].status for (case,) in itertools.islice(run, 6)] == ["ok"] * 5 + [status]
 
 
 def test_a_peer_that_kills_the_context_is_left_out_on_resuming(tmp_path, monkeypatch, cuda):

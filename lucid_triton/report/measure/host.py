@@ -17,8 +17,8 @@ from ..records import PLAIN_ROUTE, HostTime
 _SHAPE = (64, 64)
 _COUNT, _BLOCK = 64 * 64, 1024
 _GRID = (_COUNT // _BLOCK,)
-_ROUNDS = 101
-_BATCH = 20  # calls in a sample: few enough that a busy machine leaves most samples alone
+_ROUNDS = 201
+_BATCH = 8  # calls in a sample: few enough that a busy machine leaves most samples alone
 _WIDTHS = ((1, 1), (1, 1))
 _STOCK = ("stock launch", PLAIN_ROUTE)
 _AUTOGRAD = "with autograd"

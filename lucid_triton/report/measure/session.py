@@ -17,6 +17,7 @@ from . import budgets, cases, environment, timed
 from .contenders import Contender
 
 PARTIAL = "results.partial.json"
+_FIXED_EFFORT, _MOST_EFFORT = 128 << 20, 8 << 30  # in bytes; a larger workload is likely to be skipped
 
 
 class Session:
@@ -41,15 +42,15 @@ class Session:
 
     def run(self) -> Iterator[list[Case]]:
         """Yields each workload's cases once they are saved. After `DeviceLost`, a new process can resume."""
-        report, measured = self.report, 0
+        report = self.report
+        measured: list[Workload] = []
         self._save()  # an unwritable folder fails now, and not after the first workload
         while self.pending and (not measured or self.seconds_left > 0):
             found = self._measure(self.pending[0], self._short_of_time(measured))
             if not measured:
                 report.conditions |= {f"{k} at the start": v for k, v in environment.conditions(report.device).items()}
             report.cases += found
-            del self.pending[0]
-            measured += 1
+            measured.append(self.pending.pop(0))
             self._save()
             if timed.is_lost(self._device):  # outside any contender's turn, so the workload is on record as failed
                 raise timed.DeviceLost(found[0].workload, found[0].ours.note)
@@ -71,10 +72,11 @@ class Session:
     def _elapsed(self) -> float:
         return time.monotonic() - self._start
 
-    def _short_of_time(self, measured: int) -> bool:
+    def _short_of_time(self, measured: Sequence[Workload]) -> bool:
         """Whether the remaining workloads need all the time left, even with no peer compiling."""
-        each = (self._elapsed() - self._compiling) / measured if measured >= 5 else 0  # the first few include start-up
-        return each * len(self.pending) > self.seconds_left
+        warm = len(measured) >= 5  # the first few include start-up
+        pace = (self._elapsed() - self._compiling) / _effort(measured) if warm else 0
+        return pace * _effort(self.pending) > self.seconds_left
 
     def _measure(self, workload: Workload, short_of_time: bool) -> list[Case]:
         crashed = self.report.crashes.get(workload.name, {})
@@ -102,6 +104,11 @@ class Session:
         self._compiling += sum(case.runs[name].first_call_seconds or 0 for case in found for name in compilers)
         gc.collect()  # torch.compile leaves cycles that hold tensors
         return found
+
+
+def _effort(workloads: Sequence[Workload]) -> int:
+    """Most of a workload's time goes to the oracle, in proportion to its size."""
+    return sum(_FIXED_EFFORT + min(cases.dense_bytes(workload), _MOST_EFFORT) for workload in workloads)
 
 
 def _counted(workload: Workload) -> list[Case]:

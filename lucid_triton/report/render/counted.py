@@ -135,7 +135,8 @@ def _cases(report: Report) -> Table:
     for case in report.cases:
         cells = _figures(case.ours.counts, case.budget)
         cells.insert(len(_COLUMNS), _count("instructions", getattr(_counts(case, COMPILE), "instructions", None)))
-        table.rows.append(Row([*name_cells(case), figure(case.floor_bytes, units.size), *cells, _standing(case)], case))
+        floor = figure(case.floor_bytes or None, units.size)
+        table.rows.append(Row([*name_cells(case), floor, *cells, _standing(case)], case))
     return table
 
 

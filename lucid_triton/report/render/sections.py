@@ -33,8 +33,8 @@ def caveats(report: Report) -> list[str]:
     timings += [Timing(entry.samples) for entry in report.host]
     noisy = sum(timing.spread > _NOISY_SPREAD * timing.median for timing in timings)
     if noisy > _NOISY_SHARE * len(timings):
-        count = f"{noisy} of {len(timings)} times have a spread of over {_NOISY_SPREAD:.0%}"
-        found.append(f"{count}. Other work on the machine may have disturbed this run.")
+        count = f"{noisy} of {len(timings)} {'times' if report.timed else 'host times'}"
+        found.append(f"{count} have a spread of over {_NOISY_SPREAD:.0%}. Other work may have disturbed this run.")
     origins = {kernel.origin for case in report.cases for kernel in case.ours.kernels}
     if report.device == "cuda" and origins == {"heuristic"}:
         found.append("No case had a tuned entry, so ours ran untuned. Run lucid-triton tune first to see both.")

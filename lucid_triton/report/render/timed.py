@@ -51,7 +51,9 @@ def view(report: Report) -> View:
         basis=f"Timed {where}: {report.hardware}.",
         headlines=_headlines(report),
         means=_means(report),
-        losses_rule=f"Cases where our result is wrong, or a peer is faster by more than {TOLERANCE:.0%} and the noise.",
+        losses_rule=f"Cases where our result is wrong, or a peer is faster by more than {TOLERANCE:.0%} and the noise."
+        + " Losses on the device come first, then those by wall time per call, host included."
+        * (report.device == "cuda"),
         losses=_losses(report),
         cases_note="A ratio is the peer's time over ours, so above 1 we are faster. For pad_stack, torch eager is a "
         "loop of F.pad and a stack.",
@@ -126,7 +128,7 @@ def _loss(case: Case, peers: list[str], clock: _Clock) -> Row | None:
     if not winners:
         return None
     best, *others = winners
-    notes = ["by wall time per call, host included"] if clock is _WALL else []
+    notes = ["by wall time"] if clock is _WALL else []
     notes += [f"{units.times(seconds[peer] / seconds[OURS])} the speed of {peer}" for peer in others]
     cells = [figure(seconds[best] / seconds[OURS], units.times, "bad"), Cell(best)]
     cells += [figure(seconds[name], units.seconds) for name in (OURS, best)]
@@ -158,7 +160,7 @@ def _cases(report: Report) -> Table:
     columns = [*NAME_COLUMNS, "floor", "time", "spread", "GB/s", "of copy", *(f"vs {name}" for name in rivals)]
     table = Table([*columns, *[_WALL_COLUMN] * on_gpu, "oracle"])
     for case in report.cases:
-        cells = [*name_cells(case), figure(case.floor_bytes, units.size), *_speed(case, OURS)]
+        cells = [*name_cells(case), figure(case.floor_bytes or None, units.size), *_speed(case, OURS)]
         cells += [_ratio(case, name) for name in rivals]
         cells += [figure(case.wall_speedup(OURS, EAGER), units.times, _against(case, EAGER, _WALL))] * on_gpu
         table.rows.append(Row([*cells, verdict(case.ours)], case))

@@ -59,9 +59,10 @@ def geometric_mean(values: Iterable[float | None]) -> float | None:
 
 
 def by_group(report: Report) -> dict[Group, list[Case]]:
-    """The groups that have cases. Size sweeps are left out: a mean over sizes says nothing."""
+    """The groups that have figures. Size sweeps are left out: a mean over sizes says nothing."""
     groups = {group: [case for case in report.cases if case.group == group] for group in GROUP_NAMES}
-    return {group: cases for group, cases in groups.items() if cases and group != "sweep"}
+    del groups["sweep"]
+    return {group: cases for group, cases in groups.items() if any(case.ours.status == "ok" for case in cases)}
 
 
 def leading_group(report: Report) -> tuple[str, list[Case]]:
