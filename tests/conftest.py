@@ -1,12 +1,24 @@
 """Where tests run: kernels go to CUDA where there is one, and to the emulated H100 otherwise."""
 
 import importlib.util
+import os
+import subprocess
+import sys
+import textwrap
 
 import pytest
 import torch
 
+if "PYTEST_XDIST_WORKER" in os.environ:  # torch's idle threads spin, and starve the other workers
+    os.environ["OMP_NUM_THREADS"] = "1"
+    torch.set_num_threads(1)
+
 HAS_CUDA = torch.cuda.is_available()
 HAS_TRITON = importlib.util.find_spec("triton") is not None
+
+
+def pytest_addoption(parser):
+    parser.addoption("--all-configs", action="store_true", help="check every block shape of every strategy")
 
 
 def pytest_runtest_setup(item):
@@ -50,3 +62,16 @@ def kernel_device(request):
 def device(request):
     """Runs a test twice: through the compiled kernels, and through the CPU path."""
     return request.getfixturevalue("kernel_device") if request.param == "kernels" else "cpu"
+
+
+@pytest.fixture
+def python(pytestconfig):
+    """Runs a script in a fresh process, with these environment variables added, and returns what it printed."""
+
+    def run(script, **variables):
+        command, environment = [sys.executable, "-c", textwrap.dedent(script)], os.environ | variables
+        done = subprocess.run(command, env=environment, cwd=pytestconfig.rootpath, capture_output=True, text=True)
+        assert done.returncode == 0, done.stderr
+        return done.stdout
+
+    return run

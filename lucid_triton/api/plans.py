@@ -113,8 +113,9 @@ def _captured(plan: Plan, run: launch.Runner) -> launch.Runner:
 
 def layout_key(tensor: torch.Tensor) -> Hashable:
     """All that a plan depends on, apart from the map and the shape."""
-    view = tensor.stride(), tensor.data_ptr() % launch.ALIGNMENT, tensor.is_conj(), tensor.is_neg()
-    return view, tensor.dtype, tensor.device, settings.snapshot()
+    address = tensor.data_ptr()  # null where there is no memory, as in torch's lazy zeros
+    skew = address % launch.ALIGNMENT if address else None
+    return tensor.stride(), skew, tensor.is_conj(), tensor.is_neg(), tensor.dtype, tensor.device, settings.snapshot()
 
 
 def plan_for(index_map: IndexMap, source: torch.Tensor, out: torch.Tensor | None = None) -> Plan | None:

@@ -18,7 +18,6 @@ from .conversion import from_host, to_device, to_dtype, to_numpy
 
 no_grad = torch.no_grad
 _Axes = int | tuple[int, ...] | None
-_new = object.__new__
 
 
 def _binary(name: str, in_place: bool = False) -> Callable[[Tensor, Any], Tensor]:
@@ -72,7 +71,7 @@ class Tensor:
     @classmethod
     def wrap(cls, data: torch.Tensor) -> Self:
         """Wrap a torch tensor, with no checks."""
-        self = _new(cls)
+        self = object.__new__(cls)
         self.data = data
         return self
 

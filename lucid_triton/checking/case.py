@@ -1,5 +1,6 @@
 """One case of the fuzzer: a workload, and where its result and its upstream gradient lie."""
 
+import contextlib
 import re
 from dataclasses import dataclass, replace
 from typing import Any
@@ -12,6 +13,7 @@ from ..workloads.calls import TENSORRT
 from ..workloads.tensors import randomize, whole_storage
 from .compare import Mismatch, compare, poison
 from .configs import preferring
+from .races import written_once
 from .reference import Reference
 
 LAYOUTS = ("contiguous", "offset", "reversed", "gaps")
@@ -27,9 +29,10 @@ class Case:
 
     def check(self, device: torch.device | str = "cpu") -> Mismatch | None:
         """Values from arbitrary bits, NaN payloads included, and then gradients."""
-        if self.config:
-            with preferring(self.config):
-                return replace(self, config=None).check(device)
+        with preferring(self.config) if self.config else contextlib.nullcontext():
+            return written_once(lambda: self._check(device))
+
+    def _check(self, device: torch.device | str) -> Mismatch | None:
         reference, workload = Reference(self.workload, device), self.workload
         for seed, tensor in enumerate(leaves(reference.input) if workload.dtype != "bool" else []):
             randomize(whole_storage(tensor).view(torch.uint8), seed)

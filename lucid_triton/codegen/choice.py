@@ -10,6 +10,7 @@ from .strategies import STRATEGIES, reduce, rows, staged, words
 
 _SMALL = 1 << 14  # elements read or written; below this a launch costs more than any strategy saves
 _GATHER_WORK = 40  # instructions an element beyond which the plain gather is no worse
+_EASY_ROWS, _HARD_ROWS = 44, 80  # instructions for each 16 bytes written
 
 
 def generate(transfer: Transfer, config: Config) -> Program:
@@ -33,10 +34,17 @@ def _preference(transfer: Transfer) -> list[str]:
         return [*shared, "words", "gather"]
     if transfer.in_place:
         return ["triangle", "words", "gather"]
-    # Rows has no barriers to wait at, which counts do not show, so it wins unless it is clearly more work.
-    work = {"rows": rows.work(transfer), "staged": 1.25 * staged.work(transfer)}
-    shifting = sorted((name for name in work if work[name] < _GATHER_WORK * transfer.most_terms), key=work.__getitem__)
-    return [*shared, "interleave", "triangle", *shifting, "transpose", "words", "gather"]
+    return [*shared, "interleave", "triangle", "replicate", *_shifting(transfer), "transpose", "words", "gather"]
+
+
+def _shifting(transfer: Transfer) -> list[str]:
+    """Rows and staged, the better first, or neither."""
+    work = {"rows": rows.work(transfer)}
+    per_vector = work["rows"] * VECTOR / transfer.itemsize
+    if per_vector > _EASY_ROWS:
+        # Counts do not show staged's barriers and bank conflicts, so it has to win clearly unless rows is struggling.
+        work["staged"] = staged.work(transfer) * (1.25 if per_vector < _HARD_ROWS else 1)
+    return sorted((name for name in work if work[name] < _GATHER_WORK * transfer.most_terms), key=work.__getitem__)
 
 
 def block_shapes(transfer: Transfer) -> list[Config]:

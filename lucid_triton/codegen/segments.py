@@ -1,10 +1,11 @@
 """Cuts a row into stretches that can move as whole vectors, for the rows strategy."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
 
-from ..maps import Run, Transfer, runs
+from ..maps import Axis, Run, Transfer, runs
 from .elements import VECTOR
 from .writer import cdiv
 
@@ -34,6 +35,7 @@ class Row:
     axes: tuple[int, ...]  # the inner one or two, which make up a row
     size: int
     segments: tuple[Segment, ...]
+    in_phase: bool  # every body is aligned in the source wherever it is in the destination, so nothing needs shifting
 
 
 def plan_row(transfer: Transfer) -> Row | None:
@@ -72,7 +74,16 @@ def plan_row(transfer: Transfer) -> Row | None:
         segments.append(
             replace(body, begin=begin, end=end, vectors=max(vectors), border=end - begin - min(vectors) * count)
         )
-    return Row(axes, cuts[-1], tuple(segments))
+    return Row(axes, cuts[-1], tuple(segments), _in_phase(transfer, transfer.axes[: axes[0]], long))
+
+
+def _in_phase(transfer: Transfer, outer: Sequence[Axis], bodies: Sequence[Segment]) -> bool:
+    gaps = [transfer.src_offset + body.shift - transfer.dst_offset for body in bodies if body.shift is not None]
+    for axis in outer:
+        gaps += (
+            [axis.src_stride - axis.dst_stride] if set(axis.rules) <= {"band"} else [axis.src_stride, axis.dst_stride]
+        )
+    return all(gap * transfer.itemsize % VECTOR == 0 for gap in gaps)
 
 
 def _alone(found: list[Run]) -> list[Run]:

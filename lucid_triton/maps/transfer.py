@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 
 from .steps import Step
 
@@ -62,12 +63,12 @@ class Transfer:
     def sums(self) -> bool:
         return self.dtype is not None
 
-    @property
+    @cached_property
     def size(self) -> int:
         """Elements written."""
         return math.prod(axis.size for axis in self.axes)
 
-    @property
+    @cached_property
     def most_terms(self) -> int:
         return math.prod(step.most_terms for step in self.steps())
 

@@ -8,6 +8,7 @@ import torch
 from .. import settings
 from ..codegen import Kernel, Program
 from .compiler import function_of, import_triton, load_kernel
+from .shortcut import starter
 
 Runner = Callable[[torch.Tensor, torch.Tensor], None]  # (src, dst)
 
@@ -76,15 +77,15 @@ def launcher(kernel: Kernel, device: torch.device) -> Runner:
     index = driver.get_current_device() if device.index is None else device.index
     compiled = on_device(driver, index, load_kernel, kernel, driver, index)
     current_device, current_stream = driver.get_current_device, driver.get_current_stream
-    run, function, metadata = compiled.run, compiled.function, compiled.packed_metadata
-    (x, y, z), numbers = kernel.grid, kernel.numbers
+    if current_device is torch.cuda.current_device:  # which first checks that CUDA has started, as it has by now
+        current_device = torch._C._cuda_getDevice
+    start = starter(compiled, kernel.grid, kernel.numbers)
 
     def launch(src: torch.Tensor, dst: torch.Tensor) -> None:
-        if current_device() != index:
+        if current_device() == index:
+            start(current_stream(index), src.data_ptr() & -ALIGNMENT, dst.data_ptr() & -ALIGNMENT)
+        else:
             on_device(driver, index, launch, src, dst)
-            return
-        reads, writes = src.data_ptr() & -ALIGNMENT, dst.data_ptr() & -ALIGNMENT
-        run(x, y, z, current_stream(index), function, metadata, None, None, None, reads, writes, *numbers)
 
     return launch
 

@@ -4,13 +4,14 @@
 `generate(transfer, config)` writes the program, and raises `Unsupported` for a config that does not fit.
 """
 
-from . import gather, interleave, reduce, rows, staged, transpose, triangle, words
+from . import gather, interleave, reduce, replicate, rows, staged, transpose, triangle, words
 
 STRATEGIES = {
     "gather": gather,
     "words": words,
     "interleave": interleave,
     "triangle": triangle,
+    "replicate": replicate,
     "rows": rows,
     "staged": staged,
     "transpose": transpose,

@@ -59,6 +59,18 @@ def _in_units(transfer: Transfer) -> tuple[Transfer, Unit]:
     return transfer, Unit()
 
 
+def _folded(transfer: Transfer) -> tuple[Transfer, int]:
+    """A sum of dense rows that do not line up, as a sum of longer rows that do; and how many rows make one."""
+    count = elements.VECTOR // transfer.itemsize
+    match transfer.axes:
+        case (rows, Axis(width, 1, 1, ())) if rows.only_sums and rows.src_stride == width:
+            fold = math.gcd(count // math.gcd(count, width), rows.length)
+            if transfer.src_offset % count == 0 and rows.length >= 128 * fold and 8 * fold * width <= _SCRATCH:
+                axes = sum_axis(rows.length // fold, fold * width), Axis(fold * width, 1, 1)
+                return (replace(transfer, axes=axes), fold) if fold > 1 else (transfer, 1)
+    return transfer, 1
+
+
 def _terms_are_adjacent(units: Transfer) -> bool:
     return abs(_longest(units)[0].src_stride) == 1
 
@@ -72,7 +84,7 @@ def starved(transfer: Transfer) -> bool:
 def configs(transfer: Transfer) -> list[Config]:
     if not transfer.sums or not transfer.strided or _longest(transfer)[1].most_terms < _LONG:
         return []
-    return [_config(transfer, threads, unroll) for unroll in (4, 8) for threads in (2, 1, 4, 8)]
+    return [_config(_folded(transfer)[0], cards, unroll) for unroll in (8, 4) for cards in (1, 2, 4, 8)]
 
 
 def _config(transfer: Transfer, cards: int, unroll: int, may_split: bool = True) -> Config:
@@ -90,27 +102,31 @@ def _config(transfer: Transfer, cards: int, unroll: int, may_split: bool = True)
 def generate(transfer: Transfer, config: Config) -> Program:
     if not transfer.sums or not transfer.strided or config.tile > config.threads:
         raise Unsupported("there is no sum that this many threads could share")
-    if config.splits == 1:
+    wide, fold = _folded(transfer)
+    if config.splits == fold == 1:
         return Program((_kernel(transfer, config, "src", "dst"),))
     dtype, itemsize = ("float64", 8) if transfer.itemsize == 8 else ("float32", 4)
-    if config.splits * transfer.size * itemsize > _SCRATCH:
+    if config.splits * wide.size * itemsize > _SCRATCH:
         raise Unsupported("the partial sums would take too much memory")
     # Partial sums are dense, in the destination's order, one split after another.
-    sizes = [axis.size for axis in transfer.axes]
-    dense = [math.prod(sizes[i + 1 :]) for i in range(len(sizes))]
-    axes = list(zip(transfer.axes, dense, strict=True))
-    first = replace(transfer, axes=tuple(replace(axis, dst_stride=step) for axis, step in axes), dst_offset=0)
-    results = [Axis(axis.size, axis.dst_stride, step) for axis, step in axes if axis.size > 1] or [Axis(1, 1, 1)]
+    first = replace(wide, axes=tuple(replace(axis, dst_stride=step) for axis, step in _packed(wide)), dst_offset=0)
+    results = [Axis(axis.size, axis.dst_stride, step) for axis, step in _packed(transfer) if axis.size > 1]
     second = Transfer(
-        (sum_axis(config.splits, transfer.size), *results),
+        (sum_axis(config.splits * fold, transfer.size), *(results or [Axis(1, 1, 1)])),
         itemsize,
         dtype,
         dst_offset=transfer.dst_offset,
-        src_span=(0, config.splits * transfer.size),
+        src_span=(0, config.splits * wide.size),
     )
     finishing = replace(_config(second, 1, 4, may_split=False), exact=config.exact)
     kernels = _kernel(first, config, "src", "scratch"), _kernel(second, finishing, "scratch", "dst", transfer)
-    return Program(kernels, config.splits * transfer.size * itemsize)
+    return Program(kernels, config.splits * wide.size * itemsize)
+
+
+def _packed(transfer: Transfer) -> list[tuple[Axis, int]]:
+    """Each axis, with the stride that it has in a dense destination."""
+    sizes = [axis.size for axis in transfer.axes]
+    return [(axis, math.prod(sizes[i + 1 :])) for i, axis in enumerate(transfer.axes)]
 
 
 def _kernel(transfer: Transfer, config: Config, reads: str, writes: str, result: Transfer | None = None) -> Kernel:
@@ -122,7 +138,7 @@ def _kernel(transfer: Transfer, config: Config, reads: str, writes: str, result:
     partial = "fp64" if transfer.itemsize == 8 else "fp32"
     src, dst = (
         w.pointer(reads, tile.pointee),
-        w.pointer(writes, partial if config.splits > 1 else elements.pointee(result)),
+        w.pointer(writes, partial if writes == "scratch" else elements.pointee(result)),
     )
 
     thread = w.let("thread", arange(config.threads))
@@ -137,11 +153,11 @@ def _kernel(transfer: Transfer, config: Config, reads: str, writes: str, result:
     total = w.let("sums", call("tl.sum", call("tl.reshape", total, str(shape)), int(adjacent)))
     index = w.let("result", w.block_id() * results + arange(results))
     target = destination(w, units, decode(w, index, loops_of(units)), (results,))
-    if config.splits > 1:
+    if writes == "scratch":
         target += w.block_id(1) * positions
     else:
         total = elements.from_total(result, total)
     w.store(tile.dst_address(dst, target), total, tile.per_position(index < positions))
-    stage = "partial sums for a second launch" if config.splits > 1 else "the results"
+    stage = "partial sums for a second launch" if writes == "scratch" else "the results"
     method = f"Shares each sum among {parts} threads of a block, and writes {stage}."
     return w.finish("reduce" if reads == "src" else "reduce_partials", method, cdiv(units.size, results), config.splits)

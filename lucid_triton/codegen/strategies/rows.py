@@ -40,32 +40,46 @@ def _plan(transfer: Transfer) -> Row | None:
 
 
 def _work(transfer: Transfer, row: Row, unroll: int) -> float:
-    """Roughly, instructions a destination element, scaled up if the threads are too few."""
+    """Roughly, instructions a destination element, scaled up if the threads are too few or too scattered."""
     outer, widths = range(row.axes[0]), [segment.lanes(unroll) for segment in row.segments]
-    terms = 1 if branches(transfer, outer) else most_terms(transfer, outer)
-    setup = 35 + 12 * len(outer) + 25 * (len(widths) - 1) + 50 * branches(transfer, outer)
-    vector = (30 if terms == 1 else 50 * terms) + 15 * transfer.axes[-1].rules.count("band")
+    lanes, threads = sum(widths), transfer.size // row.size * sum(widths)
     turns = max(cdiv(segment.border, width) for segment, width in zip(row.segments, widths, strict=True))
-    thread = setup + unroll * vector + turns * (6 + 16 * terms * min(2, most_terms(transfer, row.axes)))
-    threads = transfer.size // row.size * sum(widths)
-    return thread * sum(widths) / row.size * max(1, FULL_CARD / threads) ** 2
+    shifting, masking = 17 * (not row.in_phase), 15 * transfer.axes[-1].rules.count("band")
+    element = 16 * min(2, most_terms(transfer, row.axes))
+
+    def moving(terms: int) -> int:
+        vector = 13 + shifting + masking if terms == 1 else (33 + shifting) * terms
+        return unroll * vector + turns * (6 + element * terms)
+
+    thread: float = 35 + 12 * len(outer) + 25 * (len(widths) - 1)
+    if branches(transfer, outer):
+        # A warp sums if any of its rows is on a border.
+        crowded = min(1.0, (32 / lanes + 2) / transfer.axes[outer[-1]].size)
+        thread += 30 + (1 - crowded) * moving(1) + crowded * (40 + moving(2))
+    else:
+        thread += moving(most_terms(transfer, outer))
+    scattered = {1: 2.5, 2: 1.3, 3: 1.1}.get(lanes, 1)
+    return thread * lanes / row.size * scattered * max(1, FULL_CARD / threads) ** 2
+
+
+def _ranked(transfer: Transfer) -> dict[Config, float]:
+    row = _plan(transfer)
+    if row is None:
+        return {}
+    outer = range(row.axes[0])
+    costs = {Config("rows", 1 if branches(transfer, outer) else 4, n): _work(transfer, row, n) for n in (1, 2, 4, 8)}
+    # Sums and very long unrolling cost registers, and so loads in flight: 8 has to win clearly.
+    doubt = 9 if most_terms(transfer, outer) > 1 else 1.12
+    return dict(sorted(costs.items(), key=lambda item: item[1] * (doubt if item[0].unroll == 8 else 1)))
 
 
 def configs(transfer: Transfer) -> list[Config]:
-    row = _plan(transfer)
-    if row is None:
-        return []
-    # Sums and very long unrolling cost registers, and so loads in flight: 8 has to win clearly.
-    adds = most_terms(transfer, range(row.axes[0])) > 1
-    unrolls = sorted((1, 2, 4, 8), key=lambda n: _work(transfer, row, n) * (1 if n < 8 else 9 if adds else 1.12))
-    warps = 1 if branches(transfer, range(row.axes[0])) else 4
-    return [Config("rows", warps, unroll) for unroll in unrolls]
+    return list(_ranked(transfer))
 
 
 def work(transfer: Transfer) -> float:
     """Roughly, instructions a destination element with the first of `configs`."""
-    row = _plan(transfer)
-    return _work(transfer, row, configs(transfer)[0].unroll) if row else math.inf
+    return next(iter(_ranked(transfer).values()), math.inf)
 
 
 def generate(transfer: Transfer, config: Config) -> Program:
@@ -172,7 +186,9 @@ class _Kernel:
         address = self.address(self.src, start, vector)
         low = w.let("low", w.load(address, wanted.by_lane(), fill))
         high = w.let("high", w.load(address + lanes, (wanted & skip.differs(0).along(1, 2)).by_lane(), fill))
-        if self.word == 8:
+        if self.row.in_phase:
+            value = low
+        elif self.word == 8:
             value = w.let("value", call("realign_wide", low, high, skip.along(1, 2)))
         else:
             value = w.let("value", call("realign", low, high, skip.along(1, 2), per_word > 1))
@@ -208,7 +224,7 @@ class _Kernel:
         w.comment("The border is whatever lies on either side of the body.")
         begin = self.own("begin", lambda s: s.begin) if self.past else ZERO
         end = self.own("end", lambda s: s.end)
-        with w.loop("turn", call("range", w.parameter("turns", turns))) as turn:
+        with w.loop("turn", call("range", self.if_on_border(w.parameter("turns", turns)))) as turn:
             slot = w.let("slot", begin + self.lane + turn * self.lanes)
             column = w.let("column", where(slot < self.body, slot, slot + self.vectors * self.count))
             live = w.let("on_border", self.live & (column < end))
@@ -228,3 +244,13 @@ class _Kernel:
                 elements.from_total(transfer, total) if transfer.sums else value,
                 live,
             )
+
+    def if_on_border(self, turns: Expr) -> Expr:
+        """A long sum's border is costly, so blocks that lie wholly in the middle of a long row skip it."""
+        w, threads, lanes = self.w, self.config.threads, sum(self.widths)
+        if self.past or lanes < 4 * threads or most_terms(self.transfer, self.outer) < 8:
+            return turns
+        _, seat = w.divmod(w.block_id() * threads, "row_lanes", lanes, ("first_row", "first_seat"))
+        return where(
+            (seat < w.parameter("border", self.row.segments[0].border)) | (seat + threads > self.lanes), turns, 0
+        )

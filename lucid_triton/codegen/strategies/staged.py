@@ -152,10 +152,10 @@ def _write_slabs(w: Writer, transfer: Transfer, planes: Planes, block: _Block, s
         places.append(w.let("place", where(source.mask(live), offset - low * count, block.window - 1)))
 
     w.comment("The next window is on its way while this one is gathered from.")
-    lanes, (first, end) = VECTOR // word, transfer.src_span
+    lanes, (lowest, highest) = VECTOR // word, transfer.src_span
     slot = w.let("slot", arange(block.window // per_word))
     needed = w.let("needed", slot < aligned("reach", block.reach + count - 1, lanes))
-    bounds = aligned("src_begin", first + count - 1, lanes), aligned("src_end", end, lanes)
+    bounds = aligned("src_begin", lowest + count - 1, lanes), aligned("src_end", highest, lanes)
     words = w.let("words", src.to(f"tl.pointer_type(tl.int{8 * word})"))
     reading = w.variable("reading", low * lanes + slot)
     inside = (reading >= bounds[0]) & (reading < bounds[1])

@@ -1,0 +1,26 @@
+"""Finds kernels that store a cell twice. The emulator runs blocks in order, so their results can still be right."""
+
+import sys
+from collections.abc import Callable
+
+from ..api import plans
+from .compare import Mismatch
+
+
+def written_once(check: Callable[[], Mismatch | None]) -> Mismatch | None:
+    """Runs a check. On the emulator it also holds the bytes that each call stores against the size of its result."""
+    emulator = sys.modules.get("lucid_triton.emulator")
+    gpu = emulator and emulator.installed()
+    if gpu is None:
+        return check()
+    with plans.capture() as used, gpu.record() as launches:
+        if mismatch := check():
+            return mismatch
+    finishing = [(plan.transfer, kernel) for plan in used if plan.program for kernel in plan.program.kernels]
+    if len(finishing) != len(launches):  # some kernels came from no map
+        return None
+    for (transfer, kernel), launch in zip(finishing, launches, strict=True):
+        if transfer and "dst" in kernel.pointers and launch.stored_bytes > transfer.size * transfer.itemsize:
+            stored = f"{launch.stored_bytes:,.0f} bytes for a result of {transfer.size * transfer.itemsize:,}"
+            return Mismatch(f"{kernel.name} stores {stored}, which is a race on a GPU")
+    return None

@@ -1,0 +1,115 @@
+"""Every strategy, and every value of every choice that tuning makes, against the oracle.
+
+Each config costs a compile, so by default a case takes two. With `--all-configs` it takes every block shape.
+"""
+
+from dataclasses import replace
+
+import pytest
+
+from lucid_triton.api import plans
+from lucid_triton.codegen import Config, Unsupported, block_shapes, generate, heuristic, search_space
+from lucid_triton.codegen.config import CACHE_HINTS
+from lucid_triton.codegen.strategies import STRATEGIES
+from lucid_triton.runtime.compiler import compile_kernel
+
+from .cases import CASES
+
+EACH = [
+    pytest.param(strategy, case, id=f"{strategy}: {name}", marks=[pytest.mark.smoke] * (i == 0))
+    for strategy, cases in CASES.items()
+    for i, (name, case) in enumerate(cases.items())
+]
+
+
+def transfers_of(case):
+    """Found on the CPU path, so nothing compiles."""
+    with pytest.MonkeyPatch.context() as patch, plans.capture() as used:
+        patch.setenv("LUCID_TRITON_BACKEND", "auto")
+        assert case.check() is None
+    return [plan.transfer for plan in used]
+
+
+def check(case, device, strategy, pick):
+    """Runs `case` with `pick(transfer, the strategy's configs)` wherever it has any. Returns the configs that ran."""
+    ran = []
+
+    def choose(transfer):
+        offered = [config for config in block_shapes(transfer) if config.strategy == strategy]
+        ran.extend([pick(transfer, offered)] if offered else [])
+        return ran[-1] if offered else heuristic(transfer)
+
+    with plans.forcing(choose):
+        mismatch = case.check(device)
+    assert not mismatch, f"{mismatch}\nwith {', '.join(map(str, ran))}\n{case.line(device)}"
+    assert ran, f"{strategy} offers nothing for this case"
+    return ran
+
+
+def test_every_strategy_has_cases():
+    assert set(CASES) == set(STRATEGIES)
+
+
+@pytest.mark.parametrize(("strategy", "case"), EACH)
+def test_the_likeliest_config(kernel_device, strategy, case):
+    check(case, kernel_device, strategy, lambda _, offered: offered[0])
+
+
+@pytest.mark.parametrize(("strategy", "case"), EACH)
+def test_other_configs(kernel_device, request, strategy, case):
+    """The cases of a strategy take turns through its block shapes, warps, cache hints and exact sizes."""
+    number = list(CASES[strategy].values()).index(case)
+
+    def nth(turn):
+        def pick(transfer, offered):
+            shape = replace(offered[(turn + 1) % len(offered)], cache=CACHE_HINTS[(turn + 1) % 3], exact=turn % 2 == 0)
+            resized = replace(shape, warps=(2, 8, 4)[turn % 3])
+            return resized if resized in search_space(transfer) else shape
+
+        return pick
+
+    for turn in range(number, number + (8 if request.config.getoption("--all-configs") else 1)):
+        check(case, kernel_device, strategy, nth(turn))
+
+
+@pytest.mark.parametrize("strategy", STRATEGIES)
+@pytest.mark.parametrize("capability", [80, 100])
+def test_other_gpus_compile_it(strategy, capability):
+    pytest.importorskip("triton")
+    case = list(CASES[strategy].values())[capability == 100]
+    transfer, config = next((t, c) for t in transfers_of(case) for c in block_shapes(t) if c.strategy == strategy)
+    for kernel in generate(transfer, config).kernels:
+        assert f".target sm_{capability}" in compile_kernel(kernel, capability).asm["ptx"]
+
+
+@pytest.mark.smoke
+def test_the_interpreter_agrees(python):
+    """Triton reads this setting when it is imported, so it takes a process of its own."""
+    pytest.importorskip("triton")
+    script = """
+        from tests.kernels.test_strategies import CASES, check
+        for strategy, cases in CASES.items():
+            case = next(case for case in cases.values() if case.workload.dtype != "bfloat16")
+            print(check(case, "cpu", strategy, lambda _, offered: offered[0])[0].strategy)
+    """
+    assert python(script, TRITON_INTERPRET="1", LUCID_TRITON_BACKEND="triton").split() == list(CASES)
+
+
+@pytest.mark.parametrize("strategy", STRATEGIES)
+def test_the_search_space_starts_with_the_heuristic_and_varies_every_choice(strategy):
+    transfers = transfers_of(next(iter(CASES[strategy].values())))
+    transfer = next(t for t in transfers if any(config.strategy == strategy for config in block_shapes(t)))
+    space = search_space(transfer)
+    assert space[0] == heuristic(transfer)
+    assert len(set(space)) == len(space)
+    own = [config for config in space if config.strategy == strategy]
+    assert all(len({getattr(config, name) for config in own}) > 1 for name in ("warps", "unroll", "cache", "exact"))
+    for config in own[::7]:
+        assert all(compile(kernel.source, kernel.name, "exec") for kernel in generate(transfer, config).kernels)
+
+
+@pytest.mark.parametrize("strategy", [*sorted(set(STRATEGIES) - {"gather"}), "no such strategy"])
+def test_a_strategy_refuses_what_it_cannot_run(strategy):
+    transfer = transfers_of(CASES["gather"]["no view has the map's shape"])[0]
+    with pytest.raises(Unsupported):
+        generate(transfer, Config(strategy))
