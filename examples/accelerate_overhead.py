@@ -6,12 +6,14 @@ The tensors are tiny and the emulated GPU returns from each launch at once, so e
 """
 
 import contextlib
+import itertools
 import os
 import time
 import timeit
 import warnings
 from collections.abc import Callable, Iterator
 from typing import Any
+from unittest import mock
 
 import torch
 import torch.nn.functional as F
@@ -46,6 +48,12 @@ def overridden_kernel() -> Iterator[None]:
     with torch.library._scoped_library("aten", "IMPL") as library:
         with warnings.catch_warnings(action="ignore"):  # torch warns that a kernel is replaced
             library.impl("triu", lt.triu, "CPU")
+        yield
+
+
+@contextlib.contextmanager
+def accelerated_cpu_path() -> Iterator[None]:
+    with mock.patch.dict(os.environ, LUCID_TRITON_BACKEND="auto"), lt.accelerate():
         yield
 
 
@@ -89,12 +97,15 @@ def main() -> None:
         "`x.triu()`": lambda: x.triu(),
     }
     plain, operator = contextlib.nullcontext, torch.ops.lucid_triton.move.default
+    widths, encoded = itertools.count(2), ("v1 2; resample 1 fill 0", [8, 16, 19, -1, 1])
     ways: dict[str, tuple[Mechanism, Call]] = {
         "`lucid_triton.pad`": (plain, lambda: lucid.pad(x, (1, 2), axes=1)),
         "`lucid_triton.torch.pad`": (plain, lambda: lt.pad(x, (1, 2))),
         "`F.pad` under `accelerate`": (lt.accelerate, lambda: F.pad(x, (1, 2))),
-        "The operator": (plain, lambda: operator(x, "v1 2; resample 1 fill 0", [8, 16, 19, -1, 1])),
-        "torch's `F.pad`, with its CPU copy": (plain, lambda: F.pad(x, (1, 2))),
+        "The same, with a width not seen before": (lt.accelerate, lambda: F.pad(x, (1, 16 * next(widths) + 2))),
+        "The operator, as a compiled graph calls it": (plain, lambda: operator(x, *encoded)),
+        "`F.pad` under `accelerate` on the CPU path, with its copy": (accelerated_cpu_path, lambda: F.pad(x, (1, 2))),
+        "torch's `F.pad` on the CPU, with its copy": (plain, lambda: F.pad(x, (1, 2))),
     }
     print(f"torch {torch.__version__}; microseconds, timed on the CPU")
     with emulator.install().idle():

@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 from torch._functorch.utils import enable_single_level_autograd_function
-from torch.autograd.forward_ad import _set_fwd_grad_enabled
+from torch.autograd import forward_ad
 
 from ..maps import IndexMap, encoding
 from ..runtime.memory import result_strides
@@ -35,7 +35,7 @@ def define_linear(name: str, schema: str, run: Rule, fake: Rule, batch: Rule, ba
         @staticmethod
         def forward(ctx: Any, others: tuple[Any, ...], modes: tuple[bool, bool], *tensors: torch.Tensor) -> Any:
             ctx.shape, ctx.others = _operand([tensor.shape for tensor in tensors], takes_list), others
-            with torch.set_grad_enabled(modes[0]), _set_fwd_grad_enabled(modes[1]):  # for the levels below
+            with torch.set_grad_enabled(modes[0]), forward_ad._set_fwd_grad_enabled(modes[1]):  # for the levels below
                 return _spread(below_autograd(_operand(tensors, takes_list), others), gives_list)
 
         @staticmethod
@@ -52,9 +52,11 @@ def define_linear(name: str, schema: str, run: Rule, fake: Rule, batch: Rule, ba
             return operator(operand, *others)
 
     def differentiable(operand: Any, *others: Any) -> Any:
-        modes = torch.is_grad_enabled(), torch._C._is_fwd_grad_enabled()
+        modes, tensors = (torch.is_grad_enabled(), torch._C._is_fwd_grad_enabled()), _spread(operand, takes_list)
+        if forward_ad._current_level < 0 and not (modes[0] and any(tensor.requires_grad for tensor in tensors)):
+            return below_autograd(operand, others)  # as in every compiled graph
         with enable_single_level_autograd_function():
-            results = Derivative.apply(others, modes, *_spread(operand, takes_list))  # type: ignore[attr-defined]
+            results = Derivative.apply(others, modes, *tensors)  # type: ignore[attr-defined]
         return _operand(results, gives_list)
 
     def batched(info: Any, axes: tuple[Any, ...], operand: Any, *others: Any) -> tuple[Any, Any]:
@@ -101,6 +103,8 @@ def _run(tensor: torch.Tensor, text: str, numbers: list[int]) -> torch.Tensor:
     index_map = _decoded.get(key) or _decoded.keep(key, encoding.decode(text, numbers))
     if tensor.shape != (expected := index_map.transpose.result_shape):
         raise ValueError(f"this call was traced for the shape {expected}, and the input's is {tuple(tensor.shape)}")
+    if index_map.parts == (index_map,) and (plan := plans.plan_for(index_map, tensor)):
+        return plan(tensor)
     strides = result_strides(index_map, tensor)
     with torch.no_grad():
         result = _run_parts(index_map, tensor)

@@ -36,11 +36,14 @@ def pad(input: torch.Tensor, pad: Sequence[SupportsIndex], mode: str = "constant
     """
     if _is_special(input):
         return torch.nn.functional.pad(input, pad, mode, value)  # type: ignore[arg-type]
-    if isinstance(value, (torch.Tensor, Tensor)) and value.requires_grad:
+    if value is not None and isinstance(value, (Tensor, torch.Tensor)) and value.requires_grad:
         raise TypeError(f"pad: value is a constant, so it cannot require a gradient (input shape {tuple(input.shape)})")
-    if mode != "constant" and casts_to_float32(input, pad, mode):
-        input = input.float()
-    return _call(translate.pad, input, (pad, mode, value, str(input.dtype), input.device.type == "cuda"))
+    on_cuda = False  # a constant pad is the same on every device
+    if mode != "constant":
+        on_cuda = input.is_cuda if type(input) is torch.Tensor else input.device.type == "cuda"
+        if casts_to_float32(input, pad, mode):
+            input = input.float()
+    return _call(translate.pad, input, (pad, mode, value, str(input.dtype), on_cuda))
 
 
 def tile(input: torch.Tensor, dims: Sizes) -> Any:

@@ -101,7 +101,7 @@ class _StandIn:
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         # The compiler may be tracing this call, waiting for the next frame after a graph break, or running its graph.
         compiled = (
-            torch.compiler.is_compiling()
+            torch.compiler.is_dynamo_compiling()
             or eval_frame.get_eval_frame_callback() is not None
             or sys._getframe(1).f_code.co_filename.startswith("<eval_with_key>")
         )

@@ -3,10 +3,7 @@
 import copy
 import pickle
 import random
-import subprocess
-import sys
 import threading
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -18,7 +15,6 @@ from torch.nn.functional import pad as imported_pad
 from torch.overrides import TorchFunctionMode
 from torch.utils.checkpoint import checkpoint
 
-import lucid_triton as lucid
 from lucid_triton.api import plans
 from lucid_triton.codegen import heuristic
 from lucid_triton.runtime import launch
@@ -253,17 +249,16 @@ def test_a_frame_that_the_compiler_gives_up_on_stays_with_torch():
     assert frames[0] == frames[1]
 
 
-def test_the_compiler_is_unharmed_by_starting_inside_a_block():
-    script = (
-        "import torch, lucid_triton\n"
-        "def f(x):\n"
-        "    return torch.Tensor.tile(torch.triu(torch.nn.functional.pad(x, (1, 1))).repeat(2, 1), (2,))\n"
-        "x = torch.ones(3, 3)\n"
-        "with lucid_triton.torch.accelerate():\n"
-        "    assert torch.compile(f, backend='eager', fullgraph=True)(x).equal(f(x))\n"
-        "assert torch.compile(lambda x: f(x), backend='eager', fullgraph=True)(x).equal(f(x))\n"
-    )
-    subprocess.run([sys.executable, "-c", script], check=True, cwd=Path(lucid.__file__).parents[1])
+def test_the_compiler_is_unharmed_by_starting_inside_a_block(python):
+    python("""
+        import torch, lucid_triton
+        def f(x):
+            return torch.Tensor.tile(torch.triu(torch.nn.functional.pad(x, (1, 1))).repeat(2, 1), (2,))
+        x = torch.ones(3, 3)
+        with lucid_triton.torch.accelerate():
+            assert torch.compile(f, backend="eager", fullgraph=True)(x).equal(f(x))
+        assert torch.compile(lambda x: f(x), backend="eager", fullgraph=True)(x).equal(f(x))
+    """)
 
 
 def scriptable(x):

@@ -1,9 +1,5 @@
 """`torch.compile`, `torch.export` and `torch.jit.trace`."""
 
-import subprocess
-import sys
-from pathlib import Path
-
 import pytest
 import torch
 from torch._dynamo.testing import CompileCounterWithBackend
@@ -134,17 +130,16 @@ def test_export_with_dynamic_shapes(strict):
     assert_matches(exported(strict).run_decompositions().module(), Model(), numbered((5, 7)))
 
 
-def test_a_saved_export_loads_after_a_bare_import(tmp_path):
+def test_a_saved_export_loads_after_a_bare_import(python, tmp_path):
     torch.export.save(exported(strict=False), tmp_path / "model.pt2")
     torch.save(Model()(numbered((5, 7))), tmp_path / "expected.pt")
-    script = (
-        "import sys, torch, lucid_triton\n"
-        "lucid_triton.torch.pad(torch.ones(1, 2, 3, 4), (1, 1))\n"
-        "assert not {'torch._dynamo', 'sympy', 'triton'} & set(sys.modules), 'slow imports'\n"
-        "model = torch.export.load(sys.argv[1] + '/model.pt2').module()\n"
-        "assert model(torch.arange(1.0, 36).reshape(5, 7)).equal(torch.load(sys.argv[1] + '/expected.pt'))"
-    )
-    subprocess.run([sys.executable, "-c", script, tmp_path], check=True, cwd=Path(lucid.__file__).parents[1])
+    python(f"""
+        import sys, torch, lucid_triton
+        lucid_triton.torch.pad(torch.ones(1, 2, 3, 4), (1, 1))
+        assert not {{"torch._dynamo", "sympy", "triton"}} & set(sys.modules), "slow imports"
+        model = torch.export.load(r"{tmp_path}/model.pt2").module()
+        assert model(torch.arange(1.0, 36).reshape(5, 7)).equal(torch.load(r"{tmp_path}/expected.pt"))
+    """)
 
 
 @pytest.mark.filterwarnings("ignore")

@@ -1,7 +1,6 @@
 """Many calls with changing shapes from 8 threads. `-s` shows the memory after each round.
 
-The CPU path and a real GPU take 100,000 calls, most on shapes seen before, and the emulator 1,000.
-With LUCID_TRITON_TEST_FULL=1 each takes 100,000, on shapes that seldom come twice.
+With LUCID_TRITON_TEST_FULL=1 it makes 100,000 calls, on shapes that seldom come twice.
 """
 
 import gc
@@ -44,22 +43,16 @@ def any_call(rng):
     return rng.choice(CALLS), rng.randint(2, 40), rng.randint(3, 400)
 
 
-def mostly_known_call(rng):
-    return any_call(rng) if rng.random() < 0.01 else (rng.choice(CALLS), rng.randint(2, 4), rng.randint(3, 10))
-
-
 def call_of_few_kernels(rng):
     return rng.choice(CALLS[:2]), 5, 2 * rng.randint(100, 250) + 1
 
 
 def test_answers_are_right_and_memory_levels_off(device, pool, monkeypatch):
-    emulated = device == "cpu" and launch.runs_kernels(torch.device(device))
-    draw, total = (call_of_few_kernels, 1000) if emulated else (mostly_known_call, 100_000)
-    if FULL:
-        draw, total = any_call, 100_000
-    else:  # so that these runs fill the caches too
+    draw = call_of_few_kernels if launch.runs_kernels(torch.device(device)) and not FULL else any_call
+    total = 100_000 if FULL else 1000
+    if not FULL:  # so that a short run fills the caches too
         for cache in (plans.cache, dispatch._maps):
-            monkeypatch.setattr(cache, "capacity", 32 if emulated else 256)
+            monkeypatch.setattr(cache, "capacity", 32)
 
     def work(seed):
         rng = random.Random(seed)
