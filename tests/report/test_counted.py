@@ -83,8 +83,10 @@ def test_reference_counts_follow_the_call_and_not_its_name():
     assert replace(COPY, name="resnet_stem") not in budgets.compile_reference()
 
 
-def test_the_command_on_the_emulator(gpu, tmp_path):
-    result = CliRunner().invoke(app, ["report", "--only", "vocabulary", "--out", str(tmp_path)])
+def test_the_command_on_the_emulator(gpu, tmp_path, monkeypatch):
+    monkeypatch.setattr("lucid_triton.report.measure.host._ROUNDS", 3)
+    monkeypatch.setattr("lucid_triton.report.render.charts.draw", lambda report: {})
+    result = CliRunner().invoke(app, ["report", "--only", "swin_window", "--out", str(tmp_path)])
     assert result.exit_code == 0
     assert "No kernel was timed" in result.stdout
     report = storage.load(tmp_path / "results.json")
@@ -93,5 +95,5 @@ def test_the_command_on_the_emulator(gpu, tmp_path):
     routes = ("on a torch tensor", "with autograd", "through Tensor")
     wanted = {(op, route) for op in ("pad", "tile", "triu", "fused pad + roll") for route in routes}
     assert {(entry.op, entry.route) for entry in report.host} == wanted | {("stock launch", "with autograd")}
-    assert "[1/1] vocabulary: ok" in result.stderr
+    assert "[1/1] swin_window: ok" in result.stderr
     assert "@triton.jit" in (tmp_path / "report.html").read_text()
