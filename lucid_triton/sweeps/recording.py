@@ -55,7 +55,8 @@ def record(path: str | os.PathLike[str]) -> Iterator[None]:
             write(path, _numbered(list(calls)[: reader.MOST_CASES]))
         else:
             _warn(
-                f"no call was recorded, so {path} was not written; a torch model needs lucid_triton.torch.accelerate()"
+                f"no call was recorded, so {path} was not written; "
+                "a torch model needs lucid_triton.torch.accelerate(), and no torch.compile"
             )
 
 

@@ -4,6 +4,7 @@ import contextlib
 import datetime
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 
 import torch
 
@@ -44,7 +45,8 @@ def tune(
     ]
     default, *shapes = block_shapes(transfer)
     shapes.sort(key=lambda config: config.strategy == "gather")  # the last resort
-    seeds = [config for config in dict.fromkeys([default, *hints, *shapes]) if config in space]
+    switched = replace(default, exact=True), replace(default, cache="stream")  # a budget may allow only one batch
+    seeds = [config for config in dict.fromkeys([default, *hints, *switched, *shapes]) if config in space]
     short = _QUICK_EMULATED_TRIALS if effort == "quick" and target.emulated else _SHORT_TRIALS
     trials = trials_for(space) if effort == "full" else short
     with contextlib.nullcontext() if target.emulated else timer_for(device) as timer:

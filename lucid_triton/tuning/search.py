@@ -22,7 +22,7 @@ Lap = Callable[[], float]
 _ROUNDS, _FINAL_ROUNDS = 7, 41
 _MOST_FINALS = 3  # races, of which more than one are run only while the times are unsure
 _FINALISTS = 5
-_DARING, _LAST_DARING = 1.5, 0.5  # the last batch has no later one to learn for
+_DARING = 1.5  # standard deviations by which an untried config gets the benefit of the doubt
 _LEADERS = 3  # race again with each batch, which shows drift, and whether a lead was luck
 BATCH = 8  # configs that compile side by side, at the least
 _LEAST_GAIN = 0.01  # even with no noise in sight, less is not worth a kernel
@@ -92,8 +92,7 @@ def search(
     while configs:
         start = time.monotonic()
         state.attempt(configs)
-        left = most_trials - len(state.trials)
-        configs = state.next_batch(min(batch, left), last=left <= batch) if left > 0 else []
+        configs = state.next_batch(batch, most_trials - len(state.trials))
         if 2 * time.monotonic() - start > deadline:
             break
     general = replace(state.ranked()[0], exact=False)
@@ -122,8 +121,9 @@ class _Search:
         costs = {config: trial.cost for config, trial in self.trials.items() if trial.outcome == "ok" and trial.cost}
         return self._forecast.ranked(costs) if costs and self.bench.timed else sorted(costs, key=costs.__getitem__)
 
-    def next_batch(self, count: int, last: bool) -> list[Config]:
-        return self._forecast.promising(count, self.trials, _LAST_DARING if last else _DARING)
+    def next_batch(self, batch: int, left: int) -> list[Config]:
+        """The last trials dare less, since no later ones can use what they find out."""
+        return self._forecast.promising(min(batch, left), self.trials, _DARING * min(1, left / (3 * batch)))
 
     def attempt(self, configs: Sequence[Config]) -> None:
         leaders = self.ranked()[:_LEADERS]
