@@ -13,6 +13,8 @@ from .kernels.collapse import collapse
 from .kernels.expand import expand
 from .launching import bits, view_of
 
+_SLAB = 1 << 18  # elements
+
 
 def resized(shape: Sequence[int], axis: int | None, size: int) -> tuple[int, ...]:
     return (size,) if axis is None else (*shape[:axis], size, *shape[axis + 1 :])
@@ -75,9 +77,18 @@ def summed(gradient: torch.Tensor, counts: Counts, axis: int) -> torch.Tensor:
         elif dst.itemsize >= 4:
             dst.zero_().index_add_(axis, counts.elements, src)
         else:
-            dst.copy_(dst.new_zeros(dst.shape, dtype=torch.float32).index_add_(axis, counts.elements, src.float()))
+            dst.copy_(_widened_sums(src, axis, counts))
 
     return launching.write(result, counts.device, fill)
+
+
+def _widened_sums(src: torch.Tensor, axis: int, counts: Counts) -> torch.Tensor:
+    """In float32, converting a slab at a time so that the copy stays in the cache."""
+    sums = src.new_zeros(resized(src.shape, axis, counts.length), dtype=torch.float32)
+    copies = max(1, _SLAB * counts.total // max(src.numel(), 1))
+    for elements, slab in zip(counts.elements.split(copies), src.split(copies, axis), strict=True):
+        sums.index_add_(axis, elements, slab.float())
+    return sums
 
 
 def _as_real(tensor: torch.Tensor) -> torch.Tensor:

@@ -24,10 +24,9 @@ def stacked(tensors: Sequence[torch.Tensor], shapes: Shapes, fill: int, align: s
         if launch.runs_kernels(out.device):
             _launch(sources, addresses, shapes, padded, fill, align)
             return
-        padded = bits(padded)
-        pattern = torch.frombuffer(bytearray(fill.to_bytes(padded.itemsize, "little")), dtype=padded.dtype)
-        padded.fill_(pattern[0])
-        torch._foreach_copy_(_windows(padded, shapes, align), [bits(t) for t in sources])
+        words = bits(padded)
+        words.fill_(torch.frombuffer(bytearray(fill.to_bytes(words.itemsize, "little")), dtype=words.dtype)[0])
+        _copy_each(_windows(padded.detach(), shapes, align), sources)
 
     return launching.write(out, device, write)
 
@@ -41,7 +40,7 @@ def unstacked(gradient: torch.Tensor, shapes: Shapes, align: str) -> list[torch.
     if launch.runs_kernels(gradient.device):
         _launch(results, [result.data_ptr() for result in results], shapes, padded, None, align)
     else:
-        torch._foreach_copy_([bits(t) for t in results], _windows(bits(padded), shapes, align))
+        _copy_each(results, _windows(padded.detach(), shapes, align))
     return results if padded.device == gradient.device else [result.to(gradient.device) for result in results]
 
 
@@ -57,6 +56,11 @@ def _launch(
     pieces = Pieces(addresses, sizes, strides, _starts(sizes, padded, align))
     call, table = stack(pieces, view_of(padded), padded.itemsize, fill)
     launching.run(call, {"padded": padded, "table": launching.upload(table, padded.device)})
+
+
+@torch.no_grad()
+def _copy_each(targets: Sequence[torch.Tensor], sources: Sequence[torch.Tensor]) -> None:
+    torch._foreach_copy_(list(targets), list(sources))
 
 
 def _starts(sizes: Sequence[Column], padded: torch.Tensor, align: str) -> list[Column]:

@@ -77,8 +77,7 @@ def test_with_output_size_bad_counts_fail_an_assertion(counts_on_device, counts,
 
 
 @pytest.mark.emulated
-@pytest.mark.parametrize("shape", [(3,), (3, 64)])
-@pytest.mark.parametrize("total", [600, 3000])
+@pytest.mark.parametrize(("shape", "total"), [((3,), 9003), ((3, 64), 600)])
 @pytest.mark.parametrize("counts", BAD)
 def test_bad_counts_reach_nothing_outside_the_tensors(counts_on_device, monkeypatch, counts, total, shape):
     """A GPU reports the assertion late. The emulator faults on any access outside a tensor's storage."""

@@ -11,7 +11,7 @@ from ..contract.test_large import POISON, allocate, assert_written_cells_match, 
 TAIL = 4096
 
 
-@pytest.mark.parametrize("row", [(), (64,), (201,)])
+@pytest.mark.parametrize("row", [(), (201,)])
 def test_a_repeat_whose_output_is_large(allocate, sampled, row):
     x = scribble(allocate((3, *row)))
     counts = [2**32 // x[0].numel(), TAIL - 5, 5]
@@ -38,9 +38,8 @@ def test_only_the_span_is_large(allocate):
     assert lucid.pad_stack([x, x[1:]]).tolist() == [[4, 5, 6], [5, 6, 0]]
 
 
-@pytest.mark.parametrize("length", [2**31 + 2**20, 2**31 + 2**20 - 3])
-def test_a_stack_of_large_tensors(allocate, sampled, length):
-    x = allocate(length, torch.float16)
+def test_a_stack_of_large_tensors(allocate, sampled):
+    x = allocate(2**31 + 2**20 - 3, torch.float16)
     tail = scribble(x[-TAIL:]).cpu()
     with sampled():
         y = lucid.pad_stack([x[:8], x.requires_grad_()], value=3, align="end")

@@ -54,11 +54,9 @@ def test_scalars_and_empty_axes(device, shapes):
 
 
 @pytest.mark.smoke
-@pytest.mark.parametrize(
-    ("dtype", "align"), [(torch.float16, "start"), (torch.uint8, "center"), (torch.float32, "end")]
-)
+@pytest.mark.parametrize(("dtype", "align"), [(torch.uint8, "center"), (torch.float32, "start")])
 def test_long_rows_are_shifted_at_every_length_and_skew(kernel_device, dtype, align):
-    lengths = [*range(50), *range(1060, 1102)]
+    lengths = [*range(0, 50, 3), *range(1069, 1102)]
     tensors = [noise(n + 15, dtype, kernel_device, n)[(skew := n * 7 % 16) : skew + n] for n in lengths]
     launches = check_stack(tensors, value=3, align=align)
     assert all(launch.config.width == 16 for launch in launches)

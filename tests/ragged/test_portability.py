@@ -10,27 +10,27 @@ from lucid_triton.runtime.compiler import compile_kernel
 from .helpers import assert_same, check_repeat, check_stack, noise
 
 
-def one_of_each_kind(device):
-    """Checks every kind of kernel, and returns the launches."""
-    counts = torch.tensor([3, 0, 9000], device=device)
-    return [
-        *check_repeat(noise(3, device=device), counts, output_size=9003),
-        *check_repeat(noise((3, 64), device=device), [3, 0, 2], 0),
-        *check_repeat(noise((7, 201), torch.uint8, device), [3, 0, 1, 0, 0, 7, 2], 0),
-        *check_stack([noise((n, 16), device=device) for n in (3, 1)], value=1),
-        *check_stack([noise(n, device=device) for n in (1101, 7)], value=1, align="end"),
-    ]
-
-
 @pytest.mark.parametrize("capability", [80, 100])
 def test_kernels_compile_for_other_gpus(counts_on_device, capability):
-    for kernel in {launch.kernel for launch in one_of_each_kind(counts_on_device)}:
-        assert f".target sm_{capability}" in compile_kernel(kernel, capability).asm["ptx"]
+    """Between them, these use every construct of the simpler kernels."""
+    counts = torch.tensor([3, 0, 9000], device=counts_on_device)
+    launches = check_repeat(noise(3, device=counts_on_device), counts, output_size=9003)
+    launches += check_stack([noise(n, device=counts_on_device) for n in (1101, 7)])
+    assert len(launches) == 6
+    for launch in launches:
+        assert f".target sm_{capability}" in compile_kernel(launch.kernel, capability).asm["ptx"]
 
 
 def test_the_interpreter_runs_the_kernels(python):
-    script = f"from {__name__} import one_of_each_kind; print(len(one_of_each_kind('cpu')))"
-    assert int(python(script, TRITON_INTERPRET="1", LUCID_TRITON_BACKEND="triton")) == 10
+    script = """
+        import torch, lucid_triton as lucid
+        for n in 5, 401:
+            x = torch.arange(3.0 * n).view(3, n).requires_grad_()
+            y = lucid.pad_stack([lucid.repeat(x, [2, 0, 1], 0), x[1:, 2:]], align="end")
+            z = torch.stack([x[[0, 0, 2]], torch.nn.functional.pad(x[1:, 2:], (2, 0, 1, 0))])
+            print(torch.equal(y, z), torch.equal(*torch.autograd.grad(y, x, z), *torch.autograd.grad(z, x, z)))
+    """
+    assert python(script, TRITON_INTERPRET="1", LUCID_TRITON_BACKEND="triton").split() == ["True"] * 4
 
 
 def test_new_sizes_need_few_new_kernels(kernel_device):

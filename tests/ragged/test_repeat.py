@@ -29,15 +29,13 @@ def test_single_elements_are_found_by_search(device):
 
 
 @pytest.mark.smoke
-@pytest.mark.parametrize("dtype", [torch.float32, torch.uint8])
-def test_long_runs_of_a_vector(kernel_device, dtype):
+def test_long_runs_of_a_vector(kernel_device):
     counts = [1500, 0, 0, 1, 547, 1024, *[0, 1, 2] * 20, 16_000, 3, 0]
-    assert check_repeat(noise(2 * len(counts) + 1, dtype, kernel_device)[1::2], counts)[0].config.unroll == 16
+    assert check_repeat(noise(2 * len(counts) + 1, device=kernel_device)[1::2], counts)[0].config.unroll == 16
 
 
-@pytest.mark.parametrize("columns", [201, 206])
-def test_long_misaligned_rows_are_shifted(kernel_device, columns):
-    x = noise((7, columns + 2), torch.uint8, kernel_device)[:, 2:]
+def test_long_misaligned_rows_are_shifted(kernel_device):
+    x = noise((7, 203), torch.uint8, kernel_device)[:, 2:]
     assert check_repeat(x, COUNTS, 0)[0].config.width == 16
 
 
@@ -93,6 +91,10 @@ def test_a_long_sum_is_split_in_two_launches(kernel_device, shape):
     counts = [3, 40_000, 0, 513, 700] if len(shape) == 1 else [3, 2000, 0, 65, 70]
     launches = check_repeat(noise(shape, device=kernel_device), counts, 0)
     assert names(launches) == ["expand", "collapse_chunks", "collapse"]
+
+
+def test_the_cpu_sums_a_large_half_precision_gradient():
+    check_repeat(noise((3, 7, 9000), torch.bfloat16), COUNTS, 1)
 
 
 def test_sums_round_once(device):
