@@ -48,9 +48,10 @@ def staged(
         # Where in the window each element of this block's run is found.
         begin = head + tl.program_id(0) * run
         end = tl.minimum(begin + run, head + dst_slab)
-        index = begin * 4 + tl.arange(0, 512)
+        first = begin * 4
+        index = first + tl.arange(0, 512)
         live = index < end * 4
-        low = ((((begin * 4).to(tl.int64) * ratio) >> 24).to(tl.int32) + stray) >> 2
+        low = (((first.to(tl.int64) * ratio) >> 24).to(tl.int32) + stray) >> 2
         above1 = divide(index, size1_magic, size1_shift)
         i1 = index - above1 * size1
         source = src_offset + above1 * src_stride0 + i1 * src_stride1

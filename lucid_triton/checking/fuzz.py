@@ -35,7 +35,8 @@ def fuzz(
     for case_seed in itertools.count(seed):
         rng = Random(case_seed)
         case = draw(rng, ops, large)
-        with drawing(rng) if rng.random() < 0.75 else contextlib.nullcontext([]) as configs:
+        with contextlib.ExitStack() as stack:
+            configs = stack.enter_context(drawing(rng)) if rng.random() < 0.75 else []
             mismatch = caught(functools.partial(case.check, device))
         if mismatch and caught(lambda: compare(torch.ones(1, device=device), torch.ones(1))):
             # After a fault CUDA refuses every call, so nothing more can run.

@@ -1,5 +1,6 @@
 """A small expression tree with one printer. Operators fold zeros and ones, so generated code has no clutter."""
 
+import operator
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import reduce
@@ -112,4 +113,8 @@ def arange(count: int) -> Expr:
 
 
 def all_of(conditions: Iterable[Expr]) -> Expr:
-    return reduce(Expr.__and__, conditions)
+    return reduce(operator.and_, conditions)
+
+
+def any_of(conditions: Iterable[Expr]) -> Expr:
+    return reduce(operator.or_, conditions)

@@ -3,12 +3,11 @@
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import reduce
 
 from ..maps import Step, Transfer
 from ..maps.transfer import Digits
 from .bands import Edge
-from .expr import ONE, ZERO, Expr, Value, all_of, call, lift, maximum, minimum, where
+from .expr import ONE, ZERO, Expr, Value, all_of, any_of, call, lift, maximum, minimum, where
 from .writer import Writer
 
 Coordinates = Mapping[int, Expr]  # by axis number
@@ -191,7 +190,7 @@ def paths(w: Writer, transfer: Transfer, live: Expr, coordinates: Coordinates, a
     else:
         probe = FirstTermReader(w, transfer, live)
         list(probe.sources(coordinates, Source(ZERO), axes))
-        crowded = w.let("crowded", live & reduce(Expr.__or__, probe.crowded))
+        crowded = w.let("crowded", live & any_of(probe.crowded))
         with w.block(f"if {call('tl.max', crowded.to('tl.int32')).equals(0)}"):
             w.comment("One term each: copy.")
             yield FirstTermReader(w, transfer, live)

@@ -21,7 +21,7 @@ class Planes:
     """
 
     transfer: Transfer  # without the `outer` axes
-    outer: tuple[Axis, ...]  # plain and aligned, so each of their positions is the same job on other memory
+    outer: tuple[Axis, ...]  # plain, and aligned in the source, so each position is the same job on other memory
     axis: Axis
     ratio: Fraction
     low: int
@@ -51,7 +51,7 @@ def planes_of(transfer: Transfer) -> list[Planes]:
         low, high = reach(transfer.src_offset, job.axes)
         if planes := _planes(replace(job, src_span=(low, high + 1)) if i else job, loops[:i], axis):
             found.append(planes)
-        if axis.src_stride % count or axis.dst_stride % count:
+        if axis.src_stride % count:
             break
     return [planes for planes in found if planes.jobs <= _MOST_JOBS]
 
@@ -71,6 +71,8 @@ def _planes(transfer: Transfer, outer: tuple[Axis, ...], axis: Axis) -> Planes |
     period = count // math.gcd(count, axis.dst_stride, axis.src_stride)
     first = max(0, -((lowest - safe_begin) // (period * axis.src_stride))) * period
     end = min(axis.size, -((highest - safe_end) // axis.src_stride))
+    if any(job.dst_stride % count for job in outer):  # each job starts at its first aligned element
+        end -= -(-count // axis.dst_stride)
     periods = (end - first) // period
     if periods < 1:
         return None

@@ -118,7 +118,7 @@ def _view(layout: Layout, shape: Shape) -> tuple[Shape, Digits]:
             digits.append((size, stride))
     unit = digits[0][1] if len(digits) == 1 else 1
     strides = tuple(unit * math.prod(shape[i + 1 :]) for i in range(len(shape)))
-    return strides, tuple(digits) if len(digits) > 1 and math.prod(shape) else ()
+    return strides, tuple(digits) if len(digits) > 1 and all(shape) else ()
 
 
 def _merge_layers(transfer: Transfer) -> Transfer:

@@ -111,5 +111,5 @@ def interpret(kernel: Kernel, tensors: Sequence[torch.Tensor], grid: tuple[int, 
             raise RuntimeError(f"Triton's interpreter needs storage that starts on a multiple of {ALIGNMENT} bytes")
         first = max(0, (tensor.data_ptr() & -ALIGNMENT) - storage.data_ptr()) // dtype.itemsize
         count = storage.nbytes() // dtype.itemsize - first
-        pointers.append(torch.empty(0, dtype=dtype, device=tensor.device).set_(storage, first, (count,)))
+        pointers.append(torch.empty(0, dtype=dtype, device=tensor.device).set_(storage, first, (count,), (1,)))
     function_of(kernel)[grid](*pointers, *numbers)

@@ -1,6 +1,7 @@
 """How results are laid out, and whether tensors share memory."""
 
 from types import SimpleNamespace
+from typing import Any
 
 import numpy as np
 import torch
@@ -16,7 +17,8 @@ def result_strides(index_map: IndexMap, source: torch.Tensor) -> Shape:
     order = list(range(len(shape)))
     if index_map.keeps_format and is_channels_last(source):
         order = [0, *order[2:], 1]
-    strides, step = [0] * len(shape), 1
+    step: Any = 1  # symbolic under tracing
+    strides = [0] * len(shape)
     for axis in reversed(order):
         strides[axis], step = step, step * torch.sym_max(shape[axis], 1)
     return tuple(strides)
@@ -49,7 +51,7 @@ def overlap(a: torch.Tensor, b: torch.Tensor) -> bool:
     if _end(a) <= b.data_ptr() or _end(b) <= a.data_ptr():
         return False
     try:
-        return np.shares_memory(_outline(a), _outline(b), max_work=100_000)  # type: ignore[call-overload]
+        return np.shares_memory(_outline(a), _outline(b), max_work=100_000)  # type: ignore[arg-type]
     except np.exceptions.TooHardError:
         return True
 

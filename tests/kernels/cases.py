@@ -73,7 +73,7 @@ CASES = {
         "float8 sums": pad((130, 5), "float8_e4m3fn", [[2, 1]], "reflect"),
         "three times": call("tile", (70, 3, 5), "float16", reps=[1, 3, 3]),
         "runs shorter than a block": call("slice", (300, 63), "float16", start=[0], stride=[2], axes=[1]),
-        "outer jobs": call("tile", (80, 5), "float16", reps=[3, 2], interleave=False),
+        "outer jobs": call("tile", (83, 5), "float16", reps=[3, 3], interleave=False),
     },
     "transpose": {
         "odd": pad((2, 37, 45), "bfloat16", ONE, "reflect", layout=TRANSPOSED),

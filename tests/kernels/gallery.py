@@ -1,6 +1,7 @@
 """What goes into `kernels/`. `make kernels` runs this to rewrite the folder."""
 
 import textwrap
+from dataclasses import replace
 from pathlib import Path
 
 import torch
@@ -32,7 +33,8 @@ WORKLOADS = {
 
 
 def workload_of(name):
-    return next(workload for workload in builtin() if workload.name == WORKLOADS[name])
+    workload = next(workload for workload in builtin() if workload.name == WORKLOADS[name])
+    return workload if workload.differentiable else replace(workload, dtype="float16")
 
 
 def programs_of(workload):

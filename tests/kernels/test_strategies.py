@@ -8,12 +8,13 @@ from dataclasses import replace
 import pytest
 
 from lucid_triton.api import plans
-from lucid_triton.codegen import Config, Unsupported, block_shapes, generate, heuristic, search_space
+from lucid_triton.codegen import Config, Unsupported, block_shapes, generate, heuristic, search_space, writer
 from lucid_triton.codegen.config import CACHE_HINTS
+from lucid_triton.codegen.expr import ZERO
 from lucid_triton.codegen.strategies import STRATEGIES
 from lucid_triton.runtime.compiler import compile_kernel
 
-from .cases import CASES
+from .cases import CASES, pad
 
 EACH = [
     pytest.param(strategy, case, id=f"{strategy}: {name}", marks=[pytest.mark.smoke] * (i == 0))
@@ -70,6 +71,21 @@ def test_other_configs(kernel_device, request, strategy, case):
 
     for turn in range(number, number + (8 if request.config.getoption("--all-configs") else 1)):
         check(case, kernel_device, strategy, nth(turn))
+
+
+@pytest.mark.parametrize("strategy", STRATEGIES)
+def test_64_bit_indices(kernel_device, monkeypatch, strategy):
+    monkeypatch.setattr(writer, "NARROW", 0)
+    check(list(CASES[strategy].values())[1], kernel_device, strategy, lambda _, offered: offered[0])
+
+
+@pytest.mark.emulated
+def test_a_cell_that_is_stored_twice_is_caught(gpu, monkeypatch):
+    """Here a second block repeats the work of the first, so the result is right."""
+    finish = writer.Writer.finish
+    monkeypatch.setattr(writer.Writer, "block_id", lambda w, axis=0: ZERO)
+    monkeypatch.setattr(writer.Writer, "finish", lambda w, name, method, blocks: finish(w, name, method, 2))
+    assert "is a race on a GPU" in str(pad((5,), "int16", [[1, 1]]).check())
 
 
 @pytest.mark.parametrize("strategy", STRATEGIES)

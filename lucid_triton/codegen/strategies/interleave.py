@@ -50,7 +50,7 @@ def _widening(transfer: Transfer, wide: int) -> _Plan | None:
     factor, narrow = group.size, wide // group.size
     spreads = group.rules == ("fill",) and group.length == 1 and len(transfer.fills) == 1
     inner = grouped(axis, narrow) if (axis.dst_stride, axis.src_stride) == (factor, 1) else None
-    units = inner and regroup(transfer, inner, outer, narrow, wide)
+    units = regroup(transfer, inner, outer, narrow, wide) if inner else None
     if units is None or not (group.plain or spreads):
         return None
 
@@ -80,7 +80,7 @@ def _narrowing(transfer: Transfer, wide: int) -> _Plan | None:
         outer.remove(terms)
         units = regroup(transfer, inner, tuple(outer), wide, narrow)
         method = f"Loads {wide} elements, sums them in groups of {factor} and stores {narrow}."
-        return units and (units, summed_in_groups(wide, narrow), method)
+        return (units, summed_in_groups(wide, narrow), method) if units else None
 
     phase = transfer.src_offset % factor
     aligned = replace(transfer, src_offset=transfer.src_offset - phase)
@@ -102,4 +102,4 @@ def _splatting(transfer: Transfer, wide: int) -> _Plan | None:
     *outer, group = transfer.axes
     units = regroup(transfer, Axis(group.size // wide, 1, 0), tuple(outer), 1, wide)
     unit = Unit(1, wide, lambda value, lead, _: call("tl.broadcast_to", value, str((*lead, wide))))
-    return units and (units, unit, f"Loads one element and stores {wide} copies of it.")
+    return (units, unit, f"Loads one element and stores {wide} copies of it.") if units else None

@@ -7,7 +7,7 @@ then helps with the border, element by element. A row with several long stretche
 import math
 from collections.abc import Callable, Iterable
 from dataclasses import replace
-from functools import partial, reduce
+from functools import partial
 from itertools import accumulate
 
 from ...maps import Transfer
@@ -15,7 +15,7 @@ from .. import elements
 from ..bands import Edge, masked
 from ..config import Config, Unsupported
 from ..elements import VECTOR
-from ..expr import ZERO, Expr, all_of, arange, call, where
+from ..expr import ZERO, Expr, all_of, any_of, arange, call, where
 from ..indexing import (
     Reader,
     Source,
@@ -201,7 +201,7 @@ class _Kernel:
         for i, segment in enumerate(self.row.segments):
             if segment.shift is None:
                 outside = [*(~past for past in self.past[max(i - 1, 0) : i]), *self.past[i : i + 1]]
-                source = source.given(reduce(Expr.__or__, outside) if outside else self.lane < 0, segment.layer)
+                source = source.given(any_of(outside) if outside else self.lane < 0, segment.layer)
         return source
 
     def edges(self, source: Source, vector: Expr) -> list[Edge]:

@@ -7,6 +7,7 @@ and stores. The window's last word holds the fill.
 
 import math
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from ...maps import Transfer
 from .. import elements
@@ -107,25 +108,40 @@ def generate(transfer: Transfer, config: Config) -> Program:
     block = _best_block(planes_of(transfer), config)
     if block is None:
         raise Unsupported("a run of the destination does not read one short window of the source")
-    planes, count = block.planes, VECTOR // transfer.itemsize
+    planes = block.planes
     w = Writer(planes.transfer, config, planes.transfer.size)
-    src, dst = (w.pointer(name, elements.pointee(transfer)) for name in ("src", "dst"))
-    if planes.outer:
-        job = decode(w, w.let("job", w.block_id(1)), dict(enumerate(axis.size for axis in planes.outer)), "jobs")
-        for i, axis in enumerate(planes.outer):
-            src += job[i].to("tl.int64") * w.parameter(f"src_job{i}", axis.src_stride // count) * count
-            dst += job[i].to("tl.int64") * w.parameter(f"dst_job{i}", axis.dst_stride // count) * count
-        src, dst = w.let("job_src", src), w.let("job_dst", dst)
+    job = _job(w, planes)
     blocks = w.parameter("blocks", block.blocks)
     with w.block(f"if {w.block_id() < blocks}"):
-        _write_slabs(w, planes.transfer, planes, block, src, dst)
+        _write_slabs(w, block, job)
     with w.block("else"):
-        _write_rest(w, planes.transfer, planes, block.rest, w.block_id() - blocks, src, dst)
+        _write_rest(w, block, job, w.block_id() - blocks)
     method = "Loads a window of the source, gathers from it in shared memory and stores, for one slab after another."
     return Program((w.finish("staged", method, block.blocks + cdiv(block.rest, config.threads), planes.jobs),))
 
 
-def _write_slabs(w: Writer, transfer: Transfer, planes: Planes, block: _Block, src: Expr, dst: Expr) -> None:
+class _Job(NamedTuple):
+    src: Expr
+    dst: Expr  # aligned
+    lead: Expr  # how many of the job's elements lie before `dst`
+
+
+def _job(w: Writer, planes: Planes) -> _Job:
+    src, dst = (w.pointer(name, elements.pointee(planes.transfer)) for name in ("src", "dst"))
+    if not planes.outer:
+        return _Job(src, dst, ZERO)
+    count, target = VECTOR // planes.transfer.itemsize, ZERO
+    job = decode(w, w.let("job", w.block_id(1)), dict(enumerate(axis.size for axis in planes.outer)), "jobs")
+    for i, axis in enumerate(planes.outer):
+        src += job[i].to("tl.int64") * w.parameter(f"src_job{i}", axis.src_stride // count) * count
+        target += job[i].to("tl.int64") * w.parameter(f"dst_job{i}", axis.dst_stride)
+    target = w.let("job_start", target)
+    dst += (target + (count - 1) >> count.bit_length() - 1) * count
+    return _Job(w.let("job_src", src), w.let("job_dst", dst), w.let("lead", (-target & count - 1).to("tl.int32")))
+
+
+def _write_slabs(w: Writer, block: _Block, job: _Job) -> None:
+    planes, transfer, (src, dst, lead) = block.planes, block.planes.transfer, job
     axis, count, word = planes.axis, VECTOR // transfer.itemsize, elements.word_size(transfer, VECTOR)
     cells, per_word = w.config.threads * w.config.width // transfer.itemsize, word // transfer.itemsize
     (fill,) = elements.fill_words(w, transfer, word)
@@ -139,11 +155,10 @@ def _write_slabs(w: Writer, transfer: Transfer, planes: Planes, block: _Block, s
     head = aligned("head", planes.first * axis.dst_stride, 1)
     begin = w.let("begin", head + w.block_id() * run)
     end = w.let("end", minimum(begin + run, head + dst_slab))
-    index = w.let("index", begin * count + arange(cells))
-    live = w.let("live", index < end * count)
-    line = ((begin * count).to("tl.int64") * w.parameter("ratio", int(planes.ratio * (1 << _POINT))) >> _POINT).to(
-        "tl.int32"
-    )
+    first = w.let("first", begin * count + lead)
+    index = w.let("index", first + arange(cells))
+    live = w.let("live", index < end * count + lead)
+    line = (first.to("tl.int64") * w.parameter("ratio", int(planes.ratio * (1 << _POINT))) >> _POINT).to("tl.int32")
     low = w.let("low", line + w.parameter("stray", planes.low) >> count.bit_length() - 1)
     coordinates = decode(w, index, loops_of(transfer))
     places = []
@@ -180,26 +195,17 @@ def _write_slabs(w: Writer, transfer: Transfer, planes: Planes, block: _Block, s
         w.update(window, following)
 
 
-def _write_rest(w: Writer, transfer: Transfer, planes: Planes, rest: int, block: Expr, src: Expr, dst: Expr) -> None:
+def _write_rest(w: Writer, block: _Block, job: _Job, number: Expr) -> None:
     w.comment("The few planes at either end that are not whole periods go element by element.")
-    threads, plane = w.config.threads, planes.axis.dst_stride
-    index = w.let("index", block * threads + arange(threads))
-    live = w.let("live", index < w.parameter("rest", rest))
-    flat = w.let(
-        "flat",
-        where(
-            index < w.parameter("before", planes.first * plane),
-            index,
-            index + w.parameter("done", transfer.size - rest),
-        ),
-    )
+    planes, transfer, threads = block.planes, block.planes.transfer, w.config.threads
+    index = w.let("index", number * threads + arange(threads))
+    live = w.let("live", index < w.parameter("rest", block.rest))
+    before = w.parameter("before", planes.first * planes.axis.dst_stride) + job.lead
+    flat = w.let("flat", where(index < before, index, index + w.parameter("done", transfer.size - block.rest)))
     tile = Tile(w, transfer, Unit(), threads)
-    value, _ = tile.fetch(Reader(w, transfer, live), decode(w, flat, loops_of(transfer)), src)
-    w.store(
-        tile.dst_address(dst, flat),
-        elements.from_total(transfer, value) if transfer.sums else value,
-        tile.per_position(live),
-    )
+    value, _ = tile.fetch(Reader(w, transfer, live), decode(w, flat, loops_of(transfer)), job.src)
+    value = elements.from_total(transfer, value) if transfer.sums else value
+    w.store(tile.dst_address(job.dst, flat - job.lead), value, tile.per_position(live))
 
 
 def _gather(w: Writer, transfer: Transfer, window: Expr, places: list[Expr], per_word: int) -> Expr:

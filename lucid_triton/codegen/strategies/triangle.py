@@ -1,13 +1,12 @@
 """Triangles of dense matrices whose rows do not line up: flat vectors, with masks that recur from slab to slab."""
 
 import math
-from functools import reduce
 
 from ...maps import Transfer
 from .. import elements
 from ..config import Config, Unsupported
 from ..elements import VECTOR
-from ..expr import Expr, all_of, arange, call, where
+from ..expr import Expr, all_of, any_of, arange, call, where
 from ..indexing import Reader, decode, loops_of, origin
 from ..occupancy import unroll_for
 from ..program import Program
@@ -57,7 +56,7 @@ def generate(transfer: Transfer, config: Config) -> Program:
         flat = w.let("flat", index.along(0, 2) * count + lane * per_word + n)
         ones = -1 if n == per_word - 1 else (1 << bits) - 1  # the top field carries the sign
         fields.append(where(kept(flat, (threads, lanes)), ones << n * bits, 0))
-    keep = w.let("keep", reduce(Expr.__or__, fields))
+    keep = w.let("keep", any_of(fields))
 
     w.comment("Load only vectors with something to keep.")
     vector = w.let("vector", arange(config.unroll).along(0, 2) * w.parameter("slab", slab) + index.along(1, 2))

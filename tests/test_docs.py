@@ -1,0 +1,41 @@
+"""The examples in the manual and in docstrings give what they show, and links lead somewhere."""
+
+import doctest
+import importlib
+import re
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *ROOT.glob("docs/*.md"), *ROOT.glob("[!.]*/README.md")]
+WITH_EXAMPLES = [path for path in ROOT.glob("lucid_triton/**/*.py") if ">>> " in path.read_text()]
+
+
+@pytest.mark.parametrize("page", ["README.md", "docs/api.md", "docs/adding-an-op.md"])
+def test_examples_in_pages(page):
+    text = (ROOT / page).read_text().replace("```", "")
+    result = doctest.DocTestRunner().run(doctest.DocTestParser().get_doctest(text, {}, page, page, 0))
+    assert result.attempted
+    assert not result.failed
+
+
+@pytest.mark.parametrize("path", sorted(WITH_EXAMPLES), ids=lambda path: str(path.relative_to(ROOT)))
+def test_examples_in_docstrings(path):
+    name = ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__")
+    assert not doctest.testmod(importlib.import_module(name)).failed
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.+)", page.read_text(), re.MULTILINE)
+    return {re.sub(r"[^\w\- ]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+@pytest.mark.parametrize("page", sorted(PAGES), ids=lambda page: str(page.relative_to(ROOT)))
+def test_links(page):
+    prose = re.sub(r"```.*?```|`[^`\n]*`", "", page.read_text(), flags=re.DOTALL)
+    for link in re.findall(r"\]\((?!https?:)([^)]+)\)", prose):
+        file, _, anchor = link.partition("#")
+        target = page.parent / file if file else page
+        assert target.exists(), link
+        assert not anchor or anchor in anchors(target), link
