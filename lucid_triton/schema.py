@@ -104,7 +104,7 @@ def _record(kind: Any, fields: list[tuple[str, _Reader, bool]], data: Any) -> An
         raise _Misfit(f": {error}") from None
 
 
-def _expect(kind: type, value: Any) -> Any:
+def _expect(kind: Any, value: Any) -> Any:
     if type(value) is not kind and not (kind is float and type(value) is int):
         raise _Misfit(f" is {value!r:.60}, not {_NAMES[kind]}")
     if (kind is float or kind is int) and not 0 <= value <= sys.float_info.max:

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from .. import oracle
-from ..checking import compare
+from ..checking.compare import compare
 from ..codegen import Config, generate
 from ..maps import Layout
 from ..runtime import launch

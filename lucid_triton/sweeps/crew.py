@@ -76,7 +76,7 @@ class Ranks(Crew):
         dist.all_gather_object(targets, target)
         self.target, self.targets, self.leads = target, list(dict.fromkeys(targets)), self._rank == 0
         self.hands = targets.count(target)
-        self._patient = dist.new_group(timeout=datetime.timedelta(days=20))  # a slower GPU may take that much longer
+        self._patient: Any = dist.new_group(timeout=datetime.timedelta(days=20))  # a slower GPU may finish far later
         self._sent, self._received = itertools.count(), [0] * size
 
     @_talking()
@@ -111,7 +111,7 @@ class Ranks(Crew):
 
     def finish(self) -> Iterator[None]:
         with _talking():
-            arrival = dist.barrier(self._patient, async_op=True)
+            arrival: Any = dist.barrier(self._patient, async_op=True)
         while not arrival.is_completed():
             yield
             time.sleep(0.2)
