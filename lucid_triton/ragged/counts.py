@@ -146,7 +146,7 @@ def _device_table(plan: Table, ends: torch.Tensor, good: torch.Tensor) -> torch.
 
 
 def _host_table(plan: Table, ends: np.ndarray) -> np.ndarray:
-    entries = np.empty(plan.entries, np.int64 if plan.wide else np.int32)
+    entries: np.ndarray = np.empty(plan.entries, np.int64 if plan.wide else np.int32)
     offsets = entries[: plan.length + 1]
     offsets[0], offsets[1:], entries[-1] = 0, ends, plan.length - 1
     marks_before = (offsets - 1 >> plan.grain) + 1

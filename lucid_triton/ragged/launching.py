@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from ..runtime import launch
-from ..runtime.compiler import load_kernel
+from ..runtime.compiler import import_triton, load_kernel
 from ..runtime.cpu.moves import CARRIERS
 from .kernels.boxes import View
 from .kernels.tiles import Launch
@@ -51,6 +51,12 @@ def run(call: Launch, tensors: Mapping[str, torch.Tensor]) -> None:
 
 
 _load = functools.cache(load_kernel)
+
+
+@functools.cache
+def mirrors_tiles() -> bool:
+    """Among axes that are equally contiguous, Triton 3.6 spreads threads along the first, and 3.8 along the last."""
+    return bool(import_triton().__version__.startswith("3.6."))
 
 
 def upload(table: np.ndarray, device: torch.device) -> torch.Tensor:

@@ -30,7 +30,7 @@ def _batch_repeat(tensor: Tensor, counts: Tensor, axis: int | None, total: int |
     return repeat(tensor.unsqueeze(-1).flatten(1) if axis is None else tensor, counts, (axis or 0) + 1, total)
 
 
-repeat = define_linear(
+repeat: Any = define_linear(
     "repeat",
     "(Tensor input, Tensor counts, int? axis, SymInt? total) -> Tensor",
     _repeat,
@@ -45,7 +45,7 @@ def _sum_repeats(gradient: Tensor, counts: Tensor, axis: int) -> Tensor:
     return summed(gradient.detach(), Counts(counts, len(counts), gradient.shape[axis], gradient.device), axis)
 
 
-sum_repeats = define_linear(
+sum_repeats: Any = define_linear(
     "sum_repeats",
     "(Tensor input, Tensor counts, int axis) -> Tensor",
     _sum_repeats,
@@ -80,7 +80,7 @@ def _batch_pad_stack(tensors: Sequence[Tensor], shape: Sequence[int], value: Num
     return pad_stack(tensors, (tensors[0].shape[0], *shape), value, align).movedim(1, 0)
 
 
-pad_stack = define_linear(
+pad_stack: Any = define_linear(
     "pad_stack",
     "(Tensor[] tensors, SymInt[] shape, Scalar value, str align) -> Tensor",
     _pad_stack,
@@ -110,7 +110,7 @@ def _batch_unstack(padded: Tensor, sizes: Sequence[int], align: str) -> Sequence
     return unstack_shapes(padded.movedim(0, 1), shapes, align)
 
 
-_unstack = define_linear(
+_unstack: Any = define_linear(
     "unstack",
     "(Tensor input, SymInt[] sizes, str align) -> Tensor[]",
     _run_unstack,

@@ -40,7 +40,7 @@ def repeated(tensor: torch.Tensor, counts: Counts, axis: int | None, out: torch.
     def fill(dst: torch.Tensor) -> None:
         if launch.runs_kernels(tensor.device):
             table, entries = counts.table(dst.nbytes // counts.total)
-            call = expand(view_of(src), view_of(dst), axis, src.element_size(), table)
+            call = expand(view_of(src), view_of(dst), axis, src.itemsize, table, launching.mirrors_tiles())
             launching.run(call, {"src": src, "dst": dst, "table": entries})
         else:
             _select(bits(src.flatten() if axis is None else src), axis or 0, counts.elements, bits(dst))
@@ -68,7 +68,8 @@ def summed(gradient: torch.Tensor, counts: Counts, axis: int) -> torch.Tensor:
         dst = _as_real(dst)
         if launch.runs_kernels(gradient.device):
             table, entries = counts.table(result.nbytes // counts.length)
-            sums = collapse(view_of(src), view_of(dst), axis, src.itemsize, name_of(src.dtype), table, counts.longest)
+            layouts = view_of(src), view_of(dst), axis, src.itemsize
+            sums = collapse(*layouts, name_of(src.dtype), table, counts.longest, launching.mirrors_tiles())
             buffers = {"src": src, "dst": dst, "table": entries}
             if sums.scratch_bytes:
                 buffers["scratch"] = dst.new_empty(sums.scratch_bytes, dtype=torch.uint8)

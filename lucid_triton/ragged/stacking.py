@@ -54,7 +54,7 @@ def _launch(
 ) -> None:
     sizes, strides = list(zip(*shapes, strict=True)), list(zip(*map(torch.Tensor.stride, tensors), strict=True))
     pieces = Pieces(addresses, sizes, strides, _starts(sizes, padded, align))
-    call, table = stack(pieces, view_of(padded), padded.itemsize, fill)
+    call, table = stack(pieces, view_of(padded), padded.itemsize, fill, launching.mirrors_tiles())
     launching.run(call, {"padded": padded, "table": launching.upload(table, padded.device)})
 
 

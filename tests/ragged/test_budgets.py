@@ -15,7 +15,7 @@ WORKLOADS = {
 @pytest.mark.parametrize("name", ["odd_features", "waveforms"])
 def test_forward_counts_are_within_budget(gpu, name):
     x = WORKLOADS[name].empty()
-    with gpu.record(64) as launches:
+    with gpu.record(32) as launches:
         y = WORKLOADS[name].call()(x)
     floor = y.nbytes + sum(tensor.nbytes for tensor in workloads.leaves(x))
     assert sum(launch.loads + launch.stores for launch in launches) / (floor / 512) <= EACH["requests"]

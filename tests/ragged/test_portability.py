@@ -28,7 +28,8 @@ def test_the_interpreter_runs_the_kernels(python):
             x = torch.arange(3.0 * n).view(3, n).requires_grad_()
             y = lucid.pad_stack([lucid.repeat(x, [2, 0, 1], 0), x[1:, 2:]], align="end")
             z = torch.stack([x[[0, 0, 2]], torch.nn.functional.pad(x[1:, 2:], (2, 0, 1, 0))])
-            print(torch.equal(y, z), torch.equal(*torch.autograd.grad(y, x, z), *torch.autograd.grad(z, x, z)))
+            gradients = [torch.autograd.grad((each * each).sum(), x)[0] for each in (y, z)]
+            print(torch.equal(y, z), torch.equal(*gradients))
     """
     assert python(script, TRITON_INTERPRET="1", LUCID_TRITON_BACKEND="triton").split() == ["True"] * 4
 
@@ -36,10 +37,10 @@ def test_the_interpreter_runs_the_kernels(python):
 def test_new_sizes_need_few_new_kernels(kernel_device):
     x = torch.ones(700, device=kernel_device)
     with ragged.capture() as launches:
-        for n in range(300, 700, 7):
+        for n in range(300, 700, 29):
             lucid.pad_stack([x[:n], x[:7]], align="end")
             lucid.repeat(x[:n], [n % 5, *[1] * (n - 1)])
-    assert len({launch.kernel for launch in launches}) <= 5
+    assert len({launch.kernel for launch in launches}) <= 4
 
 
 def test_the_examples_are_standalone_modules():

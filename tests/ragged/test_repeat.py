@@ -19,7 +19,8 @@ def random_counts(length, most, seed=0):
 
 @pytest.mark.parametrize("dtype", DTYPES)
 def test_every_dtype(device, dtype):
-    check_repeat(noise((7, 64), getattr(torch, dtype), device), COUNTS, 0)
+    dtype = getattr(torch, dtype)
+    check_repeat(noise((7, 256 // dtype.itemsize), dtype, device), COUNTS, 0)
 
 
 @pytest.mark.smoke

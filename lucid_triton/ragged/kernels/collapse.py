@@ -37,12 +37,14 @@ class _Structure(NamedTuple):
 
 
 @functools.lru_cache(maxsize=1024)
-def collapse(src: View, dst: View, axis: int, itemsize: int, dtype: str, table: Table, longest: int) -> Sums:
+def collapse(
+    src: View, dst: View, axis: int, itemsize: int, dtype: str, table: Table, longest: int, mirrored: bool = False
+) -> Sums:
     """`dtype` is a real float type, and no count is above `longest`."""
     box = Box.of(src, dst, axis, itemsize)
     nbytes = math.prod(src.shape) * itemsize
     box = box._replace(reach=max(box.reach, nbytes))  # the scratch has no expanded axes
-    structure, numbers = _arrange(box, dtype, table, table.total // table.length)
+    structure, numbers = _arrange(box, dtype, table, table.total // table.length, mirrored)
     if longest <= structure.terms * (_SERIAL_TURNS + (nbytes >> 20)):
         return Sums((_launch(_write_elements(structure, False), structure, numbers),))
 
@@ -52,7 +54,7 @@ def collapse(src: View, dst: View, axis: int, itemsize: int, dtype: str, table: 
     chunks = box._replace(loops=tuple(loops))
     sizes = chunks.sizes
     shared = named("scratch_stride", (math.prod(sizes[i + 1 :]) for i in range(len(sizes)))) | {"chunk_shift": shift}
-    first, first_numbers = _arrange(chunks, dtype, table, 1 << shift)
+    first, first_numbers = _arrange(chunks, dtype, table, 1 << shift, mirrored)
     launches = (
         _launch(_write_chunks(first, table.grain > 0), first, first_numbers | shared),
         _launch(_write_elements(structure, True), structure, numbers | shared),
@@ -60,7 +62,7 @@ def collapse(src: View, dst: View, axis: int, itemsize: int, dtype: str, table: 
     return Sums(launches, math.prod(sizes) * box.width // itemsize * max(4, itemsize))
 
 
-def _arrange(box: Box, dtype: str, table: Table, mean: int) -> tuple[_Structure, Numbers]:
+def _arrange(box: Box, dtype: str, table: Table, mean: int, mirrored: bool) -> tuple[_Structure, Numbers]:
     """Threads share a long sum. For a short one, a thread gets its loads in flight from slabs or else from terms."""
     units, narrow = math.prod(box.sizes), box.row_bytes < 32
     shared = mean >= 24 and (narrow or units < 4 * FULL_CARD)
@@ -75,7 +77,7 @@ def _arrange(box: Box, dtype: str, table: Table, mean: int) -> tuple[_Structure,
         terms = 4 if tiling.steps == 1 and mean >= 3 else 1
         tiling = tiling._replace(positions=32 * (4 if terms == tiling.steps == 1 and narrow else 1), warps=1)
     huge = tiling.huge or table.wide or box.reach // box.itemsize > NARROW  # sums are addressed by element
-    structure = _Structure(tiling._replace(huge=huge), box.axis, dtype, table.wide, terms, seats)
+    structure = _Structure(tiling._replace(huge=huge, mirrored=mirrored), box.axis, dtype, table.wide, terms, seats)
     return structure, numbers | box.numbers | table.numbers
 
 

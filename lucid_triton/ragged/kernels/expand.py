@@ -16,7 +16,7 @@ _RUN = 256  # the mean count from which a block meets only a few elements
 
 
 @functools.lru_cache(maxsize=1024)
-def expand(src: View, dst: View, axis: int | None, itemsize: int, table: Table) -> Launch:
+def expand(src: View, dst: View, axis: int | None, itemsize: int, table: Table, mirrored: bool = False) -> Launch:
     """Takes the source, the destination and the table. With no `axis`, the source is read as if flattened."""
     reach = src.span * itemsize
     src, digits = flattened(src) if axis is None else (src, ())
@@ -33,9 +33,11 @@ def expand(src: View, dst: View, axis: int | None, itemsize: int, table: Table) 
         return Launch.of(_runs(tiling, table.wide), cdiv(table.total, tiling.positions), numbers)
     if box.axis < len(box.loops) - 1 and box.loops[-1][1:] == (1, 1) and shifting.suits(box.sizes, box.width):
         cover = shifting.cover(box.sizes, box.width, box.reach)
-        return Launch.of(_rows(cover.tiling, *structure), cover.blocks, cover.numbers | numbers)
-    cover = box.cover()
-    return Launch.of(_units(cover.tiling, *structure, len(digits)), cover.blocks, cover.numbers | numbers)
+        written = _rows(cover.tiling._replace(mirrored=mirrored), *structure)
+    else:
+        cover = box.cover()
+        written = _units(cover.tiling._replace(mirrored=mirrored), *structure, len(digits))
+    return Launch.of(written, cover.blocks, cover.numbers | numbers)
 
 
 @functools.cache

@@ -1,5 +1,6 @@
 """Moves long rows that do not line up in 16-byte accesses. A few threads, the row's lanes, share each row."""
 
+import functools
 import math
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -62,24 +63,24 @@ def move_rows(
     (src, source), (dst, target), (seat, seats) = reads, writes, lanes
     start, columns, fill = padding or (ZERO, length, None)
     itemsize, count = w.tiling.itemsize, VECTOR // w.tiling.itemsize
-    log = count.bit_length() - 1
+    log, per_row = count.bit_length() - 1, functools.partial(w.across, "position")
 
     w.comment(f"Store aligned vectors: {'all fill, or ' if padding else ''}two aligned loads of data, shifted.")
     head = w.let("head", -target & count - 1)
     first = w.let("first", head - start)
     skip = w.let("skip", source + first & count - 1)
-    vector = w.let("vector", arange(_VECTORS).along(0, 2) * seats + seat.along(1, 2))
-    at = w.let("at", first.along(1, 2) + vector * count)
+    vector = w.let("vector", w.across("vector", arange(_VECTORS)) * seats + per_row(seat))
+    at = w.let("at", per_row(first) + vector * count)
     limit = w.let("limit", length - where(skip.equals(0), count, 2 * count - skip))
-    whole = data = w.let("data", (at >= skip.along(1, 2)) & (at <= limit.along(1, 2)))
+    whole = data = w.let("data", (at >= per_row(skip)) & (at <= per_row(limit)))
     words = w.let("words", src + w.on("position", (source + first >> log) * 4) + vector.by_lane() * 4 + w.lane)
     low = w.let("low", w.load(words, data.by_lane(), fill))
-    high = w.let("high", w.load(words + 4, (data & skip.differs(0).along(1, 2)).by_lane(), fill))
+    high = w.let("high", w.load(words + 4, (data & per_row(skip.differs(0))).by_lane(), fill))
     skipped = (skip.to("tl.int32") if w.huge else skip) * itemsize
-    value = w.let("value", call("realign", low, high, skipped.along(1, 2), itemsize < 4))
+    value = w.let("value", call("realign", low, high, per_row(skipped), itemsize < 4))
     if padding:
-        blank = at >= length.along(1, 2) if start == ZERO else (at >= length.along(1, 2)) | (at <= -count)
-        whole = w.let("whole", (data | blank) & (vector < (columns - head >> log).along(1, 2)))
+        blank = at >= per_row(length) if start == ZERO else (at >= per_row(length)) | (at <= -count)
+        whole = w.let("whole", (data | blank) & (vector < per_row(columns - head >> log)))
     w.store(dst + w.on("position", (target + head >> log) * 4) + vector.by_lane() * 4 + w.lane, value, whole.by_lane())
 
     w.comment("The rest lies near an end of the row or of its data. What is written twice gets the same bits.")

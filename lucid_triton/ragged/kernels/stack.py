@@ -39,7 +39,9 @@ class _Axis(NamedTuple):
     factor: int = 1
 
 
-def stack(pieces: Pieces, padded: View, itemsize: int, fill: int | None) -> tuple[Launch, np.ndarray]:
+def stack(
+    pieces: Pieces, padded: View, itemsize: int, fill: int | None, mirrored: bool = False
+) -> tuple[Launch, np.ndarray]:
     """A launch that takes the stack and the table, and that table. Without a `fill`, it copies out of the stack."""
     axes = _merged(pieces, padded)
     *outer, last = axes
@@ -58,11 +60,13 @@ def stack(pieces: Pieces, padded: View, itemsize: int, fill: int | None) -> tupl
     reach = itemsize * max(padded.span, sum(axis.padded * max(axis.strides) for axis in axes))
     sizes = (padded.shape[0], *[axis.padded for axis in outer], last.padded // count)
     strides = (padded.strides[0] // count, *[axis.padded_stride // count for axis in outer], last.padded_stride)
-    return _launch(View(sizes, strides, padded.skew), itemsize, width, reach, fill, starts, dense), table
+    return _launch(View(sizes, strides, padded.skew), itemsize, width, reach, fill, starts, dense, mirrored), table
 
 
 @functools.lru_cache(maxsize=1024)
-def _launch(padded: View, itemsize: int, width: int, reach: int, fill: int | None, starts: bool, dense: bool) -> Launch:
+def _launch(
+    padded: View, itemsize: int, width: int, reach: int, fill: int | None, starts: bool, dense: bool, mirrored: bool
+) -> Launch:
     """`padded` is in units of `width` bytes."""
     (tensors, *sizes), gathers = padded.shape, fill is not None
     if dense and shifting.suits(sizes, width):
@@ -72,7 +76,7 @@ def _launch(padded: View, itemsize: int, width: int, reach: int, fill: int | Non
         write = slots.stack_units if gathers else slots.unstack_units
     numbers = covered.numbers | named("padded_stride", padded.strides[1:]) | divisors("", {"blocks": covered.blocks})
     numbers |= {"slot_stride": padded.strides[0], "padded_offset": padded.skew // width}
-    written = write(slots.Structure(covered.tiling, gathers, starts, dense))
+    written = write(slots.Structure(covered.tiling._replace(mirrored=mirrored), gathers, starts, dense))
     return Launch.of(written, tensors * covered.blocks, numbers | _fill_numbers(fill or 0, itemsize))
 
 

@@ -40,6 +40,7 @@ class Tiling(NamedTuple):
     positions: int  # in a block
     warps: int
     huge: bool  # coordinates and offsets take 64 bits
+    mirrored: bool = False  # the compiler spreads threads along a tile's first axis, not its last
 
 
 class Cover(NamedTuple):
@@ -89,7 +90,7 @@ def cover(
 
 def divisors(prefix: str, sizes: Mapping[int, int] | Mapping[str, int]) -> Numbers:
     """The parameters with which `TileWriter.divmod` divides by each of these."""
-    numbers = {}
+    numbers: Numbers = {}
     for key, size in sizes.items():
         name, shift = f"{prefix}{key}", (size - 1).bit_length()
         numbers |= {name: size, f"{name}_magic": cdiv(1 << 31 + shift, size), f"{name}_shift": shift}
@@ -114,7 +115,8 @@ class TileWriter(Writer):
         self.integer, self.unsigned = ("tl.int64", "tl.uint64") if tiling.huge else ("tl.int32", "tl.uint32")
         self.word = tiling.itemsize if dtype else elements.word_size(self.transfer, tiling.width)
         self.pointee, self.lanes = elements.pointee(self.transfer, self.word), tiling.width // self.word
-        self.axes = ({"step": tiling.steps} if tiling.steps > 1 else {}) | own | {"lane": self.lanes}
+        own = ({"step": tiling.steps} if tiling.steps > 1 else {}) | own
+        self.axes = dict(reversed(own.items()) if tiling.mirrored else own.items()) | {"lane": self.lanes}
         self.lane = self.let("lane", self.on("lane", arange(self.lanes)))
         self.ahead = ZERO
 
@@ -129,6 +131,10 @@ class TileWriter(Writer):
 
     def on(self, axis: str, vector: Expr) -> Expr:
         return vector.along(list(self.axes).index(axis), len(self.axes))
+
+    def across(self, axis: str, vector: Expr) -> Expr:
+        """`on`, for a tile without its lanes."""
+        return vector.along(list(self.axes).index(axis), len(self.axes) - 1)
 
     def locate(self, block: Expr) -> tuple[dict[int, Expr], Expr]:
         """The coordinates of a block's positions, and which of those exist."""
