@@ -105,7 +105,8 @@ def _pad_stack(tensors: list[torch.Tensor], value: Number, multiple: Any, align:
     if shapes is None:
         _check_alike(tensors)
         shapes = [tensor.shape for tensor in tensors]
-    shape = [max(sizes) if eager else functools.reduce(torch.sym_max, sizes) for sizes in zip(*shapes, strict=True)]
+    builtin = eager or torch.compiler.is_dynamo_compiling()  # which makes `max` symbolic by itself
+    shape = [max(sizes) if builtin else functools.reduce(torch.sym_max, sizes) for sizes in zip(*shapes, strict=True)]
     if multiple is not None:
         multiples = per_axis("multiple", multiple, len(shape), least=1)
         shape = [(size + step - 1) // step * step for size, step in zip(shape, multiples, strict=True)]

@@ -1,5 +1,8 @@
 """The kernels on other GPUs and under Triton's interpreter, and what only a real GPU can show."""
 
+from importlib.metadata import version
+
+import numpy as np
 import pytest
 import torch
 
@@ -22,6 +25,8 @@ def test_kernels_compile_for_other_gpus(counts_on_device, capability):
 
 
 def test_the_interpreter_runs_the_kernels(python):
+    if version("triton").startswith("3.6.") and np.lib.NumpyVersion(np.__version__) >= "2.4.0":
+        pytest.skip("Triton 3.6's interpreter cannot loop to a run-time bound with NumPy 2.4")
     script = """
         import torch, lucid_triton as lucid
         for n in 5, 401:
