@@ -52,7 +52,7 @@ def tile(input: torch.Tensor, dims: Sizes) -> Any:
     >>> tile(torch.tensor([1, 2]), (2,)).tolist()
     [1, 2, 1, 2]
     """
-    return input.tile(dims) if _is_special(input) else _call(translate.tile, input, (dims,))  # type: ignore[call-overload]
+    return input.tile(dims) if _is_special(input) else _call(translate.tile, input, (dims,))  # type: ignore[arg-type]
 
 
 def repeat(input: torch.Tensor, sizes: Sizes | None = None, *more: SupportsIndex, repeats: Sizes | None = None) -> Any:
