@@ -6,6 +6,7 @@ import subprocess
 import sys
 import textwrap
 
+import numpy as np
 import pytest
 import torch
 
@@ -75,3 +76,12 @@ def python(pytestconfig):
         return done.stdout
 
     return run
+
+
+@pytest.fixture
+def interpreted(python):
+    """Like `python`, under Triton's interpreter. Triton reads that setting when it is imported."""
+    triton = pytest.importorskip("triton")
+    if triton.__version__.startswith("3.6.") and np.lib.NumpyVersion(np.__version__) >= "2.4.0":
+        pytest.skip("Triton 3.6's interpreter cannot loop to a run-time bound with NumPy 2.4")
+    return lambda script: python(script, TRITON_INTERPRET="1", LUCID_TRITON_BACKEND="triton")

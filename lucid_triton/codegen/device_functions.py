@@ -1,9 +1,19 @@
 """Triton functions that generated kernels call. A module carries its own copy of each one that it uses."""
 
-# Goes above the functions in a module that needs it. Triton's interpreter cannot run inline PTX.
-COMPILED = "COMPILED = tl.constexpr(not triton.knobs.runtime.interpret)"
+# The source is the same under every Triton, which is what lets a tuning table outlive an upgrade.
+CONSTANTS = {
+    "COMPILED": "tl.constexpr(not triton.knobs.runtime.interpret)  # the interpreter cannot run inline PTX",
+    "SWAPPED": 'tl.constexpr(triton.__version__.startswith("3.6."))',
+}
 
 FUNCTIONS = {
+    "by_thread": '''
+def by_thread(tile):
+    """Puts the threads of a [step, thread, lane] tile where the compiler wants them, which in Triton 3.6 is first."""
+    if SWAPPED:
+        tile = tl.permute(tile, (1, 0, 2))
+    return tile
+''',
     "divide": '''
 def divide(n, magic, shift):
     """`n // d` for `0 <= n < 2**31` and `d > 1`, from `d`'s magic number and shift: a fifth of the cost of `//`."""

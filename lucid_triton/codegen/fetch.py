@@ -68,7 +68,7 @@ class Tile:
         w, transfer = self.w, reader.transfer
         fills, changed = elements.fill_words(w, transfer, self.word, self.lane), reader.live
         lead = self.lead if valid is not None else (1,) * (self.rank - 2) + self.lead[-1:]
-        adds = transfer.sums and reader.adds
+        adds, load = transfer.sums and reader.adds, w.load_steps if self.rank == 3 else w.load
         if adds:
             total = w.variable("total", call("tl.zeros", str((*lead, self.src_lanes)), elements.total_type(transfer)))
         for source in reader.sources(coordinates, origin(w, transfer, coordinates, self.lead[-1:])):
@@ -79,7 +79,7 @@ class Tile:
             address = src + self.per_position(flat * self.src_lanes) + self.lane
             mask = self.per_position(w.let("wanted", source.mask(changed)))
             fill = ZERO if transfer.sums else source.fill(fills, self.per_position)
-            value = w.let("value", w.load(address, mask if valid is None else mask & valid, fill))
+            value = w.let("value", load(address, mask if valid is None else mask & valid, fill))
             if source.edges:
                 edges = [edge.laid(self.per_position) for edge in source.edges]
                 value = w.let("kept", masked(value, fills[0], edges, self.lane, self.unit.src // self.src_lanes))

@@ -50,7 +50,10 @@ def walk(transfer: Transfer, units: Transfer, unit: Unit, config: Config, method
         if transfer.sums and (reader.adds or unit.convert):
             value = elements.from_total(transfer, value)
         mask = tile.per_position(changed)
-        w.store(address, value, mask if valid is None else mask & valid)
+        if valid is None:
+            w.store(address, value, mask)
+        else:
+            w.store_steps(address, value, mask & valid)
     return Program((w.finish(config.strategy, method, cdiv(positions, per_block)),))
 
 

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 from ..maps import Transfer
 from .config import Config
-from .device_functions import COMPILED, FUNCTIONS
+from .device_functions import CONSTANTS, FUNCTIONS
 from .expr import Expr, Value, call, lift
 from .program import Kernel, Parameter
 
@@ -123,6 +123,14 @@ class Writer:
         modifier = '".cs"' if self.config.cache == "stream" else None
         self.line(call("tl.store", pointer, value, mask=mask, cache_modifier=modifier))
 
+    def load_steps(self, pointer: Expr, mask: Expr, other: Expr | None = None) -> Expr:
+        """`load` for a [step, thread, lane] tile. `other` is a scalar, or has three axes too."""
+        other = _by_thread(other) if other is not None and other.operands else other
+        return _by_thread(self.load(_by_thread(pointer), _by_thread(mask), other))
+
+    def store_steps(self, pointer: Expr, value: Expr, mask: Expr) -> None:
+        self.store(_by_thread(pointer), _by_thread(value), _by_thread(mask))
+
     def finish(self, name: str, method: str, blocks: int, splits: int = 1) -> Kernel:
         if blocks > _MOST_BLOCKS:
             raise ValueError(f"the result is too large: it needs {blocks} thread blocks, and a launch has 2^31 - 1")
@@ -135,7 +143,8 @@ class Writer:
         paragraphs = f"{_wrap(method)}\n\n{_wrap(f'The map, from axis 0 inwards: {self._structure}.')}".strip()
         entry = f'\n{header}\n    """{paragraphs}\n    """\n{body}\n'
         functions = "".join(f"\n\n@triton.jit{text}" for text in (*_called_by(used), entry))
-        constants = f"\n{COMPILED}\n" if "COMPILED" in functions else ""
+        constants = "".join(f"\n{key} = {value}" for key, value in CONSTANTS.items() if key in functions)
+        constants += "\n" * bool(constants)
         source = f"import triton\nimport triton.language as tl\n{constants}{functions}"
         return Kernel(name, source, tuple(parameters), (blocks, splits, 1), self.config.warps, self.config.exact)
 
@@ -149,6 +158,10 @@ class Writer:
             kept.append(line)
             used.update(() if line.lstrip().startswith("#") else _WORD.findall(line))
         return re.sub(r":\n\n", ":\n", "\n".join(reversed(kept)).strip("\n")), used
+
+
+def _by_thread(tile: Expr) -> Expr:
+    return call("by_thread", tile)
 
 
 def _wrap(text: str) -> str:

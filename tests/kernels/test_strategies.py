@@ -99,16 +99,14 @@ def test_other_gpus_compile_it(strategy, capability):
 
 
 @pytest.mark.smoke
-def test_the_interpreter_agrees(python):
-    """Triton reads this setting when it is imported, so it takes a process of its own."""
-    pytest.importorskip("triton")
+def test_the_interpreter_agrees(interpreted):
     script = """
         from tests.kernels.test_strategies import CASES, check
         for strategy, cases in CASES.items():
             case = next(case for case in cases.values() if case.workload.dtype != "bfloat16")
             print(check(case, "cpu", strategy, lambda _, offered: offered[0])[0].strategy)
     """
-    assert python(script, TRITON_INTERPRET="1", LUCID_TRITON_BACKEND="triton").split() == list(CASES)
+    assert interpreted(script).split() == list(CASES)
 
 
 @pytest.mark.parametrize("strategy", STRATEGIES)

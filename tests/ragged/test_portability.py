@@ -1,8 +1,6 @@
 """The kernels on other GPUs and under Triton's interpreter, and what only a real GPU can show."""
 
-from importlib.metadata import version
 
-import numpy as np
 import pytest
 import torch
 
@@ -24,9 +22,7 @@ def test_kernels_compile_for_other_gpus(counts_on_device, capability):
         assert f".target sm_{capability}" in compile_kernel(launch.kernel, capability).asm["ptx"]
 
 
-def test_the_interpreter_runs_the_kernels(python):
-    if version("triton").startswith("3.6.") and np.lib.NumpyVersion(np.__version__) >= "2.4.0":
-        pytest.skip("Triton 3.6's interpreter cannot loop to a run-time bound with NumPy 2.4")
+def test_the_interpreter_runs_the_kernels(interpreted):
     script = """
         import torch, lucid_triton as lucid
         for n in 5, 401:
@@ -36,7 +32,7 @@ def test_the_interpreter_runs_the_kernels(python):
             gradients = [torch.autograd.grad((each * each).sum(), x)[0] for each in (y, z)]
             print(torch.equal(y, z), torch.equal(*gradients))
     """
-    assert python(script, TRITON_INTERPRET="1", LUCID_TRITON_BACKEND="triton").split() == ["True"] * 4
+    assert interpreted(script).split() == ["True"] * 4
 
 
 def test_new_sizes_need_few_new_kernels(kernel_device):

@@ -3,6 +3,7 @@
 import importlib
 import statistics
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 
@@ -12,6 +13,7 @@ from lucid_triton.codegen import Config
 from lucid_triton.report.measure import budgets
 
 BLOCKS = 96
+OTHER_SHAPES = Path(__file__).with_name("other_shapes.toml")
 
 
 @pytest.fixture
@@ -62,6 +64,18 @@ def test_further_ops_keep_to_the_budgets_that_a_sample_can_show(counted, workloa
     """Their blocks share sectors or differ in size, so their DRAM traffic is left to the report."""
     found = {direction: replace(counts, dram=1) for direction, counts in counted.estimate(workload, BLOCKS).items()}
     assert over_budget(workload, found) == []
+
+
+@pytest.mark.parametrize("workload", workloads.read(OTHER_SHAPES), ids=lambda workload: workload.name)
+def test_other_shapes_keep_to_the_budgets(counts_of, workload):
+    assert over_budget(workload, counts_of(workload)) == []
+
+
+@pytest.mark.smoke
+@pytest.mark.parametrize("name", ["resnet_stem", "int8_pad_and_trim", "odd_triu", "upsample_2x", "bias_tile"])
+def test_every_triton_lays_the_tiles_out_as_intended(counts_of, name):
+    (workload,) = workloads.select(workloads.builtin(), [name])
+    assert over_budget(workload, counts_of(workload)) == []
 
 
 def test_a_slower_kernel_is_caught(counts_of):

@@ -54,7 +54,7 @@ def generate(transfer: Transfer, config: Config) -> Program:
     vector = w.let("vector", arange(config.unroll).along(0, 2) * w.parameter("slab", slab) + index)
     vectors = w.parameter("vectors", transfer.size // count)
     valid = w.let("valid", (index < w.parameter("slab", slab)) & (vector < vectors))
-    w.store(dst + (vector.by_lane() * count + arange(count)), value, valid.by_lane())
+    w.store_steps(dst + (vector.by_lane() * count + arange(count)), value, valid.by_lane())
 
     with w.block(f"if {w.block_id().equals(0)}"):
         w.comment("The last few elements, which do not fill a vector.")

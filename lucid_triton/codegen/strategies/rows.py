@@ -162,7 +162,7 @@ class _Kernel:
                 halves = call("tl.reshape", call("unpack_halves", value, kind), shape)
                 w.update(total, total + (halves if transfer.itemsize == 2 else call(f"{value}.to", kind, bitcast=True)))
         address = self.address(self.dst, self.target + self.body, vector, words=not adds)
-        w.store(address, elements.from_total(transfer, total) if adds else value, valid.by_lane())
+        w.store_steps(address, elements.from_total(transfer, total) if adds else value, valid.by_lane())
 
     def address(self, pointer: Expr, element: Expr, vector: Expr, words: bool = True) -> Expr:
         """The words, or elements, of the aligned vectors that lie `vector` on from the one with `element` in it."""
@@ -184,8 +184,8 @@ class _Kernel:
         wanted = w.let("wanted", all_of([wanted, *(edge.any_kept for edge in edges)]))
         fill = source.fill(fills, lambda e: e.along(1, 3))
         address = self.address(self.src, start, vector)
-        low = w.let("low", w.load(address, wanted.by_lane(), fill))
-        high = w.let("high", w.load(address + lanes, (wanted & skip.differs(0).along(1, 2)).by_lane(), fill))
+        low = w.let("low", w.load_steps(address, wanted.by_lane(), fill))
+        high = w.let("high", w.load_steps(address + lanes, (wanted & skip.differs(0).along(1, 2)).by_lane(), fill))
         if self.row.in_phase:
             value = low
         elif self.word == 8:

@@ -68,8 +68,8 @@ def generate(transfer: Transfer, config: Config) -> Program:
     wanted = w.let("wanted", live & (call("tl.max", keep.differs(0).to("tl.int32"), 1) > 0).along(1, 2))
     offset = w.let("offset", vector.by_lane() * lanes + lane)
     words = f"tl.pointer_type(tl.int{8 * word})"
-    value = w.let("value", w.load(src.to(words) + offset, wanted.by_lane()))
-    w.store(dst.to(words) + offset, call("blend", keep, value, fill), live.by_lane())
+    value = w.let("value", w.load_steps(src.to(words) + offset, wanted.by_lane()))
+    w.store_steps(dst.to(words) + offset, call("blend", keep, value, fill), live.by_lane())
 
     with w.block(f"if {w.block_id().equals(0)}"):
         w.comment("The last few elements, which do not fill a vector.")
