@@ -34,8 +34,10 @@ def pool():
     """Threads that interrupt each other often."""
     interval = sys.getswitchinterval()
     sys.setswitchinterval(1e-4)
+    gc.freeze()  # so that a collection looks only at what the test made
     with ThreadPoolExecutor(THREADS) as threads:
         yield threads
+    gc.unfreeze()
     sys.setswitchinterval(interval)
 
 
