@@ -1,9 +1,12 @@
-"""A small expression tree with one printer. Operators fold zeros and ones, so generated code has no clutter."""
+"""Expressions with one printer. Operators fold zeros and ones, so generated code has no clutter.
+
+Every new shape writes its kernel again, mostly to the letter, so each way of building an expression is memoised.
+"""
 
 import operator
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from functools import reduce
+from functools import lru_cache, reduce
 
 _PRECEDENCE = {
     **dict.fromkeys(("<", "<=", ">", ">=", "==", "!="), 1),
@@ -14,18 +17,20 @@ _PRECEDENCE = {
     **dict.fromkeys(("*", "//", "%"), 6),
 }
 _UNARY, _ATOM = 7, 8
+_memoised = lru_cache(maxsize=1 << 14, typed=True)
 
 
 def _operator(op: str, swapped: bool = False) -> Callable[["Expr", "Value"], "Expr"]:
     return lambda a, b: _binary(op, b, a) if swapped else _binary(op, a, b)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, slots=True)
 class Expr:
-    """A name or other atom when `operands` is empty; otherwise an operator, or a template with one `{}` each."""
+    """Make these with `lift`, `call` and the operators. They compare by identity."""
 
-    op: str
-    operands: tuple["Expr", ...] = ()
+    text: str
+    op: str = ""  # the outermost operator or template; empty for a name or a number
+    precedence: int = _ATOM
 
     __add__, __radd__ = _operator("+"), _operator("+", swapped=True)
     __sub__, __rsub__ = _operator("-"), _operator("-", swapped=True)
@@ -37,63 +42,63 @@ class Expr:
     equals, differs = _operator("=="), _operator("!=")
 
     def __neg__(self) -> "Expr":
-        return self._affix("-{}", _ATOM)
+        return _affix("-{}", self, _UNARY)
 
     def __invert__(self) -> "Expr":
-        return self._affix("~{}", _ATOM)
+        return _affix("~{}", self, _UNARY)
 
     def to(self, dtype: str) -> "Expr":
-        return self._affix(f"{{}}.to({dtype})", _ATOM)
+        return _affix(f"{{}}.to({dtype})", self)
 
     def along(self, axis: int, rank: int) -> "Expr":
         """This vector laid along one axis of a tile."""
         if rank == 1 or self == ZERO:
             return self
-        return self._affix(f"{{}}[{', '.join(':' if i == axis else 'None' for i in range(rank))}]", _ATOM)
+        return _affix("{}[" + "None, " * axis + ":" + ", None" * (rank - axis - 1) + "]", self)
 
     def by_lane(self) -> "Expr":
         """This matrix with a third axis, for the lanes of a vector."""
-        return self._affix("{}[:, :, None]", _ATOM)
-
-    def _affix(self, template: str, least: int) -> "Expr":
-        return Expr(template, (self if self._precedence >= least else Expr("({})", (self,)),))
-
-    @property
-    def _precedence(self) -> int:
-        return _PRECEDENCE.get(self.op, _UNARY if self.op[0] in "-~" else _ATOM)
+        return _affix("{}[:, :, None]", self)
 
     def __str__(self) -> str:
-        if self.op not in _PRECEDENCE:
-            return self.op.format(*self.operands)
-        (left, right), own = self.operands, self._precedence
-        # Arithmetic beside a bitwise operator gets brackets whether or not Python needs them.
-        least = 7 if self.op in ("&", "|", "<<", ">>") else 5 if own == 1 else own
-        bare_left = left._precedence >= least or (left.op == self.op and own > 1)
-        bare_right = right._precedence >= max(least, own + 1) or (right.op == self.op and self.op in "+&|")
-        return f"{left if bare_left else f'({left})'} {self.op} {right if bare_right else f'({right})'}"
+        return self.text
 
 
 Value = Expr | int
 ZERO, ONE = Expr("0"), Expr("1")
 
 
+@_memoised
 def lift(value: Value | str) -> Expr:
-    return value if isinstance(value, Expr) else Expr(str(value))
+    return value if isinstance(value, Expr) else {"0": ZERO, "1": ONE}.get(str(value)) or Expr(str(value))
 
 
+@_memoised
+def _affix(template: str, operand: Expr, precedence: int = _ATOM) -> Expr:
+    return Expr(template.format(operand if operand.precedence == _ATOM else f"({operand})"), template, precedence)
+
+
+@_memoised
 def _binary(op: str, a: Value, b: Value) -> Expr:
     a, b = lift(a), lift(b)
     if (b == ZERO and op in ("+", "-", "<<", ">>")) or (b == ONE and op in ("*", "//")):
         return a
     if (a == ZERO and op == "+") or (a == ONE and op == "*"):
         return b
-    return ZERO if op == "*" and ZERO in (a, b) else Expr(op, (a, b))
+    if op == "*" and ZERO in (a, b):
+        return ZERO
+    own = _PRECEDENCE[op]
+    # Arithmetic beside a bitwise operator gets brackets whether or not Python needs them.
+    least = _UNARY if op in ("&", "|", "<<", ">>") else 5 if own == 1 else own
+    bare_left = a.precedence >= least or (a.op == op and own > 1)
+    bare_right = b.precedence >= max(least, own + 1) or (b.op == op and op in "+&|")
+    return Expr(f"{a if bare_left else f'({a})'} {op} {b if bare_right else f'({b})'}", op, own)
 
 
+@_memoised
 def call(function: str, *arguments: Value | str, **keywords: Value | str | None) -> Expr:
-    given = {key: value for key, value in keywords.items() if value is not None}
-    slots = ["{}"] * len(arguments) + [f"{key}={{}}" for key in given]
-    return Expr(f"{function}({', '.join(slots)})", tuple(map(lift, (*arguments, *given.values()))))
+    given = [f"{key}={value}" for key, value in keywords.items() if value is not None]
+    return Expr(f"{function}({', '.join([*map(str, arguments), *given])})", function)
 
 
 def where(condition: Expr, then: Value, otherwise: Value) -> Expr:

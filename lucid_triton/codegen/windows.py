@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass, replace
 from fractions import Fraction
+from functools import cached_property
 
 from ..maps import Axis, Transfer, runs
 from .elements import VECTOR
@@ -33,6 +34,16 @@ class Planes:
     @property
     def jobs(self) -> int:
         return math.prod(axis.size for axis in self.outer)
+
+    @cached_property
+    def wasted(self) -> float:
+        """Roughly, the share of the source's memory sectors that no element is read from."""
+        transfer = self.transfer
+        sector, covered = 32 // transfer.itemsize, 1
+        for axis in sorted((a for a in transfer.axes if a is not self.axis), key=lambda a: abs(a.src_stride)):
+            step, length = abs(axis.src_stride), min(axis.length, axis.size * transfer.most_terms)
+            covered = covered + (length - 1) * step if step <= covered + sector else covered * length
+        return max(0.0, 1 - (covered + sector) / self.axis.src_stride)
 
 
 def planes_of(transfer: Transfer) -> list[Planes]:
@@ -94,13 +105,3 @@ def _stray(axis: Axis, slope: Fraction) -> tuple[Fraction, Fraction]:
         ]
     gaps = [j * axis.src_stride - slope * i for i, j in points or [(0, 0)]]
     return min(gaps), max(gaps)
-
-
-def wasted(planes: Planes) -> float:
-    """Roughly, the share of the source's memory sectors that no element is read from."""
-    transfer = planes.transfer
-    sector, covered = 32 // transfer.itemsize, 1
-    for axis in sorted((a for a in transfer.axes if a is not planes.axis), key=lambda a: abs(a.src_stride)):
-        step, length = abs(axis.src_stride), min(axis.length, axis.size * transfer.most_terms)
-        covered = covered + (length - 1) * step if step <= covered + sector else covered * length
-    return max(0.0, 1 - (covered + sector) / planes.axis.src_stride)

@@ -1,17 +1,14 @@
-"""Collects one kernel's parameters and statements, and prints its module."""
+"""Collects one kernel's parameters and statements."""
 
-import re
-import textwrap
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 from ..maps import Transfer
 from .config import Config
-from .device_functions import CONSTANTS, FUNCTIONS
 from .expr import Expr, Value, call, lift
+from .module import module
 from .program import Kernel, Parameter
 
-_WORD = re.compile(r"[A-Za-z_]\w*")
 _MOST_BLOCKS = 2**31 - 1
 NARROW = 2**31 - 2**20  # leaves room for the masked threads of a last block
 
@@ -40,13 +37,13 @@ class Writer:
 
     def pointer(self, name: str, element: str) -> Expr:
         self._parameters[name] = Parameter(name, f"*{element}", divisor=16)
-        return Expr(name)
+        return lift(name)
 
     def parameter(self, name: str, value: int, kind: str | None = None) -> Expr:
         kind = kind or ("i32" if abs(value) < 2**31 else "i64")
         known = self._parameters.setdefault(name, Parameter(name, kind, value))
         assert known.value == value and name not in self._names, f"two meanings of {name}"
-        return Expr(name)
+        return lift(name)
 
     def promise(self, names: list[str], divisor: int) -> None:
         """If `divisor` divides all of these parameters, tell the compiler, which can then widen accesses."""
@@ -57,7 +54,7 @@ class Writer:
     def let(self, name: str, value: Value) -> Expr:
         """Name a value, unless it is a name already."""
         value = lift(value)
-        return self.variable(name, value) if value.operands else value
+        return self.variable(name, value) if value.op else value
 
     def variable(self, name: str, value: Value) -> Expr:
         target = self._fresh(name)
@@ -74,7 +71,7 @@ class Writer:
             count += 1
             unique = f"{name}_{count}"
         self._names.add(unique)
-        return Expr(unique)
+        return lift(unique)
 
     def line(self, text: object) -> None:
         self._lines.append("    " * self._depth + str(text))
@@ -125,7 +122,7 @@ class Writer:
 
     def load_steps(self, pointer: Expr, mask: Expr, other: Expr | None = None) -> Expr:
         """`load` for a [step, thread, lane] tile. `other` is a scalar, or has three axes too."""
-        other = _by_thread(other) if other is not None and other.operands else other
+        other = _by_thread(other) if other is not None and other.op else other
         return _by_thread(self.load(_by_thread(pointer), _by_thread(mask), other))
 
     def store_steps(self, pointer: Expr, value: Expr, mask: Expr) -> None:
@@ -134,43 +131,12 @@ class Writer:
     def finish(self, name: str, method: str, blocks: int, splits: int = 1) -> Kernel:
         if blocks > _MOST_BLOCKS:
             raise ValueError(f"the result is too large: it needs {blocks} thread blocks, and a launch has 2^31 - 1")
-        body, used = self._body()
-        parameters = sorted((p for p in self._parameters.values() if p.name in used), key=lambda p: p.type[0] != "*")
-        names = ", ".join(p.name for p in parameters)
-        header = f"def {name}({names}):"
-        if len(header) > 120:
-            header = f"def {name}(\n{_wrap(names + ',')}\n):"
-        paragraphs = f"{_wrap(method)}\n\n{_wrap(f'The map, from axis 0 inwards: {self._structure}.')}".strip()
-        entry = f'\n{header}\n    """{paragraphs}\n    """\n{body}\n'
-        functions = "".join(f"\n\n@triton.jit{text}" for text in (*_called_by(used), entry))
-        constants = "".join(f"\n{key} = {value}" for key, value in CONSTANTS.items() if key in functions)
-        constants += "\n" * bool(constants)
-        source = f"import triton\nimport triton.language as tl\n{constants}{functions}"
-        return Kernel(name, source, tuple(parameters), (blocks, splits, 1), self.config.warps, self.config.exact)
-
-    def _body(self) -> tuple[str, set[str]]:
-        """The statements, less assignments that nothing reads, and the names in them."""
-        kept, used = [], set[str]()
-        for line in reversed(self._lines):
-            target = re.match(r"\s*(\w+) = ", line)
-            if target and target[1] not in used and target[1] not in self._updated:
-                continue
-            kept.append(line)
-            used.update(() if line.lstrip().startswith("#") else _WORD.findall(line))
-        return re.sub(r":\n\n", ":\n", "\n".join(reversed(kept)).strip("\n")), used
+        names = tuple(p.name for p in sorted(self._parameters.values(), key=lambda p: p.type[0] != "*"))
+        summary = method, f"The map, from axis 0 inwards: {self._structure}."
+        source, used = module(name, summary, names, tuple(self._lines), frozenset(self._updated))
+        parameters = tuple(self._parameters[name] for name in used)
+        return Kernel(name, source, parameters, (blocks, splits, 1), self.config.warps, self.config.exact)
 
 
 def _by_thread(tile: Expr) -> Expr:
     return call("by_thread", tile)
-
-
-def _wrap(text: str) -> str:
-    return textwrap.fill(text, 116, initial_indent="    ", subsequent_indent="    ")
-
-
-def _called_by(names: set[str]) -> list[str]:
-    needed: list[str] = []
-    for name, text in reversed(FUNCTIONS.items()):  # each calls only those before it
-        if name in names or any(f"{name}(" in caller for caller in needed):
-            needed.insert(0, text)
-    return needed

@@ -3,7 +3,7 @@
 import operator
 import random
 
-from lucid_triton.codegen.expr import ONE, ZERO, Expr
+from lucid_triton.codegen.expr import ONE, ZERO, lift
 
 OPERATORS = [operator.add, operator.sub, operator.mul, operator.and_, operator.or_, operator.lt, operator.ge]
 BY_A_POSITIVE = [operator.floordiv, operator.mod, operator.lshift, operator.rshift]
@@ -14,7 +14,7 @@ def tree(rng, depth):
     """A random expression and its value."""
     if depth == 0:
         name = rng.choice([*NAMES, "0", "1"])
-        return Expr(name), NAMES.get(name) or int(name)
+        return lift(name), NAMES.get(name) or int(name)
     (left, x), (right, y), kind = tree(rng, depth - 1), tree(rng, rng.randrange(depth)), rng.random()
     if kind < 0.15:
         return -left, -x
@@ -30,5 +30,5 @@ def test_random_trees_print_to_their_value():
 
 
 def test_zeros_and_ones_leave_no_clutter():
-    a, b = Expr("a"), Expr("b")
+    a, b = lift("a"), lift("b")
     assert str((ZERO + a * ONE + b * 0 - 0 >> 0) * (a + b)) == "a * (a + b)"

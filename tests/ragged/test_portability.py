@@ -1,6 +1,5 @@
 """The kernels on other GPUs and under Triton's interpreter, and what only a real GPU can show."""
 
-
 import pytest
 import torch
 

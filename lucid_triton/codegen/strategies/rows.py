@@ -7,7 +7,7 @@ then helps with the border, element by element. A row with several long stretche
 import math
 from collections.abc import Callable, Iterable
 from dataclasses import replace
-from functools import partial
+from functools import lru_cache, partial
 from itertools import accumulate
 
 from ...maps import Transfer
@@ -35,6 +35,7 @@ from ..segments import Row, Segment, plan_row
 from ..writer import Writer, cdiv
 
 
+@lru_cache(maxsize=8)
 def _plan(transfer: Transfer) -> Row | None:
     return None if transfer.sums and transfer.itemsize == 1 else plan_row(transfer)
 
@@ -62,6 +63,7 @@ def _work(transfer: Transfer, row: Row, unroll: int) -> float:
     return thread * lanes / row.size * scattered * max(1, FULL_CARD / threads) ** 2
 
 
+@lru_cache(maxsize=8)
 def _ranked(transfer: Transfer) -> dict[Config, float]:
     row = _plan(transfer)
     if row is None:

@@ -7,6 +7,7 @@ and stores. The window's last word holds the fill.
 
 import math
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import NamedTuple
 
 from ...maps import Transfer
@@ -18,7 +19,7 @@ from ..fetch import Tile, Unit
 from ..indexing import Reader, UnrolledReader, decode, loops_of, origin
 from ..occupancy import MULTIPROCESSORS, power_below, unroll_for
 from ..program import Program
-from ..windows import Planes, planes_of, wasted
+from ..windows import Planes, planes_of
 from ..writer import Writer, cdiv
 
 _WINDOW_BYTES = 1 << 15  # within what every GPU gives a block by default
@@ -76,9 +77,10 @@ def _work(block: _Block, config: Config) -> float:
     slab = places * (4.5 if transfer.sums else 2) + 10 * loads + 12 + config.warps / 2
     each = (slab + (30 * places + 60) / block.slabs) * config.threads * block.blocks * block.slabs
     idle = max(1, MULTIPROCESSORS / (block.blocks * block.planes.jobs))
-    return (each + 50 * block.rest) / transfer.size * idle / (1 - wasted(block.planes)) ** 4
+    return (each + 50 * block.rest) / transfer.size * idle / (1 - block.planes.wasted) ** 4
 
 
+@lru_cache(maxsize=8)
 def _ranked(transfer: Transfer) -> dict[Config, float]:
     options = [planes for planes in planes_of(transfer) if planes.periods >= 4]
     if not options:

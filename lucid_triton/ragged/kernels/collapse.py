@@ -10,7 +10,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from ...codegen import Config, Kernel, elements
-from ...codegen.expr import ZERO, Expr, arange, call, maximum, where
+from ...codegen.expr import ONE, ZERO, Expr, arange, call, maximum, where
 from ...codegen.occupancy import FULL_CARD, power_below
 from ...codegen.writer import NARROW, cdiv
 from .boxes import Box, View, describe
@@ -153,7 +153,7 @@ def _write_chunks(structure: _Structure, searches: bool) -> tuple[Kernel, Config
     kernel = _Kernel("collapse_chunks", structure, True)
     w, chunk = kernel.w, kernel.coordinates[structure.axis]
     w.comment("A chunk counts only if one element owns all of it.")
-    begin, size = w.let("begin", chunk << kernel.shift), w.let("size", Expr("1") << kernel.shift)
+    begin, size = w.let("begin", chunk << kernel.shift), w.let("size", ONE << kernel.shift)
     owner = kernel.lookup.element(begin, kernel.live, searches)
     whole = w.let("whole", kernel.lookup.offset(owner + 1, kernel.live) - begin >= size)
     total = kernel.sum("total", "src", begin, w.let("count", where(whole, size, 0)))
