@@ -7,7 +7,7 @@ import torch
 from . import ops
 from .api.dispatch import call
 from .api.functions import Integers
-from .api.tensor import Tensor
+from .api.tensor import Tensor, ops_as_methods
 from .api.tracer import Tracer
 from .maps import Number
 
@@ -23,11 +23,13 @@ def padding_nd(input: Any, pre_padding: Integers, post_padding: Integers, *, out
     [[[[0.0, 1.0], [0.0, 0.0]]]]
 
     TensorRT's limits hold: rank 4 or more; int8, int32, float16 or float32; at most 2^31 - 1 elements.
+    A list of integers counts as int32 if they fit.
     """
     if not isinstance(input, (torch.Tensor, Tensor, Tracer)):
         tensor = Tensor(input)
         bare_integers = tensor.dtype == torch.int64 and not hasattr(input, "dtype")
-        input = Tensor(input, dtype=torch.int32) if bare_integers else tensor
+        narrowed = tensor.to(torch.int32) if bare_integers else tensor
+        input = narrowed if not bare_integers or torch.equal(narrowed.data.long(), tensor.data) else tensor
     if input.dtype not in _PADDING_DTYPES:
         raise TypeError(
             f"padding_nd: input must be int8, int32, float16 or float32, not {input.dtype}; "
@@ -56,3 +58,6 @@ def slice(
     out of bounds, not counted from the end.
     """
     return call(ops.slice, input, (start, shape, stride, mode, fill, axes), out)
+
+
+ops_as_methods(padding_nd, slice)

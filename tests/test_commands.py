@@ -67,3 +67,16 @@ def test_doctor_names_each_problem_and_reaches_the_end(run, monkeypatch):
     result = run("doctor")
     assert result.exit_code == 1
     assert all(words in result.output for words in ("needs a C compiler", "'maybe'", "test call"))
+
+
+@pytest.mark.parametrize("command", [("show", "bool_mask"), ("check", "--quick"), ("report", "--quick")])
+def test_a_bad_setting_is_bad_usage(run, monkeypatch, command):
+    monkeypatch.setenv("LUCID_TRITON_TUNING", "0")
+    result = run(*command)
+    assert (result.exit_code, "LUCID_TRITON_TUNING is '0'" in result.output) == (2, True)
+
+
+def test_a_partial_report_does_not_replace_the_full_one(run, monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)
+    assert run("report", "--device", "cpu", "--only", "bool_mask").exit_code == 0
+    assert [folder.name for folder in tmp_path.glob("reports/*")] == ["cpu-partial"]

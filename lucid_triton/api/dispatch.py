@@ -4,12 +4,13 @@ import marshal
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
 import torch
 
 from ..maps import IndexMap
 from . import plans
 from .autograd import apply, is_eager, run
+from .conversion import plain
+from .errors import explained, require_dense
 from .outputs import write
 from .tensor import Tensor
 from .tracer import Tracer
@@ -32,7 +33,7 @@ def call(op: Op, a: Any, arguments: tuple[Any, ...], out: Any = None) -> Any:
         if out is not None:
             raise TypeError(f"{op.__name__}: out= cannot be used in a fused function, which keeps no intermediates")
         return a.following(build(op, a.index_map, plain(arguments)))
-    result = call(op, (a if isinstance(a, Tensor) else Tensor(a)).data, arguments, out)
+    result = call(op, (a if isinstance(a, Tensor) else Tensor(a))._torch, arguments, out)
     return out if isinstance(out, Tensor) else Tensor.wrap(result)
 
 
@@ -53,7 +54,7 @@ def _new_plan(op: Op, a: torch.Tensor, arguments: tuple[Any, ...], key: object) 
     try:
         plan = plans.plan_for(parts[0], a) if len(parts) == 1 else None
     except ValueError as error:
-        raise _explained(error, op, a.shape) from None
+        raise explained(error, op.__name__, a.shape) from None
     return plans.cache.keep(key, plan) if plan and key is not None and _is_plain(arguments) else plan
 
 
@@ -62,15 +63,14 @@ def _call_torch(op: Op, a: torch.Tensor, arguments: tuple[Any, ...], out: Any) -
     try:
         if out is None:
             return apply(index_map, a)
-        write(index_map, a, out.data if isinstance(out, Tensor) else out)
+        write(index_map, a, out._torch if isinstance(out, Tensor) else out)
     except (ValueError, TypeError) as error:
-        raise _explained(error, op, a.shape) from None
+        raise explained(error, op.__name__, a.shape) from None
     return out
 
 
 def _map_for(op: Op, a: torch.Tensor, arguments: tuple[Any, ...]) -> IndexMap:
-    if a.layout != torch.strided or a.is_nested or a.is_quantized:
-        raise TypeError(f"{op.__name__}: the input must be a dense tensor, not a sparse, nested or quantized one")
+    require_dense(a, f"{op.__name__}: ")
     if not is_eager(a) or not _is_plain(arguments):
         return build(op, IndexMap.identity(plain(a.shape)), arguments)  # `torch.jit.trace` gives sizes as tensors
     key = op, marshal.dumps(arguments, 2), a.shape
@@ -84,21 +84,7 @@ def build(op: Op, index_map: IndexMap, arguments: tuple[Any, ...]) -> IndexMap:
     try:
         return op(index_map, *arguments)
     except (ValueError, TypeError) as error:
-        raise _explained(error, op, index_map.shape) from None
-
-
-def _explained(error: Exception, op: Op, shape: tuple[int, ...]) -> Exception:
-    kind = TypeError if isinstance(error, TypeError) else ValueError
-    return kind(f"{op.__name__}: {error} (input shape {tuple(shape)})").with_traceback(error.__traceback__)
-
-
-def plain(value: Any) -> Any:
-    """Arguments as Python's own numbers and tuples, from NumPy's and torch's."""
-    if isinstance(value, (list, tuple, range)):
-        return tuple(plain(item) for item in value)
-    if isinstance(value, (torch.Tensor, Tensor, np.ndarray, np.generic)):
-        return plain(value.tolist()) if not isinstance(value, np.longdouble) else float(value)
-    return value
+        raise explained(error, op.__name__, index_map.shape) from None
 
 
 def _is_plain(value: object) -> bool:

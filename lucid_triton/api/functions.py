@@ -7,8 +7,8 @@ import torch
 
 from .. import ops, ragged
 from ..maps import Number
-from .dispatch import call, plain
-from .tensor import Tensor
+from .dispatch import call
+from .tensor import Tensor, ops_as_methods
 from .tracer import Tracer
 
 Integers = SupportsIndex | Sequence[SupportsIndex]
@@ -128,6 +128,9 @@ def transpose(a: Any, /, axes: Integers | None = None) -> Any:
     [[1, 3], [2, 4]]
     """
     if isinstance(a, Tracer):
-        return Tracer.transpose(a, axes=plain(axes))
+        return Tracer.transpose(a, axes=axes)
     result = Tensor(a).transpose(axes=axes)
-    return result.data if isinstance(a, torch.Tensor) else result
+    return result._torch if isinstance(a, torch.Tensor) else result
+
+
+ops_as_methods(pad, pad_to, tile, repeat, triu, tril, roll, flip)

@@ -1,6 +1,7 @@
 """Whole chains of ops as one map, and so one kernel each way."""
 
 import functools
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -26,18 +27,38 @@ def fuse(fn: Callable[[Any], Any]) -> Callable[..., Any]:
     """
     if not callable(fn):
         raise TypeError(f"fuse takes a function of one tensor, not {fn!r}")
-    ops: dict[tuple[type, torch.dtype, torch.device], Op] = {}
+    return Fused(fn)
 
-    @functools.wraps(fn, updated=())
-    def fused(a: Any, /, *, out: Any = None) -> Any:
+
+class Fused:
+    """What `fuse` returns. It is not bound as a method, so in a class it acts like a static one."""
+
+    __name__: str
+
+    def __init__(self, fn: Callable[[Any], Any]) -> None:
+        self.__name__ = type(fn).__name__
+        functools.update_wrapper(self, fn, updated=())
+        self._fn = fn
+        self._ops: dict[tuple[type, torch.dtype, torch.device], Op] = {}
+
+    def __call__(self, a: Any, /, *more: Any, out: Any = None, **named: Any) -> Any:
+        if more or named:
+            raise TypeError(f"fuse({self.__name__}) takes one tensor; bind other arguments first, as partial does")
         if not isinstance(a, (torch.Tensor, Tensor, Tracer)):
             a = Tensor(a)
         signature = type(a), a.dtype, a.device
-        if torch.compiler.is_compiling():  # which keeps no plans, and would guard on `ops`
-            return call(_as_op(fn, *signature), a, (), out)
-        return call(ops.get(signature) or ops.setdefault(signature, _as_op(fn, *signature)), a, (), out)
+        if torch.compiler.is_compiling():  # which keeps no plans, and would guard on `_ops`
+            return call(_as_op(self._fn, *signature), a, (), out)
+        op = self._ops.get(signature) or self._ops.setdefault(signature, _as_op(self._fn, *signature))
+        return call(op, a, (), out)
 
-    return fused
+    def __reduce__(self) -> str | tuple[Any, ...]:
+        """As a decorator it has taken its function's name, and goes by that."""
+        name = getattr(self, "__qualname__", "")
+        holder = functools.reduce(
+            lambda at, part: getattr(at, part, None), name.split("."), sys.modules.get(self.__module__)
+        )
+        return name if holder is self else (Fused, (self._fn,))
 
 
 def _as_op(fn: Callable[[Any], Any], kind: type, dtype: torch.dtype, device: torch.device) -> Op:
@@ -46,7 +67,8 @@ def _as_op(fn: Callable[[Any], Any], kind: type, dtype: torch.dtype, device: tor
     def op(index_map: IndexMap) -> IndexMap:
         result = fn(stand_in(index_map, dtype, device))
         if not isinstance(result, Tracer) or result.index_map.input_shape != index_map.input_shape:
-            raise TypeError(f"the function must return one tensor made from its argument, not {type(result).__name__}")
+            found = "an unrelated one" if isinstance(result, (torch.Tensor, Tensor, Tracer)) else type(result).__name__
+            raise TypeError(f"the function must return one tensor made from its argument, not {found}")
         return result.index_map
 
     op.__name__ = f"fuse({getattr(fn, '__name__', type(fn).__name__)})"

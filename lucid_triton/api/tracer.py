@@ -10,6 +10,7 @@ import torch
 
 from .. import ops
 from ..maps import IndexMap
+from .conversion import axis_order, plain
 
 _METHODS = ("pad", "pad_to", "tile", "repeat", "triu", "tril", "roll", "flip")
 _OPERATORS = "add sub mul truediv floordiv mod pow matmul and or xor"
@@ -27,7 +28,7 @@ class Tracer:
     shape = property(lambda self: self.index_map.shape)
     ndim = property(lambda self: self.index_map.rank)
     size = property(lambda self: math.prod(self.shape))
-    T = property(lambda self: self.permute(*reversed(range(self.ndim))))
+    T = property(lambda self: self.applying(ops.transpose))
     mT = property(lambda self: self.swapaxes(-2, -1))
 
     def __len__(self) -> int:
@@ -36,17 +37,17 @@ class Tracer:
     def following(self, index_map: IndexMap) -> "Tracer":
         return replace(self, index_map=index_map)
 
+    def applying(self, op: Callable[..., IndexMap], *arguments: Any) -> "Tracer":
+        return self.following(op(self.index_map, *plain(arguments)))
+
     def transpose(self, *order: Any, axes: Any = None) -> "Tracer":
-        return self.following(ops.transpose(self.index_map, _joined(order) if order else axes))
+        return self.applying(ops.transpose, axis_order(self.ndim, order, axes))
 
     def permute(self, *order: Any, dims: Any = None) -> "Tracer":
-        return Tracer.transpose(self, *order, axes=dims)
+        return self.applying(ops.transpose, _joined(order, dims))
 
     def swapaxes(self, dim0: int, dim1: int) -> "Tracer":
-        order = list(range(self.ndim))
-        first, second = (ops.arguments.axis_index("axis", axis, self.ndim) for axis in (dim0, dim1))
-        order[first], order[second] = second, first
-        return self.permute(order)
+        return Tracer.transpose(self, dim0, dim1)
 
     def __getattr__(self, name: str) -> Callable[..., Any]:
         from .. import tensorrt
@@ -75,27 +76,34 @@ class TorchTracer(Tracer):
     def dim(self) -> int:
         return self.index_map.rank
 
-    def transpose(self, *order: Any, axes: Any = None) -> Tracer:
-        return self.swapaxes(*order) if len(order) == 2 else super().transpose(*order, axes=axes)
+    def transpose(self, *order: Any, axes: Any = None, **dims: int) -> Tracer:
+        return self.swapaxes(*order, **dims) if dims else super().transpose(*order, axes=axes)
 
-    def tile(self, *dims: Any) -> Tracer:
-        return self.following(ops.tile(self.index_map, _joined(dims), interleave=False))
+    def tile(self, *sizes: Any, dims: Any = None) -> Tracer:
+        return self.applying(ops.tile, _joined(sizes, dims), False)
 
-    repeat = tile
+    def repeat(self, *sizes: Any, repeats: Any = None) -> Tracer:
+        counts = ops.arguments.integers("repeats", plain(_joined(sizes, repeats)))
+        if len(counts) < self.ndim:
+            raise ValueError(f"repeats must have at least {self.ndim} entries, as in torch, not {counts}")
+        return self.tile(counts)
 
-    def repeat_interleave(self, repeats: int, dim: int | None = None) -> Tracer:
-        return self.following(ops.repeat(self.index_map, repeats, dim))
+    def repeat_interleave(self, repeats: int, dim: int | None = None, *, output_size: int | None = None) -> Tracer:
+        result = self.applying(ops.repeat, repeats, dim)
+        if output_size not in (None, result.shape[dim or 0]):
+            raise ValueError(f"output_size is {output_size}, and the result has {result.shape[dim or 0]}")
+        return result
 
     def roll(self, shifts: Any, dims: Any = None) -> Tracer:
-        return self.following(ops.roll(self.index_map, shifts, dims))
+        return self.applying(ops.roll, shifts, dims)
 
     def flip(self, *axes: Any, dims: Any = None) -> Tracer:
-        return self.following(ops.flip(self.index_map, _joined(axes) if axes else dims))
+        return self.applying(ops.flip, _joined(axes, dims))
 
 
-def _joined(arguments: tuple[Any, ...]) -> Any:
-    """`f(1, 2)` and `f((1, 2))` alike."""
-    return arguments[0] if len(arguments) == 1 else arguments
+def _joined(positional: tuple[Any, ...], keyword: Any) -> Any:
+    """`f(1, 2)`, `f((1, 2))` and `f(keyword=(1, 2))` alike."""
+    return (positional[0] if len(positional) == 1 else positional) if positional else keyword
 
 
 def _refuse(what: str) -> NoReturn:

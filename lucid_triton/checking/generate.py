@@ -16,7 +16,6 @@ from .case import LAYOUTS, Case
 _MOST_ELEMENTS = 300_000
 _CHAINED = ("pad", "pad", "pad_to", "tile", "repeat", "triu", "tril", "slice", "roll", "flip")
 OPS = (*_CHAINED, "pad", "tile", "padding_nd", "pad_stack", "fuse", "fuse", "fuse")  # each as often as it is drawn
-_WITHOUT_OUT = ("padding_nd", "slice", "pad_stack")
 _LEAST_RANK = {"triu": 2, "tril": 2, "padding_nd": 4, "pad_stack": 2, "pad_to": 1, "slice": 1}
 _COMMON_DTYPES = ("float32", "float16", "bfloat16", "int8")
 
@@ -37,7 +36,7 @@ def draw(rng: Random, ops: Sequence[str] = OPS, large: bool | None = None) -> Ca
         steps = [{"op": step.op, **step.args} for step in _chain(rng, shape, dtype)] if op == "fuse" else None
         workload = replace(workload, args={"steps": steps} if steps else _step(rng, op, shape, dtype)[0].args)
     out = None
-    if op not in _WITHOUT_OUT and rng.random() < 0.3:
+    if rng.random() < 0.3:
         out = (
             "input" if op.startswith("tri") and workload.strides is None and rng.random() < 0.5 else rng.choice(LAYOUTS)
         )

@@ -10,7 +10,7 @@ from typing import Annotated, NamedTuple, NoReturn
 import torch
 import typer
 
-from .. import workloads
+from .. import settings, workloads
 
 
 class DeviceKind(enum.StrEnum):
@@ -50,6 +50,10 @@ def fail(message: object) -> NoReturn:
 
 def activate(kind: str) -> Device:
     """Makes the library's calls run on this kind of device, for the rest of the process."""
+    try:
+        settings.tuning_enabled()
+    except ValueError as error:
+        fail(error)
     if kind == "auto":
         kind = "cuda" if torch.cuda.is_available() else "emulated"
     if kind == "cuda" and not torch.cuda.is_available():

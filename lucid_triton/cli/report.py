@@ -28,7 +28,10 @@ _CUDA_BUDGET, _QUICK_BUDGET = 440.0, 100.0  # with start-up, the last workload a
 
 
 def report(
-    out: Annotated[Path | None, typer.Option(metavar="DIR", help="The default is reports/DEVICE.")] = None,
+    out: Annotated[
+        Path | None,
+        typer.Option(metavar="DIR", help="The default is reports/DEVICE, or reports/DEVICE-partial for a selection."),
+    ] = None,
     device: DeviceOption = DeviceKind.auto,
     quick: QuickOption = False,
     only: OnlyOption = None,
@@ -58,7 +61,7 @@ def report(
         from ..report.measure.session import Session
 
         kind = cast("Device", activate(device).kind)
-        out = out or Path("reports", kind)
+        out = out or Path("reports", f"{kind}-partial" if quick or only or workloads else kind)
         budget = budget or (math.inf if kind != "cuda" else _QUICK_BUDGET if quick else _CUDA_BUDGET)
         session = Session(kind, _workloads(workloads, only, quick, timed=kind != "emulated"), out, quick, budget)
         results = _measure(session)
@@ -73,6 +76,8 @@ def _workloads(file: Path | None, only: list[str] | None, quick: bool, timed: bo
     from ..report.measure import cases
 
     chosen = chosen_workloads(file, None)
+    if not file and not timed and "sweep" in (only or ()):
+        fail("the size sweeps are for timed runs only; use --device cuda or --device cpu")
     if not file:
         chosen = cases.one_per_op(chosen) if quick and not only else chosen
         chosen += cases.size_sweeps(quick and not only) if timed else []

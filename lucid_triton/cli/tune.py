@@ -35,6 +35,7 @@ def tune(
     ] = None,
 ) -> None:
     """Find the best config for each workload and store it. Runs under torchrun too. Exits 1 if a case fails."""
+    from ..report.measure.cases import one_per_op
     from ..sweeps import crew as crews
     from ..tuning import lookup, store, workers
 
@@ -55,7 +56,7 @@ def tune(
             crew = crews.Ranks(target) if crews.under_torchrun() else crews.Crew(target)
             chosen = chosen_workloads(workloads, only) if crew.leads else []
             if quick and not (only or workloads):
-                chosen = [next(each for each in chosen if each.op == op) for op in dict.fromkeys(w.op for w in chosen)]
+                chosen = one_per_op(chosen)
             sweep = Sweep(chosen, crew, own, "quick" if quick else "full")
         except crews.CrewError as error:
             fail(error)

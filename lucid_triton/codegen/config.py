@@ -1,7 +1,6 @@
 """The choices that tuning makes for a kernel. None of them names a size, so one config serves many shapes."""
 
-from dataclasses import asdict, dataclass, fields
-from typing import Any
+from dataclasses import dataclass, fields
 
 CACHE_HINTS = ("default", "evict", "stream")
 
@@ -35,9 +34,6 @@ class Config:
     @property
     def threads(self) -> int:
         return 32 * self.warps
-
-    def as_dict(self) -> dict[str, Any]:
-        return asdict(self)
 
     def __str__(self) -> str:
         shown = [f for f in fields(self)[1:] if f.name in ("warps", "unroll") or getattr(self, f.name) != f.default]

@@ -98,6 +98,11 @@ class IndexMap:
     def result_shape(self) -> Shape:
         return self.input_shape if self.transposed else self.shape
 
+    @property
+    def unflattened(self) -> bool:
+        """Whether the last stage is a reshape, which another one replaces at no cost."""
+        return len(self.stages) > 0 and isinstance(self.stages[-1], Reshape)
+
     def then(self, stage: Stage) -> "IndexMap":
         return IndexMap(self.input_shape, shape_after(stage, self.shape), (*self.stages, stage))
 
@@ -109,7 +114,7 @@ class IndexMap:
         return self.then(Resample(axis, size, start, stride, rule, fill))
 
     def reshape(self, shape: Shape) -> "IndexMap":
-        if len(self.stages) > 0 and isinstance(self.stages[-1], Reshape):
+        if self.unflattened:
             return _build(self.input_shape, self.stages[:-1]).reshape(shape)
         return self if shape == self.shape else self.then(Reshape(shape))
 

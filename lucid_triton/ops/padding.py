@@ -79,6 +79,9 @@ def pad_to(
         sizes = per_axis("shape", shape, len(axes), least=0)
         extras = [size - length for length, size in zip(lengths, sizes, strict=True)]
     align = one_of("align", align, ALIGNMENTS)
+    for axis, length, extra, rule in zip(axes, lengths, extras, _rules(mode, len(axes)), strict=True):
+        if rule != "fill" and length == 0 and extra > 0:
+            raise ValueError(f"mode {rule!r} cannot grow axis {axis} to {extra}, because it is empty")
     return pad(m, [share(extra, align) for extra in extras], mode, value, axes)
 
 

@@ -7,6 +7,8 @@ from .arguments import axis_index, distinct_axes, integers
 
 
 def flip(m: IndexMap, axis: Any = None) -> IndexMap:
+    if axis is None and m.rank > 1 and m.unflattened:
+        return flip(m.flatten()).reshape(m.shape)
     for index in distinct_axes("axis", axis, m.rank):
         m = m.resample(index, m.shape[index], start=m.shape[index] - 1, stride=-1)
     return m

@@ -32,5 +32,6 @@ def repeat(m: IndexMap, repeats: Any, axis: Any = None) -> IndexMap:
     if m.rank == 0:
         m = m.then(Lift(1))
     if axis is None:
+        m = m.flatten() if m.unflattened else m
         return m.then(Repeat(m.rank - 1, counts[0])).flatten()
     return m.then(Repeat(axis_index("axis", axis, m.rank), counts[0]))

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from ..api.dispatch import plain
+from ..api.conversion import plain
+from ..api.errors import explained, require_dense
 from ..api.outputs import check_memory, check_out
 from ..api.tensor import Tensor
 from ..api.tracer import Tracer
@@ -41,13 +42,13 @@ def repeat(a: Any, repeats: Any, axis: Any = None, *, output_size: Any = None, o
         raise TypeError("repeat: a count per element cannot be fused; repeat before or after the fused function")
     tensor = _as_torch(a)
     try:
-        _check_dense(tensor)
+        require_dense(tensor)
         axis = None if axis is None else axis_index("axis", plain(axis), max(tensor.ndim, 1))
         if output_size is not None and integer("output_size", output_size := plain(output_size)) < 0:
             raise ValueError(f"output_size must be at least 0, not {output_size}")
         result = _repeat(tensor, _unwrapped(repeats), axis if tensor.ndim else None, output_size, _unwrapped(out))
     except (ValueError, TypeError) as error:
-        raise _explained(error, "repeat", f"input shape {tuple(tensor.shape)}") from None
+        raise explained(error, "repeat", tensor.shape) from None
     return _returned(result, a, out)
 
 
@@ -87,15 +88,15 @@ def pad_stack(
     if isinstance(tensors, Tracer):
         _refuse_fusing()
     if not isinstance(tensors, (list, tuple)):
-        raise TypeError(f"pad_stack: tensors must be a list or a tuple, not {type(tensors).__name__}")
+        raise TypeError(f"pad_stack: tensors must be a list or a tuple of tensors, not one {type(tensors).__name__}")
     if not tensors:
         raise ValueError("pad_stack: tensors is empty, so there is no dtype or rank to give the result")
-    sources = [t if type(t) is torch.Tensor else _as_torch(t) for t in tensors]
+    sources = _sources(tensors)
     try:
         arguments = number("value", plain(value)), plain(multiple), one_of("align", align, ALIGNMENTS)
         result = _pad_stack(sources, *arguments, _unwrapped(out))
     except (ValueError, TypeError) as error:
-        raise _explained(error, "pad_stack", f"first input shape {tuple(sources[0].shape)}") from None
+        raise explained(error, "pad_stack", sources[0].shape, "first input") from None
     return _returned(result, tensors[0], out)
 
 
@@ -126,7 +127,7 @@ def _pad_stack(tensors: list[torch.Tensor], value: Number, multiple: Any, align:
 def _shapes_if_alike(tensors: list[torch.Tensor]) -> list[torch.Size] | None:
     """`_check_alike` for eager tensors, with the fewest reads of each."""
     dtype, device, rank = tensors[0].dtype, tensors[0].device, tensors[0].ndim
-    _check_dense(tensors[0])
+    require_dense(tensors[0])
     try:
         shapes = [tensor.shape for tensor in tensors if tensor.dtype is dtype and tensor.device == device]
     except RuntimeError:  # a nested tensor has no shape
@@ -137,7 +138,7 @@ def _shapes_if_alike(tensors: list[torch.Tensor]) -> list[torch.Size] | None:
 def _check_alike(tensors: list[torch.Tensor]) -> None:
     first = tensors[0]
     for i, tensor in enumerate(tensors):
-        _check_dense(tensor)
+        require_dense(tensor)
         if tensor.dtype != first.dtype:
             raise TypeError(f"tensors[{i}] has dtype {tensor.dtype}, and tensors[0] has dtype {first.dtype}")
         if tensor.device != first.device:
@@ -146,15 +147,19 @@ def _check_alike(tensors: list[torch.Tensor]) -> None:
             raise ValueError(f"tensors[{i}] has shape {tuple(tensor.shape)}, and all must have {first.ndim} axes")
 
 
-def _check_dense(tensor: torch.Tensor) -> None:
-    if tensor.layout != torch.strided or tensor.is_nested or tensor.is_quantized:
-        raise TypeError("the input must be a dense tensor, not a sparse, nested or quantized one")
+def _sources(tensors: Sequence[Any]) -> list[torch.Tensor]:
+    """Bare lists have no dtype of their own, so they take one that suits all that is not empty."""
+    sources = [t if type(t) is torch.Tensor else _as_torch(t) for t in tensors]
+    if all(isinstance(t, (list, tuple)) for t in tensors):
+        dtypes = {source.dtype for source in sources if source.numel()} or {sources[0].dtype}
+        sources = [source.to(functools.reduce(torch.promote_types, dtypes)) for source in sources]
+    return sources
 
 
 def _as_torch(a: Any) -> torch.Tensor:
     if isinstance(a, Tracer):
         _refuse_fusing()
-    return a if isinstance(a, torch.Tensor) else (a if isinstance(a, Tensor) else Tensor(a)).data
+    return a if isinstance(a, torch.Tensor) else (a if isinstance(a, Tensor) else Tensor(a)).torch()
 
 
 def _refuse_fusing() -> None:
@@ -162,7 +167,7 @@ def _refuse_fusing() -> None:
 
 
 def _unwrapped(value: Any) -> Any:
-    return value.data if isinstance(value, Tensor) else value
+    return value.torch() if isinstance(value, Tensor) else value
 
 
 def _copied(result: torch.Tensor, out: Any, sources: Sequence[torch.Tensor]) -> torch.Tensor:
@@ -173,8 +178,3 @@ def _returned(result: torch.Tensor, like: Any, out: Any) -> Any:
     if isinstance(like, torch.Tensor):
         return result if out is None else out
     return out if isinstance(out, Tensor) else Tensor.wrap(result)
-
-
-def _explained(error: Exception, op: str, context: str) -> Exception:
-    kind = TypeError if isinstance(error, TypeError) else ValueError
-    return kind(f"{op}: {error} ({context})").with_traceback(error.__traceback__)

@@ -7,7 +7,7 @@ from ..tuning.timing import Method, Timing
 
 Device = Literal["cuda", "cpu", "emulated"]
 Direction = Literal["forward", "backward"]
-Group = Literal["ops", "chains", "extra", "small", "sweep"]
+Group = Literal["ops", "chains", "extra", "launch", "sweep"]
 Status = Literal["ok", "wrong", "failed", "unsupported", "skipped"]
 
 # The names of a case's runs. Any other name is a peer.

@@ -1,5 +1,6 @@
 """From generated source to a compiled kernel."""
 
+import atexit
 import contextlib
 import functools
 import hashlib
@@ -15,6 +16,13 @@ from ..files import write_atomically
 # structures in use, not the sizes.
 _loaded: dict[tuple[object, ...], Any] = {}
 _lock = threading.RLock()
+
+
+@atexit.register
+def _abandon() -> None:
+    """Triton unloads a kernel when it is collected, which prints errors once Python has begun to shut down."""
+    for compiled in _loaded.values():
+        compiled.module = None
 
 
 def import_triton() -> Any:

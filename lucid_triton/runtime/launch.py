@@ -41,7 +41,7 @@ def active_driver() -> Any:
     except RuntimeError as error:
         raise RuntimeError(
             f"Triton has no driver to run kernels on ({error}). It needs a CUDA device and a C compiler, "
-            "lucid_triton.emulator.install() or TRITON_INTERPRET=1; "
+            "install() from the module lucid_triton.emulator, or TRITON_INTERPRET=1; "
             "LUCID_TRITON_BACKEND=auto needs none for CPU tensors"
         ) from error
 

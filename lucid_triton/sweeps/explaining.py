@@ -1,6 +1,6 @@
 """What a call would launch, and why."""
 
-import importlib
+import inspect
 import itertools
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -10,6 +10,8 @@ import torch
 
 from .. import ragged, settings
 from ..api import plans
+from ..api.errors import require_dense
+from ..api.fusion import Fused
 from ..api.outputs import check_out
 from ..api.tensor import Tensor
 from ..api.tracer import TorchTracer, Tracer
@@ -21,8 +23,6 @@ from ..runtime.dtypes import name_of
 from ..tuning import lookup
 from .tasks import Task, layout_of, tasks_of
 
-_OPS = ("pad", "pad_to", "pad_stack", "tile", "repeat", "triu", "tril", "roll", "flip")
-_TENSORRT = ("padding_nd", "slice")
 _WITHOUT_CONFIG = {
     "cpu": "torch's strided copies, with no kernel of ours",
     "empty": "nothing to move",
@@ -84,14 +84,16 @@ def explain(op: Callable[..., Any] | str, tensor: Any, /, *args: Any, **kwargs: 
     function = _function(op)
     name = function.__name__
     if _is_ragged(function, args, kwargs):
+        inspect.signature(function).bind(tensor, *args, **kwargs)
         return Explanation(name, (Pass("fixed"),), (Pass("fixed"),))
     kind = TorchTracer if isinstance(tensor, torch.Tensor) else Tracer
-    data, out = tensor if isinstance(tensor, torch.Tensor) else Tensor(tensor).data, kwargs.pop("out", None)
+    data, out = tensor if isinstance(tensor, torch.Tensor) else Tensor(tensor).torch(), kwargs.pop("out", None)
+    require_dense(data, "explain: ")
     stand_in = kind(IndexMap.identity(tuple(data.shape)), data.dtype, data.device)
     index_map: IndexMap = function(stand_in, *args, **kwargs).index_map
     plans.cache.clear()  # so that the next call also sees a table which another process has changed
 
-    tasks = _tasks(index_map, data, out.data if isinstance(out, Tensor) else out)
+    tasks = _tasks(index_map, data, out.torch() if isinstance(out, Tensor) else out)
     forward, gradient = ([_pass(t, data.device) for t in tasks if t.direction == d] for d in ("forward", "gradient"))
     splits = (
         f"after pass {number}: its result, {list(before.shape)}, is reshaped to {list(after.stages[0].shape)}, as "  # type: ignore[union-attr]
@@ -104,13 +106,17 @@ def explain(op: Callable[..., Any] | str, tensor: Any, /, *args: Any, **kwargs: 
 
 def _function(op: Any) -> Callable[..., Any]:
     if isinstance(op, str):
-        name = op.removeprefix("tensorrt.")
-        if name not in (*_OPS, *_TENSORRT):
-            raise ValueError(f"explain: there is no op named {op!r}; there are {', '.join(_OPS + _TENSORRT)}")
-        return getattr(importlib.import_module("lucid_triton.tensorrt" if name in _TENSORRT else "lucid_triton"), name)
-    # A fused function carries the name and module of what it wraps, but not its globals.
-    if not getattr(op, "__globals__", {}).get("__name__", "").startswith("lucid_triton.") or op.__name__ == "transpose":
-        raise TypeError(f"explain takes one of this library's ops, its name or a fused function, not {op!r}")
+        from ..oracle.ops import OPS
+        from ..workloads.calls import function
+
+        names = sorted({*OPS, "pad_stack"} - {"transpose"})
+        if op.removeprefix("tensorrt.") not in names:
+            raise ValueError(f"explain: there is no op named {op!r}; there are {', '.join(names)}")
+        return function(op.removeprefix("tensorrt."))
+    ours = inspect.isfunction(op) and op.__module__.startswith("lucid_triton.") and op.__name__ != "transpose"
+    if not ours and not isinstance(op, Fused):
+        given = getattr(op, "__qualname__", op)
+        raise TypeError(f"explain takes one of this library's ops, its name or a fused function, not {given!r}")
     return op
 
 

@@ -15,6 +15,7 @@ import torch
 from .. import ops
 from ..api import dispatch, plans
 from ..maps import IndexMap
+from ..runtime.dtypes import name_of
 from ..runtime.memory import is_channels_last
 from ..tuning.store import TuningWarning, require_writable
 from .tasks import tasks_of
@@ -56,7 +57,8 @@ def record(path: str | os.PathLike[str]) -> Iterator[None]:
         else:
             _warn(
                 f"no call was recorded, so {path} was not written; "
-                "a torch model needs lucid_triton.torch.accelerate(), and no torch.compile"
+                "a torch model needs lucid_triton.torch.accelerate() and no torch.compile, "
+                "and pad_stack and per-element counts have nothing to tune"
             )
 
 
@@ -76,7 +78,7 @@ def _workloads(
 ) -> Iterator["Workload"]:
     """A public op's call as it was made. A fused chain, or one of torch's ops, is spelled out from its map."""
     from ..workloads import Workload
-    from ..workloads.tensors import DTYPES, dtype_name
+    from ..workloads.tensors import DTYPES
     from .spelling import stretches
 
     try:
@@ -84,7 +86,7 @@ def _workloads(
             task.transfer  # noqa: B018
     except (ValueError, RuntimeError):  # a fill that the dtype cannot hold, or too large a result: the call will say so
         return
-    if dtype_name(tensor.dtype) not in DTYPES:
+    if name_of(tensor.dtype) not in DTYPES:
         return
     if getattr(ops, op.__name__, None) is op:
         _, *parameters = inspect.signature(op).parameters.values()

@@ -6,7 +6,8 @@ from typing import Any, SupportsIndex
 import torch
 
 from .. import ragged
-from ..api.dispatch import Op, call, plain
+from ..api.conversion import plain
+from ..api.dispatch import Op, call
 from ..api.tensor import Tensor
 from ..api.tracer import Tracer
 from ..maps import Number

@@ -4,6 +4,7 @@ import numpy as np
 import torch
 
 from ..oracle.formats import FORMATS
+from ..runtime.dtypes import name_of
 
 Input = torch.Tensor | list[torch.Tensor]  # only pad_stack takes a list
 
@@ -19,13 +20,9 @@ def leaves(x: Input) -> list[torch.Tensor]:
     return x if isinstance(x, list) else [x]
 
 
-def dtype_name(dtype: torch.dtype) -> str:
-    return str(dtype).removeprefix("torch.")
-
-
 def to_numpy(tensor: torch.Tensor) -> np.ndarray:
     """The tensor on the host, as its bits where NumPy lacks the dtype."""
-    form = FORMATS.get(dtype_name(tensor.dtype))
+    form = FORMATS.get(name_of(tensor.dtype))
     tensor = tensor.detach().resolve_neg()
     return (tensor.view(getattr(torch, form.carrier)) if form else tensor).numpy(force=True)
 

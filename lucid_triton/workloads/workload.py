@@ -13,8 +13,9 @@ import torch
 
 from .. import oracle
 from ..oracle import Step
+from ..runtime.dtypes import name_of
 from . import calls
-from .tensors import Input, dtype_name, leaves, randomize, to_numpy, to_torch
+from .tensors import Input, leaves, randomize, to_numpy, to_torch
 
 Shape = tuple[int, ...]
 _SMALL_ELEMENTS = 1 << 19  # about what the emulator runs whole in a second
@@ -46,7 +47,7 @@ class Workload:
     def of(cls, x: torch.Tensor, op: str, args: Mapping[str, Any], name: str = "") -> Self:
         """The workload that repeats a call on `x`, with its strides and its alignment to 16 bytes."""
         offset = int(x.storage_offset()) * x.element_size() % 16 // x.element_size()
-        workload = cls(name or op, op, tuple(x.shape), dtype_name(x.dtype), plain(args), offset=offset)
+        workload = cls(name or op, op, tuple(x.shape), name_of(x.dtype), plain(args), offset=offset)
         if x.is_contiguous():
             return workload
         order = tuple(sorted(range(x.ndim), key=lambda axis: -x.stride()[axis]))

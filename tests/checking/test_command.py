@@ -49,7 +49,7 @@ def spoil_long_reflections(x, result, args):
 def test_every_built_in_workload_is_right_on_the_cpu(run):
     result = run("--device", "cpu", "--quick")
     assert result.exit_code == 0, result.output
-    assert "cpu: 36 right, 0 wrong, 0 skipped" in result.output
+    assert "cpu: 37 right, 0 wrong, 0 skipped" in result.output
 
 
 @pytest.mark.emulated

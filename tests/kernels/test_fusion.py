@@ -1,5 +1,7 @@
 """`fuse`: one launch each way, one trace per signature, and clear refusals."""
 
+import pickle
+
 import numpy as np
 import pytest
 import torch
@@ -95,3 +97,35 @@ def test_anything_else_is_refused(fn, words):
 def test_it_takes_a_function():
     with pytest.raises(TypeError, match="takes a function"):
         lucid.fuse(torch.ones(2))
+
+
+@pytest.mark.parametrize(
+    "fn",
+    [
+        lambda a: a.roll(np.int64(1), torch.tensor(1)).flip(np.int32(0)),
+        lambda a: a.tile(dims=(2, 1)).transpose(dim0=0, dim1=1).repeat(np.int8(2), 1),
+        lambda a: a.repeat_interleave(2, dim=1, output_size=6).transpose(-2, -1).permute(0, 1).T,
+        lambda a: lucid.flip(lucid.roll(a, 1)),
+        lambda a: lucid.repeat(lucid.roll(a, 1), 2),
+    ],
+)
+def test_one_pass_gives_what_the_function_gives_unfused(fn):
+    x = torch.arange(6).view(2, 3)
+    assert torch.equal(lucid.fuse(fn)(x), fn(x))
+    assert len(lucid.explain(lucid.fuse(fn), x).forward) == 1
+
+
+def test_it_takes_no_further_arguments():
+    with pytest.raises(TypeError, match="takes one tensor"):
+        lucid.fuse(lucid.pad)(torch.ones(2), 1)
+
+
+@lucid.fuse
+def decorated(x):
+    return chain(x)
+
+
+@pytest.mark.parametrize("fused", [decorated, lucid.fuse(chain)])
+def test_it_can_be_pickled_after_use(fused):
+    x = torch.ones(2, 2)
+    assert torch.equal(fused(x), pickle.loads(pickle.dumps(fused))(x))

@@ -6,7 +6,8 @@ import torch
 import lucid_triton as lucid
 from lucid_triton import oracle, ragged
 from lucid_triton.checking import compare, poisoned
-from lucid_triton.workloads.tensors import dtype_name, random_like, randomize, to_numpy, to_torch, whole_storage
+from lucid_triton.runtime.dtypes import name_of
+from lucid_triton.workloads.tensors import random_like, randomize, to_numpy, to_torch, whole_storage
 
 
 def noise(shape, dtype=torch.float32, device="cpu", seed=0):
@@ -35,7 +36,7 @@ def check_repeat(x, counts, axis=None, upstream=random_like, **options):
     x = x.detach().requires_grad_(_differentiable(x))
     with poisoned(), ragged.capture() as launches:
         y = ragged.repeat(x, counts, axis, **options)
-        assert_same(y, to_torch(oracle.values(to_numpy(x), steps, dtype_name(x.dtype)), x.dtype))
+        assert_same(y, to_torch(oracle.values(to_numpy(x), steps, name_of(x.dtype)), x.dtype))
         assert y.is_contiguous()
         if x.requires_grad:
             gradient = upstream(y)
@@ -49,7 +50,7 @@ def check_stack(tensors, upstream=random_like, **options):
     tensors, dtype = [x.detach().requires_grad_(_differentiable(x)) for x in tensors], tensors[0].dtype
     with poisoned(), ragged.capture() as launches:
         y = lucid.pad_stack(tensors, **options)
-        assert_same(y, to_torch(oracle.stack([to_numpy(x) for x in tensors], dtype_name(dtype), **options), dtype))
+        assert_same(y, to_torch(oracle.stack([to_numpy(x) for x in tensors], name_of(dtype), **options), dtype))
         assert y.is_contiguous()
         if y.requires_grad:
             gradient = upstream(y)

@@ -32,7 +32,7 @@ def test_the_headline_is_a_geometric_mean_without_sweeps_or_wrong_results():
 
 
 def test_the_headline_passes_over_a_group_that_was_skipped():
-    report = timed_report(timed_case("huge", Run("skipped")), replace(timed_case("tiny"), group="small"))
+    report = timed_report(timed_case("huge", Run("skipped")), replace(timed_case("tiny"), group="launch"))
     assert "1 launch-bound cases" in sections.view(report).headlines[0].detail
 
 
@@ -51,7 +51,7 @@ def test_a_loss_names_every_faster_peer():
 
 
 def test_a_faster_kernel_behind_a_slower_call_is_a_loss():
-    case = replace(timed_case("tiny", 1e-6, 2e-6), group="small")
+    case = replace(timed_case("tiny", 1e-6, 2e-6), group="launch")
     for name, wall in ((OURS, 8e-6), (EAGER, 4e-6)):
         case.runs[name] = replace(case.runs[name], wall_samples=(wall,))
     view = sections.view(timed_report(case))

@@ -75,7 +75,7 @@ def test_default_device_and_gpu():
 
 def test_a_torch_tensor_is_shared_and_left_as_it_was():
     x = torch.zeros(3)
-    assert Tensor(x).torch() is Tensor(Tensor(x)).data is Tensor.wrap(x).data is x
+    assert Tensor(x).torch() is Tensor(Tensor(x)).torch() is Tensor.wrap(x).torch() is x
     assert Tensor(x, requires_grad=True).data.data_ptr() == x.data_ptr()
     assert not x.requires_grad
 
@@ -212,7 +212,8 @@ def test_transpose():
     for result in (a.transpose(1, 2, 0), a.transpose((1, -1, 0)), a.transpose(axes=np.array([1, 2, 0]))):
         assert result.tolist() == x.transpose(1, 2, 0).tolist()
     assert a.transpose(-2, -1).tolist() == a.mT.tolist() == x.swapaxes(1, 2).tolist()
-    assert (a[0].transpose(0, 1).shape, a[0].transpose(1, 0).shape) == ((3, 4), (4, 3))
+    assert a[0].transpose(0, 1).shape == a[0].transpose(-2, -1).shape == a[0].transpose(1, 0).shape == (4, 3)
+    assert a[0].transpose((0, 1)).shape == (3, 4)
     with pytest.raises(ValueError, match="twice"):
         a.transpose(0, 0, 1)
     with pytest.raises(TypeError, match="once"):

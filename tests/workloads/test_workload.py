@@ -15,7 +15,7 @@ BUILTIN = {workload.name: workload for workload in workloads.builtin()}
 def test_the_built_in_workloads_are_valid_and_grouped():
     sizes = {group: len(workloads.builtin(group)) for group in workloads.GROUPS}
     assert sizes == {"core": 24, "chains": 3, "extra": 7, "launch": 3}
-    assert len(BUILTIN) == 36
+    assert len(BUILTIN) == 37
     for workload in BUILTIN.values():
         validate(workload)
 

@@ -11,7 +11,7 @@ from ...workloads import GROUPS, Workload
 from .. import units
 from ..records import Case, Direction, Group, Run
 
-_BUILT_IN: dict[str, Group] = dict(zip(GROUPS, ("ops", "chains", "extra", "small"), strict=True))
+_BUILT_IN: dict[str, Group] = dict(zip(GROUPS, ("ops", "chains", "extra", "launch"), strict=True))
 _LAUNCH_BOUND_BYTES = 4 << 20  # an H100 moves this in less time than a launch takes
 _MEMORY_FACTOR = 8  # a run holds the oracle's answers, and each contender's buffers
 _SWEEP_BYTES = [4096 << 3 * step for step in range(7)]  # to 1 GiB
@@ -74,7 +74,7 @@ def group(workload: Workload) -> Group:
         return "sweep"
     if workload.group in _BUILT_IN:
         return _BUILT_IN[workload.group]
-    return "small" if dense_bytes(workload) < _LAUNCH_BOUND_BYTES else "chains" if workload.op == "fuse" else "ops"
+    return "launch" if dense_bytes(workload) < _LAUNCH_BOUND_BYTES else "chains" if workload.op == "fuse" else "ops"
 
 
 def obstacle(workload: Workload, device_bytes: float = math.inf) -> str | None:

@@ -13,8 +13,9 @@ import numpy as np
 import torch
 
 from ...oracle.formats import FORMATS
+from ...runtime.dtypes import name_of
 from ...workloads import Workload
-from ...workloads.tensors import dtype_name, to_numpy, to_torch
+from ...workloads.tensors import to_numpy, to_torch
 from ..records import COMPILE, EAGER, OURS, OURS_DEFAULT
 from . import idioms
 from .idioms import Function, Unsupported
@@ -93,7 +94,7 @@ def _numpy(workload: Workload) -> Contender:
 
 def _cupy(workload: Workload) -> Contender:
     def adopt(x: torch.Tensor) -> Any:
-        form = FORMATS.get(dtype_name(x.dtype))
+        form = FORMATS.get(name_of(x.dtype))
         return importlib.import_module("cupy").from_dlpack(x.view(getattr(torch, form.carrier)) if form else x)
 
     return Contender(

@@ -75,7 +75,7 @@ def _configs(found: tuple) -> list[tuple[str, str]]:
 
 
 def _has_budget(workload: Workload) -> bool:
-    return cases.group(workload) != "small"
+    return cases.group(workload) != "launch"
 
 
 def _passes(workload: Workload, x: Input, upstream: torch.Tensor | None = None, sample: int | None = None) -> dict:

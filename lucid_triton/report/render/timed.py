@@ -85,9 +85,9 @@ def _headlines(report: Report) -> list[Headline]:
             lost = sum(_against(case, peer) == "bad" for case in cases)
             detail = f"geometric mean of {len(ratios)} {name}; slower in {lost}, lowest {units.times(min(ratios))}"
             found.append(Headline(units.times(geometric_mean(ratios) or 0), f"the speed of {peer}", detail))
-    small = by_group(report).get("small", [])
+    small = by_group(report).get("launch", [])
     if walls := [ratio for case in small if (ratio := case.wall_speedup(OURS, EAGER))]:
-        detail = f"geometric mean of {len(walls)} {GROUP_NAMES['small']}; lowest {units.times(min(walls))}"
+        detail = f"geometric mean of {len(walls)} {GROUP_NAMES['launch']}; lowest {units.times(min(walls))}"
         found.append(Headline(units.times(geometric_mean(walls) or 0), f"the speed of {EAGER} by wall time", detail))
     return [*found, correctness(report)]
 

@@ -11,7 +11,7 @@ GROUP_NAMES: dict[Group, str] = {
     "ops": "single-op cases",
     "chains": "fused-chain cases",
     "extra": "cases of further ops",
-    "small": "launch-bound cases",
+    "launch": "launch-bound cases",
     "sweep": "size sweeps",
 }
 _VERDICTS: dict[str, tuple[str, Tone]] = {
