@@ -13,6 +13,13 @@ _MOST_ARGUMENTS = 1024  # elements of an array that is passed as an argument
 _NARROWED = {torch.float64: torch.float32, torch.complex128: torch.complex64}
 
 
+class Wrapper:
+    """What this module needs to know of `Tensor`, which imports it."""
+
+    __slots__ = ("__weakref__", "_torch")
+    _torch: torch.Tensor
+
+
 def to_dtype(dtype: Any) -> torch.dtype:
     """From a torch dtype, its name, a NumPy dtype, or bool, int, float or complex."""
     if isinstance(dtype, type) and dtype in _PYTHON_DTYPES:
@@ -78,13 +85,13 @@ def plain(value: Any) -> Any:
         return tuple(plain(item) for item in value)
     if isinstance(value, (np.longdouble, np.clongdouble)):
         return float(value) if isinstance(value, np.longdouble) else complex(value)
-    if isinstance(value, (int, float, complex, str)) and not isinstance(value, np.generic):
+    if isinstance(value, Wrapper):
+        value = value._torch
+    if not isinstance(value, (torch.Tensor, np.ndarray, np.generic)):
         return value
-    if not hasattr(type(value), "tolist"):
-        return value
-    if math.prod(getattr(value, "shape", ())) > _MOST_ARGUMENTS:
+    if math.prod(value.shape) > _MOST_ARGUMENTS:
         raise TypeError(f"an argument must be a number or a few integers, not an array of shape {tuple(value.shape)}")
-    if getattr(value, "requires_grad", False) and torch.is_grad_enabled():
+    if isinstance(value, torch.Tensor) and value.requires_grad and torch.is_grad_enabled():
         raise TypeError("an argument requires a gradient, which only the input can have; detach it")
     return plain(value.tolist())
 

@@ -14,7 +14,7 @@ from torch.utils.hooks import RemovableHandle
 
 from .. import ops
 from ..maps import IndexMap, Permute
-from .conversion import axis_order, from_host, names_dtype, to_device, to_dtype, to_numpy
+from .conversion import Wrapper, axis_order, from_host, names_dtype, to_device, to_dtype, to_numpy
 
 no_grad = torch.no_grad
 _Axes = int | tuple[int, ...] | None
@@ -36,7 +36,7 @@ def _unary(function: Callable[[torch.Tensor], torch.Tensor]) -> Callable[[Tensor
     return lambda self: Tensor.wrap(function(self._torch))
 
 
-class Tensor:
+class Tensor(Wrapper):
     """An array with gradients.
 
     Lists and NumPy arrays are copied, to CUDA where there is one. A torch tensor is wrapped where it is, without a
@@ -48,9 +48,8 @@ class Tensor:
     Tensor([1. 2. 3.], grad=[2. 2. 2.])
     """
 
-    __slots__ = ("__weakref__", "_torch")
+    __slots__ = ()
     __array_priority__ = 1000  # so that `array * tensor` is a Tensor
-    _torch: torch.Tensor
 
     # This library's kernels. `ops_as_methods` fills these in, since the ops in turn need this class.
     pad: ClassVar[_Method]

@@ -20,7 +20,13 @@ class Kernel:
     parameters: tuple[Parameter, ...]
     grid: tuple[int, int, int]
     warps: int
-    exact: bool = False  # the integers are compile-time constants
+    exact: bool = False  # the sizes are compile-time constants
+
+    @property
+    def constants(self) -> dict[str, int]:
+        """Never a fill: Triton packs a negative constant wrongly as the `other` of a wide load of narrow elements."""
+        sizes = (p for p in self.parameters if p.type[0] != "*" and not p.name.startswith("fill"))
+        return {p.name: p.value for p in sizes} if self.exact else {}
 
     @property
     def pointers(self) -> tuple[str, ...]:

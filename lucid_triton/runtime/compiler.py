@@ -60,7 +60,7 @@ def compile_kernel(kernel: Kernel, capability: int | None = None) -> Any:
     triton = import_triton()
     from triton.backends.compiler import GPUTarget
 
-    constants = {p.name: p.value for p in kernel.parameters if kernel.exact and p.type[0] != "*"}
+    constants = kernel.constants
     signature = {p.name: "constexpr" if p.name in constants else p.type for p in kernel.parameters}
     facts = {
         (i,): [["tt.divisibility", p.divisor]]
@@ -74,8 +74,8 @@ def compile_kernel(kernel: Kernel, capability: int | None = None) -> Any:
 
 def load_kernel(kernel: Kernel, driver: Any, device: int) -> Any:
     """The compiled kernel, loaded on `device`, which must be current."""
-    signature = tuple((p.type, p.divisor, p.value if kernel.exact else 0) for p in kernel.parameters)
-    key = (kernel.source, signature, kernel.warps, kernel.exact, driver, device)
+    signature = tuple((p.type, p.divisor) for p in kernel.parameters)
+    key = (kernel.source, signature, kernel.warps, tuple(kernel.constants.values()), driver, device)
     with _lock:
         if key not in _loaded:
             compiled = compile_kernel(kernel)

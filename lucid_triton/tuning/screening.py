@@ -73,7 +73,8 @@ def _screen(transfer: Transfer, capability: int, config: Config) -> Screening:
 
 
 def _count(kernel: Kernel, compiled: Any, files: dict[str, str], buffers: list[torch.Tensor]) -> launch.Launch:
-    values = [*(buffer.data_ptr() for buffer in buffers), *(() if kernel.exact else kernel.numbers)]
+    numbers = [p.value for p in kernel.parameters[len(kernel.pointers) :] if p.name not in kernel.constants]
+    values = [*(buffer.data_ptr() for buffer in buffers), *numbers]
     slots = (ctypes.c_uint64 * (len(values) + 2))(*values)  # Triton adds two scratch pointers, which stay null
     pointers = (ctypes.c_void_p * len(slots))(*(ctypes.addressof(slots) + 8 * i for i in range(len(slots))))
     shape = kernel.grid, 32 * kernel.warps, compiled.metadata.shared

@@ -14,7 +14,7 @@ from lucid_triton.codegen.expr import ZERO
 from lucid_triton.codegen.strategies import STRATEGIES
 from lucid_triton.runtime.compiler import compile_kernel
 
-from .cases import CASES, pad
+from .cases import CASES, chain, pad
 
 EACH = [
     pytest.param(strategy, case, id=f"{strategy}: {name}", marks=[pytest.mark.smoke] * (i == 0))
@@ -77,6 +77,14 @@ def test_other_configs(kernel_device, request, strategy, case):
 def test_64_bit_indices(kernel_device, monkeypatch, strategy):
     monkeypatch.setattr(writer, "NARROW", 0)
     check(list(CASES[strategy].values())[1], kernel_device, strategy, lambda _, offered: offered[0])
+
+
+@pytest.mark.parametrize(("strategy", "dtype"), [("transpose", "int8"), ("interleave", "int16")])
+def test_a_negative_fill_with_sizes_compiled_in(kernel_device, strategy, dtype):
+    steps = [("pad", {"pad_width": [[1, 0], [0, 0]], "value": -4}), ("tile", {"reps": [1, 2]})]
+    cases = {"transpose": pad((16, 16), dtype, [[16, 0]], value=-4, layout={"order": (1, 0)})}
+    case = cases.get(strategy) or chain((3, 16), dtype, *steps)
+    check(case, kernel_device, strategy, lambda _, offered: replace(offered[0], exact=True))
 
 
 @pytest.mark.emulated
