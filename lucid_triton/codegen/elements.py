@@ -47,13 +47,17 @@ def fill_words(w: Writer, transfer: Transfer, size: int, lane: Expr = ZERO) -> l
     """Each layer's fill, repeated through an integer of `size` bytes. `lane` picks the half of a 16-byte element."""
     if transfer.sums:
         return [ZERO]
-    words = []
-    for layer, bits in enumerate(transfer.fills):
-        name, kind = f"fill{layer if len(transfer.fills) > 1 else ''}", "i64" if size == 8 else "i32"
-        pattern = bits.to_bytes(transfer.itemsize, "little") * VECTOR
-        low, high = (int.from_bytes(pattern[i : i + max(size, 4)], "little", signed=True) for i in (0, 8))
-        word = w.parameter(name, low, kind)
-        if transfer.itemsize == VECTOR:
-            word = call("tl.where", lane.equals(0), word, w.parameter(f"{name}_high", high, kind))
-        words.append(word)
+    kind = "i64" if size == 8 else "i32"
+    patterns = [bits.to_bytes(transfer.itemsize, "little") * VECTOR for bits in transfer.fills]
+    halves = [[int.from_bytes(p[i : i + max(size, 4)], "little", signed=True) for i in (0, 8)] for p in patterns]
+    base = w.parameter("fill", halves[0][0], kind)
+
+    def word(name: str, value: int) -> Expr:
+        """As a change to the first: a choice between two bare arguments compiles to an indexed load, which is slow."""
+        return base ^ w.parameter(f"{name}_change", value ^ halves[0][0], kind)
+
+    words = [base, *(word(f"fill{layer}", low) for layer, (low, _) in enumerate(halves[1:], 1))]
+    if transfer.itemsize == VECTOR:
+        highs = [word(f"fill{layer}_high", high) for layer, (_, high) in enumerate(halves)]
+        return [call("tl.where", lane.equals(0), low, high) for low, high in zip(words, highs, strict=True)]
     return words

@@ -10,7 +10,7 @@ from functools import lru_cache, reduce
 
 _PRECEDENCE = {
     **dict.fromkeys(("<", "<=", ">", ">=", "==", "!="), 1),
-    "|": 2,
+    **dict.fromkeys(("|", "^"), 2),
     "&": 3,
     **dict.fromkeys(("<<", ">>"), 4),
     **dict.fromkeys(("+", "-"), 5),
@@ -36,7 +36,7 @@ class Expr:
     __sub__, __rsub__ = _operator("-"), _operator("-", swapped=True)
     __mul__, __rmul__ = _operator("*"), _operator("*", swapped=True)
     __floordiv__, __mod__ = _operator("//"), _operator("%")
-    __and__, __or__ = _operator("&"), _operator("|")
+    __and__, __or__, __xor__ = _operator("&"), _operator("|"), _operator("^")
     __lshift__, __rshift__ = _operator("<<"), _operator(">>")
     __lt__, __le__, __gt__, __ge__ = _operator("<"), _operator("<="), _operator(">"), _operator(">=")
     equals, differs = _operator("=="), _operator("!=")
@@ -89,7 +89,7 @@ def _binary(op: str, a: Value, b: Value) -> Expr:
         return ZERO
     own = _PRECEDENCE[op]
     # Arithmetic beside a bitwise operator gets brackets whether or not Python needs them.
-    least = _UNARY if op in ("&", "|", "<<", ">>") else 5 if own == 1 else own
+    least = _UNARY if op in ("&", "|", "^", "<<", ">>") else 5 if own == 1 else own
     bare_left = a.precedence >= least or (a.op == op and own > 1)
     bare_right = b.precedence >= max(least, own + 1) or (b.op == op and op in "+&|")
     return Expr(f"{a if bare_left else f'({a})'} {op} {b if bare_right else f'({b})'}", op, own)

@@ -121,8 +121,8 @@ class Writer:
         self.line(call("tl.store", pointer, value, mask=mask, cache_modifier=modifier))
 
     def load_steps(self, pointer: Expr, mask: Expr, other: Expr | None = None) -> Expr:
-        """`load` for a [step, thread, lane] tile. `other` is a scalar, or has three axes too."""
-        other = _by_thread(other) if other is not None and other.op else other
+        """`load` for a [step, thread, lane] tile. `other` is a scalar, or a `where` with three axes too."""
+        other = _by_thread(other) if other is not None and other.op == "tl.where" else other
         return _by_thread(self.load(_by_thread(pointer), _by_thread(mask), other))
 
     def store_steps(self, pointer: Expr, value: Expr, mask: Expr) -> None:

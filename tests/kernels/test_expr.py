@@ -5,7 +5,16 @@ import random
 
 from lucid_triton.codegen.expr import ONE, ZERO, lift
 
-OPERATORS = [operator.add, operator.sub, operator.mul, operator.and_, operator.or_, operator.lt, operator.ge]
+OPERATORS = [
+    operator.add,
+    operator.sub,
+    operator.mul,
+    operator.and_,
+    operator.or_,
+    operator.xor,
+    operator.lt,
+    operator.ge,
+]
 BY_A_POSITIVE = [operator.floordiv, operator.mod, operator.lshift, operator.rshift]
 NAMES = {"a": 7, "b": -3, "c": 12}
 

@@ -121,14 +121,12 @@ class _Kernel:
         self.vectors = w.let("vectors", self.own("last", lambda s: s.last) - self.body >> self.count.bit_length() - 1)
 
     def own(self, name: str, value: Callable[[Segment], int]) -> Expr:
-        """A figure of the segment that this thread works on."""
-        w, segments = self.w, self.row.segments
-        if not self.past:
-            return w.parameter(name, value(segments[0]))
-        chosen = w.parameter(f"{name}_0", value(segments[0]))
-        for i, past in enumerate(self.past, 1):
-            chosen = where(past, w.parameter(f"{name}_{i}", value(segments[i])), chosen)
-        return w.let(f"own_{name}", chosen)
+        """A figure of the segment that this thread works on. Those after the first are passed as changes to it."""
+        w, (first, *others) = self.w, self.row.segments
+        base, change = w.parameter(name, value(first)), ZERO
+        for i, (past, segment) in enumerate(zip(self.past, others, strict=True), 1):
+            change = where(past, w.parameter(f"{name}_change{i}", value(segment) - value(first)), change)
+        return w.let(f"own_{name}", base + change)
 
     def write(self) -> Kernel:
         w, transfer = self.w, self.transfer

@@ -121,4 +121,4 @@ def _fill_numbers(bits: int, itemsize: int) -> Numbers:
     """The parameters that `elements.fill_words` declares."""
     pattern, size = bits.to_bytes(itemsize, "little") * VECTOR, 8 if itemsize >= 8 else 4
     low, high = (int.from_bytes(pattern[i : i + size], "little", signed=True) for i in (0, 8))
-    return {"fill": low, "fill_high": high}
+    return {"fill": low, "fill0_high_change": low ^ high}
