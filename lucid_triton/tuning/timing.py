@@ -100,11 +100,18 @@ class CpuTimer:
                 call()
             return (time.perf_counter() - start) / count
 
+        def settled() -> float:
+            """After a pause, new pages can cost several times the call, above all in a virtual machine."""
+            times = [run(1), run(1)]
+            while len(times) < 4 and max(times[-2:]) > 1.2 * min(times[-2:]):
+                times.append(run(1))
+            return min(times)
+
         warm_up = run(1)
         if warm_up < 10 * _CPU_LAP_SECONDS:  # the first call pays for planning, which is no guide to a short lap
             warm_up = min(run(1), run(1))
         count = math.ceil(_CPU_LAP_SECONDS / max(warm_up, 1e-7))
-        return Lap(lambda: run(count), "clock")
+        return Lap(settled if count == 1 and nbytes >= _CPU_CACHE_BYTES else lambda: run(count), "clock")
 
 
 class CudaTimer:

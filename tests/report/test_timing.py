@@ -2,6 +2,7 @@ import gc
 import time
 import weakref
 from functools import partial
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -117,3 +118,12 @@ def test_forward_backward_and_a_bad_capture_on_a_real_gpu():
         torch.randn(4, device="cuda")
     assert [lap.method for lap in laps.values()] == ["events", "events", "graph", "graph"]
     assert 0.5 < timings["forward"].median / timings["backward"].median < 2
+
+
+@pytest.mark.parametrize(("seconds", "sample"), [([5, 5.5, 1], 5), ([9, 4, 4.2, 1], 4), ([27, 9, 3, 2, 1], 2)])
+def test_a_large_cpu_call_is_repeated_until_it_settles(monkeypatch, seconds, sample):
+    clock, script = [0.0], iter([30, *seconds])
+    monkeypatch.setattr(timing, "time", SimpleNamespace(perf_counter=lambda: clock[0]))
+    lap = timing.CpuTimer().prepare([lambda: clock.__setitem__(0, clock[0] + next(script))], 1 << 30)
+    assert lap() == pytest.approx(sample)
+    assert list(script) == [1]
