@@ -59,18 +59,19 @@ def staged(
 
         # The next window is on its way while this one is gathered from.
         slot = tl.arange(0, 1024)
-        needed = slot < reach * 4
         words = src.to(tl.pointer_type(tl.int32))
         reading = low * 4 + slot
         window = tl.load(
-            words + reading, mask=needed & (reading >= src_begin * 4) & (reading < src_end * 4), other=fill
+            words + reading, mask=(slot < reach * 4) & (reading >= src_begin * 4) & (reading < src_end * 4), other=fill
         )
         target = dst.to(tl.pointer_type(tl.int32))
         writing = begin * 4 + tl.arange(0, 512)
         writes = writing < end * 4
         for slab in tl.range(slabs, loop_unroll_factor=2):
             reading = reading + src_slab * 4
-            wanted = needed & (slabs > slab + 1) & (reading >= src_begin * 4) & (reading < src_end * 4)
+            wanted = (
+                (slot < tl.where(slabs > slab + 1, reach, 0) * 4) & (reading >= src_begin * 4) & (reading < src_end * 4)
+            )
             following = tl.load(words + reading, mask=wanted, other=fill)
             value = tl.gather(window, place, 0)
             tl.store(target + writing, value, mask=writes & (writing < dst_end * 4))

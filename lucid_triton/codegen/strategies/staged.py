@@ -171,12 +171,12 @@ def _write_slabs(w: Writer, block: _Block, job: _Job) -> None:
     w.comment("The next window is on its way while this one is gathered from.")
     lanes, (lowest, highest) = VECTOR // word, transfer.src_span
     slot = w.let("slot", arange(block.window // per_word))
-    needed = w.let("needed", slot < aligned("reach", block.reach + count - 1, lanes))
+    reach = w.parameter("reach", cdiv(block.reach, count))
     bounds = aligned("src_begin", lowest + count - 1, lanes), aligned("src_end", highest, lanes)
     words = w.let("words", src.to(f"tl.pointer_type(tl.int{8 * word})"))
     reading = w.variable("reading", low * lanes + slot)
     inside = (reading >= bounds[0]) & (reading < bounds[1])
-    window = w.variable("window", w.load(words + reading, needed & inside, fill))
+    window = w.variable("window", w.load(words + reading, (slot < reach * lanes) & inside, fill))
     # Sums are stored as elements, and bits as words.
     unit = count if transfer.sums else lanes
     target = dst if transfer.sums else w.let("target", dst.to(f"tl.pointer_type(tl.int{8 * word})"))
@@ -186,7 +186,7 @@ def _write_slabs(w: Writer, block: _Block, job: _Job) -> None:
     slabs = w.parameter("slabs", block.slabs)
     with w.loop("slab", call("tl.range", slabs, loop_unroll_factor=2)) as slab:
         w.update(reading, reading + aligned("src_slab", block.slab * axis.src_stride, lanes))
-        wanted = w.let("wanted", needed & (slabs > slab + 1) & inside)
+        wanted = w.let("wanted", (slot < where(slabs > slab + 1, reach, 0) * lanes) & inside)
         following = w.let("following", w.load(words + reading, wanted, fill))
         w.store(
             target + writing,
