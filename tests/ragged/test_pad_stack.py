@@ -159,7 +159,7 @@ def test_what_is_not_a_batch_is_refused():
     x = torch.ones(2, 3)
     with pytest.raises(ValueError, match="empty"):
         lucid.pad_stack([])
-    with pytest.raises(TypeError, match="list or a tuple, not Tensor"):
+    with pytest.raises(TypeError, match="tuple of tensors, not one Tensor"):
         lucid.pad_stack(x)
     with pytest.raises(ValueError, match="overlaps the input"):
         lucid.pad_stack([torch.ones(3), x[1]], out=x)
