@@ -6,12 +6,12 @@ from typing import Any
 
 import torch
 
+from ..engine import plans
+from ..engine.autograd import apply, is_eager, run
+from ..engine.outputs import write
 from ..maps import IndexMap
-from . import plans
-from .autograd import apply, is_eager, run
 from .conversion import plain
 from .errors import explained, require_dense
-from .outputs import write
 from .tensor import Tensor
 from .tracer import Tracer
 

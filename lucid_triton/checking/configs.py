@@ -4,8 +4,8 @@ import contextlib
 from collections.abc import Iterator
 from random import Random
 
-from ..api.plans import forcing
 from ..codegen import Config, search_space
+from ..engine.plans import forcing
 from ..maps import Transfer
 
 

@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Callable
 
-from ..api import plans
+from ..engine import plans
 from .compare import Mismatch
 
 

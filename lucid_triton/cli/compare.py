@@ -16,9 +16,9 @@ def compare(
     ] = 5.0,
 ) -> None:
     """Say what got faster or slower, beyond noise. Exits 1 on a regression, and 2 if the files cannot be compared."""
+    from ..base.units import printable
     from ..report import compare as comparing
     from ..report import storage
-    from ..report.units import printable
 
     if not 0 <= tolerance < float("inf"):
         fail(f"--tolerance must be a percentage of 0 or more, not {tolerance}")

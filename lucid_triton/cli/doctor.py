@@ -12,9 +12,10 @@ from pathlib import Path
 import torch
 import typer
 
-from .. import __version__, settings
+from .. import __version__
+from ..base import settings
+from ..configs import store
 from ..runtime.toolchain import c_compiler
-from ..tuning import store
 from .options import activate
 
 _PREFIXES = ("LUCID_TRITON_", "TRITON_", "CUDA_VISIBLE_DEVICES")

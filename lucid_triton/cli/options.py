@@ -10,7 +10,8 @@ from typing import Annotated, NamedTuple, NoReturn
 import torch
 import typer
 
-from .. import settings, workloads
+from .. import workloads
+from ..base import settings
 
 
 class DeviceKind(enum.StrEnum):

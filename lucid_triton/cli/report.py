@@ -92,8 +92,8 @@ def _measure(session: "Session") -> "Report":
     from rich import progress
     from rich.console import Console
 
+    from ..base.units import printable
     from ..report.measure.timed import DeviceLost
-    from ..report.units import printable
 
     def upcoming() -> str:
         return printable(session.pending[0].name) if session.pending else ""

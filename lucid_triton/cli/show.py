@@ -9,8 +9,8 @@ import torch
 import typer
 
 from .. import ragged
-from ..api import plans
 from ..codegen import Kernel
+from ..engine import plans
 from ..runtime.compiler import compile_kernel
 from ..workloads import Workload, leaves
 from .options import Device, WorkloadsOption, activate, chosen_workloads, fail

@@ -8,9 +8,9 @@ from typing import Annotated
 
 import typer
 
-from ..report import units
-from ..tuning import store
-from ..tuning.entries import Entry, TableError
+from ..base import units
+from ..configs import store
+from ..configs.entries import Entry, TableError
 from .options import fail
 
 table = typer.Typer(help="List, export, import and clear the stored tuning results.", no_args_is_help=True)

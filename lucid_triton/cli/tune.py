@@ -12,8 +12,8 @@ from .options import DeviceKind, DeviceOption, OnlyOption, WorkloadsOption, acti
 from .table import entry_cells, print_columns
 
 if TYPE_CHECKING:
-    from ..sweeps.sweep import Outcome, Sweep
-    from ..tuning.lookup import Target
+    from ..configs.lookup import Target
+    from ..tuning.sweep import Outcome, Sweep
 
 BUILTIN_BUDGET = 420.0  # seconds on a GPU; start-up and the last case's overrun still leave it within eight minutes
 
@@ -35,9 +35,10 @@ def tune(
     ] = None,
 ) -> None:
     """Find the best config for each workload and store it. Runs under torchrun too. Exits 1 if a case fails."""
+    from ..configs import lookup, store
     from ..report.measure.cases import one_per_op
-    from ..sweeps import crew as crews
-    from ..tuning import lookup, store, workers
+    from ..tuning import ranks as crews
+    from ..tuning import workers
 
     start = time.monotonic()
     if budget is not None and not budget > 0:
@@ -47,7 +48,7 @@ def tune(
         typer.echo("Nothing to tune: CPU tensors run torch's strided copies, which have no configs.")
         return
     active = activate(device)
-    from ..sweeps.sweep import Sweep  # needs Triton
+    from ..tuning.sweep import Sweep  # needs Triton
 
     with workers.processes():
         try:
@@ -75,8 +76,8 @@ def _run(sweep: "Sweep", deadline: float) -> int:
     from rich import progress
     from rich.console import Console
 
-    from ..report.units import printable
-    from ..sweeps.crew import CrewError
+    from ..base.units import printable
+    from ..tuning.ranks import CrewError
 
     console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
     columns = progress.BarColumn(), progress.MofNCompleteColumn(), progress.TimeElapsedColumn()

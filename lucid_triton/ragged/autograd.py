@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from ..api.autograd import is_eager
+from ..engine.autograd import is_eager
 from . import library
 from .counts import Counts
 from .repeating import repeated, summed

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 import torch
 
+from ..codegen.ragged import table as tables
+from ..codegen.ragged.table import Table
 from . import launching
-from .kernels import table as tables
-from .kernels.table import Table
 
 _LARGEST = 2**63 - 1
 _HOST_ENTRIES = 16384  # a larger table takes NumPy longer than a launch that builds it

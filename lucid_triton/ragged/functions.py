@@ -9,13 +9,13 @@ import torch
 
 from ..api.conversion import plain
 from ..api.errors import explained, require_dense
-from ..api.outputs import check_memory, check_out
 from ..api.tensor import Tensor
 from ..api.tracer import Tracer
+from ..base.dtypes import fill_bits
+from ..engine.outputs import check_memory, check_out
 from ..maps import Number
 from ..ops.arguments import axis_index, integer, number, one_of, per_axis
 from ..ops.padding import ALIGNMENTS
-from ..runtime.dtypes import fill_bits
 from . import counts as checks
 from . import library
 from .autograd import Repeat, Stack, are_eager

@@ -8,11 +8,11 @@ from contextlib import contextmanager
 import numpy as np
 import torch
 
+from ..codegen.ragged.boxes import View
+from ..codegen.ragged.tiles import Launch
 from ..runtime import launch
 from ..runtime.compiler import import_triton, load_kernel
 from ..runtime.cpu.moves import CARRIERS
-from .kernels.boxes import View
-from .kernels.tiles import Launch
 
 _CPU = torch.device("cpu")
 _captures: dict[int, list[Launch]] = {}

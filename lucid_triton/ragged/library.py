@@ -5,10 +5,10 @@ from typing import Any
 
 import torch
 
-from ..api.library import define_linear
+from ..base.dtypes import fill_bits
+from ..engine.library import define_linear
 from ..maps import Number
 from ..ops.padding import share
-from ..runtime.dtypes import fill_bits
 from .counts import Counts
 from .repeating import repeated, resized, summed
 from .stacking import Shapes, stacked, unstacked

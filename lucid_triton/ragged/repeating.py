@@ -5,12 +5,12 @@ from collections.abc import Sequence
 
 import torch
 
+from ..base.dtypes import name_of
+from ..codegen.ragged.collapse import collapse
+from ..codegen.ragged.expand import expand
 from ..runtime import launch
-from ..runtime.dtypes import name_of
 from . import launching
 from .counts import Counts
-from .kernels.collapse import collapse
-from .kernels.expand import expand
 from .launching import bits, view_of
 
 _SLAB = 1 << 18  # elements

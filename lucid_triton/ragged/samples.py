@@ -1,11 +1,11 @@
 """A representative kernel of each op in each direction, for reading."""
 
 from ..codegen import Kernel
-from .kernels.boxes import View
-from .kernels.collapse import collapse
-from .kernels.expand import expand
-from .kernels.stack import Pieces, stack
-from .kernels.table import Table
+from ..codegen.ragged.boxes import View
+from ..codegen.ragged.collapse import collapse
+from ..codegen.ragged.expand import expand
+from ..codegen.ragged.stack import Pieces, stack
+from ..codegen.ragged.table import Table
 
 
 def examples() -> dict[str, dict[str, Kernel]]:

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 import torch
 
+from ..codegen.ragged.stack import Column, Pieces, stack
 from ..ops.padding import share
 from ..runtime import launch
 from . import launching
-from .kernels.stack import Column, Pieces, stack
 from .launching import bits, view_of
 
 Shapes = Sequence[Sequence[int]]

@@ -3,8 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
-from ..tuning.timing import Timing
-from . import units
+from ..base import units
+from ..bench.timing import Timing
 from .records import Case, Counts, Report, Run
 from .storage import ReportError
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
-from ..tuning.timing import Method, Timing
+from ..bench.timing import Method, Timing
 
 Device = Literal["cuda", "cpu", "emulated"]
 Direction = Literal["forward", "backward"]

@@ -4,8 +4,8 @@ import json
 import re
 from pathlib import Path
 
-from .. import schema
-from ..files import write_atomically
+from ..base import schema
+from ..base.files import write_atomically
 from .records import Report
 
 FORMAT = "lucid_triton report"

@@ -8,9 +8,9 @@ import linecache
 import threading
 from typing import Any
 
-from .. import settings
+from ..base import settings
+from ..base.files import write_atomically
 from ..codegen import Kernel
-from ..files import write_atomically
 
 # Loaded kernels are never dropped: a captured CUDA graph may still point to one. Their number is bounded by the
 # structures in use, not the sizes.

@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from .. import settings
+from ..base import settings
 from ..codegen import Kernel, Program
 from .compiler import function_of, import_triton, load_kernel
 from .shortcut import starter

@@ -15,8 +15,8 @@ from torch.jit._builtins import _get_builtin_table
 from torch.overrides import _get_current_function_mode_stack
 from torch.utils._device import DeviceContext
 
-from .. import settings
-from ..api.autograd import is_eager
+from ..base import settings
+from ..engine.autograd import is_eager
 from . import takeover
 
 _TARGETS: tuple[tuple[Any, str, Callable[..., takeover.Result]], ...] = (

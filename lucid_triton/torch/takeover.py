@@ -9,10 +9,10 @@ import numpy as np
 import torch
 
 from .. import ragged
-from ..api.autograd import is_eager, run
 from ..api.dispatch import Op, plan_of
-from ..api.outputs import check_out, write
-from ..api.plans import Plan, plan_for
+from ..engine.autograd import is_eager, run
+from ..engine.outputs import check_out, write
+from ..engine.plans import Plan, plan_for
 from ..maps import IndexMap
 from . import functions, translate
 

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from .. import ops
-from ..api.library import constant
+from ..engine.library import constant
 from ..maps import IndexMap, Number
 from ..ops.arguments import integer, integers, is_sequence, number, one_of
 

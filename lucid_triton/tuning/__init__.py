@@ -1,1 +1,1 @@
-"""Choosing among kernel configs: the search space, timing, the search and the store."""
+"""Finding the best config: searches, sweeps over workloads, `record` and `autotune`."""

@@ -12,10 +12,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import NamedTuple, Protocol
 
+from ..bench.timing import Timing, race
 from ..codegen import Config
-from .entries import Outcome, Trial
+from ..configs.entries import Outcome, Trial
 from .forecast import Forecast
-from .timing import Timing, race
 
 Lap = Callable[[], float]
 

@@ -3,8 +3,8 @@
 import numpy as np
 import torch
 
+from ..base.dtypes import name_of
 from ..oracle.formats import FORMATS
-from ..runtime.dtypes import name_of
 
 Input = torch.Tensor | list[torch.Tensor]  # only pad_stack takes a list
 

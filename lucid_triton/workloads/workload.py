@@ -12,8 +12,8 @@ import numpy as np
 import torch
 
 from .. import oracle
+from ..base.dtypes import name_of
 from ..oracle import Step
-from ..runtime.dtypes import name_of
 from . import calls
 from .tensors import Input, leaves, randomize, to_numpy, to_torch
 

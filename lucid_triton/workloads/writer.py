@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from ..files import write_atomically
+from ..base.files import write_atomically
 from .reader import VERSION
 from .workload import Workload, plain
 

@@ -13,12 +13,12 @@ import torch
 from typer.testing import CliRunner
 
 import lucid_triton as lucid
-from lucid_triton.api import plans
 from lucid_triton.checking.case import IMPORTS
 from lucid_triton.checking.fuzz import fuzz
 from lucid_triton.checking.generate import draw
 from lucid_triton.cli import app
 from lucid_triton.codegen import heuristic
+from lucid_triton.engine import plans
 
 
 @pytest.fixture

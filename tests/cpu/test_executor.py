@@ -7,9 +7,9 @@ import pytest
 import torch
 
 import lucid_triton as lucid
-from lucid_triton.api import plans
 from lucid_triton.checking import Reference
 from lucid_triton.checking.generate import OPS, draw
+from lucid_triton.engine import plans
 from lucid_triton.runtime import cpu
 from lucid_triton.runtime.cpu import boxes, host, moves, triangles
 from lucid_triton.workloads import Workload, builtin

@@ -7,8 +7,8 @@ from pathlib import Path
 import torch
 
 from lucid_triton import ops, ragged
-from lucid_triton.api.plans import lowered
 from lucid_triton.codegen import generate, heuristic
+from lucid_triton.engine.plans import lowered
 from lucid_triton.maps import IndexMap, Layout
 from lucid_triton.workloads import builtin
 

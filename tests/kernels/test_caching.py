@@ -7,8 +7,9 @@ import torch
 
 import lucid_triton as lucid
 from lucid_triton import ops
-from lucid_triton.api import dispatch, plans
+from lucid_triton.api import dispatch
 from lucid_triton.codegen import generate, heuristic
+from lucid_triton.engine import plans
 from lucid_triton.maps import IndexMap, Layout
 from lucid_triton.runtime.compiler import loaded_kernels
 

@@ -8,7 +8,7 @@ import torch
 
 import lucid_triton as lucid
 from lucid_triton import Tensor
-from lucid_triton.api import plans
+from lucid_triton.engine import plans
 
 
 def chain(x):

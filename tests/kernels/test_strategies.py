@@ -7,11 +7,11 @@ from dataclasses import replace
 
 import pytest
 
-from lucid_triton.api import plans
 from lucid_triton.codegen import Config, Unsupported, block_shapes, generate, heuristic, search_space, writer
 from lucid_triton.codegen.config import CACHE_HINTS
 from lucid_triton.codegen.expr import ZERO
 from lucid_triton.codegen.strategies import STRATEGIES
+from lucid_triton.engine import plans
 from lucid_triton.runtime.compiler import compile_kernel
 
 from .cases import CASES, chain, pad

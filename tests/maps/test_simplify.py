@@ -4,7 +4,7 @@ import pytest
 import torch
 
 import lucid_triton as lucid
-from lucid_triton.api import plans
+from lucid_triton.engine import plans
 
 X = torch.ones(2, 3, 4, 5)
 LAST = X.contiguous(memory_format=torch.channels_last)

@@ -1,7 +1,7 @@
 import pytest
 
+from lucid_triton.codegen.ragged import collapse, expand, tiles
 from lucid_triton.ragged import counts
-from lucid_triton.ragged.kernels import collapse, expand, tiles
 
 
 @pytest.fixture

@@ -5,8 +5,8 @@ import torch
 
 import lucid_triton as lucid
 from lucid_triton import oracle, ragged
+from lucid_triton.base.dtypes import name_of
 from lucid_triton.checking import compare, poisoned
-from lucid_triton.runtime.dtypes import name_of
 from lucid_triton.workloads.tensors import random_like, randomize, to_numpy, to_torch, whole_storage
 
 

@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 
 from lucid_triton import workloads
-from lucid_triton.api import plans
 from lucid_triton.codegen import Config
+from lucid_triton.engine import plans
 from lucid_triton.report.measure import budgets
 
 BLOCKS = 96

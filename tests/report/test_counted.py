@@ -4,14 +4,15 @@ import pytest
 import torch
 from typer.testing import CliRunner
 
-from lucid_triton import settings, workloads
-from lucid_triton.api import plans
+from lucid_triton import workloads
+from lucid_triton.base import settings
 from lucid_triton.cli import app
 from lucid_triton.codegen import heuristic
+from lucid_triton.configs.lookup import Choice
+from lucid_triton.engine import plans
 from lucid_triton.report import storage
 from lucid_triton.report.measure import budgets
 from lucid_triton.report.records import COMPILE, OURS_TUNED, Counts
-from lucid_triton.tuning.lookup import Choice
 from lucid_triton.workloads import Workload
 
 BUILT_IN = {workload.name: workload for workload in workloads.builtin()}

@@ -5,8 +5,9 @@ import pytest
 import torch
 
 from lucid_triton import workloads
+from lucid_triton.bench import idioms
 from lucid_triton.checking import Reference, compare
-from lucid_triton.report.measure import cases, floors, idioms
+from lucid_triton.report.measure import cases, floors
 from lucid_triton.report.records import OURS, Run
 from lucid_triton.workloads import Workload
 from lucid_triton.workloads.tensors import to_numpy, to_torch

@@ -4,7 +4,8 @@ import shutil
 
 import pytest
 
-from lucid_triton.report import render, units
+from lucid_triton.base import units
+from lucid_triton.report import render
 
 from .samples import HOSTILE, SOURCE, timed_case, timed_report
 

@@ -7,8 +7,9 @@ import pytest
 from markdown_it import MarkdownIt
 from typer.testing import CliRunner
 
+from lucid_triton.base import units
 from lucid_triton.cli import app
-from lucid_triton.report import render, units
+from lucid_triton.report import render
 from lucid_triton.report.records import COMPILE, EAGER, OURS, Run
 from lucid_triton.report.render import markdown, sections, spreadsheet
 

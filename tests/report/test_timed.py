@@ -15,12 +15,12 @@ import pytest
 import torch
 from typer.testing import CliRunner
 
+from lucid_triton.bench import timing
 from lucid_triton.cli import app
 from lucid_triton.report import render, storage
 from lucid_triton.report.measure import cases, contenders, environment, session, timed
 from lucid_triton.report.measure.contenders import Contender
 from lucid_triton.report.records import COMPILE, COPY, EAGER, OURS, OURS_DEFAULT, Run
-from lucid_triton.tuning import timing
 from lucid_triton.workloads import Workload
 from lucid_triton.workloads import write as write_workloads
 

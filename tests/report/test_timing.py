@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import pytest
 import torch
 
-from lucid_triton.tuning.timing import CpuTimer, Timing, race, timer_for
+from lucid_triton.bench.timing import CpuTimer, Timing, race, timer_for
 
 from .fake_cuda import FakeCuda
 
@@ -123,7 +123,7 @@ def test_forward_backward_and_a_bad_capture_on_a_real_gpu():
 @pytest.mark.parametrize(("seconds", "sample"), [([5, 5.5, 1], 5), ([9, 4, 4.2, 1], 4), ([27, 9, 3, 2, 1], 2)])
 def test_a_large_cpu_call_is_repeated_until_it_settles(monkeypatch, seconds, sample):
     clock, script = [0.0], iter([30, *seconds])
-    monkeypatch.setattr("lucid_triton.tuning.timing.time", SimpleNamespace(perf_counter=lambda: clock[0]))
+    monkeypatch.setattr("lucid_triton.bench.timing.time", SimpleNamespace(perf_counter=lambda: clock[0]))
     lap = CpuTimer().prepare([lambda: clock.__setitem__(0, clock[0] + next(script))], 1 << 30)
     assert lap() == pytest.approx(sample)
     assert list(script) == [1]

@@ -15,11 +15,11 @@ from torch.nn.functional import pad as imported_pad
 from torch.overrides import TorchFunctionMode
 from torch.utils.checkpoint import checkpoint
 
-from lucid_triton.api import plans
 from lucid_triton.codegen import heuristic
+from lucid_triton.configs import entries, lookup, store
+from lucid_triton.engine import plans
 from lucid_triton.runtime import launch
 from lucid_triton.torch import accelerate
-from lucid_triton.tuning import entries, lookup, store
 
 from .helpers import assert_matches, assert_same, laid_out, numbered
 

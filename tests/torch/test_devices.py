@@ -10,7 +10,8 @@ import torch.nn.functional as F
 import lucid_triton as lucid
 import lucid_triton.torch as lt
 from lucid_triton import ops
-from lucid_triton.api import dispatch, plans
+from lucid_triton.api import dispatch
+from lucid_triton.engine import plans
 from lucid_triton.runtime import launch
 
 from .helpers import assert_matches, assert_same, numbered

@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from lucid_triton.api import plans
+from lucid_triton.engine import plans
 from lucid_triton.torch import accelerate
 
 transformers = pytest.importorskip("transformers")

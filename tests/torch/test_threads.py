@@ -14,7 +14,8 @@ import torch
 import torch.nn.functional as F
 
 import lucid_triton.torch as lt
-from lucid_triton.api import dispatch, plans
+from lucid_triton.api import dispatch
+from lucid_triton.engine import plans
 from lucid_triton.runtime import launch
 from lucid_triton.runtime.compiler import loaded_kernels
 

@@ -2,7 +2,7 @@ import pytest
 from typer.testing import CliRunner
 
 from lucid_triton.cli import app
-from lucid_triton.tuning import store
+from lucid_triton.configs import store
 
 from .fake_gpu import FakeGpu
 

@@ -6,12 +6,13 @@ import types
 
 import torch
 
-from lucid_triton.api import plans
+from lucid_triton.bench import idioms, timing
 from lucid_triton.cli.options import Device
 from lucid_triton.codegen import heuristic
-from lucid_triton.report.measure import idioms
+from lucid_triton.configs import lookup
+from lucid_triton.engine import plans
 from lucid_triton.runtime import cpu, launch
-from lucid_triton.tuning import lookup, search, timing, workers
+from lucid_triton.tuning import search, workers
 
 from ..report.fake_cuda import FakeCuda
 from .samples import H100
@@ -21,8 +22,8 @@ class FakeGpu:
     """Kernels are the CPU executor, and take `seconds(transfer, config)`. Each batch takes `compile_seconds`."""
 
     def __init__(self, monkeypatch):
-        from lucid_triton.sweeps import bench, sweep, tuner
-        from lucid_triton.tuning import screening
+        from lucid_triton.tuning import screening, sweep, tuner
+        from lucid_triton.tuning import trials as bench
 
         self.cuda = FakeCuda(monkeypatch, l2_bytes=1)
         self.target, self.clock, self.compile_seconds = H100, 0.0, 1.0

@@ -3,9 +3,9 @@
 from dataclasses import replace
 
 from lucid_triton.codegen import heuristic
-from lucid_triton.sweeps.cases import cases_of
-from lucid_triton.tuning.entries import Entry, Trial, Winner, identity, sizes_of
-from lucid_triton.tuning.lookup import Target
+from lucid_triton.configs.entries import Entry, Trial, Winner, identity, sizes_of
+from lucid_triton.configs.lookup import Target
+from lucid_triton.tuning.cases import cases_of
 from lucid_triton.workloads import Workload
 
 H100 = Target("NVIDIA H100 80GB HBM3", "3.6.0")

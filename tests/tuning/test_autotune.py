@@ -7,9 +7,9 @@ import pytest
 import torch
 
 import lucid_triton as lucid
-from lucid_triton.sweeps import first_use
-from lucid_triton.tuning import store
-from lucid_triton.tuning.entries import Winner
+from lucid_triton.configs import store
+from lucid_triton.configs.entries import Winner
+from lucid_triton.tuning import first_use
 
 from .samples import WIDTHS
 
@@ -81,7 +81,7 @@ def test_a_search_that_fails_warns_once_and_the_calls_still_run(fake, monkeypatc
     def full(device):
         raise torch.OutOfMemoryError("CUDA out of memory")
 
-    monkeypatch.setattr("lucid_triton.sweeps.tuner.timer_for", full)
+    monkeypatch.setattr("lucid_triton.tuning.tuner.timer_for", full)
     with pytest.warns(store.TuningWarning, match="could not tune .*out of memory") as caught, lucid.autotune():
         for rows in (16, 17, 18):
             pad(rows)

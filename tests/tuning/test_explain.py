@@ -2,7 +2,7 @@ import pytest
 import torch
 
 import lucid_triton as lucid
-from lucid_triton.api import plans
+from lucid_triton.engine import plans
 from lucid_triton.runtime.compiler import loaded_kernels
 
 

@@ -9,14 +9,15 @@ import torch
 
 import lucid_triton as lucid
 from lucid_triton.codegen import Config, heuristic
-from lucid_triton.sweeps.cases import cases_of
-from lucid_triton.tuning import store, workers
+from lucid_triton.configs import store
+from lucid_triton.tuning import workers
+from lucid_triton.tuning.cases import cases_of
 from lucid_triton.workloads import Workload
 
 from .samples import WIDTHS, padding, sweep_file
 
 screening = pytest.importorskip("lucid_triton.tuning.screening", exc_type=ImportError)
-bench = pytest.importorskip("lucid_triton.sweeps.bench")
+bench = pytest.importorskip("lucid_triton.tuning.trials")
 
 
 @pytest.mark.smoke

@@ -8,9 +8,9 @@ import torch
 
 import lucid_triton as lucid
 from lucid_triton.codegen import Config, heuristic
+from lucid_triton.configs import lookup, store
+from lucid_triton.configs.entries import Trial, Winner
 from lucid_triton.runtime import launch
-from lucid_triton.tuning import lookup, store
-from lucid_triton.tuning.entries import Trial, Winner
 
 from .samples import EMULATOR, H100, WIDTHS, entry, padding
 

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 
-from lucid_triton.tuning import store
+from lucid_triton.configs import store
 
 from .samples import sweep_file
 

@@ -8,8 +8,8 @@ import socket
 import pytest
 import torch
 
-from lucid_triton.sweeps import crew
-from lucid_triton.tuning import store
+from lucid_triton.configs import store
+from lucid_triton.tuning import ranks as crew
 
 from .samples import H100, sweep_file
 

@@ -9,10 +9,10 @@ import torch.nn.functional as F
 
 import lucid_triton as lucid
 from lucid_triton import workloads
-from lucid_triton.api import plans
-from lucid_triton.sweeps.cases import cases_of
-from lucid_triton.tuning.entries import identity
-from lucid_triton.tuning.store import TuningWarning
+from lucid_triton.configs.entries import identity
+from lucid_triton.configs.store import TuningWarning
+from lucid_triton.engine import plans
+from lucid_triton.tuning.cases import cases_of
 
 
 def images(*shape):

@@ -12,12 +12,12 @@ import pytest
 import torch
 
 import lucid_triton as lucid
-from lucid_triton.tuning import lookup, store
-from lucid_triton.tuning.store import TuningWarning
+from lucid_triton.configs import lookup, store
+from lucid_triton.configs.store import TuningWarning
 
 from .samples import WIDTHS, entry, padding
 
-pytestmark = pytest.mark.filterwarnings("error::lucid_triton.tuning.store.TuningWarning")
+pytestmark = pytest.mark.filterwarnings("error::lucid_triton.configs.store.TuningWarning")
 
 
 def forked(job, *arguments):

@@ -8,11 +8,11 @@ import pytest
 import torch
 
 from lucid_triton import workloads
+from lucid_triton.bench import idioms
 from lucid_triton.codegen import heuristic
-from lucid_triton.report.measure import idioms
+from lucid_triton.configs import store
 from lucid_triton.runtime import cpu
-from lucid_triton.sweeps.cases import cases_of, is_tunable
-from lucid_triton.tuning import store
+from lucid_triton.tuning.cases import cases_of, is_tunable
 
 from .samples import H100, sweep_file
 
@@ -113,7 +113,7 @@ def test_the_built_in_workloads_all_get_a_turn_within_eight_minutes(fake, comman
     template = workloads.Workload("", "flip", (), "int8", {"axis": 0})
     stand_ins = [replace(template, name=key, shape=(2 + i,)) for i, key in enumerate(cases)]
     monkeypatch.setattr(workloads, "builtin", lambda: stand_ins)
-    monkeypatch.setattr("lucid_triton.sweeps.tuner.workers.count", lambda: 1)
+    monkeypatch.setattr("lucid_triton.tuning.tuner.workers.count", lambda: 1)
     fake.compile_seconds = 5.0
     assert " left" not in command("tune")
     assert len(store.everything()) == len(cases) and fake.clock < 450

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from lucid_triton.codegen import Config
-from lucid_triton.tuning import entries, store
+from lucid_triton.configs import entries, store
 
 from .samples import EMULATOR, entry, padding
 

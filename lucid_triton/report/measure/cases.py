@@ -7,8 +7,8 @@ from typing import Any
 
 import torch
 
+from ...base import units
 from ...workloads import GROUPS, Workload
-from .. import units
 from ..records import Case, Direction, Group, Run
 
 _BUILT_IN: dict[str, Group] = dict(zip(GROUPS, ("ops", "chains", "extra", "launch"), strict=True))

@@ -12,13 +12,13 @@ from typing import Any
 import numpy as np
 import torch
 
+from ...base.dtypes import name_of
+from ...bench import idioms
+from ...bench.idioms import Function, Unsupported
 from ...oracle.formats import FORMATS
-from ...runtime.dtypes import name_of
 from ...workloads import Workload
 from ...workloads.tensors import to_numpy, to_torch
 from ..records import COMPILE, EAGER, OURS, OURS_DEFAULT
-from . import idioms
-from .idioms import Function, Unsupported
 
 # FlagGems leaves to torch whatever it lacks, so it takes part only where it exports a function for each step.
 _GEMS = {"repeat": "repeat_interleave_self_int"} | {op: op for op in ("pad", "tile", "triu", "tril", "roll", "flip")}

@@ -8,8 +8,8 @@ from typing import NamedTuple
 import torch
 
 from ... import emulator
+from ...bench.timing import Call
 from ...checking import Reference, compare, poisoned
-from ...tuning.timing import Call
 from ...workloads import Input, Workload, leaves
 from ..records import COMPILE, OURS, OURS_TUNED, Case, Counts, Direction, Run
 from . import budgets, cases, floors, kernels, probes

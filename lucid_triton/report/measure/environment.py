@@ -11,8 +11,7 @@ from pathlib import Path
 
 import torch
 
-from ... import settings
-from .. import units
+from ...base import settings, units
 from ..records import Device
 
 _PACKAGE = Path(__file__).parents[2]

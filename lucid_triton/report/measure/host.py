@@ -11,7 +11,7 @@ import triton.language as tl
 import lucid_triton
 
 from ... import emulator
-from ...tuning.timing import Call, race
+from ...bench.timing import Call, race
 from ..records import PLAIN_ROUTE, HostTime
 
 _SHAPE = (64, 64)

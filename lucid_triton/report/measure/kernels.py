@@ -3,10 +3,10 @@
 import math
 
 from ... import ragged
-from ...api import plans
+from ...bench.timing import Call
 from ...codegen import Program
-from ...tuning.lookup import Choice
-from ...tuning.timing import Call
+from ...configs.lookup import Choice
+from ...engine import plans
 from ..records import Kernel, Trial
 
 

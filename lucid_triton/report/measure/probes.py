@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from ...tuning.timing import Call, Timer
+from ...bench.timing import Call, Timer
 
 _WALL_SECONDS = 5e-3  # in one batch of calls
 _WALL_BATCHES = 7

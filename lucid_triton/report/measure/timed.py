@@ -10,14 +10,14 @@ from typing import Any
 
 import torch
 
+from ...bench.idioms import Function, Unsupported
+from ...bench.timing import Call, Lap, Timer, race, timer_for
 from ...checking import Reference, compare
-from ...tuning.timing import Call, Lap, Timer, race, timer_for
 from ...workloads import Workload, leaves
 from ...workloads.tensors import randomize
 from ..records import COPY, Case, Direction, Run
 from . import cases, floors, kernels, probes
 from .contenders import Contender, contenders
-from .idioms import Function, Unsupported
 
 _ROUNDS, _FEWEST_ROUNDS = 15, 5
 _RACE_SECONDS = 1.0  # rivals slower than this allows get fewer rounds

@@ -12,7 +12,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, NullLocator, PercentFormatter
 
-from .. import units
+from ...base import units
 from ..records import COMPILE, COPY, EAGER, OURS, OURS_DEFAULT, Case, Report
 
 # The HTML page swaps each of these colours for its dark twin.

@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from .. import units
+from ...base import units
 from ..compare import TOLERANCE, higher
 from ..records import COMPILE, OURS, PLAIN_ROUTE, Case, Counts, Report, Run
 from .table import BLANK, NAME_COLUMNS, Cell, Row, Table, Tone, figure, name_cells

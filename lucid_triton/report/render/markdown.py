@@ -2,8 +2,8 @@
 
 import re
 
+from ...base.units import printable
 from ..records import Report
-from ..units import printable
 from . import sections
 from .charts import Chart
 from .table import Cell, Table

@@ -2,7 +2,7 @@
 
 import jinja2
 
-from .. import units
+from ...base import units
 from ..records import Report
 from . import sections
 from .charts import PALETTE, Chart

@@ -1,7 +1,7 @@
 """The parts that timed and counted reports share."""
 
-from ...tuning.timing import Timing
-from .. import units
+from ...base import units
+from ...bench.timing import Timing
 from ..records import Kernel, Report
 from . import counted, timed
 from .table import NAME_COLUMNS, Cell, Row, Table, figure, name_cells

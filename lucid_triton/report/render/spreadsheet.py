@@ -3,8 +3,8 @@
 import csv
 import io
 
+from ...base.units import printable
 from ..records import Case, Report
-from ..units import printable
 
 _BASES = {"cuda": "timed on a GPU", "cpu": "timed on the CPU", "emulated": "counted on the emulator"}
 _CASE = ("workload", "direction", "group", "op", "call", "input", "floor_bytes")

@@ -4,8 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Literal
 
+from ...base.units import printable
 from ..records import Case
-from ..units import printable
 
 Tone = Literal["", "good", "bad", "muted"]
 

@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from operator import attrgetter
 
-from ...tuning.timing import Timing
-from .. import units
+from ...base import units
+from ...bench.timing import Timing
 from ..compare import TOLERANCE, slower
 from ..records import COPY, EAGER, OURS, OURS_DEFAULT, Case, Report, Run
 from .table import BLANK, NAME_COLUMNS, Cell, Row, Table, Tone, figure, name_cells

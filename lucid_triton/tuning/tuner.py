@@ -8,14 +8,14 @@ from dataclasses import replace
 
 import torch
 
+from ..bench.timing import timer_for
 from ..codegen import Config, Unsupported, block_shapes, generate, heuristic, search_space
-from ..tuning import workers
-from ..tuning.entries import Effort, Entry, Winner, identity, sizes_of
-from ..tuning.lookup import Target
-from ..tuning.search import BATCH, search, trials_for
-from ..tuning.timing import timer_for
-from .bench import KernelBench, Rival
-from .tasks import Task
+from ..configs.entries import Effort, Entry, Winner, identity, sizes_of
+from ..configs.lookup import Target
+from ..engine.tasks import Task
+from . import workers
+from .search import BATCH, search, trials_for
+from .trials import KernelBench, Rival
 
 _SHORT_TRIALS = 16  # of any search but a full one
 _QUICK_EMULATED_TRIALS = 3

@@ -9,10 +9,10 @@ import math
 from collections.abc import Callable
 from typing import NamedTuple
 
-from ...codegen import Config, Kernel, elements
-from ...codegen.expr import ONE, ZERO, Expr, arange, call, maximum, where
-from ...codegen.occupancy import FULL_CARD, power_below
-from ...codegen.writer import NARROW, cdiv
+from .. import Config, Kernel, elements
+from ..expr import ONE, ZERO, Expr, arange, call, maximum, where
+from ..occupancy import FULL_CARD, power_below
+from ..writer import NARROW, cdiv
 from .boxes import Box, View, describe
 from .table import Lookup, Table
 from .tiles import Launch, Numbers, TileWriter, Tiling, named, offset

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...codegen.elements import VECTOR
+from ..elements import VECTOR
 from . import shifting, slots
 from .boxes import View
 from .tiles import Launch, Numbers, carrier, cover, divisors, named

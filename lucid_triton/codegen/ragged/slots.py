@@ -7,9 +7,9 @@ destination: the whole slot when they fill the stack, and the tensor alone on th
 import functools
 from typing import NamedTuple
 
-from ...codegen import Config, Kernel, elements
-from ...codegen.elements import VECTOR
-from ...codegen.expr import ONE, ZERO, Expr, all_of, call, where
+from .. import Config, Kernel, elements
+from ..elements import VECTOR
+from ..expr import ONE, ZERO, Expr, all_of, call, where
 from . import shifting
 from .tiles import TileWriter, Tiling, offset
 

@@ -6,7 +6,7 @@ from fractions import Fraction
 
 import torch
 
-from ..maps import Number
+Number = bool | int | float | complex
 
 
 def name_of(dtype: torch.dtype) -> str:

@@ -2,11 +2,11 @@
 
 import functools
 
-from ...codegen import Config, Kernel
-from ...codegen.elements import VECTOR
-from ...codegen.expr import Expr, arange, call, minimum, where
-from ...codegen.indexing import unravel
-from ...codegen.writer import NARROW, cdiv
+from .. import Config, Kernel
+from ..elements import VECTOR
+from ..expr import Expr, arange, call, minimum, where
+from ..indexing import unravel
+from ..writer import NARROW, cdiv
 from . import shifting
 from .boxes import Box, View, describe, flattened
 from .table import Lookup, Table

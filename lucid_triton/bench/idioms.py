@@ -9,11 +9,11 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 
-from ...ops import padding
-from ...ops.arguments import distinct_axes, integers, per_axis
-from ...oracle.formats import encode
-from ...oracle.ops import OPS
-from ...workloads import Step, Workload
+from ..ops import padding
+from ..ops.arguments import distinct_axes, integers, per_axis
+from ..oracle.formats import encode
+from ..oracle.ops import OPS
+from ..workloads import Step, Workload
 
 Shape = tuple[int, ...]
 Function = Callable[[Any], Any]

@@ -8,9 +8,9 @@ import functools
 from collections.abc import Callable
 from typing import NamedTuple
 
-from ...codegen import Config, Kernel
-from ...codegen.expr import ZERO, Expr, arange, call, maximum, minimum, where
-from ...codegen.writer import NARROW, cdiv
+from .. import Config, Kernel
+from ..expr import ZERO, Expr, arange, call, maximum, minimum, where
+from ..writer import NARROW, cdiv
 from .tiles import Launch, Numbers, TileWriter, Tiling
 
 _FREE_MARKS = 4096  # so few cost next to nothing

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from dataclasses import astuple, dataclass
 from typing import Any, Literal, get_args
 
-from .. import schema
+from ..base import schema
 from ..codegen import Config, generate
 from ..maps import Transfer
 

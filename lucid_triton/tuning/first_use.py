@@ -8,13 +8,13 @@ from typing import cast
 
 import torch
 
-from .. import settings
-from ..api import plans
+from ..base import settings
+from ..base.dtypes import name_of
+from ..configs import lookup, store
+from ..configs.lookup import Choice
+from ..engine import plans
+from ..engine.tasks import Task
 from ..maps import Transfer
-from ..runtime.dtypes import name_of
-from ..tuning import lookup, store
-from ..tuning.lookup import Choice
-from .tasks import Task
 
 _tuning = threading.RLock()  # two searches at once would spoil each other's timings
 _tried: set[Hashable] = set()  # so that a bucket stalls a process once, whatever comes of it
@@ -51,7 +51,7 @@ def _capturing(device: torch.device) -> bool:
 
 
 def _tune(task: Task, device: torch.device, target: lookup.Target) -> None:
-    from ..tuning.screening import brief
+    from .screening import brief
     from .tuner import tune
 
     name = f"{name_of(task.dtype)}{list(task.index_map.input_shape)} to {list(task.index_map.shape)} {task.direction}"

@@ -11,8 +11,8 @@ import warnings
 from collections.abc import Iterable
 from pathlib import Path
 
-from .. import settings
-from ..files import write_atomically
+from ..base import settings
+from ..base.files import write_atomically
 from .entries import Entry, TableError, digest, dumps, loads
 
 SHIPPED = Path(__file__).with_name("tables")

@@ -5,10 +5,10 @@ from dataclasses import dataclass, replace
 
 import torch
 
-from ..api.plans import Plan, lowered
 from ..maps import IndexMap, Layout, Transfer
 from ..runtime.launch import ALIGNMENT
 from ..runtime.memory import result_strides
+from .plans import Plan, lowered
 
 
 @dataclass(frozen=True)

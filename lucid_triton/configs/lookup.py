@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import torch
 
-from .. import settings
+from ..base import settings
 from ..codegen import Config, heuristic
 from ..maps import Transfer
 from ..runtime import launch

@@ -9,14 +9,14 @@ from typing import Generic, TypeVar, cast
 
 import torch
 
-from .. import settings
+from ..base import settings
+from ..base.dtypes import fill_bits, name_of
 from ..codegen import Config, Program, generate
+from ..configs import lookup
+from ..configs.lookup import Choice
 from ..maps import IndexMap, Layout, Transfer, lower
 from ..runtime import cpu, launch
-from ..runtime.dtypes import fill_bits, name_of
 from ..runtime.memory import result_strides
-from ..tuning import lookup
-from ..tuning.lookup import Choice
 
 T = TypeVar("T")
 Chooser = Callable[["Plan"], Choice]

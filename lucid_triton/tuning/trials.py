@@ -8,17 +8,17 @@ import numpy as np
 import torch
 
 from .. import oracle
+from ..base.dtypes import name_of
+from ..bench.timing import Timer
 from ..checking.compare import compare
 from ..codegen import Config, generate
+from ..engine.tasks import Task
 from ..maps import Layout
 from ..runtime import launch
-from ..runtime.dtypes import name_of
-from ..tuning import screening
-from ..tuning.search import Lap, Screening
-from ..tuning.timing import Timer
+from ..workloads.spelling import stretches
 from ..workloads.tensors import randomize, to_numpy, to_torch, whole_storage
-from .spelling import stretches
-from .tasks import Task
+from . import screening
+from .search import Lap, Screening
 
 Rival = Callable[[torch.Tensor], object]
 

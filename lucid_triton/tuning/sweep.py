@@ -8,19 +8,19 @@ from typing import Literal, NamedTuple
 
 import torch
 
-from .. import schema
+from ..base import schema
+from ..bench import idioms
 from ..checking import fits
 from ..codegen import Config, heuristic
-from ..report.measure import idioms
-from ..tuning import lookup, store
-from ..tuning.entries import Effort, Entry
-from ..tuning.lookup import Target
-from ..tuning.screening import brief
-from ..tuning.search import SearchError
+from ..configs import lookup, store
+from ..configs.entries import Effort, Entry
+from ..configs.lookup import Target
 from ..workloads import Workload
-from .bench import DeviceLost, Rival
 from .cases import Case, cases_of, is_tunable
-from .crew import Crew
+from .ranks import Crew
+from .screening import brief
+from .search import SearchError
+from .trials import DeviceLost, Rival
 from .tuner import tune
 
 

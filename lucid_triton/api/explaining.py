@@ -8,20 +8,21 @@ from typing import Any
 
 import torch
 
-from .. import ragged, settings
-from ..api import plans
-from ..api.errors import require_dense
-from ..api.fusion import Fused
-from ..api.outputs import check_out
-from ..api.tensor import Tensor
-from ..api.tracer import TorchTracer, Tracer
+from .. import ragged
+from ..base import settings
+from ..base.dtypes import name_of
+from ..base.units import printable, seconds
 from ..codegen import Config, generate
+from ..configs import lookup
+from ..engine import plans
+from ..engine.outputs import check_out
+from ..engine.tasks import Task, layout_of, tasks_of
 from ..maps import IndexMap
-from ..report.units import printable, seconds
 from ..runtime import launch
-from ..runtime.dtypes import name_of
-from ..tuning import lookup
-from .tasks import Task, layout_of, tasks_of
+from .errors import require_dense
+from .fusion import Fused
+from .tensor import Tensor
+from .tracer import TorchTracer, Tracer
 
 _WITHOUT_CONFIG = {
     "cpu": "torch's strided copies, with no kernel of ours",

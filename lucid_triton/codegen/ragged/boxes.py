@@ -4,8 +4,8 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from ...codegen.elements import VECTOR
 from ...maps.transfer import Digits
+from ..elements import VECTOR
 from .tiles import Cover, Numbers, cover, named
 
 

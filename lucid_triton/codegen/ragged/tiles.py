@@ -4,13 +4,13 @@ import math
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from ...codegen import Config, Kernel, elements
-from ...codegen.elements import VECTOR
-from ...codegen.expr import ZERO, Expr, arange, call
-from ...codegen.indexing import decode
-from ...codegen.occupancy import FULL_CARD, power_below
-from ...codegen.writer import NARROW, Writer, cdiv
 from ...maps import Transfer
+from .. import Config, Kernel, elements
+from ..elements import VECTOR
+from ..expr import ZERO, Expr, arange, call
+from ..indexing import decode
+from ..occupancy import FULL_CARD, power_below
+from ..writer import NARROW, Writer, cdiv
 
 Numbers = dict[str, int]
 _COALESCED = 64  # bytes that neighbouring threads should cover without a gap

@@ -13,12 +13,13 @@ from typing import TYPE_CHECKING, Any
 import torch
 
 from .. import ops
-from ..api import dispatch, plans
+from ..api import dispatch
+from ..base.dtypes import name_of
+from ..configs.store import TuningWarning, require_writable
+from ..engine import plans
+from ..engine.tasks import tasks_of
 from ..maps import IndexMap
-from ..runtime.dtypes import name_of
 from ..runtime.memory import is_channels_last
-from ..tuning.store import TuningWarning, require_writable
-from .tasks import tasks_of
 
 if TYPE_CHECKING:
     from ..workloads import Workload
@@ -78,8 +79,8 @@ def _workloads(
 ) -> Iterator["Workload"]:
     """A public op's call as it was made. A fused chain, or one of torch's ops, is spelled out from its map."""
     from ..workloads import Workload
+    from ..workloads.spelling import stretches
     from ..workloads.tensors import DTYPES
-    from .spelling import stretches
 
     try:
         for task in tasks_of(index_map, tensor)[: len(index_map.parts)]:

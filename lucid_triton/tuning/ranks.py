@@ -15,7 +15,7 @@ from typing import Any, TypeVar
 import torch
 import torch.distributed as dist
 
-from ..tuning.lookup import Target
+from ..configs.lookup import Target
 
 T = TypeVar("T")
 

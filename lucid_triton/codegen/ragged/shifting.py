@@ -5,9 +5,9 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from ...codegen.elements import VECTOR
-from ...codegen.expr import ZERO, Expr, arange, call, where
-from ...codegen.writer import NARROW, cdiv
+from ..elements import VECTOR
+from ..expr import ZERO, Expr, arange, call, where
+from ..writer import NARROW, cdiv
 from .tiles import Cover, TileWriter, Tiling, divisors, warps_for
 
 _VECTORS = 4  # that a thread moves

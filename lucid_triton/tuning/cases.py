@@ -8,10 +8,10 @@ from typing import cast
 import torch
 
 from ..api.tracer import Tracer
+from ..configs.entries import identity
+from ..engine.tasks import Task, tasks_of
 from ..maps import IndexMap
-from ..tuning.entries import identity
 from ..workloads import Workload, calls
-from .tasks import Task, tasks_of
 
 
 @dataclass(frozen=True)

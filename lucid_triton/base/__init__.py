@@ -1,0 +1,1 @@
+"""What every other package may use: settings, files, dtypes and units."""

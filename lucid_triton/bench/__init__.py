@@ -1,0 +1,1 @@
+"""Measuring a call: timers, and how other libraries spell it."""

@@ -1,0 +1,1 @@
+"""Runs a map on torch tensors: plans and their caches, gradients, and the registered operators."""

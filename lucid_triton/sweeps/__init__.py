@@ -1,1 +1,0 @@
-"""Tuning as users meet it: sweeps over workloads, `record`, `autotune` and `explain`."""
