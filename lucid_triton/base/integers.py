@@ -1,0 +1,16 @@
+"""Integer arithmetic for the planner, whose sizes may be stand-ins that record what is done with them."""
+
+import math
+from typing import Any
+
+
+def gcd(*values: Any) -> int:
+    """`math.gcd`, which by itself would read a stand-in's value."""
+    for value in values:
+        if hasattr(value, "applied"):
+            return value.applied(math.gcd, *values)
+    return math.gcd(*values)
+
+
+def lcm(a: int, b: int) -> int:
+    return a * b // gcd(a, b)
