@@ -2,12 +2,12 @@
 
 import functools
 import math
-import os
 from collections.abc import Callable
 from typing import Any
 
 import torch
 
+from ..base import host
 from ..workloads import Workload, leaves, random_like
 from .compare import Mismatch, compare, poisoned
 
@@ -21,8 +21,7 @@ def fits(workload: Workload, device: torch.device) -> bool:
     elements = max(stored, math.prod(workload.shape)) + math.prod(workload.output_shape)
     if device.type == "cuda" and 4 * elements * itemsize > torch.cuda.get_device_properties(device).total_memory:
         return False
-    host = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") if hasattr(os, "sysconf") else math.inf
-    return 5 * elements * max(itemsize, 4) <= host
+    return 5 * elements * max(itemsize, 4) <= host.memory_bytes()
 
 
 class Reference:

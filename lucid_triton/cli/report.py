@@ -93,7 +93,7 @@ def _measure(session: "Session") -> "Report":
     from rich.console import Console
 
     from ..base.units import printable
-    from ..report.measure.timed import DeviceLost
+    from ..runtime.faults import DeviceLost
 
     def upcoming() -> str:
         return printable(session.pending[0].name) if session.pending else ""
@@ -117,7 +117,7 @@ def _measure(session: "Session") -> "Report":
         console.print(f"Stopped. The same command resumes from {session.path}.")
         raise typer.Exit(130) from None
     except DeviceLost as lost:
-        console.print(printable(f"{lost.args[0]} broke the CUDA context ({lost.args[1]}). Resuming in a new process."))
+        console.print(printable(f"{lost.culprit} broke the CUDA context ({lost.error}). Resuming in a new process."))
         os.execv(sys.executable, [sys.executable, *sys.orig_argv[1:], f"--budget={max(session.seconds_left, 1):.0f}"])
     return session.report
 

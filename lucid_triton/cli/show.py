@@ -12,10 +12,9 @@ from .. import ragged
 from ..codegen import Kernel
 from ..engine import plans
 from ..runtime.compiler import compile_kernel
+from ..runtime.targets import target_named
 from ..workloads import Workload, leaves
 from .options import Device, WorkloadsOption, activate, chosen_workloads, fail
-
-_ARCHITECTURES = (80, 86, 89, 90, 100, 120)
 
 
 class Stage(enum.StrEnum):
@@ -25,6 +24,7 @@ class Stage(enum.StrEnum):
     llir = "llir"
     ptx = "ptx"
     sass = "sass"
+    amdgcn = "amdgcn"
 
 
 class Direction(enum.StrEnum):
@@ -38,7 +38,7 @@ def show(
     stage: Annotated[Stage, typer.Option(case_sensitive=False, help="How far to compile the kernel.")] = Stage.triton,
     direction: Annotated[Direction, typer.Option(case_sensitive=False)] = Direction.both,
     arch: Annotated[
-        int | None, typer.Option(help="A compute capability such as 80. The default is this GPU's, or else 90.")
+        str | None, typer.Option(help="Such as 80, or gfx942 for AMD. The default is this GPU's, or else 90.")
     ] = None,
     workloads: WorkloadsOption = None,
 ) -> None:
@@ -48,18 +48,23 @@ def show(
         fail(f"{name!r} names several workloads; pick one of {', '.join(w.name for w in (workload, *others))}")
     if direction == "backward" and not workload.differentiable:
         fail(f"{workload.name} has dtype {workload.dtype}, and so no gradient")
-    if arch is not None and arch not in _ARCHITECTURES:
-        fail(f"--arch must be one of {', '.join(map(str, _ARCHITECTURES))}, not {arch}")
+    try:
+        target = None if arch is None else target_named(arch)
+    except ValueError as error:
+        fail(f"--arch {error}")
+    on_amd = target.backend == "hip" if target else bool(torch.version.hip)
+    if stage in (("ptx", "sass") if on_amd else ("amdgcn",)):
+        fail(f"{'AMD' if on_amd else 'NVIDIA'} GPUs have no stage {stage}; theirs is {'amdgcn' if on_amd else 'ptx'}")
     try:
         found = [entry for entry in _kernels(workload, activate("auto")) if direction in ("both", entry[0])]
     except RuntimeError as error:
         fail(f"{workload.name} cannot run here: {error}")
     if not found:
         fail(f"{workload.name} has an empty result, so it launches no kernel")
-    comment = {"triton": "#", "llir": ";"}.get(stage, "//")
+    comment = {"triton": "#", "llir": ";", "amdgcn": ";"}.get(stage, "//")
     for way, config, kernel in found:
         typer.echo(f"{comment} {workload.name}, {way}: {config}, grid {kernel.grid}")
-        typer.echo(kernel.source if stage == "triton" else compile_kernel(kernel, arch).asm[stage])
+        typer.echo(kernel.source if stage == "triton" else compile_kernel(kernel, target).asm[stage])
 
 
 def _kernels(workload: Workload, device: Device) -> list[tuple[str, str, Kernel]]:

@@ -2,7 +2,7 @@
 
 # The source is the same under every Triton, which is what lets a tuning table outlive an upgrade.
 CONSTANTS = {
-    "COMPILED": "tl.constexpr(not triton.knobs.runtime.interpret)  # the interpreter cannot run inline PTX",
+    "HAS_PTX": "tl.constexpr(not (torch.version.hip or triton.knobs.runtime.interpret))",
     "SWAPPED": 'tl.constexpr(triton.__version__.startswith("3.6."))',
 }
 
@@ -76,7 +76,7 @@ def unpack_halves(words, HALF: tl.constexpr):
     "permute_bytes": '''
 def permute_bytes(low, high, choice):
     """Four of the eight bytes of two words, as the nibbles of `choice` name them."""
-    if COMPILED:
+    if HAS_PTX:
         return tl.inline_asm_elementwise("prmt.b32 $0, $1, $2, $3;", "=r,r,r,r", [low, high, choice], tl.int32, True, 1)
     else:
         word = tl.zeros_like(low)

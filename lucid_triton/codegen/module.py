@@ -24,7 +24,8 @@ def module(
     functions = "".join(f"\n\n@triton.jit{text}" for text in (*_called_by(used), entry))
     constants = "".join(f"\n{key} = {value}" for key, value in CONSTANTS.items() if key in functions)
     constants += "\n" * bool(constants)
-    return f"import triton\nimport triton.language as tl\n{constants}{functions}", parameters
+    imports = "import torch\n" * ("torch." in constants)
+    return f"{imports}import triton\nimport triton.language as tl\n{constants}{functions}", parameters
 
 
 def _body(lines: tuple[str, ...], updated: frozenset[str]) -> tuple[str, set[str]]:

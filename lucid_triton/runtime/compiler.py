@@ -34,7 +34,7 @@ def import_triton() -> Any:
 
 
 @functools.lru_cache(maxsize=1024)
-def _define(source: str, name: str, interpreted: bool) -> Any:
+def _define(source: str, name: str, backend: str) -> Any:
     """Runs the text in memory. The file is for debuggers and profilers, so its state cannot affect results."""
     path = settings.cache_folder() / "source" / f"{name}_{hashlib.sha256(source.encode()).hexdigest()[:16]}.py"
     with contextlib.suppress(OSError):
@@ -43,23 +43,24 @@ def _define(source: str, name: str, interpreted: bool) -> Any:
     linecache.cache[str(path)] = (len(source), None, source.splitlines(keepends=True), str(path))
     namespace: dict[str, Any] = {"__name__": "lucid_triton_kernel"}
     exec(compile(source, path, "exec"), namespace)
+    namespace["HAS_PTX"] = import_triton().language.constexpr(backend == "cuda")  # the target may not be this machine
     return namespace[name]
 
 
-def function_of(kernel: Kernel) -> Any:
-    """The kernel's `triton.jit` function."""
+def function_of(kernel: Kernel, backend: str = "cuda") -> Any:
+    """The kernel's `triton.jit` function, for Triton's backend of that name or, if that is on, its interpreter."""
+    interpreted = import_triton().knobs.runtime.interpret
     with _lock:
-        return _define(kernel.source, kernel.name, import_triton().knobs.runtime.interpret)
+        return _define(kernel.source, kernel.name, "interpreter" if interpreted else backend)
 
 
-def compile_kernel(kernel: Kernel, capability: int | None = None) -> Any:
+def compile_kernel(kernel: Kernel, target: Any = None) -> Any:
     """Triton's `CompiledKernel`, from its disk cache if it is there.
 
-    With a `capability` such as 90 this needs no driver; without, it compiles for the current device.
+    With a `target` (Triton's `GPUTarget`) this needs no driver; without, it compiles for the current device.
     """
     triton = import_triton()
-    from triton.backends.compiler import GPUTarget
-
+    target = target or triton.runtime.driver.active.get_current_target()
     constants = kernel.constants
     signature = {p.name: "constexpr" if p.name in constants else p.type for p in kernel.parameters}
     facts = {
@@ -67,9 +68,9 @@ def compile_kernel(kernel: Kernel, capability: int | None = None) -> Any:
         for i, p in enumerate(kernel.parameters)
         if p.divisor > 1 and p.name not in constants
     }
-    source = triton.compiler.ASTSource(function_of(kernel), signature, constants, facts)
+    source = triton.compiler.ASTSource(function_of(kernel, target.backend), signature, constants, facts)
     options = {"num_warps": kernel.warps, "num_stages": 1, "enable_fp_fusion": False, "sanitize_overflow": False}
-    return triton.compile(source, None if capability is None else GPUTarget("cuda", capability, 32), options)
+    return triton.compile(source, target, options)
 
 
 def load_kernel(kernel: Kernel, driver: Any, device: int) -> Any:

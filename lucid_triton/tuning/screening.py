@@ -36,10 +36,10 @@ _emulating = threading.Lock()  # threads would only fight over the GIL, which th
 
 
 def screen(
-    transfer: Transfer, configs: Sequence[Config], capability: int, meanwhile: Callable[[], object] = tuple
+    transfer: Transfer, configs: Sequence[Config], target: Any, meanwhile: Callable[[], object] = tuple
 ) -> list[Screening]:
     """Also leaves each kernel in Triton's disk cache, where loading it will look."""
-    with workers.started(partial(_screen, transfer, capability), configs) as futures:
+    with workers.started(partial(_screen, transfer, target), configs) as futures:
         meanwhile()
         return [_awaited(future) for future in futures]
 
@@ -51,12 +51,14 @@ def _awaited(future: Future[Screening]) -> Screening:
         return Screening(error="a compiler process died")
 
 
-def _screen(transfer: Transfer, capability: int, config: Config) -> Screening:
+def _screen(transfer: Transfer, target: Any, config: Config) -> Screening:
     try:
         program = generate(transfer, config)
-        compiled = [compile_kernel(kernel, capability) for kernel in program.kernels]
+        compiled = [compile_kernel(kernel, target) for kernel in program.kernels]
     except Exception as error:
         return Screening(error=brief(error))
+    if target.backend != "cuda":
+        return Screening(uncounted="the emulator runs only NVIDIA's code")
     spills = 0
     try:
         files = [{Path(name).suffix: path for name, path in each.metadata_group.items()} for each in compiled]

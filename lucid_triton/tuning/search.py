@@ -47,8 +47,8 @@ class Bench(Protocol):
     def screen(self, configs: Sequence[Config]) -> list[Screening]:
         """Compile and count them all."""
 
-    def check(self, config: Config) -> str:
-        """What is wrong with its output, if anything."""
+    def check(self, config: Config) -> tuple[Outcome, str]:
+        """Whether its output is `ok` or `wrong`, or it `failed` to run, and the details."""
 
     def lap(self, config: Config) -> Lap:
         """What takes one sample of its time."""
@@ -155,8 +155,7 @@ class _Search:
             least = min((trial.estimate for trial in rivals if trial.estimate), default=math.inf)
             if (screening.estimate or 0) > least * (_TIMED_SLACK if self.bench.timed else _COUNTED_SLACK):
                 return "pruned", ""
-        mismatch = self.bench.check(config)
-        return ("wrong" if mismatch else "ok"), mismatch
+        return self.bench.check(config)
 
     def decide(self, finished: bool) -> Result:
         ranked = self.ranked()

@@ -15,12 +15,13 @@ from ..codegen import Config, heuristic
 from ..configs import lookup, store
 from ..configs.entries import Effort, Entry
 from ..configs.lookup import Target
+from ..runtime.faults import DeviceLost
 from ..workloads import Workload
 from .cases import Case, cases_of, is_tunable
 from .ranks import Crew
 from .screening import brief
 from .search import SearchError
-from .trials import DeviceLost, Rival
+from .trials import Rival
 from .tuner import tune
 
 

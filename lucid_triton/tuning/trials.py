@@ -12,19 +12,18 @@ from ..base.dtypes import name_of
 from ..bench.timing import Timer
 from ..checking.compare import compare
 from ..codegen import Config, generate
+from ..configs.entries import Outcome
+from ..emulator import KernelFault
 from ..engine.tasks import Task
 from ..maps import Layout
 from ..runtime import launch
+from ..runtime.faults import DeviceLost
 from ..workloads.spelling import stretches
 from ..workloads.tensors import randomize, to_numpy, to_torch, whole_storage
 from . import screening
 from .search import Lap, Screening
 
 Rival = Callable[[torch.Tensor], object]
-
-
-class DeviceLost(RuntimeError):
-    """A kernel has faulted, after which CUDA runs nothing more in this process."""
 
 
 class KernelBench:
@@ -54,25 +53,28 @@ class KernelBench:
         return self._source if self.checked.in_place else _opposite(self._expected)
 
     def screen(self, configs: Sequence[Config]) -> list[Screening]:
-        capability = launch.active_driver().get_current_target().arch
-        return screening.screen(self.task.transfer, configs, capability, meanwhile=lambda: self._unwritten)
+        target = launch.active_driver().get_current_target()
+        return screening.screen(self.task.transfer, configs, target, meanwhile=lambda: self._unwritten)
 
-    def check(self, config: Config) -> str:
+    def check(self, config: Config) -> tuple[Outcome, str]:
         """Each cell starts out unlike its right value, so what an earlier trial wrote hides nothing."""
         result = self._result.copy_(self._unwritten)
         try:
             self._runner(self.checked, config)(result if self.checked.in_place else self._source, result)
-            return str(compare(result, self._expected) or "")
+            mismatch = compare(result, self._expected)
+            return ("wrong", str(mismatch)) if mismatch else ("ok", "")
         except (torch.OutOfMemoryError, MemoryError):
             raise
-        except Exception as error:
+        except KernelFault as error:
+            return "wrong", screening.brief(error)
+        except Exception as error:  # such as too little shared memory on this card, which is no fault of the kernel
             note = screening.brief(error)
         try:
             if self.timer:
                 self.timer.synchronize()
         except RuntimeError as error:
-            raise DeviceLost(f"{config} brought down the CUDA context: {note}") from error
-        return note
+            raise DeviceLost(str(config), note) from error
+        return "failed", note
 
     def lap(self, config: Config) -> Lap:
         assert self.timer

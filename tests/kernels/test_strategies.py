@@ -12,7 +12,6 @@ from lucid_triton.codegen.config import CACHE_HINTS
 from lucid_triton.codegen.expr import ZERO
 from lucid_triton.codegen.strategies import STRATEGIES
 from lucid_triton.engine import plans
-from lucid_triton.runtime.compiler import compile_kernel
 
 from .cases import CASES, chain, pad
 
@@ -94,16 +93,6 @@ def test_a_cell_that_is_stored_twice_is_caught(gpu, monkeypatch):
     monkeypatch.setattr(writer.Writer, "block_id", lambda w, axis=0: ZERO)
     monkeypatch.setattr(writer.Writer, "finish", lambda w, name, method, blocks: finish(w, name, method, 2))
     assert "is a race on a GPU" in str(pad((5,), "int16", [[1, 1]]).check())
-
-
-@pytest.mark.parametrize("strategy", STRATEGIES)
-@pytest.mark.parametrize("capability", [80, 100])
-def test_other_gpus_compile_it(strategy, capability):
-    pytest.importorskip("triton")
-    case = list(CASES[strategy].values())[capability == 100]
-    transfer, config = next((t, c) for t in transfers_of(case) for c in block_shapes(t) if c.strategy == strategy)
-    for kernel in generate(transfer, config).kernels:
-        assert f".target sm_{capability}" in compile_kernel(kernel, capability).asm["ptx"]
 
 
 @pytest.mark.smoke

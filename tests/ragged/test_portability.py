@@ -6,6 +6,7 @@ import torch
 import lucid_triton as lucid
 from lucid_triton import ragged
 from lucid_triton.runtime.compiler import compile_kernel
+from lucid_triton.runtime.targets import target_named
 
 from .helpers import assert_same, check_repeat, check_stack, noise
 
@@ -18,7 +19,7 @@ def test_kernels_compile_for_other_gpus(counts_on_device, capability):
     launches += check_stack([noise(n, device=counts_on_device) for n in (1101, 7)])
     assert len(launches) == 6
     for launch in launches:
-        assert f".target sm_{capability}" in compile_kernel(launch.kernel, capability).asm["ptx"]
+        assert f".target sm_{capability}" in compile_kernel(launch.kernel, target_named(str(capability))).asm["ptx"]
 
 
 def test_the_interpreter_runs_the_kernels(interpreted):

@@ -61,7 +61,7 @@ class FakeGpu:
 
         return run
 
-    def _screen(self, transfer, configs, capability, meanwhile):
+    def _screen(self, transfer, configs, target, meanwhile):
         meanwhile()
         self.screened += configs
         self.clock += self.compile_seconds

@@ -10,6 +10,7 @@ import torch
 import lucid_triton as lucid
 from lucid_triton.codegen import Config, heuristic
 from lucid_triton.configs import store
+from lucid_triton.runtime.targets import target_named
 from lucid_triton.tuning import workers
 from lucid_triton.tuning.cases import cases_of
 from lucid_triton.workloads import Workload
@@ -34,14 +35,20 @@ def test_a_sweep_stores_an_entry_that_the_call_then_runs(kernel_device, command,
 def test_counts_prefer_wide_accesses_and_need_no_driver():
     transfer = padding(rows=1 << 16)
     configs = [heuristic(transfer), Config("gather", unroll=2), Config("no such")]
-    wide, narrow, broken = screening.screen(transfer, configs, 90)
+    wide, narrow, broken = screening.screen(transfer, configs, target_named("90"))
     assert 1 < wide.estimate < narrow.estimate and wide.spills == 0 and "no strategy" in broken.error
+
+
+def test_configs_for_an_amd_gpu_compile_and_go_uncounted():
+    transfer = padding(3, 10)
+    (found,) = screening.screen(transfer, [heuristic(transfer)], target_named("gfx942"))
+    assert not found.error and found.estimate is None and "NVIDIA" in found.uncounted
 
 
 def test_a_kernel_that_writes_out_of_bounds_never_reaches_the_gpu(monkeypatch):
     transfer, generate = padding(3, 10), screening.generate
     monkeypatch.setattr(screening, "generate", lambda _, config: generate(padding(7, 10), config))
-    (found,) = screening.screen(transfer, [heuristic(transfer)], 90)
+    (found,) = screening.screen(transfer, [heuristic(transfer)], target_named("90"))
     assert "KernelFault" in found.error
 
 
@@ -75,5 +82,5 @@ def test_the_check_passes_a_right_result_and_finds_every_cell_of_an_unwritten_on
         idle = replace(right, exact=True)
         fake.sabotage = lambda transfer, config: config.exact and (lambda source, result: None)
         cells = torch.Size(case.task.dst.shape).numel()
-        assert checker.check(right) == ""
-        assert checker.check(idle).startswith(f"{cells:,} of {cells:,} values differ")
+        assert checker.check(right) == ("ok", "")
+        assert checker.check(idle)[1].startswith(f"{cells:,} of {cells:,} values differ")

@@ -52,7 +52,7 @@ class NoisyBench:
 
     def check(self, config):
         self.checked.append(config)
-        return "3 of 9 values differ" if config in self.wrong else ""
+        return ("wrong", "3 of 9 values differ") if config in self.wrong else ("ok", "")
 
     def lap(self, config):
         assert config in self.checked and config not in self.wrong, "timed before its output was found right"

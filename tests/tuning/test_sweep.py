@@ -85,6 +85,14 @@ def test_what_is_too_large_or_fixed_is_skipped_and_a_broken_case_stops_no_other(
     assert [entry.name for entry in store.everything()] == ["rows-5 forward"]
 
 
+def test_a_config_that_needs_too_much_shared_memory_fails_and_is_not_wrong(fake, command, tmp_path):
+    too_much = pytest.importorskip("triton").OutOfResources(1 << 18, 1 << 16, "shared memory")
+    fake.sabotage = lambda transfer, config: config.cache == "stream" and raising(too_much)
+    assert "WRONG" not in command("tune", "--workloads", sweep_file(tmp_path, 1))
+    (entry,) = store.everything()
+    assert {trial.outcome for trial in entry.trials if "stream" in trial.config} == {"failed"}
+
+
 def test_a_fault_that_ends_the_cuda_context_ends_the_sweep(fake, command, tmp_path, monkeypatch):
     def fault(source, result):
         monkeypatch.setattr(torch.cuda, "synchronize", lambda: raising(RuntimeError("CUDA error"))(None, None))

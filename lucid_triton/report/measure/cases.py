@@ -1,13 +1,12 @@
 """Which workloads a report covers, and how each is labelled."""
 
 import math
-import os
 from collections.abc import Sequence
 from typing import Any
 
 import torch
 
-from ...base import units
+from ...base import host, units
 from ...workloads import GROUPS, Workload
 from ..records import Case, Direction, Group, Run
 
@@ -81,8 +80,7 @@ def obstacle(workload: Workload, device_bytes: float = math.inf) -> str | None:
     """Why this workload cannot be measured here, if it cannot."""
     if not math.prod(workload.shape) or not math.prod(workload.output_shape):
         return "an empty tensor leaves nothing to measure"
-    host_bytes = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") if hasattr(os, "sysconf") else math.inf
-    needed, capacity = _MEMORY_FACTOR * dense_bytes(workload), min(host_bytes, device_bytes)
+    needed, capacity = _MEMORY_FACTOR * dense_bytes(workload), min(host.memory_bytes(), device_bytes)
     return f"needs about {units.size(needed)} of memory, of {units.size(capacity)}" if needed > capacity else None
 
 

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import torch
 
+from ...runtime.faults import DeviceLost, is_lost
 from ...workloads import Workload
 from .. import storage
 from ..records import OURS, Case, Device, Report, Run
@@ -52,8 +53,8 @@ class Session:
             report.cases += found
             measured.append(self.pending.pop(0))
             self._save()
-            if timed.is_lost(self._device):  # outside any contender's turn, so the workload is on record as failed
-                raise timed.DeviceLost(found[0].workload, found[0].ours.note)
+            if is_lost(self._device):  # outside any contender's turn, so the workload is on record as failed
+                raise DeviceLost(found[0].workload, found[0].ours.note)
             yield found
         if not self.pending and not report.timed:
             from .host import host_times  # needs Triton
@@ -95,8 +96,8 @@ class Session:
             return _unmeasured(workload, Run("skipped", obstacle))
         try:
             found = timed.measure(workload, self._device, absent) if self.report.timed else _counted(workload)
-        except timed.DeviceLost as lost:
-            self.report.crashes[workload.name] = crashed | {lost.args[0]: lost.args[1]}
+        except DeviceLost as lost:
+            self.report.crashes[workload.name] = crashed | {lost.culprit: lost.error}
             self._save()
             raise
         except Exception as error:

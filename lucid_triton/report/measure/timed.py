@@ -13,6 +13,7 @@ import torch
 from ...bench.idioms import Function, Unsupported
 from ...bench.timing import Call, Lap, Timer, race, timer_for
 from ...checking import Reference, compare
+from ...runtime.faults import DeviceLost, is_lost
 from ...workloads import Workload, leaves
 from ...workloads.tensors import randomize
 from ..records import COPY, Case, Direction, Run
@@ -22,20 +23,6 @@ from .contenders import Contender, contenders
 _ROUNDS, _FEWEST_ROUNDS = 15, 5
 _RACE_SECONDS = 1.0  # rivals slower than this allows get fewer rounds
 _HOPELESS_SECONDS = 5.0  # on the CPU, a peer's call this long is not repeated
-
-
-class DeviceLost(Exception):
-    """The CUDA context is unusable, so only a new process can go on. Arguments: who broke it, and the error."""
-
-
-def is_lost(device: torch.device) -> bool:
-    """Whether an error has left the CUDA context unusable."""
-    try:
-        if device.type == "cuda":
-            torch.cuda.synchronize()
-    except RuntimeError:
-        return True
-    return False
 
 
 def measure(workload: Workload, device: torch.device, absent: Callable[[Contender], Run | None]) -> list[Case]:
