@@ -4,13 +4,12 @@ from dataclasses import replace
 
 from ..maps import Transfer
 from .config import CACHE_HINTS, Config, Unsupported
-from .elements import SUMMABLE, VECTOR
+from .elements import SUMMABLE
 from .program import Program
-from .strategies import STRATEGIES, reduce, rows, staged, words
+from .strategies import STRATEGIES
 
 _SMALL = 1 << 14  # elements read or written; below this a launch costs more than any strategy saves
-_GATHER_WORK = 40  # instructions an element beyond which the plain gather is no worse
-_EASY_ROWS, _HARD_ROWS = 44, 80  # instructions for each 16 bytes written
+_AS_GOOD = 0.975  # of the best estimate; forecasts cannot tell closer ones apart, and fewer choices compile less
 
 
 def generate(transfer: Transfer, config: Config) -> Program:
@@ -23,28 +22,17 @@ def generate(transfer: Transfer, config: Config) -> Program:
 
 
 def heuristic(transfer: Transfer) -> Config:
-    return next(options[0] for name in _preference(transfer) if (options := STRATEGIES[name].configs(transfer)))
-
-
-def _preference(transfer: Transfer) -> list[str]:
+    """The first config on offer whose estimate is about as good as any."""
     if transfer.size * transfer.most_terms < _SMALL:
-        return ["words", "gather"]
-    shared = ["reduce"] if transfer.sums and reduce.starved(transfer) else []
-    if words.widest(transfer) == VECTOR:
-        return [*shared, "words", "gather"]
-    if transfer.in_place:
-        return ["triangle", "words", "gather"]
-    return [*shared, "interleave", "triangle", "replicate", *_shifting(transfer), "transpose", "words", "gather"]
-
-
-def _shifting(transfer: Transfer) -> list[str]:
-    """Rows and staged, the better first, or neither."""
-    work = {"rows": rows.work(transfer)}
-    per_vector = work["rows"] * VECTOR / transfer.itemsize
-    if per_vector > _EASY_ROWS:
-        # Counts do not show staged's barriers and bank conflicts, so it has to win clearly unless rows is struggling.
-        work["staged"] = staged.work(transfer) * (1.25 if per_vector < _HARD_ROWS else 1)
-    return sorted((name for name in work if work[name] < _GATHER_WORK * transfer.most_terms), key=work.__getitem__)
+        return (STRATEGIES["words"].configs(transfer) or STRATEGIES["gather"].configs(transfer))[0]
+    shares = {}
+    for strategy in STRATEGIES.values():
+        for config in strategy.configs(transfer):
+            shares[config] = strategy.estimate(transfer, config)
+            if shares[config] >= _AS_GOOD:
+                return config
+    best = max(shares.values())
+    return next(config for config, share in shares.items() if share >= best * _AS_GOOD)
 
 
 def block_shapes(transfer: Transfer) -> list[Config]:

@@ -12,6 +12,7 @@ from .config import Config
 from .expr import ZERO, arange
 from .fetch import Tile, Unit
 from .indexing import decode, destination, loops_of, paths
+from .occupancy import Forecast, lines_touched, traffic
 from .program import Program
 from .writer import Writer, cdiv
 
@@ -55,6 +56,32 @@ def walk(transfer: Transfer, units: Transfer, unit: Unit, config: Config, method
         else:
             w.store_steps(address, value, mask & valid)
     return Program((w.finish(config.strategy, method, cdiv(positions, per_block)),))
+
+
+def walk_estimate(transfer: Transfer, units: Transfer, unit: Unit, config: Config) -> float:
+    """The share of copy speed that `walk` is expected to reach."""
+    sizes = loops_of(units)
+    walked, steps = _walked_axis(units, unit, config.unroll)
+    if walked is not None:
+        sizes[walked] = cdiv(sizes[walked], steps)
+    places = config.unroll // steps
+    loads = places if walked is not None and units.axes[walked].src_stride == 0 else config.unroll
+    read, written = unit.src * units.itemsize, unit.dst * units.itemsize
+    terms = math.prod(step.most_terms if step.uniform else 1 + (step.length > step.size) / 4 for step in units.steps())
+    lines = [
+        lines_touched(((size, getattr(units.axes[axis], side)) for axis, size in sizes.items()), width)
+        for side, width in (("src_stride", read), ("dst_stride", written))
+    ]
+    indexing = 6 * len(sizes) + 7 * sum(1 for _ in units.steps())
+    forecast = Forecast(
+        blocks=cdiv(math.prod(sizes.values()), config.threads * places),
+        warps=config.warps,
+        registers=14 + loads * max(1.5, read / 4) * (3 if transfer.sums else 1) + 2 * places,
+        trips=max(1, terms * loads / 4) if transfer.sums else 1,
+        instructions=15 + places * indexing + 5 * config.unroll + loads * terms * (4 + 2 * unit.src * transfer.sums),
+        passes=loads * terms * lines[0] + config.unroll * lines[1],
+    )
+    return forecast.share(traffic(transfer))
 
 
 def _walked_axis(units: Transfer, unit: Unit, unroll: int) -> tuple[int | None, int]:

@@ -10,7 +10,7 @@ from ..fetch import Unit, summed_in_groups
 from ..occupancy import unroll_for
 from ..program import Program
 from ..units import grouped, reach, regroup
-from ..walk import walk
+from ..walk import walk, walk_estimate
 
 _FACTORS = (2, 4, 8)
 _Plan = tuple[Transfer, Unit, str]
@@ -21,6 +21,11 @@ def configs(transfer: Transfer) -> list[Config]:
     if plan is None:
         return []
     return [Config("interleave", unroll=unroll) for unroll in (unroll_for(plan[0].size, 4), 1, 2, 4, 8)]
+
+
+def estimate(transfer: Transfer, config: Config) -> float:
+    plan = _plan(transfer)
+    return walk_estimate(transfer, *plan[:2], config) if plan else 0.0
 
 
 def generate(transfer: Transfer, config: Config) -> Program:

@@ -14,7 +14,7 @@ from ..config import Config, Unsupported
 from ..expr import Expr, arange, call, where
 from ..fetch import Tile, Unit, summed_in_groups
 from ..indexing import Reader, Source, Terms, decode, destination, loops_of
-from ..occupancy import FULL_CARD, power_below
+from ..occupancy import FULL_CARD, Forecast, power_below, traffic
 from ..program import Kernel, Program
 from ..units import regroup, widen
 from ..writer import Writer, cdiv
@@ -75,16 +75,18 @@ def _terms_are_adjacent(units: Transfer) -> bool:
     return abs(_longest(units)[0].src_stride) == 1
 
 
-def starved(transfer: Transfer) -> bool:
-    """Whether a thread for each result would leave the card idle, or read memory in scattered pieces."""
-    units, _ = _in_units(transfer)
-    return units.size < FULL_CARD or (_terms_are_adjacent(units) and _longest(units)[1].uniform)
-
-
 def configs(transfer: Transfer) -> list[Config]:
     if not transfer.sums or not transfer.strided or _longest(transfer)[1].most_terms < _LONG:
         return []
     return [_config(_folded(transfer)[0], cards, unroll) for unroll in (8, 4) for cards in (1, 2, 4, 8)]
+
+
+def estimate(transfer: Transfer, config: Config) -> float:
+    units, _ = _in_units(_folded(transfer)[0])
+    loads = cdiv(units.most_terms, config.tile * config.splits)
+    blocks = cdiv(units.size, config.threads // config.tile) * config.splits
+    forecast = Forecast(blocks, config.warps, 48, cdiv(loads, config.unroll), 100 + 20 * loads, 4 * loads)
+    return forecast.share(traffic(transfer))
 
 
 def _config(transfer: Transfer, cards: int, unroll: int, may_split: bool = True) -> Config:

@@ -9,7 +9,7 @@ from ..elements import VECTOR
 from ..expr import Expr, arange, call
 from ..fetch import Tile, Unit
 from ..indexing import Reader, decode, loops_of
-from ..occupancy import power_below, unroll_for
+from ..occupancy import Forecast, power_below, traffic, unroll_for
 from ..program import Program
 from ..writer import Writer, cdiv
 
@@ -30,6 +30,13 @@ def configs(transfer: Transfer) -> list[Config]:
         return []
     best = min(power_below(periods), max(8, unroll_for(transfer.size * transfer.itemsize // VECTOR, 32)))
     return [Config("replicate", unroll=unroll) for unroll in (best, 8, 16, 32)]
+
+
+def estimate(transfer: Transfer, config: Config) -> float:
+    vectors, count = config.unroll, VECTOR // transfer.itemsize
+    blocks = cdiv(transfer.size, count * config.threads * vectors)
+    forecast = Forecast(blocks, config.warps, 32, 1, 30 + 20 * count + 6 * vectors, 3 * count + 5 * vectors)
+    return forecast.share(traffic(transfer))
 
 
 def generate(transfer: Transfer, config: Config) -> Program:

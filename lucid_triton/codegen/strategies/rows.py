@@ -4,7 +4,6 @@ Several lanes share a row. Each finds the source row and the shift once, moves a
 then helps with the border, element by element. A row with several long stretches gives each its own lanes.
 """
 
-import math
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import lru_cache, partial
@@ -79,9 +78,9 @@ def configs(transfer: Transfer) -> list[Config]:
     return list(_ranked(transfer))
 
 
-def work(transfer: Transfer) -> float:
-    """Roughly, instructions a destination element with the first of `configs`."""
-    return next(iter(_ranked(transfer).values()), math.inf)
+def estimate(transfer: Transfer, config: Config) -> float:
+    per_vector = _ranked(transfer)[config] * VECTOR / transfer.itemsize
+    return min(1.0, (90 / per_vector) ** 0.3)
 
 
 def generate(transfer: Transfer, config: Config) -> Program:

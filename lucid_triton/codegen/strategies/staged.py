@@ -5,7 +5,6 @@ same places in every slab. So it works those places out once; then for each slab
 and stores. The window's last word holds the fill.
 """
 
-import math
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import NamedTuple
@@ -101,9 +100,9 @@ def configs(transfer: Transfer) -> list[Config]:
     return list(_ranked(transfer))[:6]
 
 
-def work(transfer: Transfer) -> float:
-    """Roughly, instructions a destination element with the first of `configs`."""
-    return next(iter(_ranked(transfer).values()), math.inf)
+def estimate(transfer: Transfer, config: Config) -> float:
+    per_vector = _ranked(transfer)[config] * VECTOR / transfer.itemsize
+    return min(1.0, (90 / per_vector) ** 0.3)
 
 
 def generate(transfer: Transfer, config: Config) -> Program:

@@ -12,6 +12,7 @@ from ..config import Config, Unsupported
 from ..elements import VECTOR
 from ..expr import ZERO, arange, call
 from ..indexing import Reader, decode, destination, loops_of, origin, stride
+from ..occupancy import Forecast, traffic
 from ..program import Program
 from ..writer import Writer, cdiv
 
@@ -43,6 +44,13 @@ def configs(transfer: Transfer) -> list[Config]:
         side = min(side, _power_above(depth), 1024)
         options += [Config("transpose", unroll=unroll, tile=tile) for tile in (side, max(side // 2, 2))]
     return options
+
+
+def estimate(transfer: Transfer, config: Config) -> float:
+    blocks, terms = cdiv(transfer.size, config.threads * config.unroll), transfer.most_terms
+    shared = config.threads * config.unroll * transfer.itemsize
+    forecast = Forecast(blocks, config.warps, 24 + config.unroll, terms, 50 + 6 * config.unroll, config.unroll, shared)
+    return forecast.share(traffic(transfer))
 
 
 def _power_above(n: int) -> int:

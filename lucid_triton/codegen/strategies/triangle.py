@@ -8,7 +8,7 @@ from ..config import Config, Unsupported
 from ..elements import VECTOR
 from ..expr import Expr, all_of, any_of, arange, call, where
 from ..indexing import Reader, decode, loops_of, origin
-from ..occupancy import unroll_for
+from ..occupancy import Forecast, traffic, unroll_for
 from ..program import Program
 from ..writer import Writer, cdiv
 
@@ -31,6 +31,13 @@ def configs(transfer: Transfer) -> list[Config]:
     most = 1 << min(4 if transfer.itemsize == 1 else 3, periods.bit_length() - 1)
     best = max(4, unroll_for(transfer.size * transfer.itemsize // VECTOR, most))
     return [Config("triangle", unroll=unroll) for unroll in (best, 4, 8, 16)]
+
+
+def estimate(transfer: Transfer, config: Config) -> float:
+    vectors, count = config.unroll, VECTOR // transfer.itemsize
+    blocks = cdiv(transfer.size, count * config.threads * vectors)
+    forecast = Forecast(blocks, config.warps, 20 + 4 * vectors, 1, 30 + 16 * count + 14 * vectors, 7 * vectors)
+    return forecast.share(traffic(transfer))
 
 
 def generate(transfer: Transfer, config: Config) -> Program:

@@ -8,7 +8,7 @@ from ..indexing import branches
 from ..occupancy import unroll_for
 from ..program import Program
 from ..units import widen
-from ..walk import walk
+from ..walk import walk, walk_estimate
 
 
 def widest(transfer: Transfer) -> int:
@@ -31,6 +31,11 @@ def configs(transfer: Transfer) -> list[Config]:
     best = unroll_for(transfer.size * transfer.itemsize // width, 8 if width < VECTOR or reused else 4)
     warps = 1 if branches(transfer, range(len(transfer.axes))) else 4
     return [Config("words", warps, unroll, width) for unroll in (best, 1, 2, 4, 8)]
+
+
+def estimate(transfer: Transfer, config: Config) -> float:
+    words, count = _in_words(transfer, config.width), config.width // transfer.itemsize
+    return walk_estimate(transfer, words, Unit(count, count), config) if words else 0.0
 
 
 def generate(transfer: Transfer, config: Config) -> Program:
