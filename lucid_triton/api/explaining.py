@@ -13,7 +13,7 @@ from ..base import settings
 from ..base.dtypes import name_of
 from ..base.units import printable, seconds
 from ..codegen import Config, generate
-from ..configs import lookup
+from ..configs import lookup, store
 from ..engine import plans
 from ..engine.outputs import check_out
 from ..engine.tasks import Task, layout_of, tasks_of
@@ -92,6 +92,7 @@ def explain(op: Callable[..., Any] | str, tensor: Any, /, *args: Any, **kwargs: 
     require_dense(data, "explain: ")
     stand_in = kind(IndexMap.identity(tuple(data.shape)), data.dtype, data.device)
     index_map: IndexMap = function(stand_in, *args, **kwargs).index_map
+    store.refresh()
     plans.cache.clear()  # so that the next call also sees a table which another process has changed
 
     tasks = _tasks(index_map, data, out.torch() if isinstance(out, Tensor) else out)
@@ -147,10 +148,10 @@ def _pass(task: Task, device: torch.device) -> Pass:
     device = launch.kernel_device(device)
     choice = lookup.choose(task.transfer, device)
     source = "\n\n".join(kernel.source for kernel in generate(task.transfer, choice.config).kernels)
-    return Pass(choice.origin, choice.config, _evidence(choice, device), source)
+    return Pass(choice.origin, choice.config, _evidence(choice), source)
 
 
-def _evidence(choice: lookup.Choice, device: torch.device) -> str:
+def _evidence(choice: lookup.Choice) -> str:
     if not (entry := choice.entry):
         return "" if settings.tuning_enabled() else "LUCID_TRITON_TUNING is off"
     facts = [f"{entry.name!r}, {entry.basis} on {printable(entry.gpu)}"]
@@ -158,6 +159,6 @@ def _evidence(choice: lookup.Choice, device: torch.device) -> str:
         facts[0] += " at {1} against the default's {0}".format(*map(seconds, entry.costs))
     if choice.torch_is_faster and entry.torch_seconds:
         facts.append(f"torch took {seconds(entry.torch_seconds)}, so accelerate() leaves this call to it")
-    if (target := lookup.target_of(device)) and target.triton != entry.triton:
-        facts.append(f"only a hint, from Triton {printable(entry.triton)}")
+    if choice.hint:
+        facts.append(f"only a hint, {printable(choice.hint)}")
     return "; ".join(facts)

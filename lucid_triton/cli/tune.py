@@ -37,8 +37,8 @@ def tune(
     """Find the best config for each workload and store it. Runs under torchrun too. Exits 1 if a case fails."""
     from ..configs import lookup, store
     from ..report.measure.cases import one_per_op
-    from ..tuning import ranks as crews
     from ..tuning import workers
+    from ..tuning.ranks import RankError, Ranks, TorchrunRanks, own_device, under_torchrun
 
     start = time.monotonic()
     if budget is not None and not budget > 0:
@@ -52,21 +52,21 @@ def tune(
 
     with workers.processes():
         try:
-            own = crews.own_device(active.torch)
+            own = own_device(active.torch)
             target = lookup.target_of(own) or fail("Triton's interpreter cannot be tuned; unset TRITON_INTERPRET")
-            crew = crews.Ranks(target) if crews.under_torchrun() else crews.Crew(target)
-            chosen = chosen_workloads(workloads, only) if crew.leads else []
+            ranks = TorchrunRanks(target) if under_torchrun() else Ranks(target)
+            chosen = chosen_workloads(workloads, only) if ranks.leads else []
             if quick and not (only or workloads):
                 chosen = one_per_op(chosen)
-            sweep = Sweep(chosen, crew, own, "quick" if quick else "full")
-        except crews.CrewError as error:
+            sweep = Sweep(chosen, ranks, own, "quick" if quick else "full")
+        except RankError as error:
             fail(error)
         except OSError as error:
             fail(f"results could not be stored in {store.root()} ({error.strerror}); set LUCID_TRITON_CACHE")
         budget = budget or (math.inf if workloads or target.emulated else BUILTIN_BUDGET)
         status = _run(sweep, start + budget)
-    if crew.leads:
-        faults = sum(_summarize(target, list(sweep.outcomes(target))) for target in crew.targets)
+    if ranks.leads:
+        faults = sum(_summarize(target, list(sweep.outcomes(target))) for target in ranks.targets)
         typer.echo(f"The entries are in {store.root()}.")
         status = status or int(faults > 0)
     raise typer.Exit(status)
@@ -77,7 +77,7 @@ def _run(sweep: "Sweep", deadline: float) -> int:
     from rich.console import Console
 
     from ..base.units import printable
-    from ..tuning.ranks import CrewError
+    from ..tuning.ranks import RankError
 
     console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
     columns = progress.BarColumn(), progress.MofNCompleteColumn(), progress.TimeElapsedColumn()
@@ -91,7 +91,7 @@ def _run(sweep: "Sweep", deadline: float) -> int:
     except KeyboardInterrupt:
         console.print("Stopped.")
         return 130
-    except CrewError as error:
+    except RankError as error:
         console.print(f"error: {error}")
         return 1
     return 0

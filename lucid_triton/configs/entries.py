@@ -1,16 +1,15 @@
-"""What tuning finds out about one transfer, and the JSON table that holds it."""
+"""What tuning finds out about one launch, and the JSON table that holds it."""
 
 import datetime
-import hashlib
 import json
 import statistics
 from collections.abc import Iterable
-from dataclasses import astuple, dataclass
+from dataclasses import dataclass
 from typing import Any, Literal, get_args
 
 from ..base import schema
 from ..codegen import Config, generate
-from ..maps import Transfer
+from .keys import Work, code_of, digest
 
 FORMAT = "lucid_triton tuning table"
 VERSION = 1
@@ -53,21 +52,22 @@ class Trial:
 
 @dataclass(frozen=True)
 class Winner:
-    """A config, tied to the kernel source that it won with."""
+    """A config, and a digest of the code that it won with."""
 
     config: Config
-    source: str  # a digest
+    source: str
 
     @classmethod
-    def of(cls, config: Config, transfer: Transfer) -> "Winner":
-        return cls(config, digest([str(config), *(kernel.source for kernel in generate(transfer, config).kernels)]))
+    def of(cls, config: Config, work: Work) -> "Winner":
+        kernels = generate(work, config).kernels
+        return cls(config, digest([str(config), *(code_of(kernel.source) for kernel in kernels)]))
 
-    def serves(self, transfer: Transfer) -> bool:
-        """Whether the config gives that very source for this transfer, in this release."""
+    def regenerated(self, work: Work) -> "Winner | None":
+        """What the config gives for this work in this release. None if it cannot run it, or its strategy is gone."""
         try:
-            return Winner.of(self.config, transfer) == self
+            return Winner.of(self.config, work)
         except Exception:  # whatever a stored config says, the call has to run
-            return False
+            return None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -80,10 +80,10 @@ class Entry:
     date: str
     structure: str
     sizes: tuple[int, ...]
-    transfer: str  # a digest of everything about it
+    transfer: str  # `keys.key_of`, or the digest that the first release stored
     default: Config
     best: Winner
-    general: Winner  # the best that has no sizes compiled in, for other shapes to borrow
+    general: Winner  # the best that has no sizes compiled in, for other shapes to use
     torch_seconds: float | None = None  # torch eager on the same call, in the same race
     trials: tuple[Trial, ...]
 
@@ -137,19 +137,6 @@ class Entry:
 @dataclass(frozen=True)
 class _Table:
     entries: tuple[Entry, ...]
-
-
-def digest(value: object) -> str:
-    return hashlib.sha256(json.dumps(value).encode()).hexdigest()[:16]
-
-
-def identity(transfer: Transfer) -> str:
-    return digest(astuple(transfer))
-
-
-def sizes_of(transfer: Transfer) -> tuple[int, ...]:
-    """The axes, then the terms in a sum. Their product is the work."""
-    return (*(axis.size for axis in transfer.axes), max(1, transfer.most_terms))
 
 
 def dumps(entries: Iterable[Entry]) -> str:

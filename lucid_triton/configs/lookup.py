@@ -11,14 +11,14 @@ import torch
 
 from ..base import settings
 from ..codegen import Config, heuristic
-from ..maps import Transfer
 from ..runtime import launch
 from ..runtime.compiler import import_triton
 from . import store
-from .entries import EMULATED, Entry, Winner, identity, sizes_of
+from .entries import EMULATED, Entry, Winner
+from .keys import Work, key_of, version_1_key
 
-_REACH = 8  # a bucket lends its config to calls with up to this many times more, or less, work
-_MOST_LENT = 4  # kernels for one structure, so that new shapes compile few however large the table is
+_REACH = 8  # an entry's config also serves calls with up to this many times more, or less, work
+_MOST_SHARED = 4  # kernels that one structure's entries give to other shapes, so that those compile few
 
 
 class Target(NamedTuple):
@@ -37,6 +37,8 @@ class Choice:
     config: Config
     origin: str  # `tuned`, `shipped`, `nearest` or `heuristic`
     entry: Entry | None = None
+    hint: str = ""  # why the entry's measurement may no longer hold, if it may not
+    outdated: bool = False  # the config now generates other code than was measured
 
     @functools.cached_property
     def torch_is_faster(self) -> bool:
@@ -57,28 +59,31 @@ def target_of(device: torch.device) -> Target | None:
     return None
 
 
-def choose(transfer: Transfer, device: torch.device) -> Choice:
+def choose(work: Work, device: torch.device) -> Choice:
     """The user's entry, a shipped one, the nearest bucket's, or the heuristic."""
-    default = heuristic(transfer)
-    shelf = _shelf(transfer, device)
-    return (shelf and (shelf.exact(transfer) or shelf.nearest(transfer, default))) or Choice(default, "heuristic")
+    return stored_choice(work, device) or Choice(heuristic(work), "heuristic")
 
 
-def bucket_of(transfer: Transfer) -> Hashable:
-    """Equal for transfers of one structure and about one size."""
-    return transfer.describe(), _bucket(sizes_of(transfer), heuristic(transfer))
+def stored_choice(work: Work, device: torch.device) -> Choice | None:
+    """`choose` without its last resort. Where nothing is stored it takes a microsecond or two."""
+    index = _index(work, device)
+    return index and (index.exact(work) or index.nearest(work))
 
 
-def bucket_is_tuned(transfer: Transfer, device: torch.device) -> bool:
-    """Whether a search has covered transfers of about these sizes, whether or not its winner serves this one."""
-    shelf = _shelf(transfer, device)
-    return shelf is not None and _bucket(sizes_of(transfer), heuristic(transfer)) in shelf.buckets
+def bucket_of(work: Work) -> Hashable:
+    """Equal for work of one structure and about one size."""
+    return work.describe(), _bucket(work.sizes, heuristic(work))
 
 
-def entries_for(transfer: Transfer, target: Target) -> list[Entry]:
-    """The user's entries for this very transfer on this GPU; that of this Triton first."""
-    found = _shelf_for(transfer.describe(), target).by_transfer.get(identity(transfer), [])
-    return [entry for origin, entry in found if origin == "tuned"]
+def bucket_is_tuned(work: Work, device: torch.device) -> bool:
+    """Whether a search has covered work of about these sizes, whether or not its winner serves this one."""
+    index = _index(work, device)
+    return index is not None and _bucket(work.sizes, heuristic(work)) in index.buckets
+
+
+def own_choices(work: Work, target: Target) -> list[Choice]:
+    """From the user's entries for this very work on this GPU, those that can run; hints come last."""
+    return _index_for(work.describe(), target).matches(work, "tuned")
 
 
 class _Bucket(NamedTuple):
@@ -92,70 +97,92 @@ def _bucket(sizes: Sequence[int], default: Config) -> _Bucket:
     return _Bucket((default.strategy, default.width), tuple(size.bit_length() for size in sizes))
 
 
-def _loan(entry: Entry) -> Winner | None:
+def _shared(entry: Entry) -> Winner | None:
     """What other shapes get from an entry. None if it found nothing better than the heuristic."""
     return None if entry.general.config == entry.default else entry.general
 
 
-class _Shelf:
-    """One structure's entries for one GPU, indexed. Those from another Triton are hints, and come second."""
+class _Index:
+    """One structure's entries for one GPU, by key and by bucket."""
 
     def __init__(self, tuned: tuple[Entry, ...], shipped: tuple[Entry, ...], target: Target) -> None:
-        self.tuned, self.shipped = tuned, shipped
+        self.tuned, self.shipped, self.target = tuned, shipped, target
         ranked = [
             (origin, entry)
             for origin, entries in (("tuned", tuned), ("shipped", shipped))
-            for entry in sorted(entries, key=lambda e: (e.triton == target.triton, e.time, e.key), reverse=True)
+            for entry in sorted(entries, key=self._precedence, reverse=True)
             if entry.gpu == target.gpu
         ]
-        self.by_transfer: dict[str, list[tuple[str, Entry]]] = {}
+        self.by_key: dict[tuple[str, str | None], list[Entry]] = {}
         self.buckets: dict[_Bucket, dict[Winner | None, Entry]] = {}
-        wins = Counter(loan for _, entry in ranked if (loan := _loan(entry)))
-        lent = {None, *(winner for winner, _ in wins.most_common(_MOST_LENT))}
+        wins = Counter(winner for _, entry in ranked if (winner := _shared(entry)))
+        shared = {None, *(winner for winner, _ in wins.most_common(_MOST_SHARED))}
         for origin, entry in ranked:
-            self.by_transfer.setdefault(entry.transfer, []).append((origin, entry))
-            lenders = self.buckets.setdefault(_bucket(entry.sizes, entry.default), {})
-            if _loan(entry) in lent:
-                lenders.setdefault(_loan(entry), entry)
+            self.by_key.setdefault((origin, entry.transfer), []).append(entry)
+            bucket = self.buckets.setdefault(_bucket(entry.sizes, entry.default), {})
+            if _shared(entry) in shared:
+                bucket.setdefault(_shared(entry), entry)
 
-    def exact(self, transfer: Transfer) -> Choice | None:
-        found = self.by_transfer.get(identity(transfer), [])
-        return next((Choice(e.best.config, origin, e) for origin, e in found if e.best.serves(transfer)), None)
+    def _precedence(self, entry: Entry) -> tuple[object, ...]:
+        return entry.triton == self.target.triton, entry.time, entry.key
 
-    def nearest(self, transfer: Transfer, default: Config) -> Choice | None:
-        sizes = sizes_of(transfer)
-        home, work = _bucket(sizes, default), math.prod(sizes)
-        near = [
-            entry
-            for bucket, lenders in self.buckets.items()
-            if bucket.family == home.family and len(bucket.bits) == len(home.bits)
-            for entry in lenders.values()
-            if work <= _REACH * math.prod(entry.sizes) <= _REACH**2 * work
+    def _choice(self, config: Config, origin: str, entry: Entry, outdated: bool = False) -> Choice:
+        doubts = [
+            *([f"from Triton {entry.triton}"] if entry.triton != self.target.triton else []),
+            *(["as its kernel's source has changed"] if outdated else []),
         ]
-        near.sort(key=lambda entry: sum(abs(math.log2(a / b)) for a, b in zip(entry.sizes, sizes, strict=True)))
-        refused = set()
-        for entry in near:
-            loan = _loan(entry)
-            if loan is None or (loan not in refused and loan.serves(transfer)):
-                return Choice(loan.config if loan else default, "nearest", entry)
-            refused.add(loan)
+        return Choice(config, origin, entry, ", and ".join(doubts), outdated)
+
+    def matches(self, work: Work, origin: str) -> list[Choice]:
+        if not (self.tuned if origin == "tuned" else self.shipped):
+            return []
+        entries = [e for key in (key_of(work), version_1_key(work)) for e in self.by_key.get((origin, key), ())]
+        choices = [
+            self._choice(entry.best.config, origin, entry, outdated=now != entry.best)
+            for entry in entries
+            if (now := entry.best.regenerated(work))
+        ]
+        return sorted(choices, key=lambda choice: (choice.outdated, bool(choice.hint)))
+
+    def exact(self, work: Work) -> Choice | None:
+        return next(iter(self.matches(work, "tuned") or self.matches(work, "shipped")), None)
+
+    def nearest(self, work: Work) -> Choice | None:
+        """Other shapes get only the very kernel that was measured, which bounds how many they compile."""
+        sizes, amount = work.sizes, math.prod(work.sizes)
+        near = [
+            (bucket.family, entry)
+            for bucket, entries in self.buckets.items()
+            if len(bucket.bits) == len(sizes)
+            for entry in entries.values()
+            if amount <= _REACH * math.prod(entry.sizes) <= _REACH**2 * amount
+        ]
+        if not near:
+            return None
+        near.sort(key=lambda pair: sum(abs(math.log2(a / b)) for a, b in zip(pair[1].sizes, sizes, strict=True)))
+        default, refused = heuristic(work), set()
+        own_family = _bucket(sizes, default).family
+        for entry in (entry for family, entry in near if family == own_family):
+            winner = _shared(entry)
+            if winner is None or (winner not in refused and winner.regenerated(work) == winner):
+                return self._choice(winner.config if winner else default, "nearest", entry)
+            refused.add(winner)
         return None
 
 
-_shelves: dict[tuple[str, Target], _Shelf] = {}
+_indexes: dict[tuple[str, Target], _Index] = {}
 
 
-def _shelf(transfer: Transfer, device: torch.device) -> _Shelf | None:
-    structure = transfer.describe()
-    if not settings.tuning_enabled() or not (store.tuned(structure) or store.shipped(structure)):
+def _index(work: Work, device: torch.device) -> _Index | None:
+    if not (settings.tuning_enabled() and store.has_entries() and store.has_entries(structure := work.describe())):
         return None
     target = target_of(device)
-    return _shelf_for(structure, target) if target else None
+    return _index_for(structure, target) if target else None
 
 
-def _shelf_for(structure: str, target: Target) -> _Shelf:
+def _index_for(structure: str, target: Target) -> _Index:
     tuned, shipped = store.tuned(structure), store.shipped(structure)
-    shelf = _shelves.get((structure, target))
-    if shelf is None or shelf.tuned is not tuned or shelf.shipped is not shipped:
-        shelf = _shelves[structure, target] = _Shelf(tuned, shipped, target)
-    return shelf
+    index = _indexes.get((structure, target))
+    if index is None or index.tuned is not tuned or index.shipped is not shipped:
+        index = _indexes[structure, target] = _Index(tuned, shipped, target)
+    return index

@@ -1,24 +1,27 @@
 """Where entries are kept: the user's cache folder, and the tables shipped in the package.
 
 The cache has a folder for each structure and a file for each entry, written by rename. So writers need no lock, a kill
-damages nothing, and a call reads only the entries that could serve it.
+damages nothing, and a call reads only the entries that could serve it. A process lists the store once; after
+that it sees its own changes at once, and another process's on `refresh`.
 """
 
 import functools
 import os
 import tempfile
 import warnings
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 from pathlib import Path
 
 from ..base import settings
 from ..base.files import write_atomically
-from .entries import Entry, TableError, digest, dumps, loads
+from .entries import Entry, TableError, dumps, loads
+from .keys import digest
 
 SHIPPED = Path(__file__).with_name("tables")
 
-_read: dict[Path, tuple[int, tuple[Entry, ...]]] = {}  # by folder: when it last changed, and what it held
-_unsaved: dict[Path, dict[Path, Entry]] = {}  # by folder and file: what a read-only cache could not take
+_listings: dict[Hashable, "_Listing"] = {}  # by the settings that they were made under
+_parsed: dict[Path, tuple[Hashable, list[Entry]]] = {}  # by file: which version of it was read, and what that held
+_unsaved: dict[Path, Entry] = {}  # by file: what a read-only cache could not take
 _warned: set[Path] = set()
 
 
@@ -64,24 +67,73 @@ def _warn_once(path: Path, message: str) -> None:
         warnings.warn(message, TuningWarning, stacklevel=1)
 
 
-def tuned(structure: str) -> tuple[Entry, ...]:
-    """The user's entries of one structure. It is the same tuple for as long as they do not change."""
-    folder = root() / digest(structure)
+def _entries_in(path: Path) -> list[Entry]:
+    """Parses a file again only if it has changed, since a refresh mostly finds the same ones."""
     try:
-        changed = folder.stat().st_mtime_ns
+        status = path.stat()
     except OSError:
-        changed = 0
-    if not changed and folder not in _unsaved:
-        return ()
-    known = _read.get(folder)
-    if known is None or known[0] != changed:
-        entries = [*_readable(folder.glob("*.json") if changed else ()), *_unsaved.get(folder, {}).values()]
-        known = _read[folder] = changed, tuple({e.key: e for e in entries if e.structure == structure}.values())
+        return _readable([path])
+    version, known = (status.st_ino, status.st_mtime_ns, status.st_size), _parsed.get(path)
+    if known is None or known[0] != version:
+        known = _parsed[path] = version, _readable([path])
     return known[1]
 
 
+class _Listing:
+    """The files that the store had at one moment. The user's are read when their structure is first asked for."""
+
+    def __init__(self) -> None:
+        folder = root()
+        unsaved = [path for path in list(_unsaved) if path.parent.parent == folder]
+        self.files: dict[str, list[Path]] = {}
+        for path in sorted({*_stored_files(folder), *unsaved}):
+            self.files.setdefault(path.parent.name, []).append(path)
+        self.tuned: dict[str, tuple[Entry, ...]] = {}
+        self.shipped = _shipped_in(SHIPPED)
+
+    def read(self, structure: str) -> tuple[Entry, ...]:
+        paths = self.files.get(digest(structure), ())
+        found = (entry for path in paths for entry in ([_unsaved[path]] if path in _unsaved else _entries_in(path)))
+        return self.tuned.setdefault(structure, tuple({e.key: e for e in found if e.structure == structure}.values()))
+
+
+def _stored_files(folder: Path) -> list[Path]:
+    try:
+        return list(folder.glob("*/*.json"))
+    except OSError:  # a cache that cannot be listed holds nothing
+        return []
+
+
+def _listing() -> _Listing:
+    listings, key = _listings, (settings.snapshot(), SHIPPED)  # a listing that a refresh overtakes is not kept
+    return listings.get(key) or listings.setdefault(key, _Listing())
+
+
+def refresh() -> None:
+    """Makes later lookups see what other processes have stored or deleted."""
+    global _listings
+    _listings = {}
+
+
+def has_entries(structure: str | None = None) -> bool:
+    """Whether the user's store or a shipped table has anything, or anything of this structure. It touches no file
+    after the first time."""
+    listing = _listing()
+    anything = bool(listing.files or listing.shipped)
+    if structure is None or not anything:
+        return anything
+    return structure in listing.shipped or bool(tuned(structure))
+
+
+def tuned(structure: str) -> tuple[Entry, ...]:
+    """The user's entries of one structure. It is the same tuple until the store changes or is refreshed."""
+    listing = _listing()
+    entries = listing.tuned.get(structure)
+    return listing.read(structure) if entries is None else entries
+
+
 def shipped(structure: str) -> tuple[Entry, ...]:
-    return _shipped_in(SHIPPED).get(structure, ())
+    return _listing().shipped.get(structure, ())
 
 
 @functools.cache
@@ -94,7 +146,7 @@ def _shipped_in(folder: Path) -> dict[str, tuple[Entry, ...]]:
 
 def everything() -> list[Entry]:
     """All the user's entries on disk."""
-    return sorted(_readable(root().glob("*/*.json")), key=lambda entry: (entry.gpu, entry.name, entry.key))
+    return sorted(_readable(_stored_files(root())), key=lambda entry: (entry.gpu, entry.name, entry.key))
 
 
 def require_writable(folder: Path) -> None:
@@ -106,7 +158,9 @@ def require_writable(folder: Path) -> None:
 def save(entry: Entry) -> None:
     path = _path(entry)
     write_table(path, [entry])
-    _read.pop(path.parent, None)
+    _unsaved.pop(path, None)
+    _parsed.pop(path, None)
+    refresh()
 
 
 def keep(entry: Entry) -> None:
@@ -114,9 +168,8 @@ def keep(entry: Entry) -> None:
     try:
         save(entry)
     except OSError as error:
-        path = _path(entry)
-        _unsaved.setdefault(path.parent, {})[path] = entry
-        _read.pop(path.parent, None)
+        _unsaved[_path(entry)] = entry
+        refresh()
         _warn_once(root(), f"tuning results will last only for this process: {error}")
 
 
@@ -132,8 +185,9 @@ def merge(entries: Iterable[Entry]) -> int:
 
 def remove(entries: Iterable[Entry] | None = None) -> int:
     """Deletes these entries; or all, with damaged ones and killed writers' drafts. Returns how many there were."""
-    paths = list(root().glob("*/*.json") if entries is None else map(_path, entries))
+    paths = _stored_files(root()) if entries is None else list(map(_path, entries))
     for path in [*paths, *(root().glob("*/.*.tmp") if entries is None else ())]:
         path.unlink(missing_ok=True)
-    _read.clear()
+    _parsed.clear()
+    refresh()
     return len(paths)

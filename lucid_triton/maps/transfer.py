@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 from .steps import Step
 
@@ -101,3 +102,39 @@ class Transfer:
             *([] if self.strided else ["unravelled"]),
         ]
         return f"[{', '.join(kinds)}], {', '.join(notes)}"
+
+    @property
+    def sizes(self) -> tuple[int, ...]:
+        """The axes, then the terms in a sum. Their product is the work."""
+        return (*(axis.size for axis in self.axes), max(1, self.most_terms))
+
+    def key_fields(self) -> dict[str, Any]:
+        """What a stored tuning result is for. Users' tables hold these names, and the words of `describe`."""
+        axes = [
+            {"size": axis.size, "dst_stride": axis.dst_stride, "src_stride": axis.src_stride}
+            | _unless_default(steps=([_step_fields(step) for step in axis.steps], []))
+            for axis in self.axes
+        ]
+        return {"axes": axes, "itemsize": self.itemsize} | _unless_default(
+            summed_dtype=(self.dtype, None),
+            fills=(self.fills, (0,)),
+            src_offset=(self.src_offset, 0),
+            dst_offset=(self.dst_offset, 0),
+            src_span=(self.src_span, (0, 0)),
+            in_place=(self.in_place, False),
+            src_layout=(self.src_digits, ()),
+            dst_layout=(self.dst_digits, ()),
+            src_start=(self.src_skew, 0),
+            dst_start=(self.dst_skew, 0),
+        )
+
+
+def _step_fields(step: Step) -> dict[str, Any]:
+    return {"rule": step.rule, "size": step.size, "length": step.length} | _unless_default(
+        start=(step.start, 0), stride=(step.stride, 1), layer=(step.layer, 0), pair=(step.pair, 0)
+    )
+
+
+def _unless_default(**fields: tuple[Any, Any]) -> dict[str, Any]:
+    """Of (value, default) pairs. A field added later thus changes no key that is already stored."""
+    return {name: value for name, (value, default) in fields.items() if value != default}

@@ -8,7 +8,7 @@ from typing import cast
 import torch
 
 from ..api.tracer import Tracer
-from ..configs.entries import identity
+from ..configs.keys import key_of
 from ..engine.tasks import Task, tasks_of
 from ..maps import IndexMap
 from ..workloads import Workload, calls
@@ -24,7 +24,7 @@ class Case:
     @functools.cached_property
     def key(self) -> str:
         """The same for cases that one entry serves."""
-        return identity(self.task.transfer)
+        return key_of(self.task.transfer)
 
     @property
     def small(self) -> Task | None:

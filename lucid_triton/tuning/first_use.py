@@ -33,7 +33,8 @@ def autotune() -> Iterator[None]:
 def _choose(plan: plans.Plan) -> Choice:
     transfer, device = cast(Transfer, plan.transfer), plan.device
     choice = lookup.choose(transfer, device)
-    if choice.origin in ("tuned", "shipped") or (choice.entry and lookup.bucket_is_tuned(transfer, device)):
+    covered = choice.origin in ("tuned", "shipped") or (choice.entry and lookup.bucket_is_tuned(transfer, device))
+    if covered and not choice.outdated:
         return choice
     if settings.tuning_enabled() and not _capturing(device) and (target := lookup.target_of(device)):
         with _tuning:

@@ -20,18 +20,18 @@ from ..configs.lookup import Target
 T = TypeVar("T")
 
 
-class CrewError(RuntimeError):
+class RankError(RuntimeError):
     """Another rank has gone."""
 
 
-class Crew:
-    """A process that works alone."""
+class Ranks:
+    """The processes of a sweep, as one of them sees them. Here it works alone."""
 
     leads = True
 
     def __init__(self, target: Target) -> None:
         self.target, self.targets = target, [target]
-        self.hands = 1  # processes with this target
+        self.peers = 1  # processes with this target
         self._claims = itertools.count()
         self._mail: list[str] = []
 
@@ -62,10 +62,10 @@ def _talking() -> Iterator[None]:
     try:
         yield
     except RuntimeError as error:  # gloo raises nothing more particular
-        raise CrewError(f"lost touch with another rank: {str(error).strip().splitlines()[0]}") from None
+        raise RankError(f"lost touch with another rank: {str(error).strip().splitlines()[0]}") from None
 
 
-class Ranks(Crew):
+class TorchrunRanks(Ranks):
     @_talking()
     def __init__(self, target: Target) -> None:
         store, self._rank, size = next(dist.rendezvous("env://"))
@@ -75,7 +75,7 @@ class Ranks(Crew):
         targets: list[Any] = [None] * size
         dist.all_gather_object(targets, target)
         self.target, self.targets, self.leads = target, list(dict.fromkeys(targets)), self._rank == 0
-        self.hands = targets.count(target)
+        self.peers = targets.count(target)
         self._patient: Any = dist.new_group(timeout=datetime.timedelta(days=20))  # a slower GPU may finish far later
         self._sent, self._received = itertools.count(), [0] * size
 
@@ -130,6 +130,6 @@ def own_device(device: torch.device) -> torch.device:
         return device
     index, count = int(os.environ["LOCAL_RANK"]), torch.cuda.device_count()
     if index >= count:
-        raise CrewError(f"local rank {index} has no GPU of its own: this machine shows {count}")
+        raise RankError(f"local rank {index} has no GPU of its own: this machine shows {count}")
     torch.cuda.set_device(index)
     return torch.device("cuda", index)

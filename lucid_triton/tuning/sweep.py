@@ -18,7 +18,7 @@ from ..configs.lookup import Target
 from ..runtime.faults import DeviceLost
 from ..workloads import Workload
 from .cases import Case, cases_of, is_tunable
-from .ranks import Crew
+from .ranks import Ranks
 from .screening import brief
 from .search import SearchError
 from .trials import Rival
@@ -48,26 +48,28 @@ class _Message:
 
 
 class Sweep:
-    """Only the crew's leader needs the workloads, and only it has the outcomes and a store that can be written."""
+    """Only the leading rank needs the workloads, and only it has the outcomes and a store that can be written."""
 
-    def __init__(self, workloads: Sequence[Workload], crew: Crew, device: torch.device, effort: Effort) -> None:
-        self.crew, self.device, self.effort = crew, device, effort
+    def __init__(self, workloads: Sequence[Workload], ranks: Ranks, device: torch.device, effort: Effort) -> None:
+        self.ranks, self.device, self.effort = ranks, device, effort
         self._cases = [(w, cases_of(w) if is_tunable(w) else None) for w in workloads]
         self._distinct: dict[str, Case] = {}
         for case in (case for _, cases in self._cases for case in cases or ()):
             self._distinct.setdefault(case.key, case)
         self._outcomes: dict[tuple[Target, str], Outcome] = {}
-        jobs = {target: sorted(self._jobs_for(target), key=lambda job: job.resumed) for target in crew.targets}
+        store.refresh()
+        jobs = {target: sorted(self._jobs_for(target), key=lambda job: job.resumed) for target in ranks.targets}
         self.pending = sum(map(len, jobs.values()))
         if self.pending:
             store.require_writable(store.root())
-        self._jobs = crew.share(jobs)[crew.target]
+        self._jobs = ranks.share(jobs)[ranks.target]
 
     def _jobs_for(self, target: Target) -> Iterator[_Job]:
         for key, case in self._distinct.items():
             transfer = case.task.transfer
-            entries = [entry for entry in lookup.entries_for(transfer, target) if entry.best.serves(transfer)]
-            current = [e for e in entries if e.triton == target.triton and e.default == heuristic(transfer)]
+            choices = lookup.own_choices(transfer, target)
+            entries = [choice.entry for choice in choices if choice.entry]
+            current = [c.entry for c in choices if c.entry and not c.hint and c.entry.default == heuristic(transfer)]
             if current and current[0].as_thorough_as(self.effort):
                 self._outcomes[target, key] = Outcome("known", current[0])
             else:
@@ -78,11 +80,11 @@ class Sweep:
         """Yields each case's name and outcome once it is saved. No case starts after `time.monotonic()` passes."""
         try:
             for key, outcome in self._work(deadline):
-                self.crew.send(
-                    json.dumps(schema.encode(_Message(self.crew.targets.index(self.crew.target), key, outcome)))
+                self.ranks.send(
+                    json.dumps(schema.encode(_Message(self.ranks.targets.index(self.ranks.target), key, outcome)))
                 )
                 yield from self._merge()
-            for _ in self.crew.finish():
+            for _ in self.ranks.finish():
                 yield from self._merge()
         finally:
             last = list(self._merge())
@@ -91,8 +93,8 @@ class Sweep:
     def _work(self, deadline: float) -> Iterator[tuple[str, Outcome]]:
         """New cases share the time that is left equally. Resumed ones then finish one by one, so reruns get on."""
         new = sum(not job.resumed for job in self._jobs)
-        while (now := time.monotonic()) < deadline and (number := self.crew.claim()) < len(self._jobs):
-            job, turns = self._jobs[number], max(1, (new - number) / self.crew.hands)
+        while (now := time.monotonic()) < deadline and (number := self.ranks.claim()) < len(self._jobs):
+            job, turns = self._jobs[number], max(1, (new - number) / self.ranks.peers)
             try:
                 yield job.case.key, self._attempt(job, now + (deadline - now) / turns)
             except DeviceLost as error:
@@ -100,15 +102,15 @@ class Sweep:
                 return
 
     def _merge(self) -> Iterator[tuple[str, Outcome]]:
-        for text in self.crew.receive() if self.crew.leads else ():
+        for text in self.ranks.receive() if self.ranks.leads else ():
             message: _Message = schema.decode(json.loads(text), _Message)
             if message.outcome.entry:
                 store.save(message.outcome.entry)
-            self._outcomes[self.crew.targets[message.target], message.key] = message.outcome
+            self._outcomes[self.ranks.targets[message.target], message.key] = message.outcome
             yield self._distinct[message.key].name, message.outcome
 
     def _attempt(self, job: _Job, deadline: float) -> Outcome:
-        case, target = job.case, self.crew.target
+        case, target = job.case, self.ranks.target
         if not fits(case.workload, self.device):
             return Outcome("skipped", note="too large for the memory of this device or its host")
         try:

@@ -10,7 +10,8 @@ import torch
 
 from ..bench.timing import timer_for
 from ..codegen import Config, Unsupported, block_shapes, generate, heuristic, search_space
-from ..configs.entries import Effort, Entry, Winner, identity, sizes_of
+from ..configs.entries import Effort, Entry, Winner
+from ..configs.keys import key_of
 from ..configs.lookup import Target
 from ..engine.tasks import Task
 from . import workers
@@ -60,8 +61,8 @@ def tune(
         effort="partial" if effort == "full" and not result.finished else effort,
         date=datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds"),
         structure=transfer.describe(),
-        sizes=sizes_of(transfer),
-        transfer=identity(transfer),
+        sizes=transfer.sizes,
+        transfer=key_of(transfer),
         default=default,
         best=Winner.of(result.best, transfer),
         general=Winner.of(result.general, transfer),

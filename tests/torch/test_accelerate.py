@@ -16,7 +16,7 @@ from torch.overrides import TorchFunctionMode
 from torch.utils.checkpoint import checkpoint
 
 from lucid_triton.codegen import heuristic
-from lucid_triton.configs import entries, lookup, store
+from lucid_triton.configs import entries, keys, lookup, store
 from lucid_triton.engine import plans
 from lucid_triton.runtime import launch
 from lucid_triton.torch import accelerate
@@ -301,8 +301,8 @@ def measured(transfer, torch_seconds):
         effort="full",
         date="2026-01-01T00:00:00+00:00",
         structure=transfer.describe(),
-        sizes=entries.sizes_of(transfer),
-        transfer=entries.identity(transfer),
+        sizes=transfer.sizes,
+        transfer=keys.key_of(transfer),
         default=config,
         best=entries.Winner.of(config, transfer),
         general=entries.Winner.of(config, transfer),

@@ -3,7 +3,8 @@
 from dataclasses import replace
 
 from lucid_triton.codegen import heuristic
-from lucid_triton.configs.entries import Entry, Trial, Winner, identity, sizes_of
+from lucid_triton.configs.entries import Entry, Trial, Winner
+from lucid_triton.configs.keys import key_of
 from lucid_triton.configs.lookup import Target
 from lucid_triton.tuning.cases import cases_of
 from lucid_triton.workloads import Workload
@@ -32,8 +33,8 @@ def entry(transfer=None, target=H100, cache="stream", **changes):
         effort="full",
         date="2026-01-01T00:00:00+00:00",
         structure=transfer.describe(),
-        sizes=sizes_of(transfer),
-        transfer=identity(transfer),
+        sizes=transfer.sizes,
+        transfer=key_of(transfer),
         default=default,
         best=Winner.of(replace(general, exact=True), transfer),
         general=Winner.of(general, transfer),

@@ -72,13 +72,28 @@ def test_an_entry_for_another_gpu_is_a_miss(fake):
     assert explained().origin == "heuristic"
 
 
-@pytest.mark.parametrize("config", [None, Config("import os"), Config("transpose", tile=1024, splits=1024)])
-def test_an_entry_whose_kernel_source_has_changed_is_a_miss(fake, config):
+def with_winner(old, config):
+    """As if another release had measured this config, with a kernel of its own."""
+    winner = Winner(config, "0" * 16)
+    trials = (*old.trials, Trial(str(config), "ok", samples=(1e-6,)))
+    return replace(old, best=winner, general=winner, trials=trials)
+
+
+def test_an_entry_whose_kernel_source_has_changed_is_a_hint_for_its_own_call(fake):
     old = entry()
-    stale = Winner(config or old.general.config, "0" * 16)
-    trials = (*old.trials, Trial(str(stale.config), "ok", samples=(1e-6,)))
-    store.save(replace(old, best=stale, general=stale, trials=trials))
+    store.save(with_winner(old, old.general.config))
+    assert (explained().origin, explained().config) == ("tuned", old.general.config)
+    assert explained().evidence.endswith("only a hint, as its kernel's source has changed")
+    assert explained(rows=5000).origin == "heuristic"
+    store.save(entry(target=H100._replace(triton="3.5.0"), cache="evict"))
+    assert explained().config.cache == "evict"
+
+
+@pytest.mark.parametrize("config", [Config("retired"), Config("transpose", tile=1024, splits=1024)])
+def test_an_entry_that_cannot_run_any_more_is_kept_and_listed_but_not_used(fake, command, config):
+    store.save(with_winner(entry(), config))
     assert explained().origin == explained(rows=5000).origin == "heuristic"
+    assert str(config) in command("table", "list")
 
 
 def test_an_estimate_serves_only_the_emulator_and_never_displaces_a_measurement(fake):

@@ -9,7 +9,7 @@ import pytest
 import torch
 
 from lucid_triton.configs import store
-from lucid_triton.tuning import ranks as crew
+from lucid_triton.tuning import ranks
 
 from .samples import H100, sweep_file
 
@@ -29,10 +29,10 @@ def run_ranks(fake, command, tmp_path, monkeypatch):
 
     def run(prepare, status=0):
         fork = multiprocessing.get_context("fork").Process
-        ranks = [fork(target=rank, args=(0, tuple, status)), fork(target=rank, args=(1, prepare, 0))]
-        for process in ranks:
+        processes = [fork(target=rank, args=(0, tuple, status)), fork(target=rank, args=(1, prepare, 0))]
+        for process in processes:
             process.start()
-        for process in ranks:
+        for process in processes:
             process.join(120)
             process.kill()
         return (tmp_path / "0.txt").read_text()
@@ -62,7 +62,7 @@ def test_each_rank_takes_a_gpu_of_its_own(monkeypatch):
     monkeypatch.setattr(torch.cuda, "set_device", current.append)
     for name, value in {"TORCHELASTIC_RUN_ID": "1", "WORLD_SIZE": "3", "LOCAL_RANK": "1"}.items():
         monkeypatch.setenv(name, value)
-    assert crew.own_device(torch.device("cuda")) == torch.device("cuda", 1) and current == [1]
+    assert ranks.own_device(torch.device("cuda")) == torch.device("cuda", 1) and current == [1]
     monkeypatch.setenv("LOCAL_RANK", "2")
-    with pytest.raises(crew.CrewError, match="local rank 2 has no GPU of its own"):
-        crew.own_device(torch.device("cuda"))
+    with pytest.raises(ranks.RankError, match="local rank 2 has no GPU of its own"):
+        ranks.own_device(torch.device("cuda"))

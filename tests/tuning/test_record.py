@@ -9,7 +9,7 @@ import torch.nn.functional as F
 
 import lucid_triton as lucid
 from lucid_triton import workloads
-from lucid_triton.configs.entries import identity
+from lucid_triton.configs.keys import key_of
 from lucid_triton.configs.store import TuningWarning
 from lucid_triton.engine import plans
 from lucid_triton.tuning.cases import cases_of
@@ -60,7 +60,7 @@ def test_the_file_has_every_launch_of_the_call_and_its_gradient(fake, tmp_path, 
         if y.requires_grad:
             torch.autograd.grad(y, x, torch.ones_like(y))
     recorded = {case.key for workload in workloads.read(tmp_path / "calls.toml") for case in cases_of(workload)}
-    assert ran and recorded == {identity(plan.transfer) for plan in ran}
+    assert ran and recorded == {key_of(plan.transfer) for plan in ran}
 
 
 def test_from_recording_a_model_to_deploying_its_table(fake, command, tmp_path, monkeypatch):

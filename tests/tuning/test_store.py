@@ -43,7 +43,23 @@ def test_parallel_writers_lose_nothing_and_a_reader_sees_no_half():
         store.everything()
     assert [writer.exitcode for writer in writers] == [0] * 4
     expected = {shared.transfer, *(f"{writer}-{number}" for writer in range(4) for number in range(25))}
+    store.refresh()
     assert {stored.transfer for stored in store.tuned(shared.structure)} == expected
+
+
+def test_another_process_is_seen_on_a_refresh_and_no_file_is_touched_until_then(fake, monkeypatch):
+    structure = padding().describe()
+    assert origin() == "heuristic" and not store.has_entries()
+    forked(store.save, entry()).join()
+    with monkeypatch.context() as patch:
+        for name in ("stat", "scandir"):
+            patch.delattr(os, name)
+        before = origin()
+    assert before == "heuristic"
+    store.refresh()
+    assert origin() == "tuned" and store.has_entries(structure) and not store.has_entries("[copy], 1-byte elements")
+    forked(store.remove).join()
+    assert lucid.explain("pad", torch.empty(4096, 300, dtype=torch.int32), WIDTHS).forward[0].origin == "heuristic"
 
 
 def test_a_kill_in_the_middle_of_a_write_leaves_the_old_entry():
