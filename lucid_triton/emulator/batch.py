@@ -5,6 +5,7 @@ import functools
 import numpy as np
 
 from .memory import GlobalMemory, KernelFault
+from .races import RaceCheck
 
 Mask = np.ndarray | None  # the threads that run an instruction; None is all of them
 SPECIAL = (
@@ -32,10 +33,11 @@ class Batch:
         shared_bytes: int,
     ) -> None:
         self.arguments, self.memory = arguments, memory
-        self.size = len(blocks) * threads
+        self.size, self._block_size = len(blocks) * threads, threads
         self.index, self._block, thread, lane = _positions(len(blocks), threads)
         self._shared_bytes, self._shared_stride = shared_bytes, -(-shared_bytes // 16) * 16
         self.shared = np.full(len(blocks) * self._shared_stride, 0xAB, np.uint8)
+        self.races = RaceCheck(len(self.shared))
         self.registers = Registers(registers)
         self.registers.update({"%tid.x": thread, "%laneid": lane, "%ntid.x": np.array([threads], np.uint32)})
         self.registers["global_smem"] = np.zeros(1, np.uint32)
@@ -61,6 +63,11 @@ class Batch:
         """A register's entries for `threads`, which are ascending."""
         value = self.full(name)
         return value if len(threads) == self.size else value.take(threads)
+
+    def splits_a_block(self, mask: np.ndarray) -> bool:
+        """Whether some block has threads both in and out of `mask`."""
+        blocks = mask.reshape(-1, self._block_size)
+        return bool((blocks.any(axis=1) != blocks.all(axis=1)).any())
 
     def shared_offsets(self, threads: np.ndarray, addresses: np.ndarray, size: int) -> np.ndarray:
         """Where in `shared` these threads' addresses lie."""

@@ -10,11 +10,12 @@ from .batch import SPECIAL, Batch, Mask
 from .memory import KernelFault
 from .numbers import bits, decode, encode, is_float, join, native, split, unsigned
 from .parse import Instruction, Program
+from .races import SharedAccess
 
 Step = Callable[[Batch, Mask], None]
 Locator = Callable[[Batch, np.ndarray], tuple[np.ndarray, np.ndarray]]
 
-_NO_EFFECT = {"bar", "barrier", "fence", "membar", "griddepcontrol", "prefetch", "createpolicy"}
+_NO_EFFECT = {"fence", "membar", "griddepcontrol", "prefetch", "createpolicy"}
 _REDUCERS: dict[str, np.ufunc] = {
     "add": np.add, "min": np.minimum, "max": np.maximum,
     "and": np.bitwise_and, "or": np.bitwise_or, "xor": np.bitwise_xor,
@@ -84,6 +85,39 @@ class Decoder:
 
     _cvta = _mov
 
+    def _bar(self, op: Instruction) -> Step:
+        if "warp" in op.modifiers:
+            return lambda batch, mask: batch.races.warp_barrier(mask)
+        if "sync" not in op.modifiers or len(op.operands) > 1:  # barriers for a part of a block
+            raise NotImplementedError
+
+        def barrier(batch: Batch, mask: Mask) -> None:
+            if mask is not None and batch.splits_a_block(mask):
+                raise KernelFault("divergent barrier: only some threads of a block reach it")
+            batch.races.block_barrier(mask)
+
+        return barrier
+
+    _barrier = _bar
+
+    def _vote(self, op: Instruction) -> Step:
+        mode, source = op.modifiers[1], self.source(op.operands[1][0], 1)
+
+        def vote(batch: Batch, mask: Mask) -> None:
+            voters = np.ones(batch.size, bool) if mask is None else mask
+            everyone, ayes = (
+                np.packbits(v, bitorder="little").view(np.uint32) for v in (voters, voters & batch.full(source))
+            )
+            results = {
+                "ballot": ayes,
+                "any": ayes != 0,
+                "all": ayes == everyone,
+                "uni": (ayes == 0) | (ayes == everyone),
+            }
+            batch.write(op.operands[0][0], results[mode].repeat(32), mask)
+
+        return vote
+
     def _shfl(self, op: Instruction) -> Step:
         (target, *flags), mode = op.operands[0], op.modifiers[1]
         value, deltas, controls = (self.source(parts[0], 32) for parts in op.operands[1:4])
@@ -118,14 +152,16 @@ class Decoder:
         base, _, offset = operand[0][1:-1].partition("+")
         return self.source(base, 64), np.int64(int(offset or "0", 0))
 
-    def _locator(self, operand: tuple[str, ...], shared: bool, size: int, store: bool) -> Locator:
+    def _locator(self, op: Instruction, operand: tuple[str, ...], shared: bool, size: int, store: bool) -> Locator:
         """Gives memory as an array of `size`-byte cells, and the cell that each of some threads addresses."""
         (base, offset), cell = self._address(operand), np.dtype(f"V{size}")
 
         def locate(batch: Batch, threads: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
             addresses = batch.pick(base, threads).astype(np.int64) + offset
             if shared:
-                return batch.shared.view(cell), batch.shared_offsets(threads, addresses, size) // size
+                offsets = batch.shared_offsets(threads, addresses, size)
+                batch.races.add(SharedAccess(op.text, threads, offsets, size, store))
+                return batch.shared.view(cell), offsets // size
             window, cells = batch.memory.access(threads, addresses, size, store)
             return np.frombuffer(window, cell), cells
 
@@ -137,7 +173,7 @@ class Decoder:
         dtype = unsigned(self._widths[targets[0]])
         if op.modifiers[0].startswith("param"):
             return self._argument(op, item, dtype)
-        locate = self._locator(op.operands[1], _is_shared(op), item.itemsize * len(targets), store=False)
+        locate = self._locator(op, op.operands[1], _is_shared(op), item.itemsize * len(targets), store=False)
 
         def load(batch: Batch, mask: Mask) -> None:
             threads = batch.threads(mask)
@@ -167,15 +203,18 @@ class Decoder:
             return _raises(KernelFault, "a device assertion fired, or the kernel calls a function")
         width = bits(op.modifiers[-1])
         sources, item = [self.source(part, width) for part in op.operands[1]], unsigned(width)
-        locate = self._locator(op.operands[0], _is_shared(op), item.itemsize * len(sources), store=True)
+        shared = _is_shared(op)
+        locate = self._locator(op, op.operands[0], shared, item.itemsize * len(sources), store=True)
 
         def store(batch: Batch, mask: Mask) -> None:
             threads, rows = batch.threads(mask), np.empty((batch.size, len(sources)), item)
             for i, source in enumerate(sources):
                 rows[:, i] = batch.registers[source]
             memory, cells = locate(batch, threads)
-            values = rows.view(memory.dtype)
-            memory.put(cells, values if mask is None else values.take(threads))
+            values = rows.view(memory.dtype) if mask is None else rows.view(memory.dtype).take(threads)
+            memory.put(cells, values)
+            if shared and memory.take(cells).tobytes() != values.tobytes():
+                raise KernelFault("shared-memory race: two threads store different values at one address")
 
         return store
 
@@ -184,8 +223,8 @@ class Decoder:
         if "bulk" in op.modifiers or len(op.operands) < 3:
             raise NotImplementedError
         size, sizes = int(op.operands[2][0], 0), self.source(op.operands[:4][-1][0], 32)
-        target = self._locator(op.operands[0], True, size, store=True)
-        source = self._locator(op.operands[1], False, size, store=False)
+        target = self._locator(op, op.operands[0], True, size, store=True)
+        source = self._locator(op, op.operands[1], False, size, store=False)
 
         def copy(batch: Batch, mask: Mask) -> None:
             threads = batch.threads(mask)
@@ -214,6 +253,9 @@ class Decoder:
             row, column = (column, row) if "trans" in op.modifiers else (row, column)
             owners = (threads - lane + 8 * matrix + row).ravel()
             rows = batch.shared_offsets(owners, batch.full(base)[owners].astype(np.int64) + offset, 16)
+            first = np.flatnonzero(column.ravel() == 0)
+            access = SharedAccess(op.text, owners[first], rows[first], 16, store=op.name == "stmatrix")
+            batch.races.add(access, whole_warp=True)
             return rows // 2 + column.ravel()
 
         return cells
