@@ -10,7 +10,6 @@ from typing import Generic, TypeVar, cast
 import torch
 
 from ..base import settings
-from ..base.dtypes import fill_bits, name_of
 from ..codegen import Config, Program, generate
 from ..configs import lookup
 from ..configs.lookup import Choice
@@ -91,7 +90,7 @@ class Plan:
 
 
 def lowered(index_map: IndexMap, src: Layout, dst: Layout, dtype: torch.dtype) -> Transfer:
-    return lower(index_map, src, dst, name_of(dtype), dtype.itemsize, lambda value: fill_bits(value, dtype))
+    return lower(index_map, src, dst, dtype)
 
 
 def _skew(tensor: torch.Tensor) -> int:

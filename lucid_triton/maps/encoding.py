@@ -8,7 +8,7 @@ from dataclasses import replace
 from itertools import islice
 from typing import Any
 
-from .index_map import Band, IndexMap, Lift, Number, Permute, Repeat, Resample, Reshape, Stage
+from .index_map import Band, Cast, IndexMap, Lift, Number, Permute, Repeat, Resample, Reshape, Stage
 
 VERSION = "v1"
 _FLAGS = ("keeps_format", "keeps_order", "transposed")
@@ -35,9 +35,13 @@ def encode(index_map: IndexMap, constant: Callable[[Any], Any] = lambda word: wo
             lines.append(["permute", *stage.order])
         elif isinstance(stage, Lift):
             lines.append(["lift", stage.count])
+        elif isinstance(stage, Cast):
+            lines.append(["cast", stage.source, stage.target])
         else:
             lines.append(["reshape", len(stage.shape)])
             numbers += stage.shape
+    if index_map.order is not None:
+        lines.append(["order", *index_map.order])
     return "; ".join([" ".join([f"{constant(word)}" for word in line]) for line in lines]), numbers
 
 
@@ -47,9 +51,10 @@ def decode(text: str, numbers: Sequence[int]) -> IndexMap:
         raise ValueError(f"this version of lucid_triton reads index maps in format {VERSION}, not {text!r}")
     stream = iter(numbers)
     index_map = IndexMap.identity(tuple(islice(stream, int(header[1]))))
+    order = tuple(map(int, lines.pop()[1:])) if lines and lines[-1][:1] == ["order"] else None
     for words in lines:
         index_map = index_map.then(_stage(words, stream))
-    return replace(index_map, **{flag: flag in header for flag in _FLAGS})  # type: ignore[arg-type]
+    return replace(index_map, order=order, **{flag: flag in header for flag in _FLAGS})  # type: ignore[arg-type]
 
 
 def _stage(words: list[str], numbers: Iterator[int]) -> Stage:
@@ -64,6 +69,8 @@ def _stage(words: list[str], numbers: Iterator[int]) -> Stage:
             return Permute(tuple(map(int, order)))
         case ["lift", count]:
             return Lift(int(count))
+        case ["cast", source, target]:
+            return Cast(source, target)
         case ["reshape", rank]:
             return Reshape(tuple(islice(numbers, int(rank))))
     raise ValueError(f"{' '.join(words)!r} is not a stage of an index map")

@@ -4,6 +4,8 @@ import math
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+import torch
+
 Shape = tuple[int, ...]
 Number = bool | int | float | complex
 
@@ -57,7 +59,15 @@ class Reshape:
     shape: Shape
 
 
-Stage = Resample | Repeat | Band | Permute | Lift | Reshape
+@dataclass(frozen=True)
+class Cast:
+    """Converts each value as torch does. The dtypes go by their names, such as `float32`."""
+
+    source: str
+    target: str
+
+
+Stage = Resample | Repeat | Band | Permute | Lift | Reshape | Cast
 
 
 def shape_after(stage: Stage, shape: Shape) -> Shape:
@@ -85,10 +95,12 @@ class IndexMap:
     keeps_format: bool = False  # a channels-last source gives a channels-last result
     keeps_order: bool = False  # the result's axes lie in memory in the source's order, as a clone's do
     transposed: bool = False  # the gradient: from `shape` back to `input_shape`, summing
+    order: tuple[int, ...] | None = None  # the forward result's axes, from outermost to innermost in memory
+    dtype: str | None = None  # the name of the dtype after the stages, where it is known
 
     @staticmethod
-    def identity(shape: Shape) -> "IndexMap":
-        return IndexMap(shape, shape)
+    def identity(shape: Shape, dtype: str | None = None) -> "IndexMap":
+        return IndexMap(shape, shape, dtype=dtype)
 
     @property
     def rank(self) -> int:
@@ -98,13 +110,21 @@ class IndexMap:
     def result_shape(self) -> Shape:
         return self.input_shape if self.transposed else self.shape
 
+    def result_dtype(self, input_dtype: torch.dtype) -> torch.dtype:
+        """The dtype that this map, run in its own direction, makes of a tensor of `input_dtype`."""
+        for stage in self.stages if self.transposed else reversed(self.stages):
+            if isinstance(stage, Cast):
+                return getattr(torch, stage.source if self.transposed else stage.target)
+        return input_dtype
+
     @property
     def unflattened(self) -> bool:
         """Whether the last stage is a reshape, which another one replaces at no cost."""
         return len(self.stages) > 0 and isinstance(self.stages[-1], Reshape)
 
     def then(self, stage: Stage) -> "IndexMap":
-        return IndexMap(self.input_shape, shape_after(stage, self.shape), (*self.stages, stage))
+        dtype = stage.target if isinstance(stage, Cast) else self.dtype
+        return IndexMap(self.input_shape, shape_after(stage, self.shape), (*self.stages, stage), dtype=dtype)
 
     def resample(
         self, axis: int, size: int, start: int = 0, stride: int = 1, rule: str = "fill", fill: Number = 0
@@ -115,15 +135,18 @@ class IndexMap:
 
     def reshape(self, shape: Shape) -> "IndexMap":
         if self.unflattened:
-            return _build(self.input_shape, self.stages[:-1]).reshape(shape)
+            return replace(_build(self.input_shape, self.stages[:-1]), dtype=self.dtype).reshape(shape)
         return self if shape == self.shape else self.then(Reshape(shape))
+
+    def cast(self, source: str, target: str) -> "IndexMap":
+        return self if source == target else self.then(Cast(source, target))
 
     def flatten(self) -> "IndexMap":
         return self.reshape((math.prod(self.shape),))
 
     def batched(self, size: int) -> "IndexMap":
         """This map for each entry of a new first axis."""
-        result = IndexMap.identity((size, *self.input_shape))
+        result = IndexMap.identity((size, *self.input_shape), self.dtype)
         for stage in self.stages:
             if isinstance(stage, Resample | Repeat):
                 stage = replace(stage, axis=stage.axis + 1)
@@ -135,7 +158,8 @@ class IndexMap:
                 result, batch = result.then(stage), stage.count
                 stage = Permute((batch, *range(batch), *range(batch + 1, result.rank)))
             result = result.then(stage)
-        return replace(result, transposed=self.transposed)
+        order = None if self.order is None else (0, *(axis + 1 for axis in self.order))
+        return replace(result, transposed=self.transposed, order=order)
 
     @cached_property
     def transpose(self) -> "IndexMap":
@@ -154,6 +178,7 @@ class IndexMap:
         for begin, end in zip([0, *cuts], [*cuts, len(stages)], strict=True):
             parts.append(replace(_build(shape, stages[begin:end]), transposed=self.transposed))
             shape = parts[-1].shape
+        parts[-1] = replace(parts[-1], order=self.order)
         return tuple(reversed(parts) if self.transposed else parts)
 
 

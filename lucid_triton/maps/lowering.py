@@ -1,12 +1,14 @@
 """From an index map and two memory layouts to a transfer."""
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from itertools import groupby
 
+import torch
+
+from ..base.dtypes import fill_bits, name_of
 from . import steps as rules
-from .index_map import Band, IndexMap, Lift, Number, Permute, Repeat, Resample, Reshape, Shape, shape_after
+from .index_map import Band, Cast, IndexMap, Lift, Permute, Repeat, Resample, Reshape, Shape, shape_after
 from .simplify import simplify
 from .steps import Step
 from .transfer import Axis, Digits, Transfer
@@ -16,16 +18,16 @@ _COMPONENTS = {"complex32": "float16", "complex64": "float32", "complex128": "fl
 
 @dataclass(frozen=True)
 class Layout:
-    """Where a tensor's elements lie. `skew` is the first one's distance, in elements, from the pointer passed."""
+    """Where a tensor's elements lie. `offset` is the first one's distance, in elements, from the pointer passed."""
 
     shape: Shape
     strides: Shape
-    skew: int = 0
+    offset: int = 0
 
     @property
     def span(self) -> tuple[int, int]:
         reach = 1 + sum((size - 1) * stride for size, stride in zip(self.shape, self.strides, strict=True))
-        return self.skew, self.skew + (reach if math.prod(self.shape) else 0)
+        return self.offset, self.offset + (reach if math.prod(self.shape) else 0)
 
 
 @dataclass
@@ -37,10 +39,9 @@ class _Track:
     steps: list[Step] = field(default_factory=list)  # output side first
 
 
-def lower(
-    index_map: IndexMap, src: Layout, dst: Layout, dtype: str, itemsize: int, encode: Callable[[Number], int]
-) -> Transfer:
-    """The simplified transfer for a map that is one of `IndexMap.parts`. `encode` gives a fill's bits."""
+def lower(index_map: IndexMap, src: Layout, dst: Layout, src_dtype: torch.dtype) -> Transfer:
+    """The simplified transfer for a map that is one of `IndexMap.parts`."""
+    dtype, itemsize = name_of(src_dtype), src_dtype.itemsize
     first, last = (dst, src) if index_map.transposed else (src, dst)
     stages, shape = list(index_map.stages), index_map.input_shape
     if stages and isinstance(stages[0], Reshape):
@@ -54,7 +55,7 @@ def lower(
         tracks = _advance(tracks, stage, shape, len(fills))
         shape = shape_after(stage, shape)
         if isinstance(stage, Resample | Band):
-            fills.append(0 if index_map.transposed else encode(stage.fill))
+            fills.append(0 if index_map.transposed else fill_bits(stage.fill, src_dtype))
     output_strides, output_digits = _view(last, shape)
 
     outputs = zip(tracks, shape, output_strides, strict=True)
@@ -68,13 +69,13 @@ def lower(
         tuple(axes),
         itemsize,
         fills=tuple(fills) or (0,),
-        src_offset=0 if src_digits else src.skew,
-        dst_offset=0 if dst_digits else dst.skew,
+        src_offset=0 if src_digits else src.offset,
+        dst_offset=0 if dst_digits else dst.offset,
         src_span=src.span,
         src_digits=src_digits,
         dst_digits=dst_digits,
-        src_skew=src.skew if src_digits else 0,
-        dst_skew=dst.skew if dst_digits else 0,
+        src_skew=src.offset if src_digits else 0,
+        dst_skew=dst.offset if dst_digits else 0,
     )
     transfer = _merge_layers(simplify(transfer))
     if not any(step.sums for step in transfer.steps()):
@@ -83,7 +84,7 @@ def lower(
 
 
 def _advance(
-    tracks: list[_Track], stage: Resample | Repeat | Band | Permute | Lift, shape: Shape, layer: int
+    tracks: list[_Track], stage: Resample | Repeat | Band | Permute | Lift | Cast, shape: Shape, layer: int
 ) -> list[_Track]:
     match stage:
         case Permute(order):

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+import torch
+
 from .steps import Step
 
 Digits = tuple[tuple[int, int], ...]  # (size, stride) of each axis, outermost first
@@ -47,7 +49,7 @@ class Transfer:
     """
 
     axes: tuple[Axis, ...]
-    itemsize: int
+    itemsize: int  # the source's
     dtype: str | None = None  # the real float type that is summed; None where only bits move
     fills: tuple[int, ...] = (0,)  # the bits of each layer's fill
     src_offset: int = 0
@@ -59,10 +61,17 @@ class Transfer:
     dst_digits: Digits = ()
     src_skew: int = 0  # with digits: where the tensor's first element lies
     dst_skew: int = 0
+    casts: tuple[str, ...] = ()  # the dtypes that a value takes in turn, from the source's to the destination's
+    summed_at: int = 0  # which of `casts` is summed
 
     @property
     def sums(self) -> bool:
         return self.dtype is not None
+
+    @property
+    def dst_itemsize(self) -> int:
+        """Fills are bits of the destination's dtype, and so have this size."""
+        return getattr(torch, self.casts[-1]).itemsize if self.casts else self.itemsize
 
     @cached_property
     def size(self) -> int:
@@ -98,6 +107,7 @@ class Transfer:
         kinds = ("+".join(a.rules) or ("copy" if a.src_stride else "broadcast") for a in self.axes)
         notes = [
             f"sum of {self.dtype}" if self.sums else f"{self.itemsize}-byte elements",
+            *([" to ".join(self.casts)] if self.casts else []),
             *(["in place"] if self.in_place else []),
             *([] if self.strided else ["unravelled"]),
         ]

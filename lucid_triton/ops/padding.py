@@ -27,7 +27,7 @@ def pad(m: IndexMap, pad_width: Any, mode: Any = "constant", value: Any = 0, axe
                 f"mode {rule!r} with pad_width {pad_width!r} draws values from axis {axis}, which is empty"
             )
         m = m.resample(axis, size, -before, rule=rule, fill=number("value", value) if rule == "fill" else 0)
-    return IndexMap(m.input_shape, m.shape, m.stages, keeps_format)
+    return IndexMap(m.input_shape, m.shape, m.stages, keeps_format, dtype=m.dtype)
 
 
 def _rules(mode: Any, count: int) -> list[str]:

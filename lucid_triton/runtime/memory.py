@@ -10,12 +10,14 @@ from ..maps import IndexMap, Shape
 
 
 def result_strides(index_map: IndexMap, source: torch.Tensor) -> Shape:
-    """Contiguous, unless the map keeps the source's order of axes, or its channels-last format."""
+    """Contiguous, unless the map names an order of axes, or keeps the source's order or channels-last format."""
     shape = index_map.result_shape
     if index_map.keeps_order:
         return torch.empty_strided(shape, source.stride(), device="meta").clone().stride()
     order = list(range(len(shape)))
-    if index_map.keeps_format and is_channels_last(source):
+    if index_map.order is not None and not index_map.transposed:
+        order = list(index_map.order)
+    elif index_map.keeps_format and is_channels_last(source):
         order = [0, *order[2:], 1]
     step: Any = 1  # symbolic under tracing
     strides = [0] * len(shape)

@@ -39,7 +39,9 @@ def pad(m: IndexMap, pad: Any, mode: Any, value: Any, dtype: str, on_cuda: bool)
     # torch clones what is only trimmed. Its reflect and replicate keep channels-last on the CPU alone.
     keeps_format = mode == "constant" or (mode != "circular" and not on_cuda)
     first = len(m.stages) == 0
-    return IndexMap(m.input_shape, result.shape, result.stages, first and keeps_format, first and only_trims)
+    return IndexMap(
+        m.input_shape, result.shape, result.stages, first and keeps_format, first and only_trims, dtype=m.dtype
+    )
 
 
 def _fill(value: Any, dtype: torch.dtype) -> Number:

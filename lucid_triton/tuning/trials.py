@@ -108,7 +108,7 @@ class KernelBench:
 
     def _allocate(self, layout: Layout) -> torch.Tensor:
         storage = torch.empty(layout.span[1], dtype=self.task.dtype, device=self.device)
-        return storage.as_strided(layout.shape, layout.strides, layout.skew)
+        return storage.as_strided(layout.shape, layout.strides, layout.offset)
 
 
 def _answer(task: Task, source: torch.Tensor) -> torch.Tensor:
