@@ -1,12 +1,13 @@
 """Which strategy to use when nothing has been measured, and which are worth measuring."""
 
 from dataclasses import replace
+from types import ModuleType
 
 from ..maps import Transfer
 from .config import CACHE_HINTS, Config, Unsupported
 from .elements import SUMMABLE
 from .program import Program
-from .strategies import STRATEGIES
+from .strategies import STRATEGIES, takes
 
 _SMALL = 1 << 14  # elements read or written; below this a launch costs more than any strategy saves
 _AS_GOOD = 0.975  # of the best estimate; forecasts cannot tell closer ones apart, and fewer choices compile less
@@ -18,6 +19,8 @@ def generate(transfer: Transfer, config: Config) -> Program:
         raise TypeError(f"a gradient of dtype {transfer.dtype} cannot be summed")
     if config.strategy not in STRATEGIES:
         raise Unsupported(f"there is no strategy named {config.strategy!r}")
+    if not takes(config.strategy, transfer):
+        raise Unsupported(f"{config.strategy} cannot convert or reshape as this transfer does")
     return STRATEGIES[config.strategy].generate(transfer, config)
 
 
@@ -26,7 +29,7 @@ def heuristic(transfer: Transfer) -> Config:
     if transfer.size * transfer.most_terms < _SMALL:
         return (STRATEGIES["words"].configs(transfer) or STRATEGIES["gather"].configs(transfer))[0]
     shares = {}
-    for strategy in STRATEGIES.values():
+    for strategy in _strategies(transfer):
         for config in strategy.configs(transfer):
             shares[config] = strategy.estimate(transfer, config)
             if shares[config] >= _AS_GOOD:
@@ -35,9 +38,13 @@ def heuristic(transfer: Transfer) -> Config:
     return next(config for config, share in shares.items() if share >= best * _AS_GOOD)
 
 
+def _strategies(transfer: Transfer) -> list[ModuleType]:
+    return [strategy for name, strategy in STRATEGIES.items() if takes(name, transfer)]
+
+
 def block_shapes(transfer: Transfer) -> list[Config]:
     """Every strategy that can run `transfer`, in each of its block shapes; the heuristic's choice first."""
-    offered = (config for strategy in STRATEGIES.values() for config in strategy.configs(transfer))
+    offered = (config for strategy in _strategies(transfer) for config in strategy.configs(transfer))
     return list(dict.fromkeys([heuristic(transfer), *offered]))
 
 

@@ -5,6 +5,7 @@
 `generate(transfer, config)` writes the program, and raises `Unsupported` for a config that does not fit.
 """
 
+from ...maps import Transfer
 from . import gather, interleave, reduce, replicate, rows, staged, transpose, triangle, words
 
 # Where estimates tie, the earlier wins: those with wide accesses and few instructions come first.
@@ -19,3 +20,11 @@ STRATEGIES = {
     "staged": staged,
     "gather": gather,
 }
+# The others are never asked about such transfers, and need not look for them.
+_CONVERTING = ("words", "gather")
+_RESHAPING = ("words", "gather")
+
+
+def takes(name: str, transfer: Transfer) -> bool:
+    """Whether the strategy can convert, if the transfer has casts, and reshape, if it is not strided."""
+    return (name in _CONVERTING or not transfer.casts) and (name in _RESHAPING or transfer.strided)
