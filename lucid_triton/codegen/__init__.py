@@ -3,6 +3,7 @@
 from .choice import block_shapes, generate, heuristic, search_space
 from .config import Config, Unsupported
 from .program import Kernel, Parameter, Program
+from .work import Work
 
 __all__ = [
     "Config",
@@ -10,6 +11,7 @@ __all__ = [
     "Parameter",
     "Program",
     "Unsupported",
+    "Work",
     "block_shapes",
     "generate",
     "heuristic",

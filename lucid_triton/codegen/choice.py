@@ -8,13 +8,16 @@ from .config import CACHE_HINTS, Config, Unsupported
 from .elements import SUMMABLE
 from .program import Program
 from .strategies import STRATEGIES, takes
+from .work import Work
 
 _SMALL = 1 << 14  # elements read or written; below this a launch costs more than any strategy saves
 _AS_GOOD = 0.975  # of the best estimate; forecasts cannot tell closer ones apart, and fewer choices compile less
 
 
-def generate(transfer: Transfer, config: Config) -> Program:
+def generate(transfer: Work, config: Config) -> Program:
     """The kernels that run `transfer` in the way that `config` says. Raises `Unsupported` if they cannot."""
+    if not isinstance(transfer, Transfer):
+        return transfer.generate(config)
     if transfer.sums and transfer.dtype not in SUMMABLE:
         raise TypeError(f"a gradient of dtype {transfer.dtype} cannot be summed")
     if config.strategy not in STRATEGIES:
@@ -24,8 +27,10 @@ def generate(transfer: Transfer, config: Config) -> Program:
     return STRATEGIES[config.strategy].generate(transfer, config)
 
 
-def heuristic(transfer: Transfer) -> Config:
+def heuristic(transfer: Work) -> Config:
     """The first config on offer whose estimate is about as good as any."""
+    if not isinstance(transfer, Transfer):
+        return transfer.configs()[0]
     if transfer.size * transfer.most_terms < _SMALL:
         return (STRATEGIES["words"].configs(transfer) or STRATEGIES["gather"].configs(transfer))[0]
     shares = {}
@@ -42,13 +47,15 @@ def _strategies(transfer: Transfer) -> list[ModuleType]:
     return [strategy for name, strategy in STRATEGIES.items() if takes(name, transfer)]
 
 
-def block_shapes(transfer: Transfer) -> list[Config]:
+def block_shapes(transfer: Work) -> list[Config]:
     """Every strategy that can run `transfer`, in each of its block shapes; the heuristic's choice first."""
+    if not isinstance(transfer, Transfer):
+        return list(dict.fromkeys(transfer.configs()))
     offered = (config for strategy in _strategies(transfer) for config in strategy.configs(transfer))
     return list(dict.fromkeys([heuristic(transfer), *offered]))
 
 
-def search_space(transfer: Transfer) -> list[Config]:
+def search_space(transfer: Work) -> list[Config]:
     """The block shapes crossed with warps, cache hints and exact sizes; the heuristic's choice first."""
     shapes = block_shapes(transfer)
     resized = [replace(shape, warps=warps) for shape in shapes for warps in (2, 4, 8)]
@@ -56,7 +63,7 @@ def search_space(transfer: Transfer) -> list[Config]:
     return [replace(s, cache=cache, exact=exact) for exact in (False, True) for cache in CACHE_HINTS for s in shapes]
 
 
-def _fits(transfer: Transfer, config: Config) -> bool:
+def _fits(transfer: Work, config: Config) -> bool:
     try:
         generate(transfer, config)
     except Unsupported:

@@ -11,7 +11,7 @@ FUNCTIONS = {
 def by_thread(tile):
     """Puts the threads of a [step, thread, lane] tile where the compiler wants them, which in Triton 3.6 is first."""
     if SWAPPED:
-        tile = tl.permute(tile, (1, 0, 2))
+        tile = tl.permute(tile, (1, 0, 2) if len(tile.shape) == 3 else (2, 1, 0, 3))
     return tile
 ''',
     "divide": '''

@@ -37,9 +37,21 @@ class Kernel:
         return tuple(p.value for p in self.parameters if p.type[0] != "*")
 
 
+class Sizes(NamedTuple):
+    """All that differs between programs with the same compiled kernels."""
+
+    launches: tuple[tuple[tuple[int, int, int], tuple[int, ...]], ...]  # each kernel's grid and numbers
+    scratch_bytes: int
+
+
 @dataclass(frozen=True)
 class Program:
-    """Kernels to launch in order, on `src`, `dst` and, between two of them, `scratch`."""
+    """Kernels to launch in order. Each takes, by name, some of the caller's `pointers` and a buffer `scratch`."""
 
     kernels: tuple[Kernel, ...]
     scratch_bytes: int = 0
+    pointers: tuple[str, ...] = ("src", "dst")
+
+    @property
+    def sizes(self) -> Sizes:
+        return Sizes(tuple((kernel.grid, kernel.numbers) for kernel in self.kernels), self.scratch_bytes)

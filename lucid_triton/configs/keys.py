@@ -4,12 +4,9 @@ import functools
 import hashlib
 import json
 import re
-from typing import Any, TypeAlias
+from typing import Any
 
-from ..maps import Transfer
-
-# Whatever `codegen` can generate kernels for. This room asks it only for `describe()`, `key_fields()` and `sizes`.
-Work: TypeAlias = Transfer
+from ..codegen import Work
 
 KEY_VERSION = 2  # rises only when a field changes its meaning; version 1 was a bare digest
 

@@ -5,6 +5,7 @@ damages nothing, and a call reads only the entries that could serve it. A proces
 that it sees its own changes at once, and another process's on `refresh`.
 """
 
+import contextlib
 import functools
 import os
 import tempfile
@@ -19,6 +20,7 @@ from .keys import digest
 
 SHIPPED = Path(__file__).with_name("tables")
 
+version = 0  # rises when this process learns of a change, so that plans made before are not used
 _listings: dict[Hashable, "_Listing"] = {}  # by the settings that they were made under
 _parsed: dict[Path, tuple[Hashable, list[Entry]]] = {}  # by file: which version of it was read, and what that held
 _unsaved: dict[Path, Entry] = {}  # by file: what a read-only cache could not take
@@ -84,6 +86,7 @@ class _Listing:
 
     def __init__(self) -> None:
         folder = root()
+        self.stamp = _stamp(folder)
         unsaved = [path for path in list(_unsaved) if path.parent.parent == folder]
         self.files: dict[str, list[Path]] = {}
         for path in sorted({*_stored_files(folder), *unsaved}):
@@ -111,8 +114,24 @@ def _listing() -> _Listing:
 
 def refresh() -> None:
     """Makes later lookups see what other processes have stored or deleted."""
-    global _listings
-    _listings = {}
+    listing = _listings.get((settings.snapshot(), SHIPPED))
+    if listing is None or listing.stamp != _stamp(root()):
+        _changed()
+
+
+def _changed() -> None:
+    global _listings, version
+    _listings, version = {}, version + 1
+
+
+def _stamp(folder: Path) -> Hashable:
+    """Changes when a file does. Each write makes a new file, so its number changes even within a tick of the clock."""
+    stamps = set()
+    for path in _stored_files(folder):
+        with contextlib.suppress(OSError):
+            status = path.stat()
+            stamps.add((path, status.st_ino, status.st_mtime_ns, status.st_size))
+    return frozenset(stamps)
 
 
 def has_entries(structure: str | None = None) -> bool:
@@ -160,7 +179,7 @@ def save(entry: Entry) -> None:
     write_table(path, [entry])
     _unsaved.pop(path, None)
     _parsed.pop(path, None)
-    refresh()
+    _changed()
 
 
 def keep(entry: Entry) -> None:
@@ -169,7 +188,7 @@ def keep(entry: Entry) -> None:
         save(entry)
     except OSError as error:
         _unsaved[_path(entry)] = entry
-        refresh()
+        _changed()
         _warn_once(root(), f"tuning results will last only for this process: {error}")
 
 
@@ -189,5 +208,5 @@ def remove(entries: Iterable[Entry] | None = None) -> int:
     for path in [*paths, *(root().glob("*/.*.tmp") if entries is None else ())]:
         path.unlink(missing_ok=True)
     _parsed.clear()
-    refresh()
+    _changed()
     return len(paths)
