@@ -30,7 +30,7 @@ def variant(request, monkeypatch):
         monkeypatch.setattr(moves, "_TILE", 64)
         monkeypatch.setattr(moves, "_LEAST_OUTPUTS", 16)
         monkeypatch.setattr(moves, "_WORTH_UNROLLING", 1)
-        monkeypatch.setattr(host, "_SLAB_BYTES", 64)
+        monkeypatch.setattr(host, "_CHUNK_BYTES", 64)
         monkeypatch.setattr(host, "_FRESH_BYTES", 1 << 14)
     elif request.param == "by gather":
         for planner in (boxes, triangles):

@@ -24,7 +24,7 @@ class _Stretch(NamedTuple):
 
 
 def plan(transfer: Transfer) -> list[Move] | None:
-    """Copies and sums for the boxes, and fills for the slabs around them; None if there would be too many."""
+    """Copies and sums for the boxes, and fills for the margins around them; None if there would be too many."""
     compact = _without_gaps(transfer)
     found = [of_axis for axis in compact.axes if (of_axis := runs(axis)) is not None]
     if len(found) < len(compact.axes):
@@ -35,11 +35,11 @@ def plan(transfer: Transfer) -> list[Move] | None:
         return None
     boxes = [move for box in itertools.product(*stretches) for move in _box(compact, box)]
     boxes += _echoes(compact, found, cores)
-    slabs = sorted(slab for i, of_axis in enumerate(found) for slab in _slabs(compact, i, of_axis))
+    margins = sorted(margin for i, of_axis in enumerate(found) for margin in _margins(compact, i, of_axis))
     values = [scalar(bits, transfer.itemsize) for bits in transfer.fills]
-    if compact != transfer or (len(values) == 1 and _scattered(transfer, [view for _, view in slabs])):
+    if compact != transfer or (len(values) == 1 and _scattered(transfer, [view for _, view in margins])):
         return fill(region(transfer), values[0]) + boxes
-    return boxes + [move for layer, view in slabs for move in fill(view, values[layer])]
+    return boxes + [move for layer, view in margins for move in fill(view, values[layer])]
 
 
 def _without_gaps(transfer: Transfer) -> Transfer:
@@ -117,7 +117,7 @@ def _term(transfer: Transfer, box: tuple[_Stretch, ...], choice: tuple[Run, ...]
     return View.of(loops + sorted(summed, key=lambda loop: -abs(loop[1])), offset)
 
 
-def _slabs(transfer: Transfer, index: int, found: list[Run]) -> list[tuple[int, View]]:
+def _margins(transfer: Transfer, index: int, found: list[Run]) -> list[tuple[int, View]]:
     """(layer, cells) wherever one axis reads nothing."""
     if transfer.sums:  # a fill among several terms adds nothing, and what no run covers is 0
         found = [run for run in found if run.source is not None]
@@ -130,7 +130,9 @@ def _slabs(transfer: Transfer, index: int, found: list[Run]) -> list[tuple[int, 
     return [(layer, region(transfer, {index: (begin, end)})) for layer, begin, end in spans]
 
 
-def _scattered(transfer: Transfer, slabs: list[View]) -> bool:
-    """Whether the slabs are so many, or touch so many cache lines, that it is cheaper to fill everything first."""
-    touched = (math.prod(slab.shape[:-1]) * max(slab.shape[-1] * transfer.itemsize, _CACHE_LINE) for slab in slabs)
-    return 2 * sum(touched) + (len(slabs) - 1) * _CALL_BYTES > transfer.size * transfer.itemsize
+def _scattered(transfer: Transfer, margins: list[View]) -> bool:
+    """Whether the margins are so many, or touch so many cache lines, that it is cheaper to fill everything first."""
+    touched = (
+        math.prod(margin.shape[:-1]) * max(margin.shape[-1] * transfer.itemsize, _CACHE_LINE) for margin in margins
+    )
+    return 2 * sum(touched) + (len(margins) - 1) * _CALL_BYTES > transfer.size * transfer.itemsize

@@ -1,13 +1,15 @@
 """Runs any transfer, one axis at a time, through a vector of indices for each axis that is not plain."""
 
 import functools
+import math
 from collections import defaultdict
 from dataclasses import dataclass
 
 import torch
 
 from ...maps import Step, Transfer
-from .moves import View, accumulator, region, scalar
+from .moves import View, region, scalar
+from .sums import accumulator, indexed_sums
 
 
 @dataclass(frozen=True)
@@ -73,8 +75,8 @@ class Gather:
             values = values.masked_fill(functools.reduce(torch.logical_or, dropped), 0)
         for i in sorted(range(len(axes)), key=lambda i: axes[i].size / axes[i].length):
             if i in indices:
-                shape = (*values.shape[:i], axes[i].size, *values.shape[i + 1 :])
-                values = values.new_zeros(shape).index_add_(i, indices[i], values)
+                longest = math.prod(step.most_terms for step in axes[i].steps)
+                values = indexed_sums(values, i, indices[i], axes[i].size, longest)
             elif axes[i].only_sums:
                 values = values.sum(i, keepdim=True)
         return values

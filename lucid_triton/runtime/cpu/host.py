@@ -1,4 +1,4 @@
-"""What pays on large tensors in the host's memory: huge pages, and working one cache-sized slab at a time."""
+"""What pays on large tensors in the host's memory: huge pages, and working one cache-sized chunk at a time."""
 
 import ctypes
 import mmap
@@ -11,7 +11,7 @@ import torch
 from ...maps import Transfer
 from .moves import SHORT, Move
 
-_SLAB_BYTES = 4 << 20  # for each of torch's threads
+_CHUNK_BYTES = 4 << 20  # for each of torch's threads
 _FRESH_BYTES = 32 << 20  # from this size on, glibc's malloc maps new pages for every allocation
 _madvise = ctypes.CDLL(None).madvise if sys.platform == "linux" else None
 
@@ -23,24 +23,24 @@ def adapt(transfer: Transfer, moves: list[Move], plan: Callable[[Transfer], list
     if _madvise is not None and nbytes >= _FRESH_BYTES and transfer.dense and not transfer.in_place:
         before.append(lambda src, dst: _use_huge_pages(dst.data_ptr() + transfer.dst_offset * dst.itemsize, nbytes))
     outer, inner = transfer.axes[0], transfer.axes[-1]
-    rows = _SLAB_BYTES * torch.get_num_threads() * outer.size // nbytes
+    rows = _CHUNK_BYTES * torch.get_num_threads() * outer.size // nbytes
     # The borders of each row come back to the cache lines that the copy of its middle wrote.
     revisits = len(moves) > 1 and not (inner.plain or inner.size <= SHORT or transfer.sums or "band" in inner.rules)
     if not revisits or not outer.plain or outer.src_stride < 0 or not 0 < 2 * rows <= outer.size:
         return before + moves
 
-    def slab(size: int) -> list[Move]:
+    def chunk(size: int) -> list[Move]:
         return plan(replace(transfer, axes=(replace(outer, size=size), *transfer.axes[1:])))
 
-    whole, last = slab(rows), slab(outer.size % rows or rows)
+    whole, last = chunk(rows), chunk(outer.size % rows or rows)
 
-    def by_slabs(src: torch.Tensor, dst: torch.Tensor) -> None:
+    def by_chunks(src: torch.Tensor, dst: torch.Tensor) -> None:
         for row in range(0, outer.size, rows):
             origin, target = _moved(src, row * outer.src_stride), _moved(dst, row * outer.dst_stride)
             for move in whole if row + rows < outer.size else last:
                 move(origin, target)
 
-    return [*before, by_slabs]
+    return [*before, by_chunks]
 
 
 def _moved(tensor: torch.Tensor, offset: int) -> torch.Tensor:

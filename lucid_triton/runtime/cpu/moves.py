@@ -9,6 +9,7 @@ from typing import NamedTuple
 import torch
 
 from ...maps import Transfer
+from .sums import accumulator, pairwise
 
 Move = Callable[[torch.Tensor, torch.Tensor], object]  # takes src and dst
 
@@ -56,10 +57,6 @@ def scalar(bits: int, itemsize: int) -> int | complex:
     return complex(*struct.unpack("<dd", raw)) if itemsize == 16 else int.from_bytes(raw, "little", signed=True)
 
 
-def accumulator(dtype: torch.dtype) -> torch.dtype:
-    return torch.float64 if dtype == torch.float64 else torch.float32
-
-
 def fill(target: View, value: int | complex) -> list[Move]:
     def one(part: View) -> Move:
         return lambda src, dst: part.read(dst).fill_(value)
@@ -96,17 +93,17 @@ def total(target: View, terms: Sequence[View], dtype: torch.dtype) -> Move:
     deepest = max(math.prod(term.shape[rank:]) for term in terms)
     outputs = max(_TILE // deepest, _LEAST_OUTPUTS)
 
+    def partial_sums(src: torch.Tensor, tile: tuple[slice, ...], results: int) -> Iterator[torch.Tensor]:
+        for term in terms:
+            origin = term.read(src)
+            for depth in _tiles(term.shape[rank:], _TILE // results):
+                yield _reduced(_oriented(origin, (*tile, *depth), term.flips).view(dtype).to(accumulator(dtype)), rank)
+
     def tiled(src: torch.Tensor, dst: torch.Tensor) -> None:
-        to, origins = target.read(dst).view(dtype), [term.read(src) for term in terms]
+        to = target.read(dst).view(dtype)
         for tile in _tiles(target.shape, outputs):
-            part, running = to[tile], None
-            for term, origin in zip(terms, origins, strict=True):
-                for depth in _tiles(term.shape[rank:], _TILE // part.numel()):
-                    values = _oriented(origin, (*tile, *depth), term.flips).view(dtype).to(accumulator(dtype))
-                    values = _reduced(values, rank)
-                    running = values if running is None else running + values
-            assert running is not None
-            part.copy_(running)
+            part = to[tile]
+            part.copy_(pairwise(partial_sums(src, tile, part.numel())))
 
     return tiled
 
