@@ -72,7 +72,7 @@ def _is_numpy(data: Any) -> bool:
 
 def to_numpy(tensor: torch.Tensor) -> np.ndarray:
     """Shares a CPU tensor's memory. The floats that NumPy lacks widen, exactly, to float32 or complex64."""
-    if tensor.dtype == torch.complex32:
+    if tensor.is_complex() and tensor.element_size() < 8:
         tensor = tensor.to(torch.complex64)
     elif tensor.is_floating_point() and tensor.element_size() < 4 and tensor.dtype != torch.float16:
         tensor = tensor.float()

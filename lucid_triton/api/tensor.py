@@ -17,6 +17,7 @@ from ..maps import IndexMap, Permute
 from .conversion import Wrapper, axis_order, from_host, names_dtype, to_device, to_dtype, to_numpy
 
 no_grad = torch.no_grad
+_DOUBLES = (torch.float64, torch.complex128)
 _Axes = int | tuple[int, ...] | None
 _Method = Callable[..., "Tensor"]
 
@@ -69,10 +70,7 @@ class Tensor(Wrapper):
         dtype = None if dtype is None else to_dtype(dtype)
         data = data._torch if isinstance(data, Tensor) else data
         if _holds_tensors(data):
-            items = [Tensor(item)._torch for item in data]
-            if len({item.shape for item in items}) > 1:
-                raise ValueError(f"data must be rectangular, and has items of shapes {[tuple(i.shape) for i in items]}")
-            data = torch.stack([item.to(items[0].device) for item in items])
+            data = _stacked(data, dtype)
         if isinstance(data, torch.Tensor):
             data = data.to(device=None if device is None else to_device(device), dtype=dtype)
         else:
@@ -193,8 +191,8 @@ class Tensor(Wrapper):
         return Tensor.wrap(self._torch.sum(axis, keepdim=keepdims, dtype=_reduced_in(dtype, out)))
 
     def mean(self, axis: _Axes = None, keepdims: bool = False, *, dtype: Any = None, out: None = None) -> Tensor:
-        data = self._torch if _is_differentiable(self._torch) else self._torch.float()
-        return Tensor.wrap(data.mean(axis, keepdim=keepdims, dtype=_reduced_in(dtype, out)))
+        dtype = _reduced_in(dtype, out) or (None if _is_differentiable(self._torch) else torch.float32)
+        return Tensor.wrap(self._torch.mean(axis, keepdim=keepdims, dtype=dtype))
 
     def reshape(self, *shape: Any) -> Tensor:
         return Tensor.wrap(self._torch.reshape(*shape))
@@ -219,7 +217,7 @@ class Tensor(Wrapper):
         return Tensor.wrap(self._torch[_unwrapped(index)])
 
     def __setitem__(self, index: Any, value: Any) -> None:
-        value = self._operand(value)
+        value = self._operand(value, self.dtype)
         self._torch[_unwrapped(index)] = value.to(self.dtype) if isinstance(value, torch.Tensor) else value
 
     def __len__(self) -> int:
@@ -284,10 +282,10 @@ class Tensor(Wrapper):
     def _text(self, prefix: str = "") -> str:
         return f"<{self.shape} on meta>" if self._torch.is_meta else np.array2string(self.numpy(), prefix=prefix)
 
-    def _operand(self, other: Any) -> Any:
+    def _operand(self, other: Any, dtype: torch.dtype | None = None) -> Any:
         if isinstance(other, list | tuple | np.ndarray):
-            narrow = self.dtype not in (torch.float64, torch.complex128)
-            return (Tensor(other)._torch if _holds_tensors(other) else from_host(other, narrow=narrow)).to(self.device)
+            convert = _stacked if _holds_tensors(other) else from_host
+            return convert(other, dtype, self.dtype not in _DOUBLES).to(self.device)
         return other.item() if isinstance(other, np.generic) else _unwrapped(other)
 
     def _shaped_like_this(self, name: str, value: Any) -> torch.Tensor:
@@ -342,6 +340,21 @@ def _holds_tensors(data: Any) -> bool:
     if any(issubclass(kind, Tensor | torch.Tensor) for kind in kinds):
         return True
     return not kinds.isdisjoint((list, tuple)) and any(map(_holds_tensors, data))
+
+
+def _stacked(data: Any, dtype: torch.dtype | None, narrow: bool = True) -> torch.Tensor:
+    """Nested lists of numbers and tensors, as one tensor. A Python float is rounded only to the result's dtype."""
+    data = data._torch if isinstance(data, Tensor) else data
+    if isinstance(data, torch.Tensor):
+        return data.to(dtype=dtype)
+    if not _holds_tensors(data):
+        return from_host(data, dtype, narrow).to(to_device(None))
+    items = [_stacked(item, dtype, narrow) for item in data]
+    if len({item.shape for item in items}) > 1:
+        raise ValueError(f"data must be rectangular, and has items of shapes {[tuple(item.shape) for item in items]}")
+    stacked = torch.stack([item.to(items[0].device) for item in items])
+    widened = stacked.dtype in _DOUBLES and any(item.dtype != stacked.dtype for item in items)
+    return _stacked(data, stacked.dtype) if widened else stacked
 
 
 def _restored(kind: type[Tensor], data: torch.Tensor, grad: torch.Tensor | None) -> Tensor:
