@@ -30,6 +30,18 @@ def pytest_runtest_setup(item):
         pytest.skip("needs the emulator: install Triton and hide any GPU with CUDA_VISIBLE_DEVICES=")
 
 
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call(item):
+    """A large test may run out of memory in the op or its gradient, after its own tensors have found room."""
+    try:
+        return (yield)
+    except torch.OutOfMemoryError as error:
+        if "whole_card" not in getattr(item, "fixturenames", ()):
+            raise
+        reason = f"the card has too little free memory: {str(error).split('. GPU')[0]}"
+    pytest.skip(reason)  # out here, where no traceback holds the tensors
+
+
 @pytest.fixture(scope="session", autouse=True)
 def _private_settings(tmp_path_factory):
     """No test sees the user's settings or tuning tables."""

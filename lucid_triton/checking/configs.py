@@ -1,12 +1,18 @@
 """Runs calls with other configs than the heuristic's, so that checks reach all that tuning can choose."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from random import Random
 
-from ..codegen import Config, search_space
-from ..engine.plans import forcing
+import torch
+
+from ..codegen import Config, block_shapes, search_space
+from ..engine.plans import capture, forcing
 from ..maps import Transfer
+from ..workloads import Workload, leaves
+
+# For the strategies that no built-in workload is a case of.
+RARE_CALLS = (Workload("odd_triangles", "triu", (41, 7, 9), "float16", {}),)
 
 
 @contextlib.contextmanager
@@ -31,3 +37,18 @@ def drawing(rng: Random) -> Iterator[list[Config]]:
 
     with forcing(pick):
         yield drawn
+
+
+def one_for_each_strategy(workloads: Iterable[Workload]) -> list[tuple[Workload, Config]]:
+    """For each strategy, the first workload that it can run in either direction. It makes the calls on CPU tensors."""
+    found: dict[str, tuple[Workload, Config]] = {}
+    for workload in workloads:
+        x = workload.empty("cpu")
+        inputs = [tensor.requires_grad_(workload.differentiable) for tensor in leaves(x)]
+        with capture() as used, torch.enable_grad():
+            result = workload.call()(x)
+            if workload.differentiable:
+                torch.autograd.grad(result, inputs, torch.empty_like(result))
+        for config in (config for plan in used if plan.transfer for config in block_shapes(plan.transfer)):
+            found.setdefault(config.strategy, (workload, config))
+    return list(found.values())

@@ -1,11 +1,15 @@
 """`lucid-triton check`"""
 
+import contextlib
 import time
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Annotated
 
 import typer
 
+from ..codegen import Config
+from ..runtime.faults import is_lost
 from ..workloads import Workload
 from .options import (
     Device,
@@ -32,12 +36,22 @@ def check(
         float | None,
         typer.Option(metavar="SECONDS", help="Check random calls for this long; --only then names ops."),
     ] = None,
+    strategies: Annotated[
+        bool, typer.Option("--strategies", help="Check one small call with each strategy, as for compute-sanitizer.")
+    ] = False,
     seed: Annotated[int, typer.Option(min=0, help="The seed of the data, or of the first random call.")] = 0,
 ) -> None:
     """Hold the kernels against the NumPy oracle, values and gradients. Exits 1 on a mismatch."""
+    if strategies and (fuzz is not None or device == DeviceKind.cpu):
+        fail("--strategies checks the kernels of workloads, so it takes neither --fuzz nor --device cpu")
     if fuzz is None:
         cases = chosen_workloads(workloads, only)
-        wrong = _check_workloads(cases, activate(device), quick, seed)
+        calls = (
+            _one_for_each_strategy(cases, built_in=not (only or workloads))
+            if strategies
+            else [(case, None) for case in cases]
+        )
+        wrong = _check_workloads(calls, activate(device), quick, seed)
     elif workloads:
         fail("--fuzz makes up its own calls, so it does not take --workloads")
     elif not fuzz >= 0:
@@ -47,21 +61,39 @@ def check(
     raise typer.Exit(1 if wrong else 0)
 
 
-def _check_workloads(cases: Sequence[Workload], device: Device, quick: bool, seed: int) -> int:
-    from ..checking import Reference, caught, fits
+def _one_for_each_strategy(cases: Sequence[Workload], built_in: bool) -> Sequence[tuple[Workload, Config | None]]:
+    from ..checking.configs import RARE_CALLS, one_for_each_strategy
+
+    activate("cpu")  # where finding them compiles nothing
+    found = one_for_each_strategy(case.reduced() for case in (*cases, *(RARE_CALLS if built_in else ())))
+    if not found:
+        fail("no strategy runs these workloads")
+    return [(replace(case, name=f"{config.strategy}:{case.name}"), config) for case, config in found]
+
+
+def _check_workloads(calls: Sequence[tuple[Workload, Config | None]], device: Device, quick: bool, seed: int) -> int:
+    from ..checking import Mismatch, Reference, caught, fits
+    from ..checking.configs import preferring
+
+    def check_one(case: Workload, config: Config | None) -> Mismatch | None:
+        with preferring(config) if config else contextlib.nullcontext():
+            return caught(Reference(case, device.torch, seed).check)
 
     wrong = skipped = 0
-    width = max(len(case.name) for case in cases)
-    for case in cases:
+    width = max(len(case.name) for case, _ in calls)
+    for case, config in calls:
         case = case.reduced() if quick or device.kind == "emulated" else case
         if not fits(case, device.torch):
             skipped, verdict = skipped + 1, typer.style("skipped: too large for this machine's memory", fg="yellow")
-        elif mismatch := caught(Reference(case, device.torch, seed).check):
+        elif mismatch := check_one(case, config):
             wrong, verdict = wrong + 1, typer.style(f"WRONG: {mismatch}", fg="red")
         else:
             verdict = "values and gradients match" if case.differentiable else "values match"
         typer.echo(f"{case.name:{width}}  {'x'.join(map(str, case.shape)):18} {case.dtype:9} {verdict}")
-    typer.echo(f"{device.kind}: {len(cases) - wrong - skipped} right, {wrong} wrong, {skipped} skipped")
+        if is_lost(device.torch):
+            typer.echo(f"{case.name} brought down the CUDA context, so the rest were not checked")
+            return wrong or 1
+    typer.echo(f"{device.kind}: {len(calls) - wrong - skipped} right, {wrong} wrong, {skipped} skipped")
     return wrong
 
 

@@ -49,8 +49,8 @@ def fail(message: object) -> NoReturn:
     raise typer.Exit(2)
 
 
-def activate(kind: str) -> Device:
-    """Makes the library's calls run on this kind of device, for the rest of the process."""
+def resolve(kind: str) -> str:
+    """What `--device` means on this machine, if it can be used."""
     try:
         settings.tuning_enabled()
     except ValueError as error:
@@ -61,6 +61,12 @@ def activate(kind: str) -> Device:
         fail(f"torch {torch.__version__} finds no CUDA device; use --device emulated or --device cpu")
     if kind != "cpu" and importlib.util.find_spec("triton") is None:
         fail("the kernels need Triton, which is not installed; install it, or use --device cpu")
+    return str(kind)
+
+
+def activate(kind: str) -> Device:
+    """Makes the library's calls run on this kind of device, for the rest of the process."""
+    kind = resolve(kind)
     if kind == "emulated":
         from .. import emulator
 
@@ -69,7 +75,7 @@ def activate(kind: str) -> Device:
         except (RuntimeError, OSError) as error:
             fail(error)
     os.environ["LUCID_TRITON_BACKEND"] = "triton" if kind == "emulated" else "auto"
-    return Device(str(kind), torch.device("cuda" if kind == "cuda" else "cpu"))
+    return Device(kind, torch.device("cuda" if kind == "cuda" else "cpu"))
 
 
 def chosen_workloads(file: Path | None, only: Sequence[str] | None) -> list[workloads.Workload]:

@@ -40,6 +40,9 @@ def report(
         float | None,
         typer.Option(metavar="SECONDS", help=f"Stop after this long; {_CUDA_BUDGET:.0f} on CUDA. A rerun resumes."),
     ] = None,
+    eager_only: Annotated[
+        bool, typer.Option("--eager-only", help="Time only a copy and torch eager beside ours, which is much sooner.")
+    ] = False,
     source: Annotated[
         Path | None, typer.Option("--from", metavar="FILE", help="Draw this results.json again, without measuring.")
     ] = None,
@@ -50,7 +53,7 @@ def report(
     if budget is not None and not budget > 0:
         fail(f"--budget must be a positive number of seconds, not {budget}")
     if source:
-        if quick or only or workloads or budget or device != DeviceKind.auto:
+        if quick or only or workloads or budget or eager_only or device != DeviceKind.auto:
             fail("--from measures nothing, so it takes no option but --out")
         try:
             results, out = storage.load(source), out or source.parent
@@ -63,7 +66,8 @@ def report(
         kind = cast("Device", activate(device).kind)
         out = out or Path("reports", f"{kind}-partial" if quick or only or workloads else kind)
         budget = budget or (math.inf if kind != "cuda" else _QUICK_BUDGET if quick else _CUDA_BUDGET)
-        session = Session(kind, _workloads(workloads, only, quick, timed=kind != "emulated"), out, quick, budget)
+        chosen = _workloads(workloads, only, quick, timed=kind != "emulated")
+        session = Session(kind, chosen, out, quick, budget, eager_only)
         results = _measure(session)
         render.write(results, out)
         if results.complete:

@@ -14,11 +14,14 @@ from typer.testing import CliRunner
 
 import lucid_triton as lucid
 from lucid_triton.checking.case import IMPORTS
+from lucid_triton.checking.configs import RARE_CALLS, one_for_each_strategy
 from lucid_triton.checking.fuzz import fuzz
 from lucid_triton.checking.generate import draw
 from lucid_triton.cli import app
 from lucid_triton.codegen import heuristic
+from lucid_triton.codegen.strategies import STRATEGIES
 from lucid_triton.engine import plans
+from lucid_triton.workloads import builtin
 
 
 @pytest.fixture
@@ -59,6 +62,19 @@ def test_the_default_device_without_cuda_is_the_emulator(run, gpu):
     assert result.exit_code == 0, result.output
     assert "emulated: 1 right" in result.output
     assert len(launches) == 3
+
+
+def test_the_built_in_workloads_reach_every_strategy():
+    found = one_for_each_strategy(workload.reduced() for workload in (*builtin(), *RARE_CALLS))
+    assert {config.strategy for _, config in found} == set(STRATEGIES)
+
+
+def test_each_strategy_that_can_run_a_workload_is_checked(run, kernel_device):
+    with plans.capture() as used:
+        result = run("--strategies", "--only", "bool_mask")
+    ran = [plan.choice.config.strategy for plan in used if plan.program]
+    assert result.exit_code == 0 and len(ran) > 1
+    assert ran == re.findall(r"^(\w+):bool_mask .* values match", result.output, re.MULTILINE)
 
 
 def test_a_mismatch_exits_1_with_its_coordinates_and_the_rest_still_runs(run, monkeypatch):

@@ -1,6 +1,7 @@
 """Sizes past 2^31. A GPU runs each launch whole. The emulator runs a sample of its blocks, on untouched memory."""
 
 import contextlib
+import gc
 
 import numpy as np
 import pytest
@@ -13,7 +14,22 @@ POISON = 127
 
 
 @pytest.fixture
-def allocate(kernel_device):
+def whole_card(kernel_device, tmp_path_factory):
+    """Parallel workers take turns on a GPU, and each gives its memory back."""
+    if kernel_device != "cuda":
+        yield
+        return
+    import fcntl
+
+    with (tmp_path_factory.getbasetemp().parent / "large-tests.lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        yield
+        gc.collect()
+        torch.cuda.empty_cache()
+
+
+@pytest.fixture
+def allocate(kernel_device, whole_card):
     def allocate(shape, dtype=torch.int8):
         try:
             return torch.empty(shape, dtype=dtype, device=kernel_device)

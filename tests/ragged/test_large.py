@@ -5,7 +5,7 @@ import torch
 
 import lucid_triton as lucid
 
-from ..contract.test_large import POISON, allocate, assert_written_cells_match, sampled, scribble  # noqa: F401
+from ..contract.test_large import POISON, allocate, assert_written_cells_match, sampled, scribble, whole_card  # noqa: F401
 
 # ruff: noqa: F811
 TAIL = 4096

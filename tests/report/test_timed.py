@@ -237,6 +237,11 @@ def test_the_cuda_path_from_end_to_end(tmp_path, monkeypatch, gpu, cuda):
     assert (run.report.environment["driver"], run.report.conditions["memory clock at the end"]) == ("580.1", "2619 MHz")
 
 
+def test_eager_only_leaves_out_the_other_peers(tmp_path, cuda):
+    ((case,),) = session.Session("cuda", [MASK], tmp_path, quick=False, eager_only=True).run()
+    assert {name for name, run in case.runs.items() if run.samples} == {OURS, OURS_DEFAULT, EAGER, COPY}
+
+
 def test_peers_that_compile_sit_out_when_time_is_short(tmp_path, cuda):
     ((case,),) = session.Session("cuda", [MASK], tmp_path, quick=False, budget=1e-9).run()
     assert (case.runs[COMPILE].status, case.runs[EAGER].status) == ("skipped", "ok")

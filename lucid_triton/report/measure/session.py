@@ -13,7 +13,7 @@ import torch
 from ...runtime.faults import DeviceLost, is_lost
 from ...workloads import Workload
 from .. import storage
-from ..records import OURS, Case, Device, Report, Run
+from ..records import EAGER, OURS, Case, Device, Report, Run
 from . import budgets, cases, environment, timed
 from .contenders import Contender
 
@@ -25,9 +25,16 @@ class Session:
     """Measures `workloads` into `report`. What an unfinished run in the same setting left in `folder` is kept."""
 
     def __init__(
-        self, device: Device, workloads: Sequence[Workload], folder: Path, quick: bool, budget: float = math.inf
+        self,
+        device: Device,
+        workloads: Sequence[Workload],
+        folder: Path,
+        quick: bool,
+        budget: float = math.inf,
+        eager_only: bool = False,
     ) -> None:
         self._start, self._budget = time.monotonic(), budget
+        self._eager_only = eager_only
         self._compiling = 0.0  # seconds that peers spent on it
         self._device = torch.device("cuda" if device == "cuda" else "cpu")
         self.path = folder / PARTIAL
@@ -86,6 +93,8 @@ class Session:
         def absent(contender: Contender) -> Run | None:
             if contender.name in crashed:
                 return Run("failed", f"it brought down the CUDA context: {crashed[contender.name]}")
+            if self._eager_only and not contender.ours and contender.name != EAGER:
+                return Run("skipped", "left out by --eager-only")
             if not contender.compiles:
                 return None
             compilers.add(contender.name)

@@ -7,6 +7,7 @@ from ..records import Report
 from . import sections
 from .charts import Chart
 from .table import Cell, Table
+from .view import View
 
 CHARTS = "charts"
 _MARKUP = re.compile(r"[\\`*\[\]<>|&~$@#!]|(?<![^\W_])_|_(?![^\W_])|:(?=[^\s\d])|(?<=www)\.")
@@ -14,25 +15,29 @@ _MARKUP = re.compile(r"[\\`*\[\]<>|&~$@#!]|(?<![^\W_])_|_(?![^\W_])|:(?=[^\s\d])
 
 def render(report: Report, charts: dict[str, list[Chart]]) -> str:
     view = sections.view(report)
-    blocks = [f"# {_text(sections.title(report))}", f"**{_text(view.basis)}**"]
-    blocks += [f"> {_text(caveat)}" for caveat in sections.caveats(report)]
-    blocks.append("\n".join(f"- **{_text(h.value)}** {_text(h.label)} ({_text(h.detail)})" for h in view.headlines))
-    blocks += [_table(view.means)] if view.means.rows else []
-    blocks += ["## Where we lose", _text(view.losses_rule), _table(view.losses)]
+    blocks = [f"# {escaped(sections.title(report))}", f"**{escaped(view.basis)}**"]
+    blocks += [f"> {escaped(caveat)}" for caveat in sections.caveats(report)]
+    blocks.append(headlines(view))
+    blocks += [table_text(view.means)] if view.means.rows else []
+    blocks += ["## Where we lose", escaped(view.losses_rule), table_text(view.losses)]
     for heading, group in charts.items():
-        blocks += [f"## {heading}", "\n".join(f"![{_text(c.title)}]({CHARTS}/{c.name}.svg)" for c in group)]
-    blocks += ["## Every case", _text(view.cases_note), _table(view.cases)]
+        blocks += [f"## {heading}", "\n".join(f"![{escaped(c.title)}]({CHARTS}/{c.name}.svg)" for c in group)]
+    blocks += ["## Every case", escaped(view.cases_note), table_text(view.cases)]
     if report.timed:
         summary = "<details><summary>Every contender, with first-call time and peak memory</summary>"
-        blocks += [summary, _table(sections.every_contender(report, view)), "</details>"]
+        blocks += [summary, table_text(sections.every_contender(report, view)), "</details>"]
     blocks.append("`report.html` opens each case to its contenders and kernels, and `results.csv` has every figure.")
     if report.host:
-        blocks += ["## Host time per call", _text(sections.HOST_NOTE), _table(sections.host_time(report))]
-    blocks += ["## Method", *map(_text, view.method), "## Environment", _table(sections.environment(report))]
+        blocks += ["## Host time per call", escaped(sections.HOST_NOTE), table_text(sections.host_time(report))]
+    blocks += ["## Method", *map(escaped, view.method), "## Environment", table_text(sections.environment(report))]
     return "\n\n".join(blocks) + "\n"
 
 
-def _text(text: str) -> str:
+def headlines(view: View) -> str:
+    return "\n".join(f"- **{escaped(h.value)}** {escaped(h.label)} ({escaped(h.detail)})" for h in view.headlines)
+
+
+def escaped(text: str) -> str:
     return _MARKUP.sub(r"\\\g<0>", printable(text))
 
 
@@ -41,12 +46,12 @@ def _cell(cell: Cell) -> str:
         fence = "`" * (1 + max(map(len, re.findall("`+", cell.text)), default=0))
         space = " " * (len(fence) > 1 or cell.text != cell.text.strip())
         return fence + space + cell.text.replace("|", "\\|") + space + fence
-    return f"**{_text(cell.raw)}**" if cell.tone == "bad" else _text(cell.raw)
+    return f"**{escaped(cell.raw)}**" if cell.tone == "bad" else escaped(cell.raw)
 
 
-def _table(table: Table) -> str:
+def table_text(table: Table) -> str:
     if not table.rows:
         return "None."
-    lines = [[_text(column) for column in table.columns], ["--:" if right else "---" for right in table.numeric]]
+    lines = [[escaped(column) for column in table.columns], ["--:" if right else "---" for right in table.numeric]]
     lines += [[_cell(cell) for cell in row.cells] for row in table.rows]
     return "\n".join(f"| {' | '.join(line)} |" for line in lines)
