@@ -61,6 +61,7 @@ def test_a_race_is_a_fault(body):
         (STORE, "ld.shared.b32 %r, [%own]", STORE),
         (LOAD_WARP, LOAD_LANE),
         (STORE, f"@%first_block {BARRIER}", f"@%first_block {LOAD_WARP}"),
+        ("or.b32 %r, %own, 0x7FC00000", "st.shared.b32 [0], %r"),
         ("st.shared.b32 [0], 7", BARRIER, LOAD_WARP),
     ],
 )
