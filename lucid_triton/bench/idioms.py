@@ -42,7 +42,7 @@ def _plain(op: str, args: dict[str, Any], shape: Shape, result: Shape) -> list[S
     if op == "tile" and args.get("interleave", True):
         return [Step("stretch", {"reps": per_axis("reps", args["reps"], rank)})]
     if op == "transpose":
-        return [Step(op, {"axes": tuple(args.get("axes", range(rank)[::-1]))})]
+        return [Step(op, {"axes": OPS[op](shape, **args)[0].axes})]  # type: ignore[union-attr]
     if op == "padding_nd":
         args = {"pad_width": list(zip(args["pre_padding"], args["post_padding"], strict=True)), "axes": (-2, -1)}
     axes = distinct_axes("axes", args.get("axes"), rank)
@@ -86,7 +86,7 @@ def torch_function(workload: Workload, device: torch.device) -> Function:
         return lambda tensors: torch.stack([pad(x) for pad, x in zip(pads, tensors, strict=True)])
     steps = plain_steps(workload)
     functions = [_torch_step(*step, shape, device) for step, shape in steps]
-    if steps[-1][0].op in _VIEWS:
+    if not steps or steps[-1][0].op in _VIEWS:
         functions.append(lambda x: x.clone(memory_format=torch.contiguous_format))
     return _chain(functions)
 
@@ -137,6 +137,7 @@ def _torch_step(op: str, args: Any, shape: Shape, device: torch.device) -> Funct
             return lambda x: torch.repeat_interleave(x, repeats[0], axis)
         case "triu" | "tril":
             keep, diagonal, value = getattr(torch, op), args.get("diagonal", 0), args.get("value", 0)
+            diagonal = min(max(diagonal, -shape[-2]), shape[-1])
             if value == 0:
                 return lambda x: keep(x, diagonal)
             cleared = ~keep(torch.ones(shape[-2:], dtype=torch.bool, device=device), diagonal)

@@ -17,8 +17,10 @@ Call = Callable[[Any], torch.Tensor]
 def fits(workload: Workload, device: torch.device) -> bool:
     """Whether a `Reference` has room: several copies of input and output on the device, wider ones on the host."""
     itemsize = workload.torch_dtype.itemsize
-    stored = sum(tensor.untyped_storage().nbytes() for tensor in leaves(workload.empty("meta"))) // itemsize
-    elements = max(stored, math.prod(workload.shape)) + math.prod(workload.output_shape)
+    stored = sum(map(workload.storage_size, workload.input_shapes))
+    # The oracle makes every step's result, and the positions along each axis even of an empty one.
+    given, *results = (math.prod(max(n, 1) for n in shape) for shape in (workload.shape, *workload.result_shapes()))
+    elements = max(stored, given) + max(results)
     if device.type == "cuda" and 4 * elements * itemsize > torch.cuda.get_device_properties(device).total_memory:
         return False
     return 5 * elements * max(itemsize, 4) <= host.memory_bytes()

@@ -47,7 +47,10 @@ def export_entries(
         fail(f"{store.root()} has no entries{' that match' if gpu or only else ''}, so nothing was written")
     if file.is_dir():
         fail(f"{file} is a folder; give the name of a file")
-    store.write_table(file, entries)
+    try:
+        store.write_table(file, entries)
+    except OSError as error:
+        fail(f"{file} cannot be written: {error.strerror}")
     typer.echo(f"Wrote {_counted(entries)} to {file}")
 
 
@@ -55,7 +58,10 @@ def export_entries(
 def import_entries(files: Annotated[list[Path], typer.Argument(help="Tables from `table export`.")]) -> None:
     """Check tables in full, then add their entries to the store. The more thorough of two stays, or the later."""
     entries = [entry for file in files for entry in _read(file)]
-    outranked = len(entries) - store.merge(entries)
+    try:
+        outranked = len(entries) - store.merge(entries)
+    except OSError as error:
+        fail(f"entries cannot be stored in {store.root()} ({error.strerror}); set LUCID_TRITON_CACHE")
     note = f"; for {outranked} the store had a more thorough or later one, which stays" if outranked else ""
     typer.echo(f"Imported {_counted(entries)}{note}")
 
@@ -63,7 +69,10 @@ def import_entries(files: Annotated[list[Path], typer.Argument(help="Tables from
 @table.command("clear")
 def clear_entries(gpu: GpuOption = None, only: NameOption = None) -> None:
     """Delete the store's entries. Tables shipped in the package stay."""
-    count = store.remove(None if gpu is None and only is None else _matching(_stored(), gpu, only))
+    try:
+        count = store.remove(None if gpu is None and only is None else _matching(_stored(), gpu, only))
+    except OSError as error:
+        fail(f"{error.filename} cannot be deleted: {error.strerror}")
     typer.echo(f"Deleted {count} from {store.root()}")
 
 

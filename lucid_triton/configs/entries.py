@@ -14,6 +14,7 @@ from .keys import Work, code_of, digest
 FORMAT = "lucid_triton tuning table"
 VERSION = 1
 EMULATED = "emulated "  # how the name of an emulated GPU starts
+_MOST_COST = 1e15  # far beyond any real time or estimate, yet no mean or ratio of two overflows
 
 Outcome = Literal["ok", "wrong", "failed", "spills", "pruned"]
 Effort = Literal["quick", "first use", "partial", "full"]  # from least to most; a budget cuts `full` to `partial`
@@ -21,6 +22,12 @@ Effort = Literal["quick", "first use", "partial", "full"]  # from least to most;
 
 class TableError(ValueError):
     """A table cannot be read."""
+
+
+def _check_costs(field: str, *costs: float | None) -> None:
+    for cost in costs:
+        if cost is not None and not 1 / _MOST_COST <= cost <= _MOST_COST:
+            raise ValueError(f"{field} must be positive, from {1 / _MOST_COST:g} to {_MOST_COST:g}, not {cost!r:.30}")
 
 
 @dataclass(frozen=True)
@@ -35,8 +42,9 @@ class Trial:
     note: str = ""
 
     def __post_init__(self) -> None:
-        if 0 in (*self.samples, *self.finals, self.estimate):
-            raise ValueError("times and estimates must be positive")
+        _check_costs("samples", *self.samples)
+        _check_costs("finals", *self.finals)
+        _check_costs("estimate", self.estimate)
         if self.outcome != "ok" and self.seconds:
             raise ValueError(f"a trial that is {self.outcome!r} cannot have times")
 
@@ -92,8 +100,9 @@ class Entry:
             raise ValueError(f"an entry for {self.gpu!r} cannot be {self.basis}")
         if self.general.config.exact:
             raise ValueError("general.config cannot be exact")
-        if not self.sizes or 0 in self.sizes:
-            raise ValueError(f"sizes must be positive, not {list(self.sizes)}")
+        if not self.sizes or not all(0 < size < 1 << 512 for size in self.sizes):
+            raise ValueError(f"sizes must be positive and below 2^512, not {list(self.sizes)!s:.200}")
+        _check_costs("torch_seconds", self.torch_seconds)
         if self.time.tzinfo is None:
             raise ValueError(f"date {self.date!r} has no time zone")
         if self.estimated and (self.torch_seconds or any(trial.seconds for trial in self.trials)):
@@ -109,7 +118,10 @@ class Entry:
 
     @property
     def time(self) -> datetime.datetime:
-        return datetime.datetime.fromisoformat(self.date)
+        try:
+            return datetime.datetime.fromisoformat(self.date)
+        except ValueError:
+            raise ValueError(f"date {self.date!r:.60} is not written like 2026-01-31T12:00:00+00:00") from None
 
     @property
     def key(self) -> tuple[str, str, str]:
@@ -119,7 +131,7 @@ class Entry:
     @property
     def costs(self) -> tuple[float, float]:
         """Of the default and of the best: seconds, or estimates."""
-        cost = {trial.config: trial.cost or 0.0 for trial in self.trials}
+        cost = {trial.config: trial.cost or 0.0 for trial in reversed(self.trials)}  # as in `trial`
         return cost[str(self.default)], cost[str(self.best.config)]
 
     def trial(self, config: Config) -> Trial | None:
@@ -158,8 +170,12 @@ def loads(data: bytes | str) -> tuple[Entry, ...]:
     """Every entry of a table, or a `TableError` that names the first field at fault."""
     try:
         document = json.loads(data)
-    except (ValueError, RecursionError) as error:
+    except json.JSONDecodeError as error:
         raise TableError(f"not valid JSON: {error}") from None
+    except UnicodeDecodeError as error:
+        raise TableError(f"not valid JSON: byte {error.start} is not {error.encoding.upper()} text") from None
+    except (ValueError, RecursionError):  # Python's limits
+        raise TableError("not valid JSON: it is nested too deeply, or has a number with thousands of digits") from None
     if not isinstance(document, dict) or document.get("format") != FORMAT:
         raise TableError("not a tuning table, such as `lucid-triton table export` writes")
     if document.get("version") != VERSION:

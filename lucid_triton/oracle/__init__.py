@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .formats import encode
-from .moves import Move, Shape
+from .moves import Move, Shape, fills
 from .ops import OPS
 
 __all__ = ["Step", "gradient", "result_shape", "stack", "stack_gradient", "values"]
@@ -32,9 +32,9 @@ def values(x: np.ndarray, steps: Iterable[Step], dtype: str | None = None) -> np
     [2, 3, 1, 2, 3, 1]
     """
     for op, args in steps:
-        fill = encode(args.get("value", args.get("fill", 0)), dtype or x.dtype.name)
         for move in OPS[op](x.shape, **args):
-            x = move.forward(x, fill)
+            value = args.get("value", args.get("fill", 0)) if fills(move) else 0  # an unused one may be anything
+            x = move.forward(x, encode(value, dtype or x.dtype.name))
     return x
 
 

@@ -29,6 +29,10 @@ FORMATS = {
 
 def encode(value: Any, dtype: str) -> np.ndarray:
     """`value` rounded to `dtype`, as a 0-d array of that dtype or of the integers that carry it."""
+    if isinstance(value, complex) and not dtype.startswith("complex") and not value.imag:
+        value = value.real
+    if isinstance(value, int) and dtype in ("bfloat16", "float32", "complex64"):
+        value = _rounded_to_odd(value)
     if dtype not in FORMATS:
         return np.array(value, dtype)
     form, value = FORMATS[dtype], float(value)
@@ -41,6 +45,13 @@ def encode(value: Any, dtype: str) -> np.ndarray:
     if math.copysign(1, value) < 0 and code | sign != form.nan:  # some formats spend the negative zero on NaN
         code |= sign
     return np.array(code, form.carrier)
+
+
+def _rounded_to_odd(value: int) -> float:
+    """A double whose last bit says if any were lost, so that rounding it to a narrower float is like rounding once."""
+    unit = 1 << max(0, value.bit_length() - 53)
+    kept, lost = divmod(abs(value), unit)
+    return math.copysign((kept | bool(lost)) * unit, value)
 
 
 def _nearest(magnitude: float, form: Format) -> int | None:

@@ -86,3 +86,10 @@ class Transpose(NamedTuple):
 
 
 Move = Select | Keep | Reshape | Transpose
+
+
+def fills(move: Move) -> bool:
+    """Whether any position takes the fill."""
+    if isinstance(move, Select):
+        return bool((move.sources == FILL).any())
+    return isinstance(move, Keep) and not move.mask.all()

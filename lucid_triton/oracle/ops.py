@@ -28,7 +28,7 @@ def pad_to(
     pairs = []
     for size, target, unit in zip(sizes, targets, _each(1 if multiple is None else multiple, len(axes)), strict=True):
         extra = target + -target % unit - size
-        before = {"start": 0, "center": math.trunc(extra / 2), "end": extra}[align]
+        before = {"start": 0, "center": abs(extra) // 2 * (-1 if extra < 0 else 1), "end": extra}[align]
         pairs.append((before, extra - before))
     return pad(dims, pairs, axes=axes, **padding) if pairs else []
 
@@ -41,9 +41,10 @@ def tile(dims: Shape, /, reps: Any, interleave: bool = True) -> list[Move]:
     if interleave:
         counts = _each(reps, len(dims))
     else:
-        counts = np.atleast_1d(reps).tolist()
+        counts = _listed(reps)
         counts, dims = [1] * (len(dims) - len(counts)) + counts, (1,) * (len(counts) - len(dims)) + dims
     spread: Callable[[np.ndarray, int], np.ndarray] = np.repeat if interleave else np.tile
+    counts = [count if size else 1 for size, count in zip(dims, counts, strict=True)]  # however large the count
     copies = [Select(axis, spread(np.arange(dims[axis]), count)) for axis, count in enumerate(counts) if count != 1]
     return [Reshape(dims), *copies]
 
@@ -51,7 +52,8 @@ def tile(dims: Shape, /, reps: Any, interleave: bool = True) -> list[Move]:
 def repeat(dims: Shape, /, repeats: Any, axis: Any = None) -> list[Move]:
     if axis is None or not dims:
         dims, axis = (math.prod(dims),), 0
-    return [Reshape(dims), Select(axis % len(dims), np.repeat(np.arange(dims[axis]), np.asarray(repeats, np.int64)))]
+    counts = np.asarray(repeats if dims[axis] else 0, np.int64)
+    return [Reshape(dims), Select(axis % len(dims), np.repeat(np.arange(dims[axis]), counts))]
 
 
 def tril(dims: Shape, /, diagonal: Any = 0, value: Any = 0) -> list[Move]:
@@ -66,8 +68,8 @@ def slice_(
     dims: Shape, /, start: Any, shape: Any, stride: Any, mode: str = "strict_bounds", fill: Any = 0, axes: Any = None
 ) -> list[Move]:
     return [
-        Select(axis, _bounded(first + step * np.arange(count), dims[axis], mode.lower()))
-        for axis, first, count, step in zip(_axes(axes, dims), start, shape, stride, strict=True)
+        Select(axis, _bounded(_progression(first, step, count), dims[axis], mode.lower()))
+        for axis, first, count, step in zip(_axes(axes, dims), *map(_listed, (start, shape, stride)), strict=True)
     ]
 
 
@@ -75,8 +77,8 @@ def roll(dims: Shape, /, shift: Any, axis: Any = None) -> list[Move]:
     if axis is None:
         flat = (math.prod(dims),)
         return [Reshape(flat), *roll(flat, shift, 0), Reshape(dims)]
-    pairs = zip(*np.broadcast_arrays(np.atleast_1d(shift), _axes(axis, dims)), strict=True)
-    return [Select(int(along), np.roll(np.arange(dims[along]), by)) for by, along in pairs]
+    pairs = zip(*np.broadcast_arrays(np.array(_listed(shift), object), _axes(axis, dims)), strict=True)
+    return [Select(int(along), np.roll(np.arange(dims[along]), by % (dims[along] or 1))) for by, along in pairs]
 
 
 def flip(dims: Shape, /, axis: Any = None) -> list[Move]:
@@ -84,7 +86,11 @@ def flip(dims: Shape, /, axis: Any = None) -> list[Move]:
 
 
 def transpose(dims: Shape, /, axes: Any = None) -> list[Move]:
-    return [Transpose(tuple(_axes(None, dims)[::-1] if axes is None else _axes(axes, dims)))]
+    order, named = _axes(None, dims), _axes(axes, dims)
+    if axes is not None and len(named) == 2 < len(dims):
+        order[named[0]], order[named[1]] = named[1], named[0]
+        return [Transpose(tuple(order))]
+    return [Transpose(tuple(order[::-1] if axes is None else named))]
 
 
 OPS: dict[str, Callable[..., list[Move]]] = {
@@ -102,21 +108,26 @@ OPS: dict[str, Callable[..., list[Move]]] = {
 }
 
 
+def _listed(value: Any) -> list[Any]:
+    """As Python's integers, which cannot overflow."""
+    return np.atleast_1d(np.array(value, object)).tolist()
+
+
 def _axes(axes: Any, dims: Shape) -> list[int]:
     every = range(len(dims))
     return list(every) if axes is None else [every[axis] for axis in np.atleast_1d(axes)]
 
 
 def _each(value: Any, count: int) -> list[int]:
-    return np.broadcast_to(value, count).tolist()
+    return np.broadcast_to(np.array(value, object), count).tolist()
 
 
 def _pairs(pad_width: Any, count: int) -> list[list[int]]:
-    entries = list(pad_width) if isinstance(pad_width, list | tuple) else list(np.atleast_1d(pad_width))
+    entries = list(pad_width) if isinstance(pad_width, list | tuple) else _listed(pad_width)
     if any(np.ndim(entry) for entry in entries):
-        pairs = np.array([_each(entry, 2) for entry in entries])
+        pairs = np.array([_each(entry, 2) for entry in entries], object)
     else:
-        pairs = np.reshape(entries * 2 if len(entries) == 1 else entries, (-1, 2))
+        pairs = np.array(entries * 2 if len(entries) == 1 else entries, object).reshape(-1, 2)
     return np.broadcast_to(pairs, (count, 2)).tolist()
 
 
@@ -130,19 +141,30 @@ def _padded(size: int, before: int, after: int, mode: Any) -> np.ndarray:
 
     if size + before + after < 0:
         raise ValueError(f"widths {before, after} leave a negative size on an axis of {size}")
+    if size + before + after == 0:
+        return np.arange(0)
+    # Whole periods that one end grows and the other trims away again change nothing.
+    period = max(1, {"reflect": 2 * size - 2, "symmetric": 2 * size}.get(mode, 1))
+    spare = max(0, -min(before, after) - size) // period * period if mode != "wrap" else 0
+    before, after = (before - spare, after + spare) if before > after else (before + spare, after - spare)
     return grow(trim(np.arange(size))) if mode == "wrap" else trim(grow(np.arange(size)))
+
+
+def _progression(first: int, step: int, count: int) -> np.ndarray:
+    overflows = abs(first) + abs(step) * max(count, 1) >= 1 << 63
+    return first + step * np.arange(count, dtype=object if overflows else np.int64)
 
 
 def _bounded(positions: np.ndarray, size: int, mode: str) -> np.ndarray:
     outside = (positions < 0) | (positions >= size)
     if mode == "fill" or not outside.any():
-        return np.where(outside, FILL, positions)
+        return np.where(outside, FILL, positions).astype(np.int64)
     if mode == "strict_bounds" or size == 0:
         raise ValueError(f"position {positions[outside][0]} is outside an axis of {size}")
     if mode == "clamp":
-        return positions.clip(0, size - 1)
+        return positions.clip(0, size - 1).astype(np.int64)
     period = {"wrap": np.arange(size), "reflect": np.r_[0:size, size - 2 : 0 : -1]}[mode]
-    return period[positions % len(period)]
+    return period[(positions % len(period)).astype(np.int64)]
 
 
 def _lower(dims: Shape, diagonal: int) -> np.ndarray:

@@ -7,9 +7,9 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from ..oracle.ops import OPS
-from . import calls
+from . import calls, short_forms
 from .tensors import DTYPES
-from .workload import Shape, Workload
+from .workload import Shape, Workload, is_addressable
 
 FIELDS = ("name", "op", "shape", "small", "dtype", "args", "layout", "order", "row", "strides", "offset", "smallest")
 _ALIASES = {
@@ -23,6 +23,10 @@ _ALIASES = {
     "e4m3": "float8_e4m3fn",
     "e5m2": "float8_e5m2",
 }
+MOST_AXES = 60  # NumPy and torch stop at 64, and checking a result adds a few
+MOST_STACKED = 100_000  # tensors of one pad_stack, each of which every command makes
+MOST_STEPS = 1000
+_LONGEST_MESSAGE = 600  # characters; a message may quote a list of any length
 _LAYOUTS = {"contiguous": 0, "transposed": 2, "channels_last": 3, "channels_last_3d": 5}  # with the least rank of each
 
 
@@ -31,6 +35,8 @@ class WorkloadError(ValueError):
 
 
 def mistake(field: str, problem: str) -> WorkloadError:
+    if len(problem) > _LONGEST_MESSAGE:
+        problem = f"{problem[: _LONGEST_MESSAGE // 2]} ... {problem[-_LONGEST_MESSAGE // 2 :]}"
     return WorkloadError(f"field '{field}': {problem}")
 
 
@@ -50,12 +56,13 @@ def parse(case: Mapping[str, Any], name: str, group: str) -> Workload:
             raise mistake(field, "is missing")
     op = _choice("op", case["op"], [*(op for op in OPS if op != "transpose"), "pad_stack", "fuse"])
     shape = _sizes(case, "shape") or ()
-    if op == "pad_stack" and not (shape and shape[0]):
-        raise mistake("shape", "pad_stack needs the number of tensors, then the shape of the largest")
+    small = _sizes(case, "small", len(shape))
+    for field, sizes in (("shape", shape), ("small", small)):
+        if sizes is not None:
+            _check_extent(field, op, sizes)
     if op != "pad_stack" and "smallest" in case:
         raise mistake("smallest", "is only for pad_stack")
     rank = len(shape) - (op == "pad_stack")
-    small = _sizes(case, "small", len(shape))
     offset = whole("offset", case.get("offset", 0), least=0)
     layout = _layout(case, rank, max(shape[-1:], (small or ())[-1:]))
     dtype = _choice("dtype", case["dtype"], DTYPES)
@@ -64,19 +71,56 @@ def parse(case: Mapping[str, Any], name: str, group: str) -> Workload:
     return Workload(name, op, shape, dtype, args, small, offset=offset, smallest=smallest, group=group, **layout)
 
 
+def _check_extent(field: str, op: str, shape: Shape) -> None:
+    if len(shape) > MOST_AXES:
+        raise mistake(field, f"has {len(shape):,} axes, and at most {MOST_AXES} are allowed")
+    if op == "pad_stack" and not (shape and shape[0]):
+        raise mistake(field, "pad_stack needs the number of tensors, then the shape of the largest")
+    if op == "pad_stack" and shape[0] > MOST_STACKED:
+        raise mistake(field, f"stacks {shape[0]:,} tensors, and at most {MOST_STACKED:,} are allowed")
+
+
 def validate(workload: Workload) -> None:
     """Has the library check the arguments, on a tensor without data."""
     _check_names(workload)
-    for field, case in (("args", workload), *([("small", workload.reduced())] if workload.small else [])):
-        try:
-            case.output_shape  # noqa: B018
-        except (ValueError, TypeError, IndexError, OverflowError, RuntimeError, MemoryError) as error:
-            raise mistake(field, f"{error} (for {case.dtype} of shape {list(case.shape)})") from None
+    _check_memory("shape", workload)
+    _check_call("args", workload)
+    if workload.small:
+        _check_memory("small", small := workload.reduced())
+        _check_call("small", small)
+
+
+def _check_memory(field: str, case: Workload) -> None:
+    shape = case.shape[1:] if case.op == "pad_stack" else case.shape
+    if not is_addressable(case.shape, case.torch_dtype):
+        raise mistake(field, f"{case.dtype} of shape {list(case.shape)} is too large to address")
+    strides, _ = case.layout(shape)
+    if not is_addressable((max((case.storage_size(shape), *strides)),), case.torch_dtype):
+        causes = {"offset": case.offset, "strides": max(case.strides or (0,)), "row": max(case.row or (0,))}
+        raise mistake(max(causes, key=causes.__getitem__), "spreads the input over more memory than can be addressed")
+
+
+def _check_call(field: str, case: Workload) -> None:
+    shapes, place, shape = case.result_shapes(), field, case.shape
+    try:
+        for number, step in enumerate(case.written_steps, 1):
+            place = f"args.steps[{number}]" if (case.op, field) == ("fuse", "args") else field
+            if case.op == "fuse" and short_forms.is_pattern(step):
+                raise ValueError("a repeat with a count for each element cannot be fused; give it an entry of its own")
+            if len(result := next(shapes)) > MOST_AXES:
+                raise ValueError(f"the result has {len(result):,} axes, and at most {MOST_AXES} are allowed")
+            shape = result
+        if case.op == "fuse":
+            place, shape = "args.steps" if field == "args" else field, case.shape
+            case.call()(case.empty("meta"))
+    except (ValueError, TypeError, IndexError, OverflowError, RuntimeError, MemoryError) as error:
+        raise mistake(place, f"{error} (for {case.dtype} of shape {list(shape)})") from None
 
 
 def whole(field: str, value: Any, least: int | None = None) -> int:
     """An integer, also where it is written `64.0`, `1e6` or `"64"`."""
-    if (isinstance(value, str) and value.strip().isdecimal()) or (isinstance(value, float) and value.is_integer()):
+    digits = isinstance(value, str) and value.strip().isdecimal() and len(value) < 100
+    if digits or (isinstance(value, float) and value.is_integer()):
         value = int(value)
     if type(value) is not int or abs(value) >= 1 << 63:
         raise mistake(field, f"expected a whole number below 2^63, got {value!r}")
@@ -135,12 +179,16 @@ def _arguments(op: str, args: Any, field: str = "args") -> dict[str, Any]:
         steps = args.get("steps")
         if len(args) != 1 or not isinstance(steps, list) or not steps or not all(isinstance(s, dict) for s in steps):
             raise mistake("args.steps", "fuse takes only 'steps': a list of tables, each an 'op' and its arguments")
+        if len(steps) > MOST_STEPS:
+            raise mistake("args.steps", f"has {len(steps):,} steps, and at most {MOST_STEPS:,} are allowed")
         return {"steps": [_step(step, f"args.steps[{i}]") for i, step in enumerate(steps, 1)]}
     return {name: _argument(f"{field}.{name}", value) for name, value in args.items() if value is not None}
 
 
 def _step(step: dict[str, Any], field: str) -> dict[str, Any]:
-    op = _choice(f"{field}.op", step.get("op"), OPS)
+    if step.get("op") is None:
+        raise mistake(f"{field}.op", "is missing")
+    op = _choice(f"{field}.op", step["op"], OPS)
     return {"op": op, **_arguments(op, {name: value for name, value in step.items() if name != "op"}, field)}
 
 

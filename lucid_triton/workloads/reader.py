@@ -29,7 +29,7 @@ def read(path: str | os.PathLike[str], *, validate: bool = True) -> list[Workloa
     with _inside(str(path)):
         marked = {}
         for number, entry in enumerate(_entries(_parsed(path)), 1):
-            named = isinstance(entry, dict) and "name" in entry
+            named = isinstance(entry, dict) and isinstance(entry.get("name"), str)
             with _inside(place := f"entry {number}" + (f" ({entry['name']!r})" if named else "")):
                 if not isinstance(entry, dict):
                     raise WorkloadError(f"expected a table of fields, got {entry!r}")
@@ -38,7 +38,7 @@ def read(path: str | os.PathLike[str], *, validate: bool = True) -> list[Workloa
         if (total := sum(counts.values())) > MOST_CASES:
             place = max(counts, key=counts.__getitem__)
             raise WorkloadError(
-                f"{total:,} cases are more than the {MOST_CASES:,} allowed; {place} has {counts[place]:,}"
+                f"{_many(total)} cases are more than the {MOST_CASES:,} allowed; {place} has {_many(counts[place])}"
             )
 
         workloads: dict[Workload, None] = {}
@@ -52,6 +52,10 @@ def read(path: str | os.PathLike[str], *, validate: bool = True) -> list[Workloa
                         entries.validate(workload)
                     workloads.setdefault(workload)
         return list(workloads)
+
+
+def _many(count: int) -> str:
+    return f"{count:,}" if count < 10**18 else "over 10^18"
 
 
 @contextlib.contextmanager
@@ -78,14 +82,16 @@ def _parsed(path: Path) -> Any:
     is_json = path.suffix.lower() == ".json" or (path.suffix.lower() != ".toml" and re.match(r"\s*\[?\s*\{", text))
     try:
         return json.loads(text, object_pairs_hook=_without_repeats) if is_json else tomllib.loads(text)
-    except ValueError as error:
+    except (json.JSONDecodeError, tomllib.TOMLDecodeError, WorkloadError) as error:
         raise WorkloadError(f"is not valid {'JSON' if is_json else 'TOML'}: {error}") from None
+    except ValueError:  # Python's limit on the digits of an integer
+        raise WorkloadError("has a number with thousands of digits") from None
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     for key, times in Counter(key for key, _ in pairs).items():
         if times > 1:
-            raise ValueError(f"the key {key!r} appears {times} times in one object")
+            raise WorkloadError(f"the key {key!r} appears {times} times in one object")
     return dict(pairs)
 
 

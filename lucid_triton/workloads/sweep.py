@@ -1,12 +1,15 @@
 """The lists and ranges in a file's entry, counted first and expanded afterwards."""
 
+import datetime
 import itertools
 import math
+import re
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from .entries import mistake, unknown, whole
 
+_MOST_BITS = 1024  # no dtype holds a larger number
 _RANGE_KEYS = ("from", "to", "step", "times")
 
 
@@ -55,14 +58,25 @@ def _marked(field: str, value: Any) -> Any:
     if isinstance(value, list):
         return [_marked(field, item) for item in value]
     if not isinstance(value, dict):
-        return value
+        return _writable(field, value)
     if "each" in value:
         if len(value) > 1 or not isinstance(value["each"], list) or not value["each"]:
             raise mistake(field, "alternatives are a list of at least one value, as in { each = [1, 2] }")
         return Each(_marked(field, value["each"]))
     if "from" in value or "to" in value:
-        return Each(_range(field, value))
+        return Each(_range(field, {key: _writable(f"{field}.{key}", item) for key, item in value.items()}))
     return {name: _marked(f"{field}.{name}", item) for name, item in value.items()}
+
+
+def _writable(field: str, value: Any) -> Any:
+    """Refuses what no message or file could hold."""
+    if isinstance(value, int) and value.bit_length() > _MOST_BITS:
+        raise mistake(field, f"has a number of more than {_MOST_BITS:,} bits")
+    if isinstance(value, str) and re.search("[\ud800-\udfff]", value):
+        raise mistake(field, f"{value!a} has half of a surrogate pair, which is not a character")
+    if isinstance(value, datetime.date | datetime.time):
+        raise mistake(field, f"TOML reads {value} as a date or a time; put text in quotes")
+    return value
 
 
 def _range(field: str, table: dict[str, Any]) -> Sequence[int]:

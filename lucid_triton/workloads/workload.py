@@ -1,10 +1,11 @@
 """One call, described well enough to make its input, run it and know its answer."""
 
 import functools
+import itertools
 import json
 import math
 import random
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
@@ -14,7 +15,7 @@ import torch
 from .. import oracle
 from ..base.dtypes import name_of
 from ..oracle import Step
-from . import calls
+from . import calls, short_forms
 from .tensors import Input, leaves, randomize, to_numpy, to_torch
 
 Shape = tuple[int, ...]
@@ -75,16 +76,18 @@ class Workload:
     def differentiable(self) -> bool:
         return self.torch_dtype.is_floating_point or self.torch_dtype.is_complex
 
+    @property
+    def written_steps(self) -> list[Step]:
+        """The ops in order, with their arguments as given."""
+        stages = self.args["steps"] if self.op == "fuse" else [{**self.args, "op": self.op}]
+        return [Step(stage["op"], {name: value for name, value in stage.items() if name != "op"}) for stage in stages]
+
     @functools.cached_property
     def steps(self) -> tuple[Step, ...]:
         """The ops in order, each with all the arguments that this shape needs."""
-        steps: list[Step] = []
-        for stage in self.args["steps"] if self.op == "fuse" else [{**self.args, "op": self.op}]:
-            step = Step(stage["op"], {name: value for name, value in stage.items() if name != "op"})
-            if (step.op == "slice" and "shape" not in step.args) or isinstance(step.args.get("repeats"), list):
-                step = _fitted(step, calls.one_by_one(steps)(self.empty("meta")).shape if steps else self.shape)
-            steps.append(step)
-        return tuple(steps)
+        steps = self.written_steps
+        later = self.result_shapes() if any(map(short_forms.needs_shape, steps[1:])) else itertools.repeat(())
+        return tuple(map(short_forms.completed, steps, itertools.chain([self.shape], later)))
 
     @functools.cached_property
     def input_shapes(self) -> list[Shape]:
@@ -99,7 +102,24 @@ class Workload:
     @functools.cached_property
     def output_shape(self) -> Shape:
         """Found without data. Raises what the call would raise, if the library refuses it."""
-        return tuple(calls.one_by_one(self.steps)(self.empty("meta")).shape)
+        return [self.shape, *self.result_shapes()][-1]
+
+    def result_shapes(self) -> Iterator[Shape]:
+        """The shape after each step, in a time that does not grow with the sizes."""
+        x = self._allocate(self.shape[1:] if self.op == "pad_stack" else self.shape, "meta")
+        for step in self.written_steps:
+            if short_forms.is_pattern(step):
+                x = self._stand_in(short_forms.shape_after_pattern(step, x.shape))
+            elif step.op == "pad_stack":  # the largest tensor alone decides the other sizes
+                x = self._stand_in((self.shape[0], *calls.one_by_one([step])([x]).shape[1:]))
+            else:
+                x = calls.one_by_one([short_forms.completed(step, x.shape)])(x)
+            yield tuple(x.shape)
+
+    def _stand_in(self, shape: Shape) -> torch.Tensor:
+        if not is_addressable(shape, self.torch_dtype):
+            raise ValueError(f"the result, of shape {shape}, is too large to address")
+        return torch.empty(shape, dtype=self.torch_dtype, device="meta")
 
     def layout(self, shape: Shape) -> tuple[Shape, int]:
         """The strides and the storage offset of an input of this shape."""
@@ -110,6 +130,12 @@ class Workload:
         for axis in reversed(self.order or range(len(shape))):
             strides[axis], step = step, step * max(parent[axis], 1)
         return tuple(strides), self.offset + (self.row[1] * strides[-1] if self.row else 0)
+
+    def storage_size(self, shape: Shape) -> int:
+        """The elements of memory that an input of this shape lies in."""
+        strides, offset = self.layout(shape)
+        span = 1 + sum((size - 1) * stride for size, stride in zip(shape, strides, strict=True)) if all(shape) else 0
+        return offset + span + (self.row[0] - self.row[1] - shape[-1] if self.row else 0)
 
     def empty(self, device: torch.device | str = "cpu") -> Any:
         """An uninitialised input in the workload's layout: a tensor, or for `pad_stack` a list of them."""
@@ -148,7 +174,8 @@ class Workload:
         if self.small is not None:
             return replace(self, shape=self.small)
         workload = self
-        for axis in sorted(range(len(self.shape)), key=lambda axis: -self.layout(self.shape)[0][axis]):
+        strides = (math.inf, *self.layout(self.shape[1:])[0]) if self.op == "pad_stack" else self.layout(self.shape)[0]
+        for axis in sorted(range(len(self.shape)), key=lambda axis: -strides[axis]):
             while workload._elements() > _SMALL_ELEMENTS and (smaller := workload._halved(axis)):
                 workload = smaller
         return replace(workload, small=workload.shape)
@@ -167,11 +194,12 @@ class Workload:
             return None
 
     def _allocate(self, shape: Shape, device: torch.device | str) -> torch.Tensor:
-        strides, offset = self.layout(shape)
-        span = 1 + sum((size - 1) * stride for size, stride in zip(shape, strides, strict=True)) if all(shape) else 0
-        rest_of_row = self.row[0] - self.row[1] - shape[-1] if self.row else 0
-        storage = torch.empty(offset + span + rest_of_row, dtype=self.torch_dtype, device=device)
-        return storage.as_strided(shape, strides, offset).detach()
+        storage = torch.empty(self.storage_size(shape), dtype=self.torch_dtype, device=device)
+        return storage.as_strided(shape, *self.layout(shape)).detach()
+
+
+def is_addressable(shape: Shape, dtype: torch.dtype) -> bool:
+    return math.prod(max(size, 1) for size in shape) * dtype.itemsize < 1 << 63
 
 
 def plain(value: Any) -> Any:
@@ -181,18 +209,3 @@ def plain(value: Any) -> Any:
     if isinstance(value, list | tuple | range):
         return [plain(item) for item in value]
     return value.tolist() if hasattr(value, "tolist") else value
-
-
-def _fitted(step: Step, shape: Sequence[int]) -> Step:
-    """Completes what follows from the input's shape: a slice runs to the end, and a pattern of counts repeats."""
-    op, args = step
-    if op == "slice":
-        if 0 in args["stride"]:
-            raise ValueError("a slice with a stride of 0 has no end to run to, so it needs a shape")
-        ends = zip(args["start"], args["stride"], args.get("axes", range(len(shape))), strict=True)
-        counts = [len(range(start, shape[axis] if stride > 0 else -1, stride)) for start, stride, axis in ends]
-        return Step(op, {**args, "shape": counts})
-    if len(args["repeats"]) > 1:
-        size = shape[args["axis"]] if args.get("axis") is not None else math.prod(shape)
-        return Step(op, {**args, "repeats": np.resize(args["repeats"], size).tolist()})
-    return step

@@ -1,6 +1,7 @@
 """The table format, and the commands that list, export, import and clear entries."""
 
 import json
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -79,7 +80,11 @@ def test_a_table_saved_on_windows_reads_the_same(tmp_path, encoding):
         ("entries.0.trials.3.samples", [1e-9], "entries[0].trials[3]: a trial that is 'wrong' cannot have times"),
         ("entries.0.trials.0.samples", [float("nan")], "entries[0].trials[0].samples[0] is nan"),
         ("entries.1.sizes", "4096", "entries[1].sizes is '4096', not a list"),
-        ("entries.1.date", "yesterday", "yesterday"),
+        ("entries.1.date", "yesterday", "entries[1]: date 'yesterday' is not written like"),
+        ("entries.0.trials.0.samples", [1e308, 1e308], "entries[0].trials[0]: samples must be positive, from"),
+        ("entries.1.trials.0.estimate", 5e-324, "entries[1].trials[0]: estimate must be positive, from"),
+        ("entries.0.torch_seconds", 1e308, "entries[0]: torch_seconds must be positive, from"),
+        ("entries.0.sizes", [10**300], "entries[0]: sizes must be positive and below"),
         ("entries.1.transfer", None, "entries[1].transfer is None, not text"),
     ],
 )
@@ -97,3 +102,17 @@ def test_an_import_is_validated_in_full_before_anything_is_stored(command, tmp_p
 
 def test_a_missing_file_is_named(command, tmp_path):
     assert "none.json: No such file" in command("table", "import", tmp_path / "none.json", status=2)
+
+
+def test_a_config_that_a_table_lists_twice_has_its_first_cost(command):
+    once = entry()
+    store.save(replace(once, trials=(*once.trials, entries.Trial(str(once.best.config), "pruned"))))
+    assert "1.25x" in command("table", "list")
+
+
+def test_a_place_that_cannot_be_written_is_named(command, tmp_path, monkeypatch):
+    store.save(entry())
+    (file := tmp_path / "file").touch()
+    assert "a.json cannot be written" in command("table", "export", file / "a.json", status=2)
+    monkeypatch.setenv("LUCID_TRITON_CACHE", str(file))
+    assert "set LUCID_TRITON_CACHE" in command("table", "import", VERSION_1, status=2)

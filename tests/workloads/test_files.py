@@ -7,8 +7,10 @@ from pathlib import Path
 from random import Random
 
 import pytest
+import torch
 
 from lucid_triton import workloads
+from lucid_triton.checking import Reference, fits
 from lucid_triton.checking.generate import draw
 from lucid_triton.workloads import Workload, WorkloadError
 
@@ -96,6 +98,10 @@ def test_a_file_as_people_save_it_reads_the_same(read, content):
     assert read(content) == [Workload("stem", "pad", (2, 3, 8, 8), "float16", {"pad_width": 1})]
 
 
+def fused(steps):
+    return {"op": '"fuse"', "args": f"{{ steps = [{steps}] }}"}
+
+
 @pytest.mark.parametrize(
     ("changes", "field", "hint"),
     [
@@ -133,13 +139,33 @@ def test_a_file_as_people_save_it_reads_the_same(read, content):
         ({"op": '"fuse"'}, "args.steps", "list of tables"),
         ({"op": '"fuse"', "args": '{ steps = [{ op = "flip" }, { op = "roll" }] }'}, "args.steps[2].shift", "missing"),
         ({"op": '"slice"', "args": "{ start = [0], stride = [0], axes = [1] }"}, "args", "stride"),
+        ({"op": '"slice"', "args": "{ start = 0, stride = 2 }"}, "args", "must have 4 entries each"),
+        ({"op": '"slice"', "args": "{ start = 0, stride = 2, axes = 4 }"}, "args", "axes 4 is out of range"),
+        ({"op": '"slice"', "args": '{ start = "a", stride = 2, axes = 1 }'}, "args", "start must be an integer"),
+        ({"op": '"repeat"', "args": "{ repeats = [1, 2], axis = 9 }"}, "args", "axis 9 is out of range"),
+        ({"op": '"repeat"', "args": "{ repeats = [1, true] }"}, "args", "repeats must be an integer"),
+        ({"op": '"repeat"', "shape": "[1e12]", "args": "{ repeats = [1, 2] }"}, "args", "at most 100,000,000"),
+        (fused('{ op = "flip" }, { op = "repeat", repeats = [1, 2] }'), "args.steps[2]", "cannot be fused"),
+        (fused('{ op = "flip" }, { op = "flip", axis = 7 }'), "args.steps[2]", "axis 7 is out of range"),
+        (fused("{ axis = 1 }"), "args.steps[1].op", "missing"),
+        (fused('{ op = "flip" }, ' * 1001), "args.steps", "at most 1,000"),
+        ({"op": '"pad_stack"', "shape": "[10000000, 8]", "args": "{}"}, "shape", "at most 100,000"),
+        ({"op": '"pad_stack"', "small": "[0, 1, 1, 1]", "args": "{}"}, "small", "the number of tensors"),
+        ({"shape": str([1] * 70)}, "shape", "at most 60"),
+        ({"op": '"tile"', "args": f"{{ reps = {[1] * 70}, interleave = false }}"}, "args", "at most 60"),
+        ({"shape": "[1e18, 1e18]"}, "shape", "too large to address"),
+        ({"strides": "[9e18, 1, 1, 1]"}, "strides", "more memory than can be addressed"),
+        ({"offset": "9e18"}, "offset", "more memory than can be addressed"),
+        ({"shape": f"[0x{'f' * 5000}]"}, "shape", "more than 1,024 bits"),
+        ({"shape": f'["{"9" * 5000}"]'}, "shape", "a whole number below"),
+        ({"dtype": "2026-01-01"}, "dtype", "put text in quotes"),
     ],
 )
 def test_a_mistake_names_the_file_the_entry_and_the_field(read, changes, field, hint):
     with pytest.raises(WorkloadError) as error:
         read(text(name='"good"') + text(**changes).removeprefix("version = 1"))
     assert f"sweep.toml: entry 2 ('stem'): field '{field}'" in str(error.value)
-    assert hint in str(error.value)
+    assert hint in str(error.value) and len(str(error.value)) < 1000
 
 
 @pytest.mark.parametrize(
@@ -153,6 +179,8 @@ def test_a_mistake_names_the_file_the_entry_and_the_field(read, changes, field, 
         (text().encode("latin-1"), "a.toml", "line 3 is not UTF-8"),
         ('[{"op": "pad"', "a.json", "not valid JSON.*line"),
         ('[{"op": "pad", "op": "tile"}]', "a.json", "'op' appears 2 times"),
+        (text(shape=f"[{'9' * 5000}]"), "a.toml", "a number with thousands of digits"),
+        ('[{"name": "\\ud800"}]', "a.json", "field 'name'.*not a character"),
         ("[3]", "a.json", "entry 1: expected a table"),
         ("[" * 100_000, "a.json", "nested too deeply"),
     ],
@@ -172,6 +200,50 @@ def test_a_missing_file(tmp_path):
 def test_too_many_cases_are_refused_before_they_are_expanded(read, shape):
     with pytest.raises(WorkloadError, match=r"more than the 100,000 allowed; entry 1 \('stem'\)"):
         read(text(shape=shape, dtype='"a mistake that expanding would find first"'))
+
+
+def test_reading_makes_no_tensor_of_a_stack_and_no_count_of_a_pattern(read, monkeypatch):
+    monkeypatch.delattr(Workload, "input_shapes")
+    monkeypatch.delattr(Workload, "steps")
+    (stack,) = read(text(op='"pad_stack"', shape="[100000, 9]", args="{ multiple = 8 }"))
+    (counts,) = read(text(op='"repeat"', shape="[99999999, 2]", args="{ repeats = [3, 0], axis = 0 }"))
+    assert (stack.output_shape, counts.output_shape) == ((100_000, 16), (150_000_000, 2))
+    assert math.prod(stack.reduced().output_shape) <= 1 << 19
+
+
+FAR = 2**70
+TAKEN = [
+    ("fuse", {"steps": [{"op": "transpose", "axes": [0, 2]}, {"op": "transpose", "axes": [-1, 1]}]}),
+    ("slice", {"start": 0, "stride": 2, "axes": 1}),
+    ("slice", {"start": 1, "shape": 2, "stride": 1, "axes": [-1], "fill": 1e99}),
+    *(
+        ("slice", {"start": [-FAR, 1], "shape": [5, 3], "stride": [FAR // 2 + 1, 2**62], "axes": [1, 2], "mode": mode})
+        for mode in ("fill", "clamp", "wrap", "reflect")
+    ),
+    *(
+        ("pad", {"pad_width": [[FAR + 1, 1 - FAR], [-FAR, FAR + 3]], "axes": [1, 2], "mode": mode})
+        for mode in ("constant", "edge", "reflect", "symmetric")
+    ),
+    ("pad", {"pad_width": 1, "mode": "edge", "value": "unused"}),
+    ("pad", {"pad_width": 1, "value": "1+0j"}),
+    ("pad", {"pad_width": 1, "value": 2**60 + 2**36 + 1}),
+    ("pad", {"pad_width": 1, "axes": []}),
+    ("roll", {"shift": [2**63, -1, FAR], "axis": [1, 2, 1]}),
+    ("triu", {"diagonal": -FAR, "value": 1}),
+    ("pad_stack", {"align": "center"}),
+]
+
+
+@pytest.mark.parametrize(("op", "args"), TAKEN)
+def test_the_oracle_takes_what_the_library_takes(read, op, args):
+    layout = {"strides": [1, 4]} if op == "pad_stack" else {}
+    (case,) = read(json.dumps([{"op": op, "shape": [2, 3, 4], "dtype": "float32", "args": args} | layout]), "a.json")
+    assert Reference(case.reduced()).check() is None
+
+
+def test_a_chain_too_large_for_the_oracle_only_in_its_middle_is_skipped(read):
+    (case,) = read(text(**fused('{ op = "pad", pad_width = 5000 }, { op = "pad", pad_width = -5000 }')))
+    assert case.output_shape == case.shape and not fits(case, torch.device("cpu"))
 
 
 def test_duplicates_are_dropped_and_names_made_distinct(read):

@@ -1,0 +1,56 @@
+"""Arguments that follow from the input's shape: a slice runs to the end, and a pattern of counts repeats."""
+
+import math
+from collections.abc import Sequence
+
+from ..ops.arguments import axis_index, distinct_axes, integers
+from ..oracle import Step
+
+MOST_COUNTS = 100_000_000  # that a pattern may stand for; as a list they take 800 MB
+
+
+def is_pattern(step: Step) -> bool:
+    counts = step.args.get("repeats")
+    return step.op == "repeat" and isinstance(counts, list) and len(counts) > 1
+
+
+def needs_shape(step: Step) -> bool:
+    return is_pattern(step) or (step.op == "slice" and "shape" not in step.args)
+
+
+def completed(step: Step, shape: Sequence[int]) -> Step:
+    """The step with every argument that the library needs for an input of this shape."""
+    op, args = step
+    if is_pattern(step):
+        _, length = _repeated_axis(step, shape)
+        return Step(op, {**args, "repeats": (args["repeats"] * -(-length // len(args["repeats"])))[:length]})
+    if op != "slice":
+        return step
+    lists = {name: list(integers(name, args[name])) for name in ("start", "shape", "stride") if name in args}
+    if "shape" not in args:
+        axes, starts, strides = distinct_axes("axes", args.get("axes"), len(shape)), lists["start"], lists["stride"]
+        if not len(starts) == len(strides) == len(axes):
+            raise ValueError(f"start {starts} and stride {strides} must have {len(axes)} entries each, one per axis")
+        if 0 in strides:
+            raise ValueError("a slice with a stride of 0 has no end to run to, so it needs a shape")
+        ends = [shape[axis] if stride > 0 else -1 for axis, stride in zip(axes, strides, strict=True)]
+        lists["shape"] = [max(0, -((a - end) // by)) for a, end, by in zip(starts, ends, strides, strict=True)]
+    return Step(op, {**args, **lists})
+
+
+def shape_after_pattern(step: Step, shape: Sequence[int]) -> tuple[int, ...]:
+    """Without spelling the counts out."""
+    (axis, length), pattern = _repeated_axis(step, shape), integers("repeats", step.args["repeats"], least=0)
+    turns, rest = divmod(length, len(pattern))
+    total = turns * sum(pattern) + sum(pattern[:rest])
+    return (total,) if axis is None else (*shape[:axis], total, *shape[axis + 1 :])
+
+
+def _repeated_axis(step: Step, shape: Sequence[int]) -> tuple[int | None, int]:
+    """The axis, or None for the flattened tensor, and its length."""
+    axis = step.args.get("axis")
+    axis = None if axis is None else axis_index("axis", axis, len(shape) or 1)
+    length = shape[axis] if shape and axis is not None else math.prod(shape)
+    if length > MOST_COUNTS:
+        raise ValueError(f"repeats would have {length:,} counts, and a pattern may stand for at most {MOST_COUNTS:,}")
+    return axis, length
