@@ -8,13 +8,16 @@ from typing import Any, NamedTuple
 
 import triton
 
-from . import driver, sass
+from . import driver, latency, sass
 from .launch import Kernel, Launch, run
+
+_DISASSEMBLED_TOGETHER = 24  # of the kernels loaded last: each adds a twentieth to the cost of the first
 
 
 class _Recording(NamedTuple):
     launches: list[Launch]
     sample: int | None
+    profile: bool
 
 
 class Device:
@@ -33,14 +36,15 @@ class Device:
         triton.runtime.driver.set_active(active)
 
     @contextlib.contextmanager
-    def record(self, sample: int | None = None) -> Iterator[list[Launch]]:
+    def record(self, sample: int | None = None, profile: bool = False) -> Iterator[list[Launch]]:
         """Collect the launches inside. With `sample`, only that many blocks of each run, first and last included.
 
+        With `profile`, each also gets what `latency.model` takes.
         Recordings nest, and belong to their thread; the main thread's also cover threads that have none.
         """
         if sample is not None and sample < 1:
             raise ValueError(f"sample must be a positive number of blocks or None, got {sample}")
-        thread, recording = threading.get_ident(), _Recording([], sample)
+        thread, recording = threading.get_ident(), _Recording([], sample, profile)
         stack = self._recordings.setdefault(thread, [])
         stack.append(recording)
         try:
@@ -74,9 +78,14 @@ class Device:
     def _launch(self, function: int, grid: tuple[int, ...], threads: int, shared_bytes: int, parameters: int) -> None:
         own = self._recordings.get(threading.get_ident())
         recordings = list(own or self._recordings.get(threading.main_thread().ident, []))
-        sample = recordings[-1].sample if recordings else None
+        sample, profiling = recordings[-1].sample if recordings else None, any(each.profile for each in recordings)
+        kernel = self._kernels[function]
         with self._running:
-            launch = run(self._kernels[function], grid, threads, shared_bytes, parameters, sample, bool(recordings))
+            if profiling:
+                latency.disassemble(
+                    [kernel.files], (k.files for k in [*self._kernels.values()][-_DISASSEMBLED_TOGETHER:])
+                )
+            launch = run(kernel, grid, threads, shared_bytes, parameters, sample, bool(recordings), profiling)
         if launch is not None:
             for recording in recordings:
                 recording.launches.append(launch)

@@ -3,16 +3,18 @@
 import ctypes
 import functools
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
-from . import sass
+from ..base.h100 import SECTOR
+from . import latency, sass
 from .batch import Batch
 from .machine import Machine
-from .memory import SECTOR, GlobalMemory
+from .memory import GlobalMemory
 from .parse import parse
 from .storages import Storages
 
@@ -41,6 +43,8 @@ class Launch:
     store_widths: tuple[int, ...]
     issued: np.ndarray = field(repr=False, compare=False)  # warps that ran each PTX instruction
     files: dict[str, str] = field(repr=False)  # the compiler's outputs, by suffix
+    profile: latency.BlockProfile | None = None  # what `latency.model` takes, if it was asked for
+    unprofiled: str = ""  # why there is none although it was asked for
 
     @property
     def instructions(self) -> float:
@@ -66,6 +70,7 @@ def run(
     parameters: int,
     sample: int | None,
     counting: bool,
+    profiling: bool = False,
 ) -> Launch | None:
     """Run `kernel` on the arguments that CUDA's array of pointers at `parameters` leads to."""
     machine, total = _machine(kernel.files[".ptx"]), math.prod(grid)
@@ -82,6 +87,12 @@ def run(
             machine.run(Batch(machine.registers, arguments, memory, some, grid, threads, shared_bytes), issued)
     if issued is None:
         return None
+    profile, unprofiled = None, ""
+    if profiling:
+        try:
+            profile = latency.profile(kernel.files, grid, threads, shared_bytes, _packed(values, sizes), memory)
+        except NotImplementedError as error:
+            unprofiled = str(error)
     scale, loads, stores = total / len(blocks), memory.loads, memory.stores
     return Launch(
         name=kernel.name,
@@ -97,7 +108,17 @@ def run(
         store_widths=tuple(sorted(stores.widths)),
         issued=scale * issued,
         files=kernel.files,
+        profile=profile,
+        unprofiled=unprofiled,
     )
+
+
+def _packed(values: Iterable[int], sizes: Iterable[int]) -> bytes:
+    """The arguments as they lie in the constant bank, each aligned to its size."""
+    packed = b""
+    for value, size in zip(values, sizes, strict=True):
+        packed += bytes(-len(packed) % size) + value.to_bytes(size, "little")
+    return packed
 
 
 @functools.lru_cache(maxsize=256)

@@ -1,0 +1,223 @@
+"""Runs some blocks of a kernel's SASS in lock step, far enough to know their branches and addresses.
+
+It stores nothing in global memory.
+"""
+
+import functools
+import itertools
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from ..memory import GlobalMemory, KernelFault
+from . import arithmetic
+from .disassembly import listing
+from .instructions import (
+    GLOBAL,
+    JUMPS,
+    NO_SCOREBOARD,
+    SHARED,
+    STORES,
+    SassInstruction,
+    is_predicate,
+    matrices,
+    registers_from,
+)
+from .registers import TRUE, WARP, SassRegisters
+from .relevance import relevant
+
+_RESERVED_SHARED = 2048  # bytes: a block's own shared memory starts after what the driver keeps
+_SIDE_EFFECTS = ("LD", "ST", "ATOM", "RED.", "REDG", "CALL", "RET", "BRX", "JM", "BPT", "UTMA", "UBLK", "SYNCS")
+_KNOWN_ACCESSES = GLOBAL | SHARED | {"LDC", "LDL", "STL"}
+
+
+class SassStretch(NamedTuple):
+    """Instructions that are entered only at the top and left only at the bottom."""
+
+    start: int
+    instructions: list[SassInstruction]
+    executed: list[tuple[int, SassInstruction, bool]]  # place in `instructions`; whether its result is needed
+    timed: list[tuple[int, int]]  # the places that wait or are waited for, and the end; the cycles since the last
+    alu_instructions: int
+    shuffles: int
+
+
+class Access(NamedTuple):
+    """Both arrays have a row of lanes for each warp: of every block, or of one if the blocks are all alike."""
+
+    lanes: np.ndarray
+    addresses: np.ndarray
+
+
+class Visit(NamedTuple):
+    stretch: SassStretch
+    warps: np.ndarray | None  # those that issued it; None is all
+    accesses: dict[int, Access]  # by place in the stretch
+
+
+class Code(NamedTuple):
+    stretches: dict[int, SassStretch]
+    arguments_at: int
+
+
+@functools.lru_cache(maxsize=256)
+def load(cubin: str, ptx: str) -> Code:
+    found = listing({".cubin": cubin, ".ptx": ptx})
+    code, needed = found.instructions, relevant(found.instructions)
+    edges = {0, len(code), *(at + 1 for at, op in enumerate(code) if op.name in JUMPS)}
+    edges |= {int(op.sources[-1]) for op in code if op.name == "BRA"}
+    stretches = {}
+    for start, end in itertools.pairwise(sorted(edges)):
+        stretches[start] = _stretch(start, code[start:end], needed[start:end])
+    return Code(stretches, found.arguments_at)
+
+
+def _stretch(start: int, code: list[SassInstruction], needed: list[bool]) -> SassStretch:
+    executed = [
+        (place, op, needed[place])
+        for place, op in enumerate(code)
+        if needed[place] or op.name in GLOBAL or op.name in SHARED or _is_unknown(op)
+    ]
+    places = [
+        i for i, op in enumerate(code) if op.waits_for or op.releases != NO_SCOREBOARD or op.name in ("BAR", "LDG")
+    ]
+    timed = [(end, sum(op.stall for op in code[last:end])) for last, end in itertools.pairwise([0, *places, len(code)])]
+    alu_instructions, shuffles = sum(op.on_alu for op in code), sum(op.name == "SHFL" for op in code)
+    return SassStretch(start, code, executed, timed, alu_instructions, shuffles)
+
+
+def _is_unknown(op: SassInstruction) -> bool:
+    """Whether it may access memory or jump in a way that is not modelled."""
+    return f"{op.name}.".startswith(_SIDE_EFFECTS) and op.name not in _KNOWN_ACCESSES
+
+
+class Blocks:
+    def __init__(
+        self,
+        code: Code,
+        blocks: np.ndarray,
+        grid: Sequence[int],
+        threads: int,
+        shared_bytes: int,
+        arguments: bytes,
+        memory: GlobalMemory,
+    ) -> None:
+        constants = np.array([threads, 1, 1, *grid], np.uint32).tobytes().ljust(code.arguments_at, b"\0") + arguments
+        self._stretches, self._memory, self._registers = (
+            code.stretches,
+            memory,
+            SassRegisters(blocks, grid, threads, constants),
+        )
+        stride = -(-shared_bytes // 16) * 16 + _RESERVED_SHARED
+        self._shared, self._homes = np.zeros(len(blocks) * stride, np.uint8), np.arange(len(blocks))[:, None] * stride
+        self._local: dict[int, np.ndarray] = {}
+
+    def visits(self) -> Iterator[Visit]:
+        """Raises `NotImplementedError` at an instruction that is not modelled."""
+        r, waiting = self._registers, {0: TRUE}
+        while waiting:
+            stretch = self._stretches[min(waiting)]  # lowest first, so that diverged threads meet again
+            active, accesses = _simplified(waiting.pop(stretch.start)), {}
+            for place, op, needed in stretch.executed:
+                try:
+                    mask = active & r[op.guard] if op.guard else active
+                    if (mask is active or mask.any()) and (access := self._execute(op, mask, needed)):
+                        accesses[place] = access
+                except (NotImplementedError, KernelFault):  # the PTX has run without a fault, so the slip is ours
+                    raise NotImplementedError(f"not modelled: {op.text}") from None
+            yield Visit(stretch, None if active is TRUE else r.by_warp(active, r.shape[0]).any(axis=1), accesses)
+            for target, threads in self._successors(stretch, active):
+                if threads.any():
+                    waiting[target] = waiting[target] | threads if target in waiting else threads
+
+    def _successors(self, stretch: SassStretch, active: np.ndarray) -> list[tuple[int, np.ndarray]]:
+        op, end = stretch.instructions[-1], stretch.start + len(stretch.instructions)
+        if op.name not in JUMPS or "DIV" in op.modifiers:  # in lock step, no warp is left diverged
+            return [(end, active)]
+        taken = active
+        for condition in filter(is_predicate, (op.guard or "", *op.sources)):
+            taken = taken & self._registers[condition]
+        return [(end, active & ~taken), *([(int(op.sources[-1]), taken)] if op.name == "BRA" else [])]
+
+    def _execute(self, op: SassInstruction, mask: np.ndarray, needed: bool) -> Access | None:
+        r, access = self._registers, None
+        values: Sequence[np.ndarray] = ()
+        if op.name in GLOBAL:
+            access, values = self._global(op, mask, needed)
+        elif op.name in SHARED:
+            addresses = r.address(op.sources[0])
+            values = self._shared_words(op, mask, addresses) if needed else ()
+            blocks = max(len(mask), len(addresses))
+            access = Access(r.by_warp(mask, blocks), r.by_warp(addresses, blocks))
+            if op.name in ("LDSM", "STSM"):  # only the first lanes give addresses
+                access = access._replace(addresses=access.addresses[:, np.arange(WARP) % (8 * matrices(op.modifiers))])
+        elif op.name in ("LDL", "STL"):
+            values = self._local_words(op, mask)
+        elif op.name in ("VOTE", "VOTEU"):
+            values = self._vote(op, mask)
+        elif _is_unknown(op):
+            raise NotImplementedError
+        else:
+            values = arithmetic.compute(op, r)
+        for target, value in zip(op.targets, values, strict=False):
+            r.write(target, value, mask)
+        return access
+
+    def _global(self, op: SassInstruction, mask: np.ndarray, needed: bool) -> tuple[Access | None, list[np.ndarray]]:
+        r, blocks = self._registers, self._registers.shape[0]
+        if op.name == "LDG" and len(op.sources) > 1:  # a second guard
+            mask = mask & r[op.sources[1]]
+        lanes, addresses = r.by_warp(mask, blocks), r.by_warp(r.address(op.sources[0]), blocks)
+        if not (used := addresses.ravel() if mask is TRUE else addresses[lanes]).size:
+            return None, []
+        values = []
+        if needed:
+            window, cells = self._memory.window(used, op.size)
+            rows = np.frombuffer(window, f"u{min(4, op.size)}").reshape(-1, len(op.targets)).take(cells, axis=0)
+            for column in rows.T:
+                values.append(np.zeros(r.shape, np.uint32))
+                values[-1].reshape(-1, WARP)[lanes] = arithmetic.extended(op, column)
+        return Access(lanes, addresses - self._memory.misalignment(used, addresses, op.size)), values
+
+    def _shared_words(self, op: SassInstruction, mask: np.ndarray, addresses: np.ndarray) -> list[np.ndarray]:
+        r, size = self._registers, min(4, op.size)
+        memory, first = self._shared.view(f"u{size}"), np.broadcast_to((self._homes + addresses) // size, r.shape)
+        if op.name not in ("LDSM", "STSM"):
+            cells = [first + i for i in range(max(1, op.size // 4))]
+        else:  # those that transpose move data, so it does not matter that the halves land elsewhere
+            lane, rows = np.arange(WARP), first.reshape(-1, WARP)
+            cells = [(rows[:, 8 * i + lane // 4] + lane % 4).reshape(r.shape) for i in range(matrices(op.modifiers))]
+        if op.name not in STORES:
+            return [arithmetic.extended(op, memory.take(each, mode="clip")) for each in cells]
+        lanes = np.broadcast_to(mask, r.shape)
+        for each, source in zip(cells, registers_from(op.sources[1], len(cells)), strict=True):
+            memory.put(each[lanes], np.broadcast_to(r[source], r.shape)[lanes].astype(memory.dtype), mode="clip")
+        return []
+
+    def _local_words(self, op: SassInstruction, mask: np.ndarray) -> list[np.ndarray]:
+        """Spills, which every thread keeps at one place."""
+        r = self._registers
+        first = int(r.address(op.sources[0]).flat[0])
+        places = range(first, first + op.size, 4)
+        if op.name == "LDL":
+            return [self._local.get(place, r["RZ"]) for place in places]
+        for place, source in zip(places, registers_from(op.sources[1], len(places)), strict=True):
+            self._local[place] = np.where(mask, r[source], self._local.get(place, r["RZ"]))
+        return []
+
+    def _vote(self, op: SassInstruction, mask: np.ndarray) -> list[np.ndarray]:
+        r = self._registers
+        everyone, ayes = (
+            np.packbits(r.by_warp(lanes, r.shape[0]), axis=1, bitorder="little").view(np.uint32)
+            for lanes in (mask, mask & r[op.sources[0]])
+        )
+        outcome = {"ANY": ayes != 0, "ALL": ayes == everyone}.get(op.modifiers[0], (ayes == 0) | (ayes == everyone))
+        return [each.repeat(WARP).reshape(r.shape) for each in (ayes, outcome)[-len(op.targets) :]]
+
+
+def _simplified(mask: np.ndarray) -> np.ndarray:
+    """`TRUE` for all threads, and one column if it is the same throughout each block."""
+    if mask.all():
+        return TRUE
+    return mask[:, :1] if (mask == mask[:, :1]).all() else mask

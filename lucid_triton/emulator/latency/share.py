@@ -1,0 +1,59 @@
+"""From what a block does to a share of copy speed.
+
+Little's law gives the bandwidth that the loads in flight can draw. The rates at which a multiprocessor issues
+instructions, L1 makes passes and the card starts blocks each cap it.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import Literal, NamedTuple
+
+from ...base import h100
+from .waits import BlockProfile
+
+Limit = Literal["dram", "latency", "issue", "alu", "l1", "block starts", "later launches"]
+
+_ISSUED_A_CYCLE, _ALU_A_CYCLE = 4, 2  # warp-wide instructions: four schedulers, whose integer units take two cycles
+_AT_COPY_SPEED = 0.97
+
+
+class Modelled(NamedTuple):
+    """Every figure but the share is of the first launch."""
+
+    share: float  # of copy speed, at most 1
+    limit: Limit  # what holds it back most
+    trips: float
+    waves: float
+    passes: float  # for each 512 bytes of the floor; a plain copy takes 4
+    strain: float  # 0 to 1: the mean share of the issue rate, the integer units and L1 that it takes or wastes
+
+
+def model(launches: Sequence[BlockProfile], floor: float) -> Modelled:
+    """For the launches of one call, which has to move `floor` bytes. Those after the first add their own time."""
+    first = _model_one(launches[0], floor)
+    later = [(moved, _model_one(each, moved)) for each in launches[1:] if (moved := each.blocks * each.moved_bytes)]
+    share = floor / (floor / first.share + sum(moved / each.share for moved, each in later))
+    by_later = share < _AT_COPY_SPEED and share / first.share < first.share
+    return first._replace(share=share, limit="later launches" if by_later else first.limit)
+
+
+def _model_one(launch: BlockProfile, floor: float) -> Modelled:
+    moved = floor / launch.blocks
+    cycles = moved / h100.BYTES_A_CYCLE  # that a multiprocessor may spend on a block, at copy speed
+    used: dict[Limit, float] = {
+        "issue": launch.issued / _ISSUED_A_CYCLE / cycles,
+        "alu": launch.alu_issued / _ALU_A_CYCLE / cycles,
+        "l1": launch.passes / cycles,
+        "block starts": h100.SMALLEST_BLOCK / moved,
+    }
+    share = h100.share_of_copy(launch.blocks, launch.resident, moved, launch.cycles, 1 / max(1, *used.values()))
+    used["latency"] = 1 / h100.share_of_copy(launch.blocks, launch.resident, moved, launch.cycles, math.inf)
+    wasted_sectors = 1 - moved / max(moved, h100.SECTOR * launch.sectors)
+    return Modelled(
+        share=share,
+        limit="dram" if share >= _AT_COPY_SPEED else max(used, key=used.__getitem__),
+        trips=launch.trips,
+        waves=launch.blocks / (h100.MULTIPROCESSORS * launch.resident),
+        passes=launch.passes / (moved / 512),
+        strain=(share * (used["issue"] + used["alu"] + used["l1"]) + wasted_sectors) / 4,
+    )
