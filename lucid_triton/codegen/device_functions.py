@@ -19,6 +19,55 @@ def divide(n, magic, shift):
     """`n // d` for `0 <= n < 2**31` and `d > 1`, from `d`'s magic number and shift: a fifth of the cost of `//`."""
     return (tl.umulhi(n.to(tl.uint32), tl.cast(magic, tl.uint32)) >> shift).to(tl.int32)
 ''',
+    "divide_small": '''
+def divide_small(n, magic):
+    """`n // d` for `0 <= n * d < 2**32` and `d > 1`, where `magic` is `2**32 / d` rounded up."""
+    return tl.umulhi(n.to(tl.uint32), tl.cast(magic, tl.uint32)).to(tl.int32)
+''',
+    "elements_of": '''
+def elements_of(words, ELEMENT: tl.constexpr):
+    """Rows of words as rows of the integers that are packed in them."""
+    rows: tl.constexpr = words.shape[0]
+    if words.dtype.primitive_bitwidth > 16 and ELEMENT.primitive_bitwidth <= 16:
+        words = tl.reshape(tl.join(words.to(tl.int16), (words >> 16).to(tl.int16)), (rows, 2 * words.shape[1]))
+    if words.dtype.primitive_bitwidth > 8 and ELEMENT.primitive_bitwidth == 8:
+        words = tl.reshape(tl.join(words.to(tl.int8), (words >> 8).to(tl.int8)), (rows, 2 * words.shape[1]))
+    return words
+''',
+    "with_element": '''
+def with_element(words, element, n):
+    """Rows of words, with the bits of each row's `element` added as its element number `n`."""
+    bits: tl.constexpr = element.dtype.primitive_bitwidth
+    per_word: tl.constexpr = words.dtype.primitive_bitwidth // bits
+    if per_word > 1:
+        element = (element.to(tl.int32) & ((1 << bits) - 1)) << (n % per_word * bits)
+    return words | tl.where(tl.arange(0, words.shape[1]) == n // per_word, element[:, None], 0)
+''',
+    "columns_of": '''
+def columns_of(rows):
+    """The columns of a matrix at most 16 wide, as a tuple."""
+    columns = (rows,)
+    for _ in tl.static_range(4):
+        if columns[0].shape[1] > 1:
+            evens, odds = (), ()
+            for n in tl.static_range(len(columns)):
+                even, odd = tl.split(tl.reshape(columns[n], (rows.shape[0], columns[n].shape[1] // 2, 2)))
+                evens, odds = evens + (even,), odds + (odd,)
+            columns = evens + odds
+    return columns
+''',
+    "side_by_side": '''
+def side_by_side(columns):
+    """The matrix that has these columns, at most 16."""
+    for _ in tl.static_range(4):
+        if len(columns) > 1:
+            wider = ()
+            for n in tl.static_range(len(columns) // 2):
+                pairs = tl.join(columns[n], columns[n + len(columns) // 2])
+                wider = wider + (tl.reshape(pairs, (pairs.shape[0], 2 * pairs.shape[1])),)
+            columns = wider
+    return columns[0]
+''',
     "ones_from": '''
 def ones_from(bit):
     """A 32-bit word with every bit from `bit` upwards set."""
