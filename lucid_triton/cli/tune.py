@@ -100,7 +100,7 @@ def _run(sweep: "Sweep", deadline: float) -> int:
 def _summarize(target: "Target", outcomes: list[tuple[str, "Outcome"]]) -> int:
     """Prints default against tuned. Returns how many cases failed, or had a config that was wrong."""
     entries = [(name, outcome.entry) for name, outcome in outcomes if outcome.entry]
-    basis = "costs estimated from counts, over an ideal copy's; nothing was timed" if target.emulated else "timed"
+    basis = "modelled times on an H100, over a plain copy's; nothing was timed" if target.emulated else "timed"
     typer.echo(f"{target.gpu}, Triton {target.triton}: {basis}")
     if entries:
         print_columns(
@@ -116,7 +116,7 @@ def _summarize(target: "Target", outcomes: list[tuple[str, "Outcome"]]) -> int:
     summary = f"{', '.join(parts)}, {counts['failed']} failed."
     if entries:
         gain = statistics.geometric_mean(default / best for default, best in (entry.costs for _, entry in entries))
-        summary += f" The {'estimated ' * target.emulated}gain is {gain:.2f}x in geometric mean."
+        summary += f" The {'modelled ' * target.emulated}gain is {gain:.2f}x in geometric mean."
     cut = sum(entry.effort == "partial" for _, entry in entries)
     unfinished = [f"{count} {what}" for what, count in (("cut short", cut), ("left", counts["waiting"])) if count]
     if unfinished:

@@ -36,7 +36,7 @@ class Trial:
 
     config: str
     outcome: Outcome
-    estimate: float | None = None  # from counts: the cost over an ideal copy's, which is not a time
+    estimate: float | None = None  # modelled: the time over a plain copy's
     samples: tuple[float, ...] = ()  # seconds per call
     finals: tuple[float, ...] = ()  # the same, from the last race
     note: str = ""

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import triton
 
 from . import driver, latency, sass
-from .launch import Kernel, Launch, run
+from .launch import Launch, LoadedKernel, run
 
 _DISASSEMBLED_TOGETHER = 24  # of the kernels loaded last: each adds a twentieth to the cost of the first
 
@@ -25,7 +25,7 @@ class Device:
 
     def __init__(self, capability: int) -> None:
         self.capability = capability
-        self._kernels: dict[int, Kernel] = {}  # by function handle
+        self._kernels: dict[int, LoadedKernel] = {}  # by function handle
         self._recordings: dict[int | None, list[_Recording]] = {}  # by thread, outermost first
         self._loading = threading.local()
         self._running = threading.Lock()  # threads would only fight over the GIL
@@ -66,7 +66,7 @@ class Device:
                 self._state.idle -= 1
 
     def _before_load(self, module: None, function: None, name: str, files: dict[str, str], digest: str) -> None:
-        self._loading.kernel = Kernel(name, {Path(file).suffix: path for file, path in files.items()})
+        self._loading.kernel = LoadedKernel(name, {Path(file).suffix: path for file, path in files.items()})
 
     def _load_binary(self, *arguments: Any) -> tuple[int, ...]:
         kernel = self._loading.kernel

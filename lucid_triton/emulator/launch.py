@@ -21,7 +21,7 @@ from .storages import Storages
 _THREADS_PER_BATCH = 1 << 14
 
 
-class Kernel(NamedTuple):
+class LoadedKernel(NamedTuple):
     name: str
     files: dict[str, str]
 
@@ -63,7 +63,7 @@ class Launch:
 
 
 def run(
-    kernel: Kernel,
+    kernel: LoadedKernel,
     grid: tuple[int, ...],
     threads: int,
     shared_bytes: int,

@@ -1,121 +1,125 @@
-"""Compiles configs side by side, and estimates each one's cost from what a few of its blocks do on the emulator.
+"""Compiles configs side by side, and has the emulator try a few blocks of each and model its speed.
 
 The emulator is called directly, not as Triton's driver, so this also works in a process that uses a real GPU.
 """
 
+import contextlib
 import ctypes
-import math
-import struct
+import subprocess
 import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import BrokenExecutor, Future
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple, TypeVar
 
 import torch
 
-from ..codegen import Config, Kernel, generate
-from ..codegen.occupancy import FULL_CARD, MULTIPROCESSORS
-from ..emulator import KernelFault, launch, sass
+from ..codegen import Config, Kernel, Program, generate
+from ..codegen.occupancy import traffic
+from ..emulator import KernelFault, latency, launch, sass
 from ..maps import Transfer
 from ..runtime.compiler import compile_kernel
 from ..runtime.launch import ALIGNMENT
 from . import workers
-from .search import Screening
+from .search import LEAST_GAIN, Screening
 
-_SAMPLE = 64  # blocks
+T = TypeVar("T")
 
-# A rough model of an H100, in bytes of a plain copy that take as long. It only has to put configs in order.
-_LAUNCH = 6e6
-_PER_CACHE_BYTE = 0.15
-_PER_REQUEST = 32
-_PER_INSTRUCTION = 16 / 158
+_SAMPLE = 32  # blocks that have to run without a fault
+# Many configs are modelled at copy speed. Of those, the one with most to spare is likeliest to reach it on a card.
+# That is worth less than any gain that could unseat the default.
+_TIE_BREAK = 0.8 * LEAST_GAIN
 
 _emulating = threading.Lock()  # threads would only fight over the GIL, which the compiler releases
+
+
+class _Compiled(NamedTuple):
+    transfer: Transfer
+    program: Program
+    files: list[dict[str, str]]  # of each kernel, by suffix
+    shared_bytes: list[int]
 
 
 def screen(
     transfer: Transfer, configs: Sequence[Config], target: Any, meanwhile: Callable[[], object] = tuple
 ) -> list[Screening]:
     """Also leaves each kernel in Triton's disk cache, where loading it will look."""
-    with workers.started(partial(_screen, transfer, target), configs) as futures:
+    return screen_each([(transfer, config) for config in configs], target, meanwhile)
+
+
+def screen_each(
+    candidates: Sequence[tuple[Transfer, Config]], target: Any, meanwhile: Callable[[], object] = tuple
+) -> list[Screening]:
+    """Like `screen`, for configs of different transfers. One run of the disassembler serves them all."""
+    with workers.started(partial(_compile, target), candidates) as futures:
         meanwhile()
-        return [_awaited(future) for future in futures]
+        results = [_awaited(future) for future in futures]
+    compiled = [each for each in results if isinstance(each, _Compiled)]
+    with contextlib.suppress(OSError, subprocess.SubprocessError):  # each config then says why it has no estimate
+        latency.disassemble(files for each in compiled for files in each.files)
+    with workers.started(_emulate, compiled) as emulated:
+        screenings = map(_awaited, emulated)
+        return [next(screenings) if isinstance(each, _Compiled) else each for each in results]
 
 
-def _awaited(future: Future[Screening]) -> Screening:
+def _awaited(future: Future[T]) -> T | Screening:
     try:
         return future.result()
     except BrokenExecutor:
         return Screening(error="a compiler process died")
 
 
-def _screen(transfer: Transfer, target: Any, config: Config) -> Screening:
+def _compile(target: Any, candidate: tuple[Transfer, Config]) -> _Compiled | Screening:
     try:
-        program = generate(transfer, config)
-        compiled = [compile_kernel(kernel, target) for kernel in program.kernels]
+        program = generate(*candidate)
+        kernels = [compile_kernel(kernel, target) for kernel in program.kernels]
     except Exception as error:
         return Screening(error=brief(error))
     if target.backend != "cuda":
         return Screening(uncounted="the emulator runs only NVIDIA's code")
+    files = [{Path(name).suffix: path for name, path in kernel.metadata_group.items()} for kernel in kernels]
+    return _Compiled(candidate[0], program, files, [kernel.metadata.shared for kernel in kernels])
+
+
+def _emulate(compiled: _Compiled) -> Screening:
+    transfer, program, files, shared_bytes = compiled
     spills = 0
     try:
-        files = [{Path(name).suffix: path for name, path in each.metadata_group.items()} for each in compiled]
         spills = sum(sass.resources(each[".cubin"])[1] for each in files)
-        read, written = transfer.src_span[1] * transfer.itemsize, transfer.dst_end * transfer.itemsize
-        sizes = [read, *([program.scratch_bytes] if program.scratch_bytes else []), written]
-        buffers = [torch.empty(size + ALIGNMENT, dtype=torch.uint8, device="cpu") for size in sizes]  # mostly untouched
-        launches = [_count(k, compiled[i], files[i], buffers[i : i + 2]) for i, k in enumerate(program.kernels)]
-        return Screening(_estimate(transfer, launches), spills)
-    except KernelFault as error:  # on a GPU it would bring down the context
+        buffers = _buffers(transfer, program)
+        launches = list(map(partial(_launch, buffers), program.kernels, files, shared_bytes))
+        if reason := next((each.unprofiled for each in launches if each.unprofiled), None):
+            return Screening(spills=spills, uncounted=reason)
+        profiles = tuple(each.profile for each in launches if each.profile)
+        modelled = latency.model(profiles, traffic(transfer))
+        return Screening(float(f"{(1 + _TIE_BREAK * modelled.strain) / modelled.share:.5g}"), spills, profiles=profiles)
+    except KernelFault as error:  # on a GPU it would bring down the context, or be right only by luck
         return Screening(error=brief(error))
     except Exception as error:  # the emulator may not know a newer GPU's instructions, but that GPU can still time it
         return Screening(spills=spills, uncounted=brief(error))
 
 
-def _count(kernel: Kernel, compiled: Any, files: dict[str, str], buffers: list[torch.Tensor]) -> launch.Launch:
-    numbers = [p.value for p in kernel.parameters[len(kernel.pointers) :] if p.name not in kernel.constants]
-    values = [*(buffer.data_ptr() for buffer in buffers), *numbers]
+def _buffers(transfer: Transfer, program: Program) -> dict[str, torch.Tensor]:
+    """For each pointer, by name. Few of their pages are ever touched."""
+    read, written = transfer.src_span[1] * transfer.itemsize, transfer.dst_end * transfer.dst_itemsize
+    sizes = {"src": read, "dst": written, "scratch": program.scratch_bytes}
+    return {name: torch.empty(size + ALIGNMENT, dtype=torch.uint8, device="cpu") for name, size in sizes.items()}
+
+
+def _launch(
+    buffers: dict[str, torch.Tensor], kernel: Kernel, files: dict[str, str], shared_bytes: int
+) -> launch.Launch:
+    tensors = [buffers[name] for name in kernel.pointers]  # the emulator looks for them among the caller's variables
+    numbers = [p.value for p in kernel.parameters[len(tensors) :] if p.name not in kernel.constants]
+    values = [*(tensor.data_ptr() for tensor in tensors), *numbers]
     slots = (ctypes.c_uint64 * (len(values) + 2))(*values)  # Triton adds two scratch pointers, which stay null
     pointers = (ctypes.c_void_p * len(slots))(*(ctypes.addressof(slots) + 8 * i for i in range(len(slots))))
-    shape = kernel.grid, 32 * kernel.warps, compiled.metadata.shared
+    loaded, shape = launch.LoadedKernel(kernel.name, files), (kernel.grid, 32 * kernel.warps, shared_bytes)
     with _emulating:
-        counted = launch.run(launch.Kernel(kernel.name, files), *shape, ctypes.addressof(pointers), _SAMPLE, True)
+        counted = launch.run(loaded, *shape, ctypes.addressof(pointers), _SAMPLE, counting=True, profiling=True)
     assert counted
     return counted
-
-
-def _estimate(transfer: Transfer, launches: Sequence[launch.Launch]) -> float:
-    """The cost over that of one launch which copies as many bytes. Too few threads leave the card partly idle."""
-    read = min(transfer.src_span[1] - transfer.src_span[0], transfer.size * transfer.most_terms)
-    ideal = (read + transfer.size) * transfer.itemsize
-    total = 0.0
-    for each in launches:
-        blocks = math.prod(each.grid)
-        work = (
-            (ideal if each is launches[0] else each.dram_bytes)
-            + _PER_CACHE_BYTE * each.cache_bytes
-            + _PER_REQUEST * (each.loads + each.stores)
-            + _PER_INSTRUCTION * _instructions(each)
-        )
-        total += _LAUNCH + work / min(1, blocks / MULTIPROCESSORS, blocks * each.threads / FULL_CARD)
-    return float(f"{total / (_LAUNCH + ideal * (1 + _PER_CACHE_BYTE + _PER_REQUEST / 512)):.4g}")
-
-
-def _instructions(counted: launch.Launch) -> float:
-    """About `Launch.instructions`, which needs the disassembler, and that takes longer to start than most compiles.
-
-    Here every PTX instruction becomes an equal share of the binary's code, which overstates loops by up to a half.
-    """
-    elf = Path(counted.files[".cubin"]).read_bytes()
-    (table,), (step, sections) = struct.unpack_from("<Q", elf, 0x28), struct.unpack_from("<HH", elf, 0x3A)
-    headers = (struct.unpack_from("<8xQ8xQQ", elf, table + i * step) for i in range(sections))
-    code = b"".join(elf[start : start + size] for flags, start, size in headers if flags & 4)  # executable
-    padding = code[-16:]
-    while code.endswith(padding):
-        code = code[:-16]
-    return 32 * float(counted.issued.mean()) * len(code) / 16
 
 
 def brief(error: BaseException) -> str:

@@ -10,12 +10,15 @@ import math
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import NamedTuple, Protocol
+from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 from ..bench.timing import Timing, race
 from ..codegen import Config
 from ..configs.entries import Outcome, Trial
 from .forecast import Forecast
+
+if TYPE_CHECKING:
+    from ..emulator.latency import BlockProfile
 
 Lap = Callable[[], float]
 
@@ -25,18 +28,18 @@ _FINALISTS = 5
 _DARING = 1.5  # standard deviations by which an untried config gets the benefit of the doubt
 _LEADERS = 3  # race again with each batch, which shows drift, and whether a lead was luck
 BATCH = 8  # configs that compile side by side, at the least
-_LEAST_GAIN = 0.01  # even with no noise in sight, less is not worth a kernel
+LEAST_GAIN = 0.01  # even with no noise in sight, less is not worth a kernel
 _TIMED_SLACK = 2.5  # a config whose estimate is this many times the best's is not worth timing
-_COUNTED_SLACK = 1.05  # with no clock, one is worth checking only if it could win, or lead to a winner
 
 
 class Screening(NamedTuple):
     """What is known of a config before it runs on data."""
 
-    estimate: float | None = None
+    estimate: float | None = None  # the modelled time over a plain copy's, so at least 1
     spills: int = 0  # bytes of local memory for each thread
     error: str = ""  # why it did not compile
     uncounted: str = ""  # why it has no estimate
+    profiles: "tuple[BlockProfile, ...]" = ()  # of its launches, which the estimate comes from
 
 
 class Bench(Protocol):
@@ -45,7 +48,7 @@ class Bench(Protocol):
     timed: bool  # else estimates decide
 
     def screen(self, configs: Sequence[Config]) -> list[Screening]:
-        """Compile and count them all."""
+        """Compile and model them all."""
 
     def check(self, config: Config) -> tuple[Outcome, str]:
         """Whether its output is `ok` or `wrong`, or it `failed` to run, and the details."""
@@ -123,6 +126,8 @@ class _Search:
 
     def next_batch(self, batch: int, left: int) -> list[Config]:
         """The last trials dare less, since no later ones can use what they find out."""
+        if not self.bench.timed and (1 - LEAST_GAIN) * (self.trials[self.ranked()[0]].estimate or 0) <= 1:
+            return []  # the model rates nothing above a copy
         return self._forecast.promising(min(batch, left), self.trials, _DARING * min(1, left / (3 * batch)))
 
     def attempt(self, configs: Sequence[Config]) -> None:
@@ -153,7 +158,7 @@ class _Search:
             # An exact config must not shut out the best general one, which other shapes borrow.
             rivals = [t for c, t in self.trials.items() if t.outcome == "ok" and (config.exact or not c.exact)]
             least = min((trial.estimate for trial in rivals if trial.estimate), default=math.inf)
-            if (screening.estimate or 0) > least * (_TIMED_SLACK if self.bench.timed else _COUNTED_SLACK):
+            if (screening.estimate or 0) >= least * (_TIMED_SLACK if self.bench.timed else 1):
                 return "pruned", ""
         return self.bench.check(config)
 
@@ -173,7 +178,7 @@ class _Search:
 
         def challenged(holder: Config, challengers: list[Config]) -> Config:
             fastest = min(challengers, key=lambda config: timings[config].median, default=holder)
-            gains = timings[fastest].median < (1 - _LEAST_GAIN) * timings[holder].median
+            gains = timings[fastest].median < (1 - LEAST_GAIN) * timings[holder].median
             return fastest if gains and _beats(timings[fastest], timings[self.default]) else holder
 
         general = challenged(self.default, [config for config in finalists if not config.exact])
@@ -188,7 +193,7 @@ def _final_race(laps: dict[Config | None, Lap]) -> dict[Config | None, Timing]:
         timings = {
             name: Timing(timings[name].samples + more.samples) for name, more in race(laps, _FINAL_ROUNDS).items()
         }
-        if all(4 * _error(timing) < _LEAST_GAIN * timing.median for timing in timings.values()):
+        if all(4 * _error(timing) < LEAST_GAIN * timing.median for timing in timings.values()):
             break
     return timings
 

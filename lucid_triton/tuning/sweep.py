@@ -37,7 +37,7 @@ class Outcome:
 class _Job(NamedTuple):
     case: Case
     hints: tuple[Config, ...]
-    resumed: bool  # an earlier run's budget cut its search short
+    resumed: bool  # an earlier run's budget cut its search short, or its trials went badly
 
 
 @dataclass(frozen=True)
@@ -45,6 +45,12 @@ class _Message:
     target: int
     key: str
     outcome: Outcome
+
+
+def _spoiled(entry: Entry) -> bool:
+    """Whether a trial was wrong or most failed. The cause may have gone since, such as a full disk."""
+    outcomes = [trial.outcome for trial in entry.trials]
+    return "wrong" in outcomes or 2 * outcomes.count("failed") >= len(outcomes)
 
 
 class Sweep:
@@ -70,11 +76,11 @@ class Sweep:
             choices = lookup.own_choices(transfer, target)
             entries = [choice.entry for choice in choices if choice.entry]
             current = [c.entry for c in choices if c.entry and not c.hint and c.entry.default == heuristic(transfer)]
-            if current and current[0].as_thorough_as(self.effort):
+            if current and current[0].as_thorough_as(self.effort) and not _spoiled(current[0]):
                 self._outcomes[target, key] = Outcome("known", current[0])
             else:
                 hints = tuple(winner.config for entry in entries for winner in (entry.best, entry.general))
-                yield _Job(case, hints, any(entry.effort == "partial" for entry in current))
+                yield _Job(case, hints, any(entry.effort == "partial" or _spoiled(entry) for entry in current))
 
     def run(self, deadline: float) -> Iterator[tuple[str, Outcome]]:
         """Yields each case's name and outcome once it is saved. No case starts after `time.monotonic()` passes."""

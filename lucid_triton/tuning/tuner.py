@@ -41,7 +41,7 @@ def tune(
         config
         for config in search_space(transfer)
         if not (config.exact and effort == "first use")  # only a sweep may compile sizes in
-        and not (config.cache != "default" and target.emulated)  # counts cannot see cache hints
+        and not (config.cache != "default" and target.emulated)  # the model cannot see cache hints
         and (checked is task or _runs(checked, config))
     ]
     default, *shapes = block_shapes(transfer)

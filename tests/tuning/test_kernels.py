@@ -32,17 +32,25 @@ def test_a_sweep_stores_an_entry_that_the_call_then_runs(kernel_device, command,
     assert torch.equal(lucid.pad(x, WIDTHS), torch.nn.functional.pad(x, (1, 1)))
 
 
-def test_counts_prefer_wide_accesses_and_need_no_driver():
+def test_the_model_prefers_wide_accesses_and_need_no_driver():
     transfer = padding(rows=1 << 16)
-    configs = [heuristic(transfer), Config("gather", unroll=2), Config("no such")]
+    configs = [heuristic(transfer), Config("gather", unroll=1), Config("no such")]
     wide, narrow, broken = screening.screen(transfer, configs, target_named("90"))
     assert 1 < wide.estimate < narrow.estimate and wide.spills == 0 and "no strategy" in broken.error
 
 
-def test_configs_for_an_amd_gpu_compile_and_go_uncounted():
+@pytest.mark.parametrize(("gpu", "reason"), [("gfx942", "only NVIDIA"), ("120", "instructions of sm_120")])
+def test_configs_for_a_gpu_that_the_model_lacks_compile_and_get_no_estimate(gpu, reason):
     transfer = padding(3, 10)
-    (found,) = screening.screen(transfer, [heuristic(transfer)], target_named("gfx942"))
-    assert not found.error and found.estimate is None and "NVIDIA" in found.uncounted
+    (found,) = screening.screen(transfer, [heuristic(transfer)], target_named(gpu))
+    assert not found.error and found.estimate is None and reason in found.uncounted
+
+
+def test_an_opcode_that_the_model_lacks_only_costs_the_estimate(monkeypatch):
+    transfer = padding(3, 10)
+    monkeypatch.delitem(screening.latency.arithmetic._OPCODES, "ISETP")
+    (found,) = screening.screen(transfer, [heuristic(transfer)], target_named("90"))
+    assert not found.error and found.estimate is None and "not modelled: ISETP" in found.uncounted
 
 
 def test_a_kernel_that_writes_out_of_bounds_never_reaches_the_gpu(monkeypatch):

@@ -128,11 +128,18 @@ def test_a_wrong_default_ends_the_search():
 
 def test_without_a_clock_estimates_decide_and_nothing_is_timed():
     estimates = landscape(SPACE, 2)
-    bench = NoisyBench({}, screenings={config: Screening(1e5 * cost) for config, cost in estimates.items()})
+    bench = NoisyBench({}, screenings={config: Screening(2e5 * cost) for config, cost in estimates.items()})
     bench.timed = False
     result = run(bench)
     assert estimates[result.best] <= 1.03 * min(estimates.values())
     assert result.best in bench.checked and not bench.sampled and not any(trial.seconds for trial in result.trials)
+
+
+def test_without_a_clock_a_tie_at_copy_speed_keeps_the_default_and_ends_the_search():
+    bench = NoisyBench({}, screenings={DEFAULT: Screening(1.006)})
+    bench.timed = False
+    result = run(bench)
+    assert (result.best, result.finished, len(bench.batches), len(bench.checked)) == (DEFAULT, True, 1, 2)
 
 
 @pytest.mark.parametrize(("deadline", "batches"), [(0, 1), (2.5, 2), (3.5, 3)])

@@ -62,6 +62,9 @@ def test_a_config_that_leaves_a_cell_unwritten_is_caught_after_right_ones(fake, 
     (entry,) = store.everything()
     assert all((trial.outcome == "wrong") == ("stream" in trial.config) for trial in entry.trials)
     assert entry.best.config.cache != "stream"
+    fake.sabotage = lambda transfer, config: None
+    assert "1 tuned" in command("tune", "--workloads", sweep_file(tmp_path, 1))
+    assert "1 already stored" in command("tune", "--workloads", sweep_file(tmp_path, 1))
 
 
 def raising(error):
@@ -91,6 +94,14 @@ def test_a_config_that_needs_too_much_shared_memory_fails_and_is_not_wrong(fake,
     assert "WRONG" not in command("tune", "--workloads", sweep_file(tmp_path, 1))
     (entry,) = store.everything()
     assert {trial.outcome for trial in entry.trials if "stream" in trial.config} == {"failed"}
+
+
+def test_a_rerun_searches_again_where_most_trials_failed(fake, command, tmp_path):
+    arguments = "tune", "--workloads", sweep_file(tmp_path, 1)
+    fake.sabotage = lambda transfer, config: config != heuristic(transfer) and raising(OSError("No space left"))
+    assert "1.00x" in command(*arguments)
+    fake.sabotage = lambda transfer, config: None
+    assert "1.39x" in command(*arguments)
 
 
 def test_a_fault_that_ends_the_cuda_context_ends_the_sweep(fake, command, tmp_path, monkeypatch):
