@@ -8,6 +8,7 @@ from typing import Annotated
 
 import typer
 
+from ..base.units import printable
 from ..codegen import Config
 from ..runtime.faults import is_lost
 from ..workloads import Workload
@@ -80,7 +81,7 @@ def _check_workloads(calls: Sequence[tuple[Workload, Config | None]], device: De
             return caught(Reference(case, device.torch, seed).check)
 
     wrong = skipped = 0
-    width = max(len(case.name) for case, _ in calls)
+    width = max(len(printable(case.name)) for case, _ in calls)
     for case, config in calls:
         case = case.reduced() if quick or device.kind == "emulated" else case
         if not fits(case, device.torch):
@@ -89,7 +90,8 @@ def _check_workloads(calls: Sequence[tuple[Workload, Config | None]], device: De
             wrong, verdict = wrong + 1, typer.style(f"WRONG: {mismatch}", fg="red")
         else:
             verdict = "values and gradients match" if case.differentiable else "values match"
-        typer.echo(f"{case.name:{width}}  {'x'.join(map(str, case.shape)):18} {case.dtype:9} {verdict}")
+        shape = "x".join(map(str, case.shape))
+        typer.echo(f"{printable(case.name):{width}}  {shape:18} {case.dtype:9} {verdict}")
         if is_lost(device.torch):
             typer.echo(f"{case.name} brought down the CUDA context, so the rest were not checked")
             return wrong or 1

@@ -9,6 +9,7 @@ import torch
 import typer
 
 from .. import ragged
+from ..base.units import printable
 from ..codegen import Kernel
 from ..engine import plans
 from ..runtime.compiler import compile_kernel
@@ -58,12 +59,13 @@ def show(
     try:
         found = [entry for entry in _kernels(workload, activate("auto")) if direction in ("both", entry[0])]
     except RuntimeError as error:
-        fail(f"{workload.name} cannot run here: {error}")
+        too_large = isinstance(error, torch.OutOfMemoryError) or "can't allocate memory" in str(error)
+        fail(f"{workload.name} cannot run here: {'its tensors do not fit in memory' if too_large else error}")
     if not found:
         fail(f"{workload.name} has an empty result, so it launches no kernel")
     comment = {"triton": "#", "llir": ";", "amdgcn": ";"}.get(stage, "//")
     for way, config, kernel in found:
-        typer.echo(f"{comment} {workload.name}, {way}: {config}, grid {kernel.grid}")
+        typer.echo(f"{comment} {printable(workload.name)}, {way}: {config}, grid {kernel.grid}")
         typer.echo(kernel.source if stage == "triton" else compile_kernel(kernel, target).asm[stage])
 
 

@@ -67,7 +67,7 @@ def choose(work: Work, device: torch.device) -> Choice:
 def stored_choice(work: Work, device: torch.device) -> Choice | None:
     """`choose` without its last resort. Where nothing is stored it takes a microsecond or two."""
     index = _index(work, device)
-    return index and (index.exact(work) or index.nearest(work))
+    return (index.exact(work) or index.nearest(work)) if index else None
 
 
 def bucket_of(work: Work) -> Hashable:

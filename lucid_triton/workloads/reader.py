@@ -41,16 +41,17 @@ def read(path: str | os.PathLike[str], *, validate: bool = True) -> list[Workloa
                 f"{_many(total)} cases are more than the {MOST_CASES:,} allowed; {place} has {_many(counts[place])}"
             )
 
-        workloads: dict[Workload, None] = {}
+        workloads: dict[Workload, tuple[int, str]] = {}  # with each one's number in its entry, and that entry
         names: Counter[str] = Counter()
         for place, entry in marked.items():
             with _inside(place):
-                for case, chosen in sweep.cases(entry):
+                for number, (case, chosen) in enumerate(sweep.cases(entry)):
                     name, group = _names(case, chosen, names, path.stem)
-                    workload = entries.parse(case, name, group)
-                    if validate and workload not in workloads:
-                        entries.validate(workload)
-                    workloads.setdefault(workload)
+                    workloads.setdefault(entries.parse(case, name, group), (number, place))
+        # Every entry's first case goes first, so that a mistake in one does not wait for a long range in another.
+        for workload, (_, place) in sorted(workloads.items(), key=lambda item: item[1][0]) if validate else ():
+            with _inside(place):
+                entries.validate(workload)
         return list(workloads)
 
 

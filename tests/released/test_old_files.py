@@ -67,7 +67,6 @@ def test_a_pickled_tensor_has_its_values_and_gradient(release):
     assert isinstance(tensor, lucid.Tensor) and tensor.tolist() == [1, 2, 3] and tensor.grad.tolist() == [2, 2, 2]
 
 
-@pytest.mark.skipif(torch.__version__ < "2.14", reason="torch does not read what a later torch exported")
 def test_a_saved_export_runs(release):
     x, counts = np.arange(12, dtype=np.float32).reshape(3, 4), [1, 0, 3]
     results = torch.export.load(release / "exported.pt2").module()(torch.from_numpy(x), torch.tensor(counts))

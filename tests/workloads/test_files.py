@@ -211,6 +211,12 @@ def test_reading_makes_no_tensor_of_a_stack_and_no_count_of_a_pattern(read, monk
     assert math.prod(stack.reduced().output_shape) <= 1 << 19
 
 
+def test_a_mistake_does_not_wait_for_a_long_range_before_it(read):
+    late = text(shape="[{ each = [9, 8, 0] }]", args='{ pad_width = 1, mode = "edge" }')  # only its last case is bad
+    with pytest.raises(WorkloadError, match=r"entry 2 .*mirror"):
+        read(late + text(args='{ pad_width = 1, mode = "mirror" }').removeprefix("version = 1"))
+
+
 FAR = 2**70
 TAKEN = [
     ("fuse", {"steps": [{"op": "transpose", "axes": [0, 2]}, {"op": "transpose", "axes": [-1, 1]}]}),
