@@ -14,3 +14,12 @@ def gcd(*values: Any) -> int:
 
 def lcm(a: int, b: int) -> int:
     return a * b // gcd(a, b)
+
+
+def inverse(a: int, modulus: int) -> int:
+    """`pow(a, -1, modulus)`, by Euclid's algorithm."""
+    (larger, smaller), (before, latest) = (modulus, a % modulus), (0, 1)
+    while smaller:
+        times = larger // smaller
+        (larger, smaller), (before, latest) = (smaller, larger - times * smaller), (latest, before - times * latest)
+    return before % modulus

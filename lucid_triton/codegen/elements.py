@@ -1,5 +1,8 @@
 """How kernels hold values: as integer bits when they only move, and as wide floats while they are summed."""
 
+from collections.abc import Sequence
+from itertools import pairwise
+
 from ..maps import Transfer
 from .expr import ZERO, Expr, call
 from .writer import Writer
@@ -7,6 +10,7 @@ from .writer import Writer
 VECTOR = 16  # bytes in the widest access
 
 _FLOATS = {"float16": "fp16", "bfloat16": "bf16", "float32": "fp32", "float64": "fp64"}
+_HALVES = ("float16", "bfloat16")
 # Mantissa bits, exponent bias, largest finite code, and the code of infinity if there is one.
 _FLOAT8 = {
     "float8_e4m3fn": (3, 7, 0x7E, -1),
@@ -19,7 +23,13 @@ SUMMABLE = (*_FLOATS, *_FLOAT8)
 
 def pointee(transfer: Transfer, size: int | None = None) -> str:
     """The signature's name for what a pointer points to: floats to sum, or else integers of `size` bytes."""
-    return _FLOATS.get(transfer.dtype or "", f"i{8 * (size or transfer.itemsize)}")
+    bits = f"i{8 * (size or transfer.itemsize)}"
+    return bits if transfer.casts else _FLOATS.get(transfer.dtype or "", bits)
+
+
+def widest_item(transfer: Transfer) -> int:
+    """The bytes of an element on the side where it has more. A full vector there makes both sides coalesce."""
+    return max(transfer.itemsize, transfer.dst_itemsize)
 
 
 def word_size(transfer: Transfer, unit: int) -> int:
@@ -32,15 +42,44 @@ def total_type(transfer: Transfer) -> str:
 
 
 def to_total(transfer: Transfer, value: Expr) -> Expr:
+    if transfer.casts:
+        terms = (*transfer.casts[: transfer.summed_at], str(transfer.dtype))
+        return _through(terms, _from_bits(terms[0], value))
     if transfer.dtype in _FLOAT8:
         return call("decode_float8", value, *_FLOAT8[transfer.dtype])
     return value.to("tl.float32") if transfer.itemsize == 2 else value
 
 
 def from_total(transfer: Transfer, total: Expr) -> Expr:
+    if transfer.casts:
+        return _to_bits(transfer, _through((str(transfer.dtype), *transfer.casts[transfer.summed_at :]), total))
     if transfer.dtype in _FLOAT8:
         return call("encode_float8", total, *_FLOAT8[transfer.dtype])
     return total.to(f"tl.{transfer.dtype}") if transfer.itemsize == 2 else total
+
+
+def converted(transfer: Transfer, bits: Expr) -> Expr:
+    """The destination's bits for the source's, one element in each integer. Sums convert in `to_total` instead."""
+    return _to_bits(transfer, _through(transfer.casts, _from_bits(transfer.casts[0], bits))) if transfer.casts else bits
+
+
+def _from_bits(dtype: str, bits: Expr) -> Expr:
+    if dtype == "bool":
+        return bits.differs(0).to("tl.int32")
+    return bits if dtype.startswith("int") else bits.to(f"tl.{dtype}, bitcast=True")
+
+
+def _to_bits(transfer: Transfer, value: Expr) -> Expr:
+    return value.to(f"tl.int{8 * transfer.dst_itemsize}, bitcast=True")
+
+
+def _through(dtypes: Sequence[str], value: Expr) -> Expr:
+    """torch makes a 16-bit float only from a float32, so a float64 or an integer is rounded twice on its way to one."""
+    for source, target in pairwise(dtypes):
+        if "float32" not in (source, target) and (source in _HALVES or target in _HALVES):
+            value = value.to("tl.float32")
+        value = value if source == target else value.to(f"tl.{target}")
+    return value
 
 
 def fill_words(w: Writer, transfer: Transfer, size: int, lane: Expr = ZERO) -> list[Expr]:
@@ -48,7 +87,7 @@ def fill_words(w: Writer, transfer: Transfer, size: int, lane: Expr = ZERO) -> l
     if transfer.sums:
         return [ZERO]
     kind = "i64" if size == 8 else "i32"
-    patterns = [bits.to_bytes(transfer.itemsize, "little") * VECTOR for bits in transfer.fills]
+    patterns = [bits.to_bytes(transfer.dst_itemsize, "little") * VECTOR for bits in transfer.fills]
     halves = [[int.from_bytes(p[i : i + max(size, 4)], "little", signed=True) for i in (0, 8)] for p in patterns]
     base = w.parameter("fill", halves[0][0], kind)
 

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from ..maps import Transfer
 from . import elements
 from .bands import masked
-from .expr import ZERO, Expr, all_of, arange, call
-from .indexing import Coordinates, Reader, origin, unravel
+from .expr import ZERO, Expr, all_of, arange, call, where
+from .indexing import Coordinates, Reader, origin
 from .writer import Writer
 
 
@@ -39,7 +39,7 @@ class Tile:
         self.w, self.transfer, self.unit = w, transfer, unit
         self.lead = (steps, positions) if steps > 1 else (positions,)
         self.rank = len(self.lead) + 1
-        packed = not transfer.sums and unit.convert is None
+        packed = not transfer.sums and not transfer.casts and unit.convert is None
         self.word = elements.word_size(transfer, unit.src * transfer.itemsize) if packed else transfer.itemsize
         self.src_lanes, self.dst_lanes = (count * transfer.itemsize // self.word for count in (unit.src, unit.dst))
         self.lane = w.let("lane", arange(self.src_lanes).along(self.rank - 1, self.rank))
@@ -47,6 +47,17 @@ class Tile:
     @property
     def pointee(self) -> str:
         return elements.pointee(self.transfer, self.word)
+
+    @property
+    def dst_pointee(self) -> str:
+        return elements.pointee(self.transfer, self.transfer.dst_itemsize if self.transfer.casts else self.word)
+
+    def stored(self, reader: Reader, value: Expr) -> Expr:
+        """What `fetch` gave through this reader, as the destination holds it."""
+        return elements.from_total(self.transfer, value) if self._totals(reader) else value
+
+    def _totals(self, reader: Reader) -> bool:
+        return self.transfer.sums and (reader.adds or self.unit.convert is not None or bool(self.transfer.casts))
 
     def per_position(self, value: Expr) -> Expr:
         return value.along(self.rank - 2, self.rank)
@@ -66,7 +77,9 @@ class Tile:
         `src` may differ by step, and then `valid` masks the steps.
         """
         w, transfer = self.w, reader.transfer
-        fills, changed = elements.fill_words(w, transfer, self.word, self.lane), reader.live
+        converts = bool(transfer.casts) and not transfer.sums
+        fills = elements.fill_words(w, transfer, transfer.dst_itemsize if converts else self.word, self.lane)
+        changed = reader.live
         lead = self.lead if valid is not None else (1,) * (self.rank - 2) + self.lead[-1:]
         adds, load = transfer.sums and reader.adds, w.load_steps if self.rank == 3 else w.load
         if adds:
@@ -75,18 +88,21 @@ class Tile:
             if transfer.in_place and source.conditions:
                 whole = all_of([source.mask(), *(edge.all_kept for edge in source.edges)])
                 changed = w.let("changed", reader.live & ~whole)
-            flat = w.let("source", unravel(w, "src", source.offset, transfer.src_digits, transfer.src_skew))
+            flat = w.let("source", source.offset)
             address = src + self.per_position(flat * self.src_lanes) + self.lane
             mask = self.per_position(w.let("wanted", source.mask(changed)))
             fill = ZERO if transfer.sums else source.fill(fills, self.per_position)
-            value = w.let("value", load(address, mask if valid is None else mask & valid, fill))
+            value = w.let("value", load(address, mask if valid is None else mask & valid, None if converts else fill))
+            if converts:
+                value = w.let("converted", elements.converted(transfer, value))
+                value = value if fill is None else w.let("filled", where(mask, value, fill).to(f"{value}.dtype"))
             if source.edges:
                 edges = [edge.laid(self.per_position) for edge in source.edges]
                 value = w.let("kept", masked(value, fills[0], edges, self.lane, self.unit.src // self.src_lanes))
             if adds:
                 w.update(total, total + elements.to_total(transfer, value))
                 value = total
-        if transfer.sums and not adds and self.unit.convert:
+        if self._totals(reader) and not adds:
             value = elements.to_total(transfer, value)
         if self.unit.convert:
             value = w.let("regrouped", self.unit.convert(value, lead, fills[0]))

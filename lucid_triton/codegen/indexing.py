@@ -1,10 +1,11 @@
 """Index arithmetic: from destination coordinates to the source elements that they read. Every strategy uses it."""
 
 import math
+import string
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from ..maps import Step, Transfer
+from ..maps import Axis, Step, Transfer
 from ..maps.transfer import Digits
 from .bands import Edge
 from .expr import ONE, ZERO, Expr, Value, all_of, any_of, call, lift, maximum, minimum, where
@@ -23,6 +24,7 @@ class Source:
     margins: tuple[tuple[Step, Expr], ...] = ()  # bands met on one axis so far
     edges: tuple[Edge, ...] = ()  # bands that cross the unit, and so need masking after the load
     copies: int = 1  # how many times unrolling repeats the code from here on
+    flats: tuple[tuple[int, Expr], ...] = ()  # (junction, a part of its flat index), until that junction is followed
 
     def given(self, condition: Expr, layer: int = 0) -> "Source":
         return replace(self, conditions=(*self.conditions, (layer, condition)))
@@ -86,13 +88,14 @@ def destination(w: Writer, transfer: Transfer, coordinates: Coordinates, shape: 
         offset = _advance(w, offset, coordinate, stride(w, f"dst_stride{axis}", transfer.axes[axis].dst_stride))
     if not any(transfer.axes[axis].dst_stride and i != ZERO for axis, i in coordinates.items()):
         offset += call("tl.zeros", str(shape), "tl.int32")
-    return w.let("target", unravel(w, "dst", offset, transfer.dst_digits, transfer.dst_skew))
+    return w.let("target", offset)
 
 
 def origin(w: Writer, transfer: Transfer, coordinates: Coordinates, shape: tuple[int, ...]) -> Source:
     """Where reading starts. Offsets have the `shape` of the coordinates, even if none of them moves the source."""
     offset = w.parameter("src_offset", transfer.src_offset)
-    moves = any(transfer.axes[axis].src_stride and i != ZERO for axis, i in coordinates.items())
+    moving = (transfer.axes[axis] for axis, i in coordinates.items() if i != ZERO)
+    moves = any(axis.junction is None and axis.src_stride for axis in moving)
     return Source(offset if moves else offset + call("tl.zeros", str(shape), "tl.int32"))
 
 
@@ -114,10 +117,13 @@ class Reader:
         self.w, self.transfer, self.live = w, transfer, live
 
     def sources(self, coordinates: Coordinates, source: Source, axes: Sequence[int] | None = None) -> Iterator[Source]:
-        """Yields inside the innermost loop, once for each copy of its body."""
+        """Yields inside the innermost loop, once for each copy of its body.
+
+        If one of `axes` adds to a junction, they must include all the loops that do.
+        """
         axes = range(len(self.transfer.axes)) if axes is None else axes
         if not axes:
-            yield source
+            yield from self._through_junction(source) if source.flats else [source]
             return
         for inner in self._follow(axes[0], 0, coordinates.get(axes[0], ZERO), source):
             yield from self.sources(coordinates, inner, axes[1:])
@@ -137,15 +143,28 @@ class Reader:
         with w.loop(f"k{tag}", over) as k:
             yield k, source if step.uniform else source.given(k < count)
 
+    def _through_junction(self, source: Source) -> Iterator[Source]:
+        """Follows the latest junction, to which nothing is left to add."""
+        w, transfer, number = self.w, self.transfer, max(junction for junction, _ in source.flats)
+        junction, first = transfer.junctions[number], sum(len(j.axes) for j in (transfer, *transfer.junctions[:number]))
+        parts = (part for own, part in source.flats if own == number)
+        flat = w.let(f"flat{number}", sum(parts, w.parameter(f"flat{number}_offset", junction.offset)))
+        coordinates = decode(w, flat, {first + i: axis.size for i, axis in enumerate(junction.axes)})
+        others = tuple(pair for pair in source.flats if pair[0] != number)
+        yield from self.sources(coordinates, replace(source, flats=others), list(coordinates))
+
     def _follow(self, number: int, depth: int, i: Expr, source: Source) -> Iterator[Source]:
-        w, axis = self.w, self.transfer.axes[number]
+        w, axis = self.w, self.transfer.all_axes[number]
         if depth == len(axis.steps):
-            step_in_memory = stride(w, f"src_stride{number}", axis.src_stride)
-            if axis.only_sums and w.far:  # a loop counter has no `.to`
+            apart = stride(w, f"src_stride{number}", axis.src_stride)
+            if axis.only_sums and (w.far if axis.junction is None else w.huge):  # a loop counter has no `.to`
                 i = call("tl.cast", i, "tl.int64")
-            yield replace(source, offset=_advance(w, source.offset, i, step_in_memory))
+            if axis.junction is None:
+                yield replace(source, offset=_advance(w, source.offset, i, apart))
+            else:
+                yield replace(source, flats=(*source.flats, (axis.junction, i * apart)))
             return
-        step, tag = axis.steps[depth], f"{number}{chr(ord('a') + depth) if depth else ''}"
+        step, tag = axis.steps[depth], _tag(number, depth)
         if step.sums:
             terms = _terms(w, step, tag, i)
             for k, inner in self.counters(step, tag, terms, source):
@@ -153,6 +172,12 @@ class Reader:
         else:
             j, source = _single(w, step, tag, i, source)
             yield from self._follow(number, depth + 1, w.let(f"j{tag}", j), source)
+
+
+def _tag(axis: int, depth: int) -> str:
+    """What sets the names of one step apart: `0`, `0b`, ... `0z`, `0aa`, `0bb`."""
+    rounds, letter = divmod(depth, len(string.ascii_lowercase))
+    return f"{axis}{string.ascii_lowercase[letter] * (rounds + 1) if depth else ''}"
 
 
 class UnrolledReader(Reader):
@@ -182,7 +207,7 @@ def paths(w: Writer, transfer: Transfer, live: Expr, coordinates: Coordinates, a
 
     Away from the borders, a padding's gradient has one term. Blocks that lie wholly there take a branch that copies.
     """
-    steps = [step for axis in axes for step in transfer.axes[axis].steps if step.most_terms > 1]
+    steps = [step for step in _steps_after(transfer, axes) if step.most_terms > 1]
     if not steps:
         yield FirstTermReader(w, transfer, live)
     elif any(step.uniform or step.length > 2 * step.size for step in steps):
@@ -199,13 +224,21 @@ def paths(w: Writer, transfer: Transfer, live: Expr, coordinates: Coordinates, a
             yield Reader(w, transfer, live)
 
 
+def _steps_after(transfer: Transfer, axes: Sequence[int]) -> Iterator[Step]:
+    """The steps of these loops, and those beyond the junctions if they lead there."""
+    chosen: list[Axis] = [transfer.axes[axis] for axis in axes]
+    if any(axis.junction is not None for axis in chosen):
+        chosen += transfer.all_axes[len(transfer.axes) :]
+    return (step for axis in chosen for step in axis.steps)
+
+
 def branches(transfer: Transfer, axes: Sequence[int]) -> bool:
     """Whether the number of terms differs from place to place, so that small blocks branch less often."""
-    return not all(step.uniform for axis in axes for step in transfer.axes[axis].steps)
+    return not all(step.uniform for step in _steps_after(transfer, axes))
 
 
 def most_terms(transfer: Transfer, axes: Sequence[int]) -> int:
-    return math.prod(step.most_terms for axis in axes for step in transfer.axes[axis].steps)
+    return math.prod(step.most_terms for step in _steps_after(transfer, axes))
 
 
 def band_margin(w: Writer, step: Step, i: Expr, tag: str, partial: Value = 0) -> Expr:
@@ -221,15 +254,18 @@ def _single(w: Writer, step: Step, tag: str, i: Expr, source: Source) -> tuple[E
         if partial is None:
             return i, replace(source, margins=(*source.margins, (step, band_margin(w, step, i, tag))))
         margin = w.let(f"margin{tag}", band_margin(w, step, i, tag, partial))
-        if abs(step.stride) == 1:
+        across = max([step.stride, *(other.stride for other, _ in source.margins if other.pair == step.pair)], key=abs)
+        if abs(across) == 1:
             return i, source.given(margin >= 0, step.layer)
-        return i, source.crossed_by(Edge(margin, 1 if step.stride > 0 else -1, abs(step.stride)), step.layer)
+        return i, source.crossed_by(Edge(margin, 1 if across > 0 else -1, abs(across)), step.layer)
     start, length = w.parameter(f"start{tag}", step.start), w.parameter(f"length{tag}", step.length)
     match step.rule:
         case "affine":
             return start + i * w.parameter(f"step{tag}", step.stride), source
         case "repeat":
             return w.quotient(i, f"repeats{tag}", step.stride), source
+        case "scale":
+            return _product_modulo(w, i, step.stride, length, tag), source
         case "edge":
             return minimum(maximum(i + start, 0), length - 1), source
         case "fill":
@@ -244,6 +280,14 @@ def _single(w: Writer, step: Step, tag: str, i: Expr, source: Source) -> tuple[E
     if step.rule == "wrap":
         return phase, source
     return minimum(phase, w.parameter(f"period{tag}", step.period) - int(step.rule == "symmetric") - phase), source
+
+
+def _product_modulo(w: Writer, i: Expr, factor: int, modulus: Expr, tag: str) -> Expr:
+    """`i * factor % modulus`. A product that may pass 64 bits is made in two parts, which is exact up to 2**41."""
+    if not w.huge:
+        return (i.to("tl.int64") * w.parameter(f"factor{tag}", factor) % modulus).to("tl.int32")
+    high, low = w.parameter(f"factor{tag}_high", factor >> 20), w.parameter(f"factor{tag}_low", factor % (1 << 20))
+    return ((i * high % modulus << 20) + i * low) % modulus
 
 
 def _below(w: Writer, j: Expr, length: Expr) -> Expr:

@@ -81,7 +81,8 @@ def lines_touched(loops: Iterable[tuple[int, int]], width: int) -> float:
 def bytes_read(transfer: Transfer) -> float:
     """Roughly, the source's bytes that lie in sectors which the transfer needs."""
     covered = 1.0
-    for step, length in sorted((abs(a.src_stride), _coordinates_read(a)) for a in transfer.axes if a.src_stride):
+    reading = (axis for axis in transfer.all_axes if axis.src_stride and axis.junction is None)
+    for step, length in sorted((abs(axis.src_stride), _coordinates_read(axis)) for axis in reading):
         covered = covered + (length - 1) * step if step < covered + SECTOR // transfer.itemsize else covered * length
     bands = sum(step.rule == "band" for step in transfer.steps()) // 2
     return covered * transfer.itemsize / (1 << bands)
@@ -93,7 +94,7 @@ def _coordinates_read(axis: Axis) -> int:
 
 def traffic(transfer: Transfer) -> float:
     """Roughly, the bytes that any kernel for the transfer has to read and write."""
-    return bytes_read(transfer) + transfer.size * transfer.itemsize
+    return bytes_read(transfer) + transfer.size * transfer.dst_itemsize
 
 
 def power_below(n: int) -> int:

@@ -3,41 +3,68 @@
 from collections.abc import Iterable
 from dataclasses import replace
 
-from ..maps import Axis, Step, Transfer
-
-_DIVISIBLE = ("fill", "wrap", "unwrap", "affine", "band")
+from ..maps import Axis, Junction, Step, Transfer
+from ..maps.steps import in_runs
 
 
 def regroup(transfer: Transfer, inner: Axis, outer: tuple[Axis, ...], src: int, dst: int) -> Transfer | None:
-    """The transfer counted in units of `src` and `dst` elements, whose inner axis `inner` is so counted already."""
-    aligned = transfer.src_offset % src == 0 and transfer.dst_offset % dst == 0
-    if not transfer.strided or not aligned or any(a.src_stride % src or a.dst_stride % dst for a in outer):
+    """The transfer counted in units of `src` and `dst` elements, whose inner axis `inner` is so counted already.
+
+    If that axis adds to a junction, the innermost axis there has to line up as well, and so on to the source.
+    """
+    if transfer.src_offset % src or transfer.dst_offset % dst or any(axis.dst_stride % dst for axis in outer):
         return None
-    outer = tuple(replace(a, src_stride=a.src_stride // src, dst_stride=a.dst_stride // dst) for a in outer)
-    return replace(
-        transfer, axes=(*outer, inner), src_offset=transfer.src_offset // src, dst_offset=transfer.dst_offset // dst
+    lasts, number = dict[int | None, Axis](), inner.junction
+    while number is not None:
+        junction = transfer.junctions[number]
+        last = grouped(junction.axes[-1], src) if junction.axes[-1].src_stride == 1 else None
+        if last is None or junction.offset % src or ("band" in last.rules and not _can_mask(transfer, src, dst)):
+            return None
+        lasts[number], number = last, last.junction
+
+    def unit(axis: Axis) -> int:
+        return src if axis.junction is None or axis.junction in lasts else 1
+
+    def counted(axes: tuple[Axis, ...]) -> tuple[Axis, ...]:
+        return tuple(Axis(a.size, a.dst_stride // dst, a.src_stride // unit(a), a.steps, a.junction) for a in axes)
+
+    others = [junction.axes[: -1 if i in lasts else None] for i, junction in enumerate(transfer.junctions)]
+    if any(axis.src_stride % unit(axis) for axes in (outer, *others) for axis in axes):
+        return None
+    junctions = tuple(
+        Junction((*counted(axes), lasts[i]), old.offset // src) if i in lasts else Junction(counted(axes), old.offset)
+        for i, (old, axes) in enumerate(zip(transfer.junctions, others, strict=True))
     )
+    return replace(
+        transfer,
+        axes=(*counted(outer), inner),
+        src_offset=transfer.src_offset // src,
+        dst_offset=transfer.dst_offset // dst,
+        junctions=junctions,
+    )
+
+
+def _can_mask(transfer: Transfer, src: int, dst: int) -> bool:
+    """Whether a band may cross a unit. It is masked in whole 32-bit words, and with the first fill."""
+    return src == dst and len(transfer.fills) == 1 and (src * transfer.itemsize >= 4 or bool(transfer.casts))
 
 
 def grouped(axis: Axis, count: int) -> Axis | None:
     """The axis with `count` neighbours as one coordinate, if its steps never part them."""
-    if axis.size % count or not all(_keeps_together(step, count) for step in axis.steps):
+    if axis.size % count:
         return None
-    steps = tuple(_grouped_step(step, count) for step in axis.steps)
-    return Axis(axis.size // count, 1, 1, steps)
+    steps: list[Step] = []
+    for step in axis.steps:
+        coarse = _band_in_runs(step, count) if step.rule == "band" else in_runs([step], count)
+        if coarse is None:
+            return None
+        steps += coarse
+    return Axis(axis.size // count, 1, 1, tuple(steps), axis.junction)
 
 
-def _grouped_step(step: Step, count: int) -> Step:
-    step = replace(step, size=step.size // count, length=step.length // count)
-    return (
-        replace(step, stride=step.stride * count) if step.rule == "band" else replace(step, start=step.start // count)
-    )
-
-
-def _keeps_together(step: Step, count: int) -> bool:
-    if step.rule not in _DIVISIBLE or step.size % count or step.length % count:
-        return False
-    return step.rule == "band" or (step.stride == 1 and step.start % count == 0)
+def _band_in_runs(step: Step, count: int) -> list[Step] | None:
+    size = step.size // count
+    return None if step.size % count else [replace(step, size=size, length=size, stride=step.stride * count)]
 
 
 def widen(transfer: Transfer, count: int) -> Transfer | None:
@@ -46,7 +73,7 @@ def widen(transfer: Transfer, count: int) -> Transfer | None:
         return transfer
     *outer, last = transfer.axes
     inner = grouped(last, count) if (last.dst_stride, last.src_stride) == (1, 1) else None
-    if inner is None or ("band" in inner.rules and len(transfer.fills) > 1):
+    if inner is None or ("band" in inner.rules and not _can_mask(transfer, count, count)):
         return None
     return regroup(transfer, inner, tuple(outer), count, count)
 

@@ -7,7 +7,6 @@ thread keeps its position through all of them. If the axis is a tile's or repeat
 import math
 
 from ..maps import Transfer
-from . import elements
 from .config import Config
 from .expr import ZERO, arange
 from .fetch import Tile, Unit
@@ -30,7 +29,7 @@ def walk(transfer: Transfer, units: Transfer, unit: Unit, config: Config, method
     index = w.let("index", w.block_id() * per_block + arange(per_block))
     live = w.let("live", index < w.parameter("positions", positions))
     tile = Tile(w, transfer, unit, per_block, steps)
-    src, dst = w.pointer("src", tile.pointee), w.pointer("dst", tile.pointee)
+    src, dst = w.pointer("src", tile.pointee), w.pointer("dst", tile.dst_pointee)
     coordinates = decode(w, index, {axis: size for axis, size in sizes.items() if size > 1 or axis != walked})
 
     valid = None
@@ -48,9 +47,7 @@ def walk(transfer: Transfer, units: Transfer, unit: Unit, config: Config, method
     moves = walked is not None and units.axes[walked].src_stride != 0
     for reader in paths(w, units, live, coordinates, range(len(units.axes))):
         value, changed = tile.fetch(reader, coordinates, src, valid if moves else None)
-        if transfer.sums and (reader.adds or unit.convert):
-            value = elements.from_total(transfer, value)
-        mask = tile.per_position(changed)
+        value, mask = tile.stored(reader, value), tile.per_position(changed)
         if valid is None:
             w.store(address, value, mask)
         else:
@@ -66,7 +63,7 @@ def walk_estimate(transfer: Transfer, units: Transfer, unit: Unit, config: Confi
         sizes[walked] = cdiv(sizes[walked], steps)
     places = config.unroll // steps
     loads = places if walked is not None and units.axes[walked].src_stride == 0 else config.unroll
-    read, written = unit.src * units.itemsize, unit.dst * units.itemsize
+    read, written = unit.src * units.itemsize, unit.dst * units.dst_itemsize
     terms = math.prod(step.most_terms if step.uniform else 1 + (step.length > step.size) / 4 for step in units.steps())
     lines = [
         lines_touched(((size, getattr(units.axes[axis], side)) for axis, size in sizes.items()), width)
@@ -88,7 +85,7 @@ def _walked_axis(units: Transfer, unit: Unit, unroll: int) -> tuple[int | None, 
     """The axis to cut into slabs, if any, and their number."""
     options = []
     for number, axis in enumerate(units.axes[:-1]):
-        if axis.plain and units.strided and axis.dst_stride * unit.dst * units.itemsize >= _COALESCED:
+        if axis.plain and axis.junction is None and axis.dst_stride * unit.dst * units.dst_itemsize >= _COALESCED:
             steps = unroll
             while steps > 1 and cdiv(axis.size, steps) * steps * 3 > axis.size * 4:
                 steps //= 2

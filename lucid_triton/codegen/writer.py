@@ -27,8 +27,9 @@ class Writer:
         self.config, self._structure = config, transfer.describe()
         lengths = [max(step.size, step.length) for step in transfer.steps()]
         reach = max(transfer.src_span[1], transfer.dst_end) * max(1, transfer.itemsize // 8)
-        self.huge = positions > NARROW or max(lengths, default=0) >= 2**29 or (reach > NARROW and not transfer.strided)
-        self.far = self.huge or reach > NARROW or (not transfer.strided and transfer.size > NARROW)
+        counts = [positions, *(junction.size for junction in transfer.junctions)]
+        self.huge = max(counts) > NARROW or max(lengths, default=0) >= 2**29
+        self.far = self.huge or reach > NARROW
         self._parameters: dict[str, Parameter] = {}
         self._lines: list[str] = []
         self._names: set[str] = set()

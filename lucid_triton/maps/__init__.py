@@ -1,16 +1,18 @@
 """Index maps: what an op means (`IndexMap`), and what a kernel must do for it in memory (`Transfer`)."""
 
-from .index_map import Band, Cast, IndexMap, Lift, Number, Permute, Repeat, Resample, Reshape, Shape, Stage
-from .lowering import Layout, lower
+from .index_map import IndexMap
+from .lowering import Layout, as_view, lower
 from .runs import Run, runs
+from .stages import Band, Cast, Lift, Number, Permute, Repeat, Resample, Reshape, Shape, Stage
 from .steps import Step
-from .transfer import Axis, Transfer
+from .transfer import Axis, Junction, Transfer
 
 __all__ = [
     "Axis",
     "Band",
     "Cast",
     "IndexMap",
+    "Junction",
     "Layout",
     "Lift",
     "Number",
@@ -23,6 +25,7 @@ __all__ = [
     "Stage",
     "Step",
     "Transfer",
+    "as_view",
     "lower",
     "runs",
 ]

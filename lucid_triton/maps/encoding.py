@@ -8,7 +8,8 @@ from dataclasses import replace
 from itertools import islice
 from typing import Any
 
-from .index_map import Band, Cast, IndexMap, Lift, Number, Permute, Repeat, Resample, Reshape, Stage
+from .index_map import IndexMap
+from .stages import Band, Cast, Lift, Number, Permute, Repeat, Resample, Reshape, Stage
 
 VERSION = "v1"
 _FLAGS = ("keeps_format", "keeps_order", "transposed")

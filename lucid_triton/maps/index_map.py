@@ -1,85 +1,30 @@
 """The one description of an op: for each output position, which input position, or the fill."""
 
+import itertools
 import math
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 import torch
 
-Shape = tuple[int, ...]
-Number = bool | int | float | complex
+from ..base.caches import cached
+from .casts import fits_kernel
+from .passes import cuts
+from .stages import (
+    Band,
+    Cast,
+    Lift,
+    Number,
+    Permute,
+    Repeat,
+    Resample,
+    Reshape,
+    Shape,
+    Stage,
+    shape_after,
+    shapes_through,
+)
 
-
-@dataclass(frozen=True)
-class Resample:
-    """Index `y < size` of `axis` reads `start + y * stride`.
-
-    `rule` says what lies out of bounds: `fill`, `edge`, `wrap`, `reflect` or `symmetric`.
-    """
-
-    axis: int
-    size: int
-    start: int
-    stride: int
-    rule: str
-    fill: Number
-
-
-@dataclass(frozen=True)
-class Repeat:
-    """Index `y` of `axis` reads `y // count`."""
-
-    axis: int
-    count: int
-
-
-@dataclass(frozen=True)
-class Band:
-    """Keeps `column - row >= diagonal` on the last two axes, or `<=` if not `upper`."""
-
-    upper: bool
-    diagonal: int
-    fill: Number
-
-
-@dataclass(frozen=True)
-class Permute:
-    order: tuple[int, ...]
-
-
-@dataclass(frozen=True)
-class Lift:
-    """Adds `count` leading axes of length 1."""
-
-    count: int
-
-
-@dataclass(frozen=True)
-class Reshape:
-    shape: Shape
-
-
-@dataclass(frozen=True)
-class Cast:
-    """Converts each value as torch does. The dtypes go by their names, such as `float32`."""
-
-    source: str
-    target: str
-
-
-Stage = Resample | Repeat | Band | Permute | Lift | Reshape | Cast
-
-
-def shape_after(stage: Stage, shape: Shape) -> Shape:
-    if isinstance(stage, Resample):
-        return (*shape[: stage.axis], stage.size, *shape[stage.axis + 1 :])
-    if isinstance(stage, Repeat):
-        return (*shape[: stage.axis], shape[stage.axis] * stage.count, *shape[stage.axis + 1 :])
-    if isinstance(stage, Permute):
-        return tuple(shape[axis] for axis in stage.order)
-    if isinstance(stage, Lift):
-        return (1,) * stage.count + shape
-    return stage.shape if isinstance(stage, Reshape) else shape
+MOST_STAGES = 4096  # a thousand pads of an image; each 64 of them that do something take a kernel to compile
 
 
 @dataclass(frozen=True, eq=False)
@@ -123,6 +68,8 @@ class IndexMap:
         return len(self.stages) > 0 and isinstance(self.stages[-1], Reshape)
 
     def then(self, stage: Stage) -> "IndexMap":
+        if len(self.stages) >= MOST_STAGES:
+            raise ValueError(f"the chain is too long: the limit is {MOST_STAGES} steps, one for each op and axis")
         dtype = stage.target if isinstance(stage, Cast) else self.dtype
         return IndexMap(self.input_shape, shape_after(stage, self.shape), (*self.stages, stage), dtype=dtype)
 
@@ -135,7 +82,9 @@ class IndexMap:
 
     def reshape(self, shape: Shape) -> "IndexMap":
         if self.unflattened:
-            return replace(_build(self.input_shape, self.stages[:-1]), dtype=self.dtype).reshape(shape)
+            earlier = self.stages[:-1]
+            before = shapes_through(earlier, self.input_shape)[-1]
+            return IndexMap(self.input_shape, before, earlier, dtype=self.dtype).reshape(shape)
         return self if shape == self.shape else self.then(Reshape(shape))
 
     def cast(self, source: str, target: str) -> "IndexMap":
@@ -146,8 +95,8 @@ class IndexMap:
 
     def batched(self, size: int) -> "IndexMap":
         """This map for each entry of a new first axis."""
-        result = IndexMap.identity((size, *self.input_shape), self.dtype)
-        for stage in self.stages:
+        stages: list[Stage] = []
+        for stage, shape in zip(self.stages, shapes_through(self.stages, self.input_shape), strict=False):
             if isinstance(stage, Resample | Repeat):
                 stage = replace(stage, axis=stage.axis + 1)
             elif isinstance(stage, Permute):
@@ -155,43 +104,46 @@ class IndexMap:
             elif isinstance(stage, Reshape):
                 stage = Reshape((size, *stage.shape))
             elif isinstance(stage, Lift):
-                result, batch = result.then(stage), stage.count
-                stage = Permute((batch, *range(batch), *range(batch + 1, result.rank)))
-            result = result.then(stage)
+                stage = Reshape((size, *shape_after(stage, shape)))
+            stages.append(stage)
         order = None if self.order is None else (0, *(axis + 1 for axis in self.order))
-        return replace(result, transposed=self.transposed, order=order)
+        shapes = (size, *self.input_shape), (size, *self.shape)
+        return IndexMap(*shapes, tuple(stages), transposed=self.transposed, order=order, dtype=self.dtype)
 
-    @cached_property
+    @cached
     def transpose(self) -> "IndexMap":
         """The map of the gradient. Fills are constants, so they become 0."""
         stages = tuple(replace(s, fill=0) if isinstance(s, Resample | Band) else s for s in self.stages)
         return replace(self, stages=stages, transposed=not self.transposed)
 
-    @cached_property
+    @property
+    def left_to_torch(self) -> bool:
+        """Whether there is a cast that no kernel makes. Among `parts`, each such cast stands alone."""
+        return any(isinstance(stage, Cast) and not fits_kernel(stage) for stage in self.stages)
+
+    @cached
     def parts(self) -> tuple["IndexMap", ...]:
-        """The fewest maps, in running order, that each fit one kernel. A kernel can reshape only at its ends."""
-        stages = _flatten_first(self.input_shape, self.stages)
-        cuts = [i for i, stage in enumerate(stages) if isinstance(stage, Reshape) and 0 < i < len(stages) - 1]
-        if not cuts and stages is self.stages:
+        """The fewest maps, in running order, that each take one pass over the data."""
+        stages, ends = cuts(self.stages, self.input_shape, self.transposed, self.dtype)
+        if not ends:
             return (self,)
-        parts, shape = [], self.input_shape
-        for begin, end in zip([0, *cuts], [*cuts, len(stages)], strict=True):
-            parts.append(replace(_build(shape, stages[begin:end]), transposed=self.transposed))
-            shape = parts[-1].shape
-        parts[-1] = replace(parts[-1], order=self.order)
+        shapes, bounds = shapes_through(stages, self.input_shape), [0, *sorted(ends), len(stages)]
+        same_rank = all(len(shapes[bound]) == self.rank for bound in bounds)
+        shared = replace(self, keeps_format=self.keeps_format and same_rank, keeps_order=self.keeps_order and same_rank)
+        parts = [
+            replace(shared, input_shape=shapes[a], shape=shapes[b], stages=stages[a:b], order=None, dtype=None)
+            for a, b in itertools.pairwise(bounds)
+        ]
+        parts[-1] = replace(parts[-1], order=self.order, dtype=self.dtype)
         return tuple(reversed(parts) if self.transposed else parts)
 
-
-def _build(shape: Shape, stages: tuple[Stage, ...]) -> IndexMap:
-    result = IndexMap.identity(shape)
-    for stage in stages:
-        result = result.then(stage)
-    return result
-
-
-def _flatten_first(shape: Shape, stages: tuple[Stage, ...]) -> tuple[Stage, ...]:
-    """Repeating the last axis commutes with flattening, which saves a cut when more stages follow."""
-    match stages:
-        case (Repeat(axis, count), Reshape((_,)), _, *_) if axis == len(shape) - 1:
-            return (Reshape((math.prod(shape),)), Repeat(0, count), *stages[2:])
-    return stages
+    @property
+    def splits(self) -> tuple[str, ...]:
+        """Where and why each of `parts` but the last ends, in plain words."""
+        _, ends = cuts(self.stages, self.input_shape, self.transposed, self.dtype)
+        reasons = [ends[end] for end in sorted(ends, reverse=self.transposed)]
+        kind = "gradient pass" if self.transposed else "pass"
+        return tuple(
+            f"after {kind} {number}, whose result is {list(part.result_shape)}: {reason}"
+            for number, (part, reason) in enumerate(zip(self.parts, reasons, strict=False), 1)
+        )

@@ -1,19 +1,21 @@
 """From an index map and two memory layouts to a transfer."""
 
 import math
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from itertools import groupby
 
 import torch
 
 from ..base.dtypes import fill_bits, name_of
-from . import steps as rules
-from .index_map import Band, Cast, IndexMap, Lift, Permute, Repeat, Resample, Reshape, Shape, shape_after
-from .simplify import simplify
-from .steps import Step
-from .transfer import Axis, Digits, Transfer
+from .casts import around_sum, cast_bits, shortest
+from .index_map import IndexMap
+from .passes import may_sum
+from .simplify import simplify, unpack
+from .stages import Band, Cast, Repeat, Resample, Reshape, Shape, Stage, shapes_through
+from .tracks import Tracks, merged_factors
+from .transfer import Axis, Junction, Transfer
 
-_COMPONENTS = {"complex32": "float16", "complex64": "float32", "complex128": "float64"}
+_COMPONENTS = {"bcomplex32": "bfloat16", "complex32": "float16", "complex64": "float32", "complex128": "float64"}
 
 
 @dataclass(frozen=True)
@@ -30,126 +32,122 @@ class Layout:
         return self.offset, self.offset + (reach if math.prod(self.shape) else 0)
 
 
-@dataclass
-class _Track:
-    """One axis on its way through the stages."""
-
-    stride: int  # in the map's input
-    length: int
-    steps: list[Step] = field(default_factory=list)  # output side first
-
-
 def lower(index_map: IndexMap, src: Layout, dst: Layout, src_dtype: torch.dtype) -> Transfer:
     """The simplified transfer for a map that is one of `IndexMap.parts`."""
-    dtype, itemsize = name_of(src_dtype), src_dtype.itemsize
-    first, last = (dst, src) if index_map.transposed else (src, dst)
-    stages, shape = list(index_map.stages), index_map.input_shape
-    if stages and isinstance(stages[0], Reshape):
-        shape = shape_after(stages.pop(0), shape)
-    input_strides, input_digits = _view(first, shape)
-    tracks = [_Track(stride, length) for stride, length in zip(input_strides, shape, strict=True)]
-    fills: list[int] = []
-    for stage in stages:
-        if isinstance(stage, Reshape):
-            break
-        tracks = _advance(tracks, stage, shape, len(fills))
-        shape = shape_after(stage, shape)
-        if isinstance(stage, Resample | Band):
-            fills.append(0 if index_map.transposed else fill_bits(stage.fill, src_dtype))
-    output_strides, output_digits = _view(last, shape)
-
-    outputs = zip(tracks, shape, output_strides, strict=True)
-    if index_map.transposed:
-        axes = [Axis(t.length, t.stride, stride, _transposed(t.steps)) for t, _, stride in outputs]
-        src_digits, dst_digits = output_digits, input_digits
-    else:
-        axes = [Axis(size, stride, t.stride, tuple(t.steps)) for t, size, stride in outputs]
-        src_digits, dst_digits = input_digits, output_digits
+    tracks, path = _tracks(index_map, src), _dtypes(index_map, name_of(src_dtype))
+    axes, casts = tuple(tracks.loops(dst.shape, dst.strides)), shortest(path)
     transfer = Transfer(
-        tuple(axes),
-        itemsize,
-        fills=tuple(fills) or (0,),
-        src_offset=0 if src_digits else src.offset,
-        dst_offset=0 if dst_digits else dst.offset,
+        axes,
+        src_dtype.itemsize,
+        src_offset=src.offset + tracks.offsets[None],
+        dst_offset=dst.offset,
         src_span=src.span,
-        src_digits=src_digits,
-        dst_digits=dst_digits,
-        src_skew=src.offset if src_digits else 0,
-        dst_skew=dst.offset if dst_digits else 0,
+        junctions=tuple(Junction(joined, tracks.offsets[i]) for i, joined in enumerate(tracks.junctions)),
+        casts=casts if len(casts) > 1 else (),
     )
-    transfer = _merge_layers(simplify(transfer))
-    if not any(step.sums for step in transfer.steps()):
+    transfer = _with_fills(simplify(transfer), _fills(index_map, path))
+    if not index_map.transposed or not any(step.sums for step in transfer.steps()):
         return transfer
-    return simplify(_as_real(transfer, _COMPONENTS[dtype])) if dtype in _COMPONENTS else replace(transfer, dtype=dtype)
+    if path[0] in _COMPONENTS:
+        return simplify(_as_real(transfer, _COMPONENTS[path[0]]))
+    if len(path) == 1:
+        return replace(transfer, dtype=path[0])
+    dtype, casts, summed_at = around_sum(path, *_summed(index_map))
+    return replace(transfer, dtype=dtype, casts=casts, summed_at=summed_at)
 
 
-def _advance(
-    tracks: list[_Track], stage: Resample | Repeat | Band | Permute | Lift | Cast, shape: Shape, layer: int
-) -> list[_Track]:
-    match stage:
-        case Permute(order):
-            return [tracks[axis] for axis in order]
-        case Lift(count):
-            return [_Track(0, 1) for _ in range(count)] + tracks
-        case Repeat(axis, count):
-            tracks[axis].steps[:0] = rules.repetition(shape[axis], count)
-        case Resample(axis):
-            tracks[axis].steps[:0] = [replace(step, layer=layer) for step in rules.resampling(stage, shape[axis])]
-        case Band(upper, diagonal):
-            rows, columns = shape[-2:]
-            sign, diagonal = (1 if upper else -1), max(-rows, min(diagonal, columns))
-            tracks[-2].steps.insert(0, Step("band", rows, rows, 0, -sign, layer, layer))
-            tracks[-1].steps.insert(0, Step("band", columns, columns, -sign * diagonal, sign, layer, layer))
-    return tracks
+def as_view(index_map: IndexMap, src: Layout) -> Layout | None:
+    """The result's layout, if strides that torch allows can show it in the source's memory.
+
+    For a reshape, that is wherever torch's `view` takes it.
+    """
+    casts = [stage for stage in index_map.stages if isinstance(stage, Cast)]
+    if casts and len(shortest(_dtypes(index_map, casts[-1].target if index_map.transposed else casts[0].source))) > 1:
+        return None
+    tracks, shape = _tracks(index_map, src), index_map.result_shape
+    axes = [[part for factor in axis for part in unpack(factor, tracks.offsets)] for axis in tracks.factors()]
+    empty, strides, dense = math.prod(shape) == 0, list[int](), 1
+    if not empty and (tracks.junctions or any(f.steps for axis in (tracks.loose, *axes) for f in axis)):
+        return None
+    for size, axis in zip(reversed(shape), reversed(axes), strict=True):
+        factors = [] if empty else merged_factors([factor for factor in axis if factor.size != 1])
+        if len(factors) > 1 or (factors and factors[0].src_stride < 0):
+            return None
+        strides.append(factors[0].src_stride if factors else dense)
+        dense = strides[-1] * max(size, 1)
+    return Layout(shape, tuple(reversed(strides)), src.offset + (0 if empty else tracks.offsets[None]))
 
 
-def _transposed(steps: list[Step]) -> tuple[Step, ...]:
-    return tuple(part for step in reversed(steps) for part in rules.transpose(step))
+def _tracks(index_map: IndexMap, src: Layout) -> Tracks:
+    stages, shape = index_map.stages, index_map.input_shape
+    return Tracks(src.shape, src.strides, index_map.transposed).follow(_flatten_first(shape, stages), shape)
 
 
-def _view(layout: Layout, shape: Shape) -> tuple[Shape, Digits]:
-    """Strides that show `layout` in `shape`. Failing that, contiguous strides and the digits to go through."""
-    if shape == layout.shape:
-        return layout.strides, ()
-    digits: list[tuple[int, int]] = []
-    for size, stride in zip(layout.shape, layout.strides, strict=True):
-        if size != 1 and digits and digits[-1][1] == size * stride:
-            digits[-1] = (digits[-1][0] * size, stride)
-        elif size != 1:
-            digits.append((size, stride))
-    unit = digits[0][1] if len(digits) == 1 else 1
-    strides = tuple(unit * math.prod(shape[i + 1 :]) for i in range(len(shape)))
-    return strides, tuple(digits) if len(digits) > 1 and all(shape) else ()
+def _flatten_first(shape: Shape, stages: tuple[Stage, ...]) -> tuple[Stage, ...]:
+    """Repeating the last axis commutes with flattening, which saves the gradient a junction when more stages follow."""
+    match stages:
+        case (Repeat(axis, count), Reshape((_,)), _, *_) if axis == len(shape) - 1:
+            return (Reshape((math.prod(shape),)), Repeat(0, count), *stages[2:])
+    return stages
 
 
-def _merge_layers(transfer: Transfer) -> Transfer:
-    """Drop unused fills, and make one layer of neighbours with the same bits."""
+def _dtypes(index_map: IndexMap, source: str) -> list[str]:
+    """Those that a value takes in turn, in the map's own direction."""
+    casts = [stage for stage in index_map.stages if isinstance(stage, Cast)]
+    if index_map.transposed:
+        expected, later = [cast.target for cast in casts[-1:]], [cast.source for cast in reversed(casts)]
+    else:
+        expected, later = [cast.source for cast in casts[:1]], [cast.target for cast in casts]
+    if expected not in ([], [source]):
+        raise TypeError(f"this map converts from {expected[0]}, and the tensor has dtype {source}")
+    return [source, *later]
+
+
+def _summed(gradient: IndexMap) -> tuple[int, int]:
+    """How many casts the gradient has been through at its first sum, and at its last."""
+    shapes, casts, places = shapes_through(gradient.stages, gradient.input_shape), 0, []
+    for stage, shape in zip(reversed(gradient.stages), reversed(shapes[:-1]), strict=True):
+        casts += isinstance(stage, Cast)
+        places += [casts] if may_sum(stage, shape) else []
+    return (places[0], places[-1]) if places else (0, 0)
+
+
+def _fills(index_map: IndexMap, path: list[str]) -> list[int]:
+    """Each layer's bits in the destination: rounded in the dtype of its own stage, and then cast like any value."""
+    fills, casts = [], 0
+    for stage in () if index_map.transposed else index_map.stages:
+        casts += isinstance(stage, Cast)
+        if isinstance(stage, Resample | Band):
+            fills.append(cast_bits(fill_bits(stage.fill, getattr(torch, path[casts])), path[casts:]))
+    return fills
+
+
+def _with_fills(transfer: Transfer, fills: list[int]) -> Transfer:
+    """Drop unused fills, and make one layer of neighbours with the same bits. With no `fills`, all are 0."""
     used = sorted({step.layer for step in transfer.steps() if step.fills})
-    groups = [(bits, list(layers)) for bits, layers in groupby(used, transfer.fills.__getitem__)]
+    groups = [(bits, list(layers)) for bits, layers in groupby(used, lambda layer: fills[layer] if fills else 0)]
     renamed = {layer: new for new, (_, layers) in enumerate(groups) for layer in layers}
-    axes = tuple(
-        replace(axis, steps=tuple(replace(s, layer=renamed[s.layer] if s.fills else 0) for s in axis.steps))
-        for axis in transfer.axes
-    )
-    return replace(transfer, axes=axes, fills=tuple(bits for bits, _ in groups) or (0,))
+    if any(old != new for old, new in renamed.items()):
+        transfer = transfer.with_all_axes(
+            axis.with_steps(tuple(s.in_layer(renamed[s.layer]) if s.fills else s for s in axis.steps))
+            for axis in transfer.all_axes
+        )
+    kept = tuple(bits for bits, _ in groups) or (0,)
+    return transfer if kept == transfer.fills else replace(transfer, fills=kept)
 
 
 def _as_real(transfer: Transfer, dtype: str) -> Transfer:
-    """Complex numbers sum as pairs of reals, so everything is measured in halves of an element."""
-    axes = [replace(a, dst_stride=2 * a.dst_stride, src_stride=2 * a.src_stride) for a in transfer.axes]
-    src_digits, dst_digits = (
-        (*((size, 2 * stride) for size, stride in digits), (2, 1)) if digits else ()
-        for digits in (transfer.src_digits, transfer.dst_digits)
+    """Complex numbers sum as pairs of reals, so memory is measured in halves of an element."""
+    halves = transfer.with_all_axes(
+        replace(a, dst_stride=2 * a.dst_stride, src_stride=a.src_stride * (2 if a.junction is None else 1))
+        for a in transfer.all_axes
     )
     return Transfer(
-        (*axes, Axis(2, 1, 1)),
+        (*halves.axes, Axis(2, 1, 1)),
         transfer.itemsize // 2,
         dtype,
         src_offset=2 * transfer.src_offset,
         dst_offset=2 * transfer.dst_offset,
         src_span=(2 * transfer.src_span[0], 2 * transfer.src_span[1]),
-        src_digits=src_digits,
-        dst_digits=dst_digits,
-        src_skew=2 * transfer.src_skew,
-        dst_skew=2 * transfer.dst_skew,
+        junctions=halves.junctions,
     )

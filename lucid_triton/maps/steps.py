@@ -1,11 +1,15 @@
 """The few one-axis rules that every stage breaks down to, and the transpose of each."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from .index_map import Resample
+from ..base.integers import gcd, inverse
+from .stages import Resample
 
 PERIODIC = ("wrap", "reflect", "symmetric")
 _FOLDS = ("edge", "repeat", *PERIODIC)
+_RUN_KEEPING = ("fill", "wrap", "unwrap", "affine")
+_LOOKS = 4  # places that a gradient may look at, for each element that it reads or writes
 
 
 @dataclass(frozen=True)
@@ -18,6 +22,7 @@ class Step:
     | `fill` | `start + i`, or the fill; it never trims, so `start <= 0` |
     | `edge`, `wrap`, `reflect`, `symmetric` | `start + i`, folded into bounds |
     | `repeat` | `i // stride` |
+    | `scale` | `i * stride % length`, which takes every value once |
     | `spread` | `(i - start) / stride` where that is whole and in bounds, or the fill |
     | `band` | `i`, or the fill where `start + i * stride`, summed over the two steps of its `pair`, is negative |
     | `un` + a fold or `repeat` | the sum over all coordinates that the forward rule takes to `i` |
@@ -48,6 +53,13 @@ class Step:
         return self.rule != "band" and (self.size, self.start, self.stride) == (self.length, 0, 1)
 
     @property
+    def reverses(self) -> bool:
+        return self.rule == "affine" and self.stride == -1 and self.size == self.length
+
+    def in_layer(self, layer: int) -> "Step":
+        return Step(self.rule, self.size, self.length, self.start, self.stride, layer, self.pair)
+
+    @property
     def uniform(self) -> bool:
         """Whether every coordinate has `most_terms` terms."""
         return not self.sums or self.rule == "unrepeat" or (self.rule == "unwrap" and self.length % self.size == 0)
@@ -72,6 +84,15 @@ class Step:
 
 def _period(rule: str, length: int) -> int:
     return {"wrap": length, "reflect": 2 * length - 2, "symmetric": 2 * length}[rule]
+
+
+def in_runs(steps: Sequence[Step], run: int) -> list[Step] | None:
+    """The steps with `run` neighbours as one coordinate, if they never part them."""
+    if any(
+        s.rule not in _RUN_KEEPING or s.stride != 1 or s.size % run or s.length % run or s.start % run for s in steps
+    ):
+        return None
+    return [Step(s.rule, s.size // run, s.length // run, s.start // run, 1, s.layer) for s in steps]
 
 
 def repetition(length: int, count: int) -> list[Step]:
@@ -135,17 +156,47 @@ def _clamp(size: int, length: int, start: int, stride: int) -> list[Step]:
     ]
 
 
+def gradient(stage: Resample, length: int) -> list[Step]:
+    """Steps for the gradient of `stage`, destination side first."""
+    steps = resampling(stage, length)
+    if len(steps) > 1 and steps[-1].rule in PERIODIC and steps[-1].size > _LOOKS * (stage.size + length):
+        steps[-2:] = _within_a_period(*steps[-2:])
+    return transposed(steps)
+
+
+def _within_a_period(striding: Step, fold: Step) -> list[Step]:
+    """A long stride and its fold, by way of the places in one period that the stride reaches.
+
+    The gradient then solves for the readers of each element, and does not search every period for them.
+    """
+    gap = gcd(striding.stride, fold.period)
+    places = fold.period // gap
+    span = (places - 1) * gap + 1
+    return [
+        *_resample("wrap", striding.size, places, 0, 1),
+        Step("scale", places, places, 0, striding.stride // gap),
+        Step("affine", places, span, 0, gap),
+        Step(fold.rule, span, fold.length, fold.start),
+    ]
+
+
+def transposed(steps: Sequence[Step]) -> list[Step]:
+    return [part for step in reversed(steps) for part in transpose(step)]
+
+
 def transpose(step: Step) -> list[Step]:
     """The steps of a forward step's gradient, destination side first."""
     size, length, start, stride = step.length, step.size, step.start, step.stride
     if step.rule == "band":
         return [step]
+    if step.rule == "scale":
+        return [Step("scale", size, length, 0, inverse(stride, size))]
     if step.rule == "fill":
         return [Step("affine", size, length, -start)]
     if step.rule == "wrap" and length <= size:  # a roll: at most one reader each
         return [*_resample("wrap", size, size, -start, 1), Step("fill", size, length)]
     if step.rule in _FOLDS:
-        return [replace(step, rule=f"un{step.rule}", size=size, length=length)]
+        return [Step(f"un{step.rule}", size, length, start, stride)]
     if stride < 0:
         ascending = replace(step, start=start + stride * (length - 1), stride=-stride)
         return [*transpose(ascending), Step("affine", length, length, length - 1, -1)]

@@ -1,13 +1,14 @@
 """A map bound to memory: everything that a kernel, or the CPU executor, needs to know."""
 
 import math
-from collections.abc import Iterator
-from dataclasses import dataclass
-from functools import cached_property
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from itertools import islice
 from typing import Any
 
 import torch
 
+from ..base.caches import cached
 from .steps import Step
 
 Digits = tuple[tuple[int, int], ...]  # (size, stride) of each axis, outermost first
@@ -21,6 +22,7 @@ class Axis:
     dst_stride: int
     src_stride: int
     steps: tuple[Step, ...] = ()
+    junction: int | None = None  # the one whose flat index `src_stride` counts in, or None for the source's memory
 
     @property
     def plain(self) -> bool:
@@ -40,6 +42,24 @@ class Axis:
         """A loop over the source alone: the gradient of a tile or repeat."""
         return self.size == 1 and self.rules == ("unrepeat",)
 
+    def with_steps(self, steps: tuple[Step, ...]) -> "Axis":
+        return Axis(self.size, self.dst_stride, self.src_stride, steps, self.junction)
+
+
+@dataclass(frozen=True)
+class Junction:
+    """A reshape that strides cannot express: some axes add up to a flat index, which gives coordinates on `axes`.
+
+    Those go on to the source's memory or to an earlier junction, and have no stride in the destination.
+    """
+
+    axes: tuple[Axis, ...]
+    offset: int = 0
+
+    @property
+    def size(self) -> int:
+        return math.prod(axis.size for axis in self.axes)
+
 
 @dataclass(frozen=True)
 class Transfer:
@@ -56,13 +76,9 @@ class Transfer:
     dst_offset: int = 0
     src_span: tuple[int, int] = (0, 0)  # the offsets that are known to be safe to read
     in_place: bool = False
-    # A tensor that no strides can view in the map's shape is addressed as if contiguous, then through these.
-    src_digits: Digits = ()
-    dst_digits: Digits = ()
-    src_skew: int = 0  # with digits: where the tensor's first element lies
-    dst_skew: int = 0
+    junctions: tuple[Junction, ...] = ()
     casts: tuple[str, ...] = ()  # the dtypes that a value takes in turn, from the source's to the destination's
-    summed_at: int = 0  # which of `casts` is summed
+    summed_at: int = 0  # the terms of a sum go through this many of `casts`, and its total through the rest
 
     @property
     def sums(self) -> bool:
@@ -73,45 +89,54 @@ class Transfer:
         """Fills are bits of the destination's dtype, and so have this size."""
         return getattr(torch, self.casts[-1]).itemsize if self.casts else self.itemsize
 
-    @cached_property
+    @cached
     def size(self) -> int:
         """Elements written."""
         return math.prod(axis.size for axis in self.axes)
 
-    @cached_property
+    @cached
     def most_terms(self) -> int:
         return math.prod(step.most_terms for step in self.steps())
 
     @property
     def strided(self) -> bool:
-        return not self.src_digits and not self.dst_digits
+        """Whether every axis leads straight to the source's memory."""
+        return not self.junctions
+
+    @cached
+    def all_axes(self) -> tuple[Axis, ...]:
+        """The loops, and then the axes of each junction."""
+        return sum((junction.axes for junction in self.junctions), self.axes)
+
+    def with_all_axes(self, axes: Iterable[Axis]) -> "Transfer":
+        """With one of `axes` in the place of each of `all_axes`."""
+        stream = iter(axes)
+        loops = tuple(islice(stream, len(self.axes)))
+        junctions = tuple(Junction(tuple(islice(stream, len(j.axes))), j.offset) for j in self.junctions)
+        return replace(self, axes=loops, junctions=junctions)
 
     @property
     def dense(self) -> bool:
         """Whether the destination is one gapless run of memory."""
         sizes = [axis.size for axis in self.axes]
-        return self.strided and all(
-            axis.size == 1 or axis.dst_stride == math.prod(sizes[i + 1 :]) for i, axis in enumerate(self.axes)
-        )
+        return all(axis.size == 1 or axis.dst_stride == math.prod(sizes[i + 1 :]) for i, axis in enumerate(self.axes))
 
     @property
     def dst_end(self) -> int:
-        loops = self.dst_digits or [(axis.size, axis.dst_stride) for axis in self.axes]
-        return self.dst_skew + self.dst_offset + 1 + sum((size - 1) * stride for size, stride in loops)
+        return self.dst_offset + 1 + sum((axis.size - 1) * axis.dst_stride for axis in self.axes)
 
     def steps(self) -> Iterator[Step]:
-        return (step for axis in self.axes for step in axis.steps)
+        return (step for axis in self.all_axes for step in axis.steps)
 
     def describe(self) -> str:
         """The structure, free of sizes: equal for transfers that the same kernels can serve."""
-        kinds = ("+".join(a.rules) or ("copy" if a.src_stride else "broadcast") for a in self.axes)
         notes = [
             f"sum of {self.dtype}" if self.sums else f"{self.itemsize}-byte elements",
             *([" to ".join(self.casts)] if self.casts else []),
             *(["in place"] if self.in_place else []),
-            *([] if self.strided else ["unravelled"]),
+            *(f"junction {i} is {_described(junction.axes)}" for i, junction in enumerate(self.junctions)),
         ]
-        return f"[{', '.join(kinds)}], {', '.join(notes)}"
+        return f"{_described(self.axes)}, {', '.join(notes)}"
 
     @property
     def sizes(self) -> tuple[int, ...]:
@@ -120,23 +145,30 @@ class Transfer:
 
     def key_fields(self) -> dict[str, Any]:
         """What a stored tuning result is for. Users' tables hold these names, and the words of `describe`."""
-        axes = [
-            {"size": axis.size, "dst_stride": axis.dst_stride, "src_stride": axis.src_stride}
-            | _unless_default(steps=([_step_fields(step) for step in axis.steps], []))
-            for axis in self.axes
-        ]
-        return {"axes": axes, "itemsize": self.itemsize} | _unless_default(
+        junctions = [{"axes": list(map(_axis_fields, j.axes)), "offset": j.offset} for j in self.junctions]
+        return {"axes": list(map(_axis_fields, self.axes)), "itemsize": self.itemsize} | _unless_default(
             summed_dtype=(self.dtype, None),
             fills=(self.fills, (0,)),
             src_offset=(self.src_offset, 0),
             dst_offset=(self.dst_offset, 0),
             src_span=(self.src_span, (0, 0)),
             in_place=(self.in_place, False),
-            src_layout=(self.src_digits, ()),
-            dst_layout=(self.dst_digits, ()),
-            src_start=(self.src_skew, 0),
-            dst_start=(self.dst_skew, 0),
+            junctions=(junctions, []),
+            casts=(self.casts, ()),
+            summed_at=(self.summed_at, 0),
         )
+
+
+def _described(axes: tuple[Axis, ...]) -> str:
+    kinds = ("+".join(axis.rules) or ("copy" if axis.src_stride else "broadcast") for axis in axes)
+    targets = ("" if axis.junction is None else f" to {axis.junction}" for axis in axes)
+    return f"[{', '.join(map(str.__add__, kinds, targets))}]"
+
+
+def _axis_fields(axis: Axis) -> dict[str, Any]:
+    return {"size": axis.size, "dst_stride": axis.dst_stride, "src_stride": axis.src_stride} | _unless_default(
+        steps=([_step_fields(step) for step in axis.steps], []), junction=(axis.junction, None)
+    )
 
 
 def _step_fields(step: Step) -> dict[str, Any]:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from ..maps import Band, IndexMap, Lift, Permute, Repeat, Resample, Reshape, Shape, Stage
-from ..maps.index_map import shape_after
+from ..maps.stages import shape_after
 from ..oracle import Step
 
 _SLICE_MODES = {"edge": "clamp"}

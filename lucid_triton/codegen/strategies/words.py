@@ -2,7 +2,7 @@
 
 from ...maps import Transfer
 from ..config import Config, Unsupported
-from ..elements import VECTOR
+from ..elements import VECTOR, widest_item
 from ..fetch import Unit
 from ..indexing import branches
 from ..occupancy import unroll_for
@@ -13,28 +13,26 @@ from ..walk import walk, walk_estimate
 
 def widest(transfer: Transfer) -> int:
     """The bytes in the widest word that lines up; the element's own size if none does."""
-    widths = (width for width in (VECTOR, 8, 4, 2) if width > transfer.itemsize)
-    return next((width for width in widths if _in_words(transfer, width)), transfer.itemsize)
+    widths = (width for width in (VECTOR, 8, 4, 2) if width > widest_item(transfer))
+    return next((width for width in widths if _in_words(transfer, width)), widest_item(transfer))
 
 
 def _in_words(transfer: Transfer, width: int) -> Transfer | None:
-    if width <= transfer.itemsize or (width < 4 and "band" in transfer.axes[-1].rules):
-        return None
-    return widen(transfer, width // transfer.itemsize)
+    return widen(transfer, width // widest_item(transfer)) if width > widest_item(transfer) else None
 
 
 def configs(transfer: Transfer) -> list[Config]:
     width = widest(transfer)
-    if width == transfer.itemsize:
+    if width == widest_item(transfer):
         return []
     reused = any(axis.plain and axis.src_stride == 0 and axis.size >= 8 for axis in transfer.axes)
-    best = unroll_for(transfer.size * transfer.itemsize // width, 8 if width < VECTOR or reused else 4)
+    best = unroll_for(transfer.size * widest_item(transfer) // width, 8 if width < VECTOR or reused else 4)
     warps = 1 if branches(transfer, range(len(transfer.axes))) else 4
     return [Config("words", warps, unroll, width) for unroll in (best, 1, 2, 4, 8)]
 
 
 def estimate(transfer: Transfer, config: Config) -> float:
-    words, count = _in_words(transfer, config.width), config.width // transfer.itemsize
+    words, count = _in_words(transfer, config.width), config.width // widest_item(transfer)
     return walk_estimate(transfer, words, Unit(count, count), config) if words else 0.0
 
 
@@ -42,6 +40,6 @@ def generate(transfer: Transfer, config: Config) -> Program:
     words = _in_words(transfer, config.width)
     if words is None:
         raise Unsupported(f"the inner axis does not line up in words of {config.width} bytes")
-    count = config.width // transfer.itemsize
+    count = config.width // widest_item(transfer)
     method = f"Moves aligned {config.width}-byte words. Offsets and the inner axis are counted in words."
     return walk(transfer, words, Unit(count, count), config, method)

@@ -1,19 +1,20 @@
 """Runs a transfer through torch's strided copies, for CPU tensors and those of any device without Triton."""
 
-from collections.abc import Callable
-
 import torch
 
 from ...maps import Transfer
 from . import boxes, host, triangles
 from .gather import Gather
-from .moves import CARRIERS, Move, View
-
-Executor = Callable[[torch.Tensor, torch.Tensor], None]
+from .moves import CARRIERS, Move
+from .passes import Executor, in_passes
 
 
 def prepare(transfer: Transfer) -> Executor:
     """A function of (src, dst) that carries out `transfer`, whose offsets count from each tensor's first element."""
+    return _in_one_pass(transfer) if transfer.strided and not transfer.casts else in_passes(transfer, _in_one_pass)
+
+
+def _in_one_pass(transfer: Transfer) -> Executor:
     moves = plan(transfer)
     host_moves = host.adapt(transfer, moves, plan)
     carrier, sums = CARRIERS[transfer.itemsize], transfer.sums
@@ -25,15 +26,8 @@ def prepare(transfer: Transfer) -> Executor:
 
     def run(src: torch.Tensor, dst: torch.Tensor) -> None:
         src, dst = bits(src), bits(dst)
-        if transfer.src_digits:
-            src = View.of(transfer.src_digits).read(src).contiguous()
-        unravelled = View.of(transfer.dst_digits).read(dst) if transfer.dst_digits else None
-        if unravelled is not None:
-            dst = dst.new_empty(unravelled.shape)
         for move in host_moves if dst.is_cpu else moves:
             move(src, dst)
-        if unravelled is not None:
-            unravelled.copy_(dst)
 
     return run
 

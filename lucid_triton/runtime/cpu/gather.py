@@ -91,6 +91,8 @@ def _follow(step: Step, index: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor
     match step.rule:
         case "affine":
             return step.start + index * step.stride, None
+        case "scale":
+            return _times(index, step.stride, step.length), None
         case "fill":
             return _unscaled(index, -step.start, 1, step.length)
         case "spread":
@@ -107,9 +109,16 @@ def _follow_back(step: Step, index: torch.Tensor) -> tuple[torch.Tensor, torch.T
             return _unscaled(index, step.start, 1, step.size)
         case "spread":
             return step.start + index * step.stride, None
+        case "scale":
+            return _times(index, pow(step.stride, -1, step.size), step.size), None
         case "wrap":
             return (index - step.start) % step.size, None
     return _folded(step.rule.removeprefix("un"), step, index, step.size), None
+
+
+def _times(index: torch.Tensor, factor: int, modulus: int) -> torch.Tensor:
+    """In two parts, so that no product passes 64 bits."""
+    return ((index * (factor >> 20) % modulus << 20) + index * (factor % (1 << 20))) % modulus
 
 
 def _unscaled(index: torch.Tensor, start: int, stride: int, count: int) -> tuple[torch.Tensor, torch.Tensor]:

@@ -1,0 +1,87 @@
+"""The few things that an op can do to a tensor. An index map is a sequence of them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+Shape = tuple[int, ...]
+Number = bool | int | float | complex
+
+
+@dataclass(frozen=True)
+class Resample:
+    """Index `y < size` of `axis` reads `start + y * stride`.
+
+    `rule` says what lies out of bounds: `fill`, `edge`, `wrap`, `reflect` or `symmetric`.
+    """
+
+    axis: int
+    size: int
+    start: int
+    stride: int
+    rule: str
+    fill: Number
+
+
+@dataclass(frozen=True)
+class Repeat:
+    """Index `y` of `axis` reads `y // count`."""
+
+    axis: int
+    count: int
+
+
+@dataclass(frozen=True)
+class Band:
+    """Keeps `column - row >= diagonal` on the last two axes, or `<=` if not `upper`."""
+
+    upper: bool
+    diagonal: int
+    fill: Number
+
+
+@dataclass(frozen=True)
+class Permute:
+    order: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Lift:
+    """Adds `count` leading axes of length 1."""
+
+    count: int
+
+
+@dataclass(frozen=True)
+class Reshape:
+    shape: Shape
+
+
+@dataclass(frozen=True)
+class Cast:
+    """Converts each value as torch does. The dtypes go by their names, such as `float32`."""
+
+    source: str
+    target: str
+
+
+Stage = Resample | Repeat | Band | Permute | Lift | Reshape | Cast
+
+
+def shape_after(stage: Stage, shape: Shape) -> Shape:
+    if isinstance(stage, Resample):
+        return (*shape[: stage.axis], stage.size, *shape[stage.axis + 1 :])
+    if isinstance(stage, Repeat):
+        return (*shape[: stage.axis], shape[stage.axis] * stage.count, *shape[stage.axis + 1 :])
+    if isinstance(stage, Permute):
+        return tuple(shape[axis] for axis in stage.order)
+    if isinstance(stage, Lift):
+        return (1,) * stage.count + shape
+    return stage.shape if isinstance(stage, Reshape) else shape
+
+
+def shapes_through(stages: Sequence[Stage], shape: Shape) -> list[Shape]:
+    """The shape before each stage, and then the one after the last."""
+    shapes = [shape]
+    for stage in stages:
+        shapes.append(shape_after(stage, shapes[-1]))
+    return shapes

@@ -1,0 +1,189 @@
+"""Follows a tensor's axes through a chain, from the source towards the destination."""
+
+import math
+from collections.abc import Sequence
+
+from . import steps as rules
+from .simplify import Offsets, merge, unpack
+from .stages import Band, Lift, Permute, Repeat, Resample, Reshape, Shape, Stage, shapes_through
+from .steps import Step
+from .transfer import Axis
+
+
+class Tracks:
+    """Each axis of the tensor so far, as factors: loops whose coordinates make up the axis's own, outermost first.
+
+    A permute reorders the axes and a reshape deals the factors out anew, so neither costs a kernel anything. Only a
+    step along several factors, or a cut through one that does not divide, joins them in a junction.
+    """
+
+    def __init__(self, shape: Shape, strides: Shape, transposed: bool) -> None:
+        self.transposed = transposed
+        self.axes = [[Axis(size, 0, stride)] for size, stride in zip(shape, strides, strict=True)]
+        self.loose: list[Axis] = []  # factors of size 1, which may still fill or sum
+        self.junctions: list[tuple[Axis, ...]] = []
+        self.offsets: Offsets = {None: 0}
+        self._reshaped: Shape | None = None  # a reshape waits, since the next one or the destination may undo it
+
+    def follow(self, stages: Sequence[Stage], input_shape: Shape) -> "Tracks":
+        """Goes through the stages, backwards if transposed. A stage's place among those with a fill is its layer."""
+        placed, layer = [], 0
+        for stage, shape in zip(stages, shapes_through(stages, input_shape), strict=False):
+            placed.append((stage, shape, layer))
+            layer += isinstance(stage, Resample | Band)
+        for stage, shape, layer in reversed(placed) if self.transposed else placed:
+            self._advance(stage, shape, layer)
+        return self
+
+    def factors(self) -> list[list[Axis]]:
+        """Of each axis, now that the chain has ended."""
+        self._settle()
+        return self.axes
+
+    def loops(self, shape: Shape, strides: Shape) -> list[Axis]:
+        """Every factor, with its stride in a destination of this layout."""
+        if self._reshaped is not None:
+            shape, strides = _coalesced(shape, strides)
+            self._reshaped = shape
+        if self._reshaped is not None and len(shape) == 1 and shape[0] > 0:
+            self.axes, self._reshaped = [[factor for axis in self.axes for factor in axis]], None
+        loops = []
+        for factors, stride in zip(reversed(self.factors()), reversed(strides), strict=True):
+            for factor in reversed(factors):
+                loops.append(Axis(factor.size, stride, factor.src_stride, factor.steps, factor.junction))
+                stride *= factor.size
+        return self.loose + loops[::-1]
+
+    def _advance(self, stage: Stage, shape: Shape, layer: int) -> None:
+        """`shape` is the one before the stage, going forward."""
+        backward = self.transposed
+        match stage:
+            case Reshape(after):
+                self._reshaped = shape if backward else after
+            case Permute(order):
+                axes = self.factors()
+                self.axes = [axes[order.index(i) if backward else order[i]] for i in range(len(order))]
+            case Lift(count) if backward:
+                self.loose += [factor for axis in self.factors()[:count] for factor in axis]
+                self.axes = self.axes[count:]
+            case Lift(count):
+                self.axes = [[] for _ in range(count)] + self.factors()
+            case Repeat(axis, count):
+                steps = rules.repetition(shape[axis], count)
+                self._step(axis, rules.transposed(steps) if backward else steps)
+            case Resample(axis):
+                steps = (rules.gradient if backward else rules.resampling)(stage, shape[axis])
+                self._step(axis, [step.in_layer(layer) if step.fills and not backward else step for step in steps])
+            case Band(upper, diagonal):
+                rows, columns = shape[-2:]
+                sign, diagonal = (1 if upper else -1), max(-rows, min(diagonal, columns))
+                self._step(-2, [Step("band", rows, rows, 0, -sign, layer, layer)])
+                self._step(-1, [Step("band", columns, columns, -sign * diagonal, sign, layer, layer)])
+
+    def _step(self, axis: int, steps: list[Step]) -> None:
+        if steps := [step for step in steps if not step.is_identity]:
+            factors = self.factors()[axis]
+            self.axes[axis] = [_after(factors[0], steps)] if len(factors) == 1 else self._along(factors, steps)
+
+    def _along(self, factors: list[Axis], steps: list[Step]) -> list[Axis]:
+        """Steps along several factors, which leave out of a junction the inner ones that they do not part."""
+        factors = merged_factors(self._unpacked(factors), broadcasts=not self.transposed)
+        if len(factors) > 1 and len(steps) == 1 and steps[0].size > 0:
+            if steps[0].rule == "repeat":
+                return [*factors, Axis(steps[0].stride, 0, 0)]
+            if steps[0].reverses:
+                return [_after(f, [Step("affine", f.size, f.size, f.size - 1, -1)]) for f in factors]
+        for outer in range(1, len(factors)):
+            if steps[0].size > 0 and (coarse := rules.in_runs(steps, math.prod(f.size for f in factors[outer:]))):
+                return [_after(self._as_one(factors[:outer]), coarse), *factors[outer:]]
+        return [_after(self._as_one(factors), steps)]
+
+    def _as_one(self, factors: list[Axis]) -> Axis:
+        if len(factors) > 1:
+            return self._junction(factors)
+        return factors[0] if factors else Axis(1, 0, 0)
+
+    def _junction(self, factors: list[Axis]) -> Axis:
+        """A plain factor that stands for these."""
+        number = len(self.junctions)
+        self.junctions.append(tuple(factors))
+        self.offsets[number] = 0
+        return Axis(math.prod(factor.size for factor in factors), 0, 1, (), number)
+
+    def _unpacked(self, factors: Sequence[Axis]) -> list[Axis]:
+        """The plainest factors for these, of which none has size 1."""
+        kept = []
+        for factor in (part for whole in factors for part in unpack(whole, self.offsets)):
+            if factor.size != 1:
+                kept.append(factor)
+            elif factor.steps:
+                self.loose.append(factor)
+        return kept
+
+    def _settle(self) -> None:
+        """Carries out the reshape that is waiting."""
+        shape, self._reshaped = self._reshaped, None
+        if shape is None:
+            return
+        if math.prod(shape) == 0:  # whatever comes of this is a fill
+            self.axes, self.loose, self.junctions = [[Axis(size, 0, 0)] for size in shape], [], []
+            self.offsets = {None: 0}
+            return
+        left = merged_factors(self._unpacked([factor for axis in self.axes for factor in axis]), plain_only=True)
+        self.axes = [self._take(left, size) for size in reversed(shape)][::-1]
+
+    def _take(self, left: list[Axis], size: int) -> list[Axis]:
+        """Removes from the inner end of `left` the factors of an axis of `size`."""
+        taken: list[Axis] = []
+        while size > 1:
+            if size % left[-1].size:
+                tail = [left.pop()]
+                while math.prod(factor.size for factor in tail) % size:
+                    tail.insert(0, left.pop())
+                left += self._cut(merged_factors(tail, broadcasts=not self.transposed), size)
+            taken.insert(0, left.pop())
+            size //= taken[0].size
+        return taken
+
+    def _cut(self, factors: list[Axis], run: int) -> list[Axis]:
+        """As two factors, of which the inner has size `run`; or as that one alone, where it is all."""
+        whole = self._as_one(factors)
+        if whole.size == run:
+            return [whole]
+        steps = rules.in_runs(whole.steps, run)
+        if steps is None:
+            whole, steps = self._junction([whole]), []
+        outer = Axis(whole.size // run, 0, whole.src_stride * run, tuple(steps), whole.junction)
+        return [outer, Axis(run, 0, whole.src_stride, (), whole.junction)]
+
+
+def _after(factor: Axis, steps: list[Step]) -> Axis:
+    return Axis(steps[0].size, 0, factor.src_stride, (*steps, *factor.steps), factor.junction)
+
+
+def merged_factors(factors: list[Axis], plain_only: bool = False, broadcasts: bool = False) -> list[Axis]:
+    merged: list[Axis] = []
+    for factor in factors:
+        while merged and not (plain_only and merged[-1].steps):
+            both = merge(merged[-1], factor) or (_with_broadcast(merged[-1], factor) if broadcasts else None)
+            if both is None:
+                break
+            factor = both
+            merged.pop()
+        merged.append(factor)
+    return merged
+
+
+def _with_broadcast(outer: Axis, inner: Axis) -> Axis | None:
+    """A broadcast inside a factor repeats it, and one outside tiles it."""
+    if inner.plain and inner.src_stride == 0:
+        return _after(outer, rules.repetition(outer.size, inner.size))
+    if outer.plain and outer.src_stride == 0:
+        return _after(inner, [Step("wrap", outer.size * inner.size, inner.size)])
+    return None
+
+
+def _coalesced(shape: Shape, strides: Shape) -> tuple[Shape, Shape]:
+    """The same elements in the same order, with the fewest axes."""
+    axes = merged_factors([Axis(size, 0, stride) for size, stride in zip(shape, strides, strict=True) if size != 1])
+    return tuple(axis.size for axis in axes), tuple(axis.src_stride for axis in axes)
