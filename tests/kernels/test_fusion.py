@@ -64,13 +64,13 @@ def test_fused_functions_nest_into_one_map():
     assert (result.tolist(), len(used)) == ([0, 0, 3, 3, 0, 0], 1)
 
 
-def test_a_flattening_in_the_middle_splits_the_chain_once(device):
+def test_a_flattening_in_the_middle_takes_no_pass_of_its_own(device):
     x = torch.arange(6.0, device=device).view(2, 3)
     fused = lucid.fuse(lambda x: lucid.pad(lucid.repeat(lucid.pad(x, 1), 2), (0, 1), value=9))
     with plans.capture() as used:
         result = fused(x)
     assert result.tolist() == [*np.repeat(np.pad(x.cpu().numpy(), 1), 2), 9]
-    assert len(used) == 2
+    assert len(used) == 1
 
 
 @pytest.mark.parametrize(
