@@ -22,6 +22,7 @@ def explained(rows=4096, columns=300):
 def ship(*entries):
     store.write_table(store.SHIPPED / "table.json", entries)
     store._shipped_in.cache_clear()
+    store._changed()  # a package's tables are read once
 
 
 def test_order_is_own_entry_then_shipped_then_nearest_then_heuristic(fake):
