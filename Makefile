@@ -1,18 +1,22 @@
-# Every target sets up .venv first. To use an environment that has the packages already: make gpu PY=python
+# Every target sets up .venv first. To use an environment that has the packages already: make test PY=python
 PYTHON ?= python3
 VENV_PY := .venv/bin/python
+# A GPU machine may have no network, so its targets install nothing where PYTHON can run them as it is.
+ifneq ($(if $(wildcard .venv/installed),,$(filter gpu gpu-%,$(MAKECMDGOALS))),)
+PY ?= $(shell $(PYTHON) -c 'import sys, importlib.util as u; \
+	print(sys.executable if all(map(u.find_spec, "torch triton numpy einops typer rich jinja2 matplotlib pytest xdist".split())) else "$(VENV_PY)")')
+endif
 PY ?= $(VENV_PY)
 SETUP := $(if $(filter $(VENV_PY),$(PY)),.venv/installed)
-OUT ?= build/report
 ARGS ?=
 
-.PHONY: report test lint gpu gpu-test gpu-tune gpu-report kernels compiler
+.PHONY: report test lint gpu gpu-test gpu-tune gpu-report adopt kernels compiler
 .NOTPARALLEL:
 
 # Generate, tune, check and measure the kernels: on the GPU if there is one, else on the emulator.
 report: compiler $(SETUP)
 	$(PY) -m lucid_triton tune --quick
-	$(PY) -m lucid_triton report --out $(OUT) $(ARGS)
+	$(PY) -m lucid_triton report --out "$(or $(OUT),build/report)" $(ARGS)
 
 test: compiler $(SETUP)
 	$(PY) -m pytest -n auto --maxprocesses 8 $(ARGS)
@@ -22,18 +26,24 @@ lint: $(SETUP)
 	$(PY) -m ruff format --check .
 	$(PY) -m mypy
 
-# The sweep and the report carry on where they stopped if they are run again.
-gpu: gpu-test gpu-tune gpu-report
+# Test, time and tune within nine minutes. It carries on from RESUME, or from the archive in OUT.
+gpu: compiler $(SETUP)
+	$(PY) -m lucid_triton qualify --device cuda --out "$(or $(OUT),build/qualify)" $(if $(RESUME),--resume "$(RESUME)") $(ARGS)
 
+# Turn an archive of `make gpu` into a shipped table and reports/cuda.
+adopt: $(SETUP)
+	$(PY) -m lucid_triton adopt "$(or $(ARCHIVE),$(error give the archive: make adopt ARCHIVE=build/qualify/qualify.tar.gz))"
+
+# The parts of `make gpu`, with no limit on their sum. Tests are handed out one at a time, as the slow ones are neighbours.
 gpu-test: compiler $(SETUP)
 	$(PY) -m lucid_triton check --device cuda --quick
-	$(PY) -m pytest -n auto --maxprocesses 8 --all-configs
+	$(PY) -m pytest -n auto --maxprocesses 8 --maxschedchunk 1 --all-configs
 
 gpu-tune: compiler $(SETUP)
 	$(PY) -m lucid_triton tune --device cuda
 
 gpu-report: compiler $(SETUP)
-	$(PY) -m lucid_triton report --device cuda --out reports/cuda
+	$(PY) -m lucid_triton report --device cuda --out "$(or $(OUT),reports/cuda)"
 
 # Rewrite kernels/ after a change to the generator.
 kernels: $(SETUP)

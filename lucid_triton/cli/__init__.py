@@ -7,6 +7,7 @@ import typer
 from .check import check
 from .compare import compare
 from .doctor import doctor
+from .qualify import adopt, qualify, training_step
 from .report import report
 from .show import show
 from .table import table
@@ -24,6 +25,9 @@ app.command()(check)
 app.command()(report)
 app.command()(compare)
 app.command()(tune)
+app.command()(qualify)
+app.command()(adopt)
+app.command(hidden=True)(training_step)
 app.command()(show)
 app.command()(doctor)
 app.add_typer(table, name="table")

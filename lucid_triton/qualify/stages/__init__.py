@@ -1,0 +1,43 @@
+"""The steps of a qualification, the most valuable first."""
+
+from collections.abc import Sequence
+
+from ... import workloads
+from ...report.measure import cases
+from .. import training
+from ..architectures import MODELS
+from .check import Check, Sanitizer
+from .models import Model
+from .report import Measure
+from .selection import ModelCalls, Selection
+from .step import Finding, Setting, Stage, Step
+from .sweep import Tune
+from .tests import Tests
+
+__all__ = ["Finding", "Setting", "Stage", "Step", "plan"]
+
+_BUILT_IN_SHARE = 0.75  # of the sweeps' time, and of the reports': they are about three quarters of the cases
+
+
+def plan(setting: Setting, only: Sequence[str] = ()) -> list[Step]:
+    """`only` picks among the built-in workloads."""
+    chosen = workloads.select(workloads.builtin(), only)
+    measured = cases.one_per_op(chosen) if setting.quick and not only else chosen
+    core = [workload for workload in measured if workload.group == "core"] or measured
+    sizes = cases.size_sweeps(setting.quick) if setting.device != "emulated" and not only else []
+    calls = ModelCalls(setting.folder / training.FOLDER)
+    tune_calls = Tune("sweep-models", setting, calls, 1.0)
+    check_calls = Check("check-models", "report", setting, calls, small=False)
+    tune_calls.needs, check_calls.needs = ("models",), ("models", "sweep")
+    return [
+        Check("check", "check", setting, Selection(chosen), small=True),
+        Measure("untuned", "untuned", setting, Selection(core)),
+        Tests(setting),
+        Sanitizer(setting),
+        *(Model(name, setting) for name in MODELS),
+        Tune("sweep", setting, Selection(measured), _BUILT_IN_SHARE),
+        tune_calls,
+        check_calls,
+        Measure("report", "report", setting, Selection([*measured, *sizes]), _BUILT_IN_SHARE),
+        Measure("report-models", "report", setting, calls),
+    ]

@@ -1,0 +1,61 @@
+"""Tuning, into the store in the working folder."""
+
+import re
+from collections.abc import Collection
+from pathlib import Path
+
+from ...configs import store
+from ...configs.entries import Entry
+from ..processes import Command
+from .selection import Selection
+from .step import Finding, Setting, Step
+
+_PROGRESS = re.compile(r"^\[\d+/\d+\] (\S+) (.+): (\w+)$", re.MULTILINE)  # workload, direction, status
+_TOTALS = re.compile(r"^\d+ tuned, .* failed\..*$", re.MULTILINE)
+_FAULT = re.compile(r"^(\S+ \S.*?) +((?:failed:|WRONG with) .*)$", re.MULTILINE)
+
+
+def entries(folder: Path) -> list[Entry]:
+    """What the sweeps in this working folder have stored."""
+    return [entry for path in sorted(folder.glob("cache/tuning/*/*.json")) for entry in store.read_table(path)]
+
+
+class Tune(Step):
+    def __init__(self, name: str, setting: Setting, selection: Selection, share: float) -> None:
+        super().__init__(name, "sweep", setting)
+        self.selection, self.pace = selection, (2, share)
+
+    def obstacle(self) -> str:
+        return "CPU tensors have no configs" if self.setting.device == "cpu" else self.selection.obstacle()
+
+    def commands(self, set_aside: Collection[str], seconds: float) -> list[Command]:
+        options = *self.selection.options(), *self.setting.quick_flag, f"--budget={seconds:.0f}"
+        return [Command(self.setting.command("tune", *options, only=self._wanted(set_aside)), self.log)]
+
+    def inspect(self, set_aside: Collection[str]) -> Finding:
+        output = self.output()
+        progress = _PROGRESS.findall(output)
+        faults = {f"{name} {way}": "failed" for name, way, status in progress if status == "failed"}
+        faults |= dict(_FAULT.findall(output))
+        totals = _TOTALS.findall(output.rpartition("\n$ ")[2])
+        finished = not self._wanted(set_aside) or bool(totals and not re.search(r"\d+ left", totals[-1]))
+        tuned = {(name, way) for name, way, status in progress if status == "tuned"}
+        failures = [f"{case}: {text}" for case, text in faults.items()]
+        return Finding(finished, len(progress), f"{len(tuned)} cases tuned", failures, self._under_way(set_aside))
+
+    def _wanted(self, set_aside: Collection[str]) -> list[str]:
+        """A case that has failed may have brought down the CUDA context, and would do so again."""
+        failed = {name for name, _, status in _PROGRESS.findall(self.output()) if status == "failed"}
+        return [w.name for w in self.selection.workloads() if w.name not in failed and w.name not in set_aside]
+
+    def _under_way(self, set_aside: Collection[str]) -> str:
+        """New cases are tuned in order, each workload's forward one first."""
+        wanted, progress = self._wanted(set_aside), _PROGRESS.findall(self.output())
+        seen = {(name, way.split()[0]) for name, way, _ in progress}
+        chosen = self.selection.workloads()
+        last = max((i for i, w in enumerate(chosen) if any(name == w.name for name, _ in seen)), default=0)
+        for workload in chosen[last:]:
+            way = "backward" if workload.differentiable else "forward"
+            if workload.name in wanted and (workload.name, way) not in seen:
+                return workload.name
+        return ""

@@ -1,0 +1,160 @@
+"""A model's training step with and without `accelerate()`: compared, timed or counted, and its calls recorded."""
+
+import contextlib
+import functools
+import importlib
+import json
+import tempfile
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import torch
+
+from .. import workloads
+from ..base import schema
+from ..base.files import write_atomically
+from ..bench.timing import race
+from ..report.measure.cases import dense_bytes
+from ..torch import accelerate
+from ..tuning.recording import record
+from .architectures import MODELS, Built
+
+FOLDER = "models"
+MILESTONE = "-- "  # starts each line that shows progress
+
+_ROUNDS, _STEPS_PER_LAP = 9, 3
+_KEPT_CALLS = 4  # of each model, the largest: a call costs the sweep and the report about 20 s
+_MOST_CALL_BYTES = 512 << 20  # the oracle takes some seconds for each gigabyte
+# Of the relative error. Our gradients round once where torch's may round each term, and later layers pass that on.
+_TOLERANCE, _GPU_TOLERANCE = 1e-3, 3e-2
+
+
+@dataclass(frozen=True)
+class ModelResult:
+    model: str
+    description: str = ""
+    skipped: str = ""  # why
+    failure: str = ""
+    error: float = 0.0  # of the output or the gradients against torch's, relative, in the 2-norm
+    moves: int = 0  # that ran our kernels, in one step
+    calls: int = 0  # distinct ones
+    kept: int = 0
+    torch_seconds: tuple[float, ...] = ()  # by the wall clock, for each step
+    accelerated_seconds: tuple[float, ...] = ()
+    launches: int = 0  # counted on the emulator, in one step
+    stored_bytes: int = 0
+
+
+def calls_file(folder: Path, model: str) -> Path:
+    return folder / f"{model}.toml"
+
+
+def results(folder: Path) -> list[ModelResult]:
+    files = (folder / f"{model}.json" for model in MODELS)
+    return [schema.decode(json.loads(file.read_bytes()), ModelResult) for file in files if file.exists()]
+
+
+def measure(model: str, kind: str, quick: bool, folder: Path, say: Callable[[str], None]) -> ModelResult:
+    """Leaves the result in `folder`, beside the calls that are worth tuning."""
+    try:
+        result = _measure(model, kind, kind == "cuda" and not quick, folder, lambda text: say(MILESTONE + text))
+    except torch.OutOfMemoryError:
+        result = ModelResult(model, skipped="the card has too little memory for it")
+    write_atomically(folder / f"{model}.json", json.dumps(schema.encode(result)))
+    return result
+
+
+class _Trainer:
+    def __init__(self, built: Built) -> None:
+        self.built, self.on_gpu = built, built.input.is_cuda
+        self.parameters = [parameter for parameter in built.model.train().parameters() if parameter.requires_grad]
+        self.optimizer = torch.optim.AdamW(self.parameters, lr=1e-6, fused=self.on_gpu)
+        self._upstream: torch.Tensor | None = None
+
+    def gradients(self) -> tuple[torch.Tensor, list[torch.Tensor]]:
+        """The output too. The loss weights it at random, since a norm's last layer would hide a plain sum."""
+        self.optimizer.zero_grad()
+        with (
+            torch.autocast("cuda", torch.bfloat16) if self.on_gpu and self.built.autocast else contextlib.nullcontext()
+        ):
+            output = self.built.model(self.built.input)
+        output = output if isinstance(output, torch.Tensor) else output[0]
+        if self._upstream is None:
+            self._upstream = torch.randn_like(output)
+        output.backward(self._upstream)
+        return output.detach(), [parameter.grad for parameter in self.parameters if parameter.grad is not None]
+
+    def lap(self, context: Callable[[], contextlib.AbstractContextManager[object]]) -> float:
+        synchronize = torch.cuda.synchronize if self.on_gpu else int
+        with context():
+            synchronize()
+            start = time.perf_counter()
+            for _ in range(_STEPS_PER_LAP):
+                self.gradients()
+                self.optimizer.step()
+            synchronize()
+            return (time.perf_counter() - start) / _STEPS_PER_LAP
+
+
+def _measure(model: str, kind: str, full: bool, folder: Path, say: Callable[[str], None]) -> ModelResult:
+    library = importlib.import_module("transformers")
+    torch.manual_seed(0)
+    with torch.device("cuda" if kind == "cuda" else "cpu"):
+        built = MODELS[model](library, full)
+    trainer = _Trainer(built._replace(model=built.model.to(built.input.device)))
+    precision = "bfloat16 autocast" if trainer.on_gpu and built.autocast else "float32"
+    description = (
+        f"{'' if full else 'A tiny model like '}{built.description}; input {list(built.input.shape)}, {precision}"
+    )
+    say("built the model")
+    output, gradients = trainer.gradients()
+    say("ran torch's step")
+
+    with tempfile.TemporaryDirectory() as scratch:
+        with record(file := Path(scratch, "calls.toml")), _counting(kind) as launches, accelerate() as taken:
+            our_output, our_gradients = trainer.gradients()
+        calls = workloads.read(file) if file.exists() else []
+    say("ran the accelerated step")
+    kept = sorted((call for call in calls if dense_bytes(call) <= _MOST_CALL_BYTES), key=dense_bytes, reverse=True)
+    if kept := kept[:_KEPT_CALLS]:
+        workloads.write(calls_file(folder, model), [replace(call, name=f"{model}_{call.name}") for call in kept])
+
+    error = max(_distance([our_output], [output]), _distance(our_gradients, gradients))
+    right = error <= (_GPU_TOLERANCE if trainer.on_gpu else _TOLERANCE)
+    result = ModelResult(
+        model,
+        description,
+        failure="" if right else f"the output or the gradients differ from torch's by {error:.2g} of their size",
+        error=error,
+        moves=taken.total(),
+        calls=len(calls),
+        kept=len(kept),
+        launches=len(launches),
+        stored_bytes=round(sum(launch.stored_bytes for launch in launches)),
+    )
+    if kind == "emulated" or not right:
+        return result
+    laps = {context: functools.partial(trainer.lap, context) for context in (contextlib.nullcontext, accelerate)}
+    race(laps, 1)  # the optimizer's state, and whatever compiles on a later call
+    say("warmed up")
+    plain, accelerated = race(laps, _ROUNDS).values()
+    return replace(result, torch_seconds=plain.samples, accelerated_seconds=accelerated.samples)
+
+
+def _counting(kind: str) -> contextlib.AbstractContextManager[list]:
+    if kind != "emulated":
+        return contextlib.nullcontext([])
+    from .. import emulator  # needs Triton
+
+    return emulator.install().record()
+
+
+def _distance(found: list[torch.Tensor], expected: list[torch.Tensor]) -> float:
+    """Relative, over all the tensors together. Whatever cannot be compared is 1 or more."""
+    if [tensor.shape for tensor in found] != [tensor.shape for tensor in expected]:
+        return 1.0
+    gaps = torch.stack([torch.dist(a.float(), b.float()) for a, b in zip(found, expected, strict=True)])
+    sizes = torch.stack([tensor.float().norm() for tensor in expected])
+    return float((gaps.norm() / sizes.norm()).nan_to_num(1.0))

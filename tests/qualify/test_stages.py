@@ -1,0 +1,125 @@
+"""Each kind of step reads rightly what its command leaves, also when that goes wrong."""
+
+import os
+import subprocess
+import textwrap
+
+import pytest
+import torch
+from typer.testing import CliRunner
+
+from lucid_triton import workloads
+from lucid_triton.cli import app
+from lucid_triton.qualify import stages, summary, training
+from lucid_triton.qualify.journal import Journal
+from lucid_triton.qualify.stages import Setting, check, selection, sweep, tests
+
+from ..checking.test_command import plant, spoil_long_reflections
+from ..tuning.fake_gpu import FakeGpu
+from ..tuning.samples import sweep_file
+
+
+def run_here(step, set_aside=()):
+    """Runs a step's commands in this process."""
+    step.log.parent.mkdir(exist_ok=True)
+    for command in step.commands(set_aside, 100):
+        with command.log.open("a") as log:
+            log.write("\n$ command\n" + CliRunner().invoke(app, command.arguments[3:]).output)
+    return step.inspect(set_aside)
+
+
+@pytest.fixture(autouse=True)
+def _own_settings(monkeypatch, tmp_path):
+    monkeypatch.setenv("LUCID_TRITON_BACKEND", "auto")
+    monkeypatch.setenv("LUCID_TRITON_CACHE", str(tmp_path / "cache"))
+
+
+def test_the_check_names_what_is_wrong(tmp_path, monkeypatch):
+    plant(monkeypatch, spoil_long_reflections)
+    step = stages.plan(Setting("cpu", True, tmp_path), ["whisper_stft", "bool_mask"])[0]
+    found = run_here(step)
+    assert found.finished and found.note == "1 of 2 workloads match the oracle"
+    assert [failure[:25] for failure in found.failures] == ["whisper_stft: WRONG: 1 of"]
+
+
+def test_the_sweep_goes_round_a_case_that_brings_down_the_context(tmp_path, monkeypatch):
+    def fault(*buffers):
+        def lost(*_):
+            monkeypatch.setattr(torch.cuda, "synchronize", healthy)
+            raise RuntimeError("CUDA error")
+
+        monkeypatch.setattr(torch.cuda, "synchronize", lost)
+        raise RuntimeError("an illegal memory access")
+
+    pytest.importorskip("triton")
+    fake, file = FakeGpu(monkeypatch), sweep_file(tmp_path, 3)
+    healthy, fake.sabotage = torch.cuda.synchronize, lambda transfer, config: transfer.size == 48 and fault
+    chosen = selection.Selection(workloads.read(file))
+    chosen.options = lambda: ["--workloads", str(file)]
+    step = sweep.Tune("sweep", Setting("cuda", True, tmp_path), chosen, 1.0)
+    assert step.inspect(()).next_item == "rows-3"
+    found = run_here(step)
+    assert not found.finished and found.next_item == "rows-5"
+    found = run_here(step)
+    (failure,) = found.failures
+    assert found.finished and failure.startswith("rows-4 forward") and "illegal memory access" in failure
+    assert {entry.name for entry in sweep.entries(tmp_path)} == {"rows-3 forward", "rows-5 forward"}
+
+
+def test_the_sanitizer_is_finished_only_with_its_own_verdict(tmp_path):
+    step = check.Sanitizer(Setting("cuda", False, tmp_path))
+    checked = "rows:stem  2x3  float16  values and gradients match\ncuda: 1 right, 0 wrong, 0 skipped\n"
+    (logs := tmp_path / "logs").mkdir()
+    (logs / "sanitizer.memcheck.log").write_text(checked + "========= ERROR SUMMARY: 0 errors\n")
+    (logs / "sanitizer.racecheck.log").write_text(checked)
+    (command,) = step.commands((), 100)
+    assert not step.inspect(()).finished and "racecheck" in command.arguments
+    verdict = "RACECHECK SUMMARY: 2 hazards displayed (2 errors, 0 warnings)"
+    command.log.write_text(f"{checked}========= {verdict}\n")
+    assert step.inspect(()).finished and step.inspect(()).failures == [f"racecheck: {verdict}"]
+
+
+def test_tests_go_on_after_a_lost_context_and_skips_are_told(tmp_path, pytestconfig):
+    """The tests here stand in for torch, so that their processes start quickly."""
+    pytest.importorskip("xdist")
+    source = """
+        import sys, types, pytest
+        def test_passes(): pass
+        def test_poisons():
+            def synchronize(): raise RuntimeError("CUDA error")
+            cuda = types.SimpleNamespace(is_initialized=lambda: True, synchronize=synchronize)
+            sys.modules["torch"] = types.SimpleNamespace(cuda=cuda)
+        @pytest.mark.parametrize("n", range(3))
+        def test_skips(n): pytest.importorskip("no_such_package")
+        def test_last(): assert "torch" not in sys.modules
+    """
+    (tmp_path / "test_sample.py").write_text(textwrap.dedent(source))
+    step = tests.Tests(Setting("emulated", True, tmp_path))
+    (command,) = step.commands((), 100)
+    environment = os.environ | {"PYTHONPATH": str(pytestconfig.rootpath), "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
+
+    def run(*options):
+        arguments = [*command.arguments, "-m", "", "-p", "xdist.plugin", *options]
+        subprocess.run(arguments, cwd=tmp_path, env=environment, capture_output=True)
+        return step.inspect(())
+
+    found = run("-n0")
+    assert not found.finished and found.note == "1 passed, 1 failed, 0 skipped"
+    step.forget()
+    found = run("-n1")
+    assert found.finished and found.note == "2 passed, 1 failed, 3 skipped" and "test_poisons" in found.failures[0]
+    assert [entry.get("started") for entry in tests.entries(tmp_path)].count("test_sample.py::test_passes") == 0
+    assert "| 3 | could not import 'no_such_package'" in summary.render(Journal("cuda", "a card"), tmp_path, tmp_path)
+
+
+def test_a_model_is_compared_timed_and_recorded(tmp_path, monkeypatch):
+    pytest.importorskip("transformers")
+    monkeypatch.setattr(training, "_ROUNDS", 2)
+    monkeypatch.setattr(training, "_STEPS_PER_LAP", 1)
+    steps = {step.name: step for step in stages.plan(Setting("cpu", True, tmp_path))}
+    assert steps["check-models"].obstacle()
+    found = run_here(steps["model-encodec"])
+    (result,) = training.results(tmp_path / training.FOLDER)
+    assert found.finished and not found.failures and result.moves and len(result.accelerated_seconds) == 2
+    assert run_here(steps["check-models"]).note == f"{result.kept} of {result.kept} workloads match the oracle"
+    assert "| torch | accelerated | gain |" in summary.render(Journal("cpu", "a host"), tmp_path, tmp_path)
