@@ -1,11 +1,14 @@
 """Between torch tensors and what users hold: lists, NumPy arrays, arguments, and the names of dtypes and devices."""
 
+import enum
 import math
 from typing import Any
 
 import numpy as np
 import torch
 
+from ..compat.eager import is_eager
+from ..engine.operands import require_storage
 from ..ops.arguments import axis_index
 
 _PYTHON_DTYPES = {bool: torch.bool, int: torch.int64, float: torch.float32, complex: torch.complex64}
@@ -83,6 +86,8 @@ def plain(value: Any) -> Any:
     """Arguments as Python's own numbers and tuples, from NumPy's, torch's and a `Tensor`."""
     if isinstance(value, (list, tuple, range)):
         return tuple(plain(item) for item in value)
+    if isinstance(value, enum.Enum) and isinstance(value, (int, float, str)):
+        return plain(value.value)
     if isinstance(value, (np.longdouble, np.clongdouble)):
         return float(value) if isinstance(value, np.longdouble) else complex(value)
     if isinstance(value, Wrapper):
@@ -93,6 +98,8 @@ def plain(value: Any) -> Any:
         raise TypeError(f"an argument must be a number or a few integers, not an array of shape {tuple(value.shape)}")
     if isinstance(value, torch.Tensor) and value.requires_grad and torch.is_grad_enabled():
         raise TypeError("an argument requires a gradient, which only the input can have; detach it")
+    if is_eager(value):
+        require_storage(value)  # type: ignore[arg-type]
     return plain(value.tolist())
 
 

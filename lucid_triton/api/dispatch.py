@@ -1,92 +1,141 @@
 """The way from a public function to a plan. A warm call is one dictionary lookup, an allocation and a launch."""
 
-import marshal
-from collections.abc import Callable
+import functools
+from collections.abc import Sequence
+from marshal import dumps
 from typing import Any
 
 import torch
 
-from ..engine import plans
-from ..engine.autograd import apply, is_eager, run
-from ..engine.outputs import write
+from ..base.settings import snapshot
+from ..compat.eager import are_eager, is_eager
+from ..configs import store
+from ..engine.autograd import apply, record, run
+from ..engine.calls import Call, Op, is_plain, key_of
+from ..engine.context import context
+from ..engine.operands import fields_of
+from ..engine.outputs import plan_into, write
+from ..engine.passes import Plan
+from ..engine.plans import MOST_CACHED_SOURCES, cache, plan_for
 from ..maps import IndexMap
+from ..maps.ragged import PerElement
 from .conversion import plain
 from .errors import explained, require_dense
 from .tensor import Tensor
 from .tracer import Tracer
 
-Op = Callable[..., IndexMap]
-Observer = Callable[[Op, torch.Tensor, tuple[Any, ...], IndexMap], None]
-
-observers: list[Observer] = []  # told of each eager call that is not in `plans.cache`, which they should clear
-_maps: plans.Cache[IndexMap] = plans.Cache(4096)
-_PLAIN = (int, float, complex, bool, str, type(None))
-
 
 def call(op: Op, a: Any, arguments: tuple[Any, ...], out: Any = None) -> Any:
     """`op(map, *arguments)` applied to `a`, which sets the kind of the result."""
-    if out is None and is_eager(a) and (plan := plan_of(op, a, arguments)):
-        return run(plan, a)
+    if out is None and is_eager(a):
+        try:  # the key of `plan_for`, spelled out
+            plan = cache.get(
+                ((op, dumps(arguments, 2)), (snapshot(), store.version, context.chooser_number), fields_of(a))
+            )
+        except (ValueError, RuntimeError):  # arguments that are not plain, or a tensor that is not dense
+            plan = None
+        try:
+            plan = plan or plan_of(op, a, arguments)
+            if context.observers:
+                context.announce(plan, (a,))
+            return record(plan, a) if a.requires_grad and torch.is_grad_enabled() else plan.move(a)
+        except (ValueError, TypeError) as error:
+            raise explained(error, op.__name__, a) from None
     if isinstance(a, torch.Tensor):
-        return _call_torch(op, a, arguments, out)
+        return _call_torch(op, [a], arguments, out)
     if isinstance(a, Tracer):
-        if out is not None:
-            raise TypeError(f"{op.__name__}: out= cannot be used in a fused function, which keeps no intermediates")
-        return a.following(build(op, a.index_map, plain(arguments)))
+        return _call_traced(op, a, arguments, out)
     result = call(op, (a if isinstance(a, Tensor) else Tensor(a))._torch, arguments, out)
     return out if isinstance(out, Tensor) else Tensor.wrap(result)
 
 
-def plan_of(op: Op, a: torch.Tensor, arguments: tuple[Any, ...]) -> plans.Plan | None:
-    """The plan for a call on an eager tensor, or None if the call takes several, or a copy of the input."""
+def call_listed(op: Op, tensors: Any, arguments: tuple[Any, ...], out: Any = None) -> Any:
+    """`op(maps, *arguments)` applied to a list of tensors, of which the first sets the kind of the result."""
+    if out is None and type(tensors) is list and 0 < len(tensors) <= MOST_CACHED_SOURCES and are_eager(tensors):
+        try:
+            conditions = snapshot(), store.version, context.chooser_number
+            plan = cache.get(((op, dumps(arguments, 2)), conditions, *map(fields_of, tensors)))
+        except (ValueError, RuntimeError):
+            plan = None
+        if plan:
+            return run(plan, tensors)[0]
+    name = op.__name__
+    if not isinstance(tensors, (list, tuple, Tracer)):
+        raise TypeError(f"{name}: tensors must be a list or a tuple of tensors, not one {type(tensors).__name__}")
+    if isinstance(tensors, Tracer) or any(isinstance(tensor, Tracer) for tensor in tensors):
+        raise TypeError(f"{name} cannot be fused; call it before or after the fused function")
+    if not tensors:
+        raise ValueError(f"{name}: tensors is empty, so there is no dtype or rank to give the result")
+    result = _call_torch(op, _as_torch(tensors), arguments, out, listed=True)
+    return result if isinstance(tensors[0], torch.Tensor) or isinstance(out, Tensor) else Tensor.wrap(result)
+
+
+def view(op: Op, a: Any, arguments: tuple[Any, ...]) -> Any:
+    """For an op that only permutes axes, which outside a fused function needs no copy."""
+    if isinstance(a, Tracer):
+        return _call_traced(op, a, arguments, None)
+    data = a if isinstance(a, torch.Tensor) else Tensor(a)._torch
     try:
-        # Unlike the arguments themselves, these bytes tell 1 from 1.0 and 0.0 from -0.0, and cover lists.
-        key = op, marshal.dumps(arguments, 2), a.shape, plans.layout_key(a)
-    except (ValueError, RuntimeError):
-        key = None
-    return plans.cache.get(key) or _new_plan(op, a, arguments, key)
-
-
-def _new_plan(op: Op, a: torch.Tensor, arguments: tuple[Any, ...], key: object) -> plans.Plan | None:
-    if not _is_plain(arguments) and _is_plain(converted := plain(arguments)):
-        return plan_of(op, a, converted)
-    parts = _map_for(op, a, plain(arguments)).parts
-    try:
-        plan = plans.plan_for(parts[0], a) if len(parts) == 1 else None
-    except ValueError as error:
-        raise explained(error, op.__name__, a.shape) from None
-    return plans.cache.keep(key, plan) if plan and key is not None and _is_plain(arguments) else plan
-
-
-def _call_torch(op: Op, a: torch.Tensor, arguments: tuple[Any, ...], out: Any) -> Any:
-    index_map = _map_for(op, a, plain(arguments))
-    try:
-        if out is None:
-            return apply(index_map, a)
-        write(index_map, a, out._torch if isinstance(out, Tensor) else out)
+        (stage,) = op(IndexMap.identity(plain(data.shape)), *plain(arguments)).stages
     except (ValueError, TypeError) as error:
-        raise explained(error, op.__name__, a.shape) from None
+        raise explained(error, op.__name__, data) from None
+    return data.permute(stage.order) if a is data else Tensor.wrap(data.permute(stage.order))
+
+
+def plan_of(op: Op, a: torch.Tensor, arguments: tuple[Any, ...], out: torch.Tensor | None = None) -> Plan:
+    """The plan for a call on real tensors. Raises if the op refuses the arguments, or `out` does not fit."""
+    made = call_of(op, [a], arguments)
+    return plan_for(made, [fields_of(a)]) if out is None else plan_into(made, [a], out)
+
+
+def call_of(op: Op, tensors: Sequence[torch.Tensor], arguments: tuple[Any, ...], listed: bool = False) -> Call:
+    for i, tensor in enumerate(tensors):
+        require_dense(tensor)
+        if i and tensor.device != tensors[0].device:
+            raise ValueError(f"tensors[{i}] is on device {tensor.device}, and tensors[0] is on {tensors[0].device}")
+    if torch.compiler.is_compiling() or torch.jit.is_tracing():  # which gives sizes as tensors
+        return Call(op, plain(arguments), tuple([(plain(t.shape), t.dtype) for t in tensors]), None, listed)
+    # The key is of the arguments as given, if it can be, since that is how a warm call looks for it.
+    arguments = arguments if is_plain(arguments) else plain(arguments)
+    key = key_of(op, arguments)
+    return Call(op, _tuples(arguments), tuple([(t.shape, t.dtype) for t in tensors]), key, listed)
+
+
+def _tuples(arguments: tuple[Any, ...]) -> tuple[Any, ...]:
+    """A copy that a later change to the caller's lists cannot reach."""
+    return tuple([_tuples(value) if type(value) in (list, tuple) else value for value in arguments])
+
+
+def _call_torch(op: Op, tensors: list[torch.Tensor], arguments: tuple[Any, ...], out: Any, listed: bool = False) -> Any:
+    try:
+        made = call_of(op, tensors, arguments, listed)
+        if out is None:
+            return apply(made, tensors)[0]
+        write(made, tensors, out._torch if isinstance(out, Tensor) else out)
+    except (ValueError, TypeError) as error:
+        raise explained(error, op.__name__, tensors[0], "first input" if listed else "input") from None
     return out
 
 
-def _map_for(op: Op, a: torch.Tensor, arguments: tuple[Any, ...]) -> IndexMap:
-    require_dense(a, f"{op.__name__}: ")
-    if not is_eager(a) or not _is_plain(arguments):
-        return build(op, IndexMap.identity(plain(a.shape)), arguments)  # `torch.jit.trace` gives sizes as tensors
-    key = op, marshal.dumps(arguments, 2), a.shape
-    index_map = _maps.get(key) or _maps.keep(key, build(op, IndexMap.identity(tuple(a.shape)), arguments))
-    for observer in observers:
-        observer(op, a, arguments, index_map)
-    return index_map
-
-
-def build(op: Op, index_map: IndexMap, arguments: tuple[Any, ...]) -> IndexMap:
+def _call_traced(op: Op, a: Tracer, arguments: tuple[Any, ...], out: Any) -> Any:
+    if out is not None:
+        raise TypeError(f"{op.__name__}: out= cannot be used in a fused function, which keeps no intermediates")
+    if any(isinstance(argument, PerElement) for argument in arguments):
+        raise TypeError(
+            f"{op.__name__}: a count per element cannot be fused; repeat before or after the fused function"
+        )
     try:
-        return op(index_map, *arguments)
+        return a.applying(op, *arguments)
     except (ValueError, TypeError) as error:
-        raise explained(error, op.__name__, index_map.shape) from None
+        raise explained(error, op.__name__, a) from None
 
 
-def _is_plain(value: object) -> bool:
-    """`marshal` writes any buffer as bare bytes, so only these may be stored under its keys."""
-    return all(map(_is_plain, value)) if type(value) in (list, tuple) else type(value) in _PLAIN  # type: ignore[call-overload]
+def _as_torch(tensors: Sequence[Any]) -> list[torch.Tensor]:
+    """Bare lists have no dtype of their own, so they take one that suits all that is not empty."""
+    sources = [
+        t if isinstance(t, torch.Tensor) else (t if isinstance(t, Tensor) else Tensor(t))._torch for t in tensors
+    ]
+    if all(isinstance(t, (list, tuple)) for t in tensors):
+        dtypes = {source.dtype for source in sources if source.numel()} or {sources[0].dtype}
+        sources = [source.to(functools.reduce(torch.promote_types, dtypes)) for source in sources]
+    return sources

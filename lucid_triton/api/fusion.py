@@ -7,8 +7,9 @@ from typing import Any
 
 import torch
 
+from ..engine.calls import Op
 from ..maps import IndexMap
-from .dispatch import Op, call
+from .dispatch import call
 from .tensor import Tensor
 from .tracer import TorchTracer, Tracer
 

@@ -6,20 +6,24 @@ import inspect
 import operator
 import weakref
 from collections.abc import Callable, Iterator
-from typing import Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import torch
 from torch.utils.hooks import RemovableHandle
 
-from .. import ops
 from ..maps import IndexMap, Permute
+from ..ops import reordering
 from .conversion import Wrapper, axis_order, from_host, names_dtype, to_device, to_dtype, to_numpy
+
+if TYPE_CHECKING:  # the ops become methods once they exist, as they in turn need this class
+    from .functions import Methods
+else:
+    Methods = object
 
 no_grad = torch.no_grad
 _DOUBLES = (torch.float64, torch.complex128)
 _Axes = int | tuple[int, ...] | None
-_Method = Callable[..., "Tensor"]
 
 
 def _binary(name: str, in_place: bool = False) -> Callable[[Tensor, Any], Tensor]:
@@ -37,7 +41,7 @@ def _unary(function: Callable[[torch.Tensor], torch.Tensor]) -> Callable[[Tensor
     return lambda self: Tensor.wrap(function(self._torch))
 
 
-class Tensor(Wrapper):
+class Tensor(Wrapper, Methods):
     """An array with gradients.
 
     Lists and NumPy arrays are copied, to CUDA where there is one. A torch tensor is wrapped where it is, without a
@@ -51,18 +55,6 @@ class Tensor(Wrapper):
 
     __slots__ = ()
     __array_priority__ = 1000  # so that `array * tensor` is a Tensor
-
-    # This library's kernels. `ops_as_methods` fills these in, since the ops in turn need this class.
-    pad: ClassVar[_Method]
-    pad_to: ClassVar[_Method]
-    tile: ClassVar[_Method]
-    repeat: ClassVar[_Method]
-    triu: ClassVar[_Method]
-    tril: ClassVar[_Method]
-    roll: ClassVar[_Method]
-    flip: ClassVar[_Method]
-    padding_nd: ClassVar[_Method]
-    slice: ClassVar[_Method]
 
     def __init__(
         self, data: Any, requires_grad: bool = False, keep_grad: bool = False, dtype: Any = None, device: Any = None
@@ -199,7 +191,7 @@ class Tensor(Wrapper):
 
     def transpose(self, *order: Any, axes: Any = None) -> Tensor:
         """A view with the axes permuted as NumPy would, reversed by default. Two bare integers swap those axes."""
-        (stage,) = ops.transpose(IndexMap.identity(self.shape), axis_order(self.ndim, order, axes)).stages
+        (stage,) = reordering.transpose(IndexMap.identity(self.shape), axis_order(self.ndim, order, axes)).stages
         assert isinstance(stage, Permute)
         return Tensor.wrap(self._torch.permute(stage.order))
 
@@ -360,8 +352,3 @@ def _stacked(data: Any, dtype: torch.dtype | None, narrow: bool = True) -> torch
 def _restored(kind: type[Tensor], data: torch.Tensor, grad: torch.Tensor | None) -> Tensor:
     data.grad = grad
     return kind.wrap(data)
-
-
-def ops_as_methods(*functions: Callable[..., Any]) -> None:
-    for function in functions:
-        setattr(Tensor, function.__name__, function)

@@ -3,16 +3,14 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any, NoReturn
 
 import torch
 
-from .. import ops
 from ..maps import IndexMap
+from ..ops import OPS, arguments, reordering, repetition
 from .conversion import axis_order, plain
 
-_METHODS = ("pad", "pad_to", "tile", "repeat", "triu", "tril", "roll", "flip")
 _OPERATORS = "add sub mul truediv floordiv mod pow matmul and or xor"
 _OTHER_USES = "neg pos abs invert lt le gt ge eq ne getitem setitem iter bool int float index array"
 
@@ -28,7 +26,7 @@ class Tracer:
     shape = property(lambda self: self.index_map.shape)
     ndim = property(lambda self: self.index_map.rank)
     size = property(lambda self: math.prod(self.shape))
-    T = property(lambda self: self.applying(ops.transpose))
+    T = property(lambda self: self.applying(reordering.transpose))
     mT = property(lambda self: self.swapaxes(-2, -1))
 
     def __len__(self) -> int:
@@ -41,20 +39,15 @@ class Tracer:
         return self.following(op(self.index_map, *plain(arguments)))
 
     def transpose(self, *order: Any, axes: Any = None) -> "Tracer":
-        return self.applying(ops.transpose, axis_order(self.ndim, order, axes))
+        return self.applying(reordering.transpose, axis_order(self.ndim, order, axes))
 
     def permute(self, *order: Any, dims: Any = None) -> "Tracer":
-        return self.applying(ops.transpose, _joined(order, dims))
+        return self.applying(reordering.transpose, _joined(order, dims))
 
     def swapaxes(self, dim0: int, dim1: int) -> "Tracer":
         return Tracer.transpose(self, dim0, dim1)
 
     def __getattr__(self, name: str) -> Callable[..., Any]:
-        from .. import tensorrt
-        from . import functions
-
-        if name in (*_METHODS, *tensorrt.__all__):
-            return partial(getattr(functions if name in _METHODS else tensorrt, name), self)
         if name.startswith("_"):
             raise AttributeError(name)
         return _refuse(f".{name}")
@@ -80,25 +73,25 @@ class TorchTracer(Tracer):
         return self.swapaxes(*order, **dims) if dims else super().transpose(*order, axes=axes)
 
     def tile(self, *sizes: Any, dims: Any = None) -> Tracer:
-        return self.applying(ops.tile, _joined(sizes, dims), False)
+        return self.applying(OPS["tile"].positional, _joined(sizes, dims), False)
 
     def repeat(self, *sizes: Any, repeats: Any = None) -> Tracer:
-        counts = ops.arguments.integers("repeats", plain(_joined(sizes, repeats)))
+        counts = arguments.integers("repeats", plain(_joined(sizes, repeats)))
         if len(counts) < self.ndim:
             raise ValueError(f"repeats must have at least {self.ndim} entries, as in torch, not {counts}")
         return self.tile(counts)
 
     def repeat_interleave(self, repeats: int, dim: int | None = None, *, output_size: int | None = None) -> Tracer:
-        result = self.applying(ops.repeat, repeats, dim)
+        result = self.applying(repetition.repeat, repeats, dim)
         if output_size not in (None, result.shape[dim or 0]):
             raise ValueError(f"output_size is {output_size}, and the result has {result.shape[dim or 0]}")
         return result
 
     def roll(self, shifts: Any, dims: Any = None) -> Tracer:
-        return self.applying(ops.roll, shifts, dims)
+        return self.applying(reordering.roll, shifts, dims)
 
     def flip(self, *axes: Any, dims: Any = None) -> Tracer:
-        return self.applying(ops.flip, _joined(axes, dims))
+        return self.applying(reordering.flip, _joined(axes, dims))
 
 
 def _joined(positional: tuple[Any, ...], keyword: Any) -> Any:
@@ -108,8 +101,8 @@ def _joined(positional: tuple[Any, ...], keyword: Any) -> Any:
 
 def _refuse(what: str) -> NoReturn:
     raise TypeError(
-        f"{what} cannot be fused. A fused function may apply only this library's {', '.join(_METHODS)}, "
-        "tensorrt.padding_nd and tensorrt.slice, and transpose; do anything else outside it"
+        f"{what} cannot be fused. A fused function may apply only this library's "
+        f"{', '.join(name for name, op in OPS.items() if not op.listed)}; do anything else outside it"
     )
 
 

@@ -8,8 +8,8 @@ from typing import Any
 import torch
 
 from ..codegen import Config
+from ..ops import OPS
 from ..workloads import Step, Workload, leaves
-from ..workloads.calls import TENSORRT
 from ..workloads.tensors import randomize, whole_storage
 from .compare import Mismatch, compare, poison
 from .configs import preferring
@@ -94,4 +94,4 @@ def _tensor(tensor: torch.Tensor, device: torch.device | str) -> str:
 def _call(step: Step, operand: str) -> str:
     args = [operand, *(f"{name}={value!r}" for name, value in step.args.items())]
     text = ", ".join(re.sub(r"(?<=[=-])(nan|inf)$", r"torch.\1", arg) for arg in args)
-    return f"lucid.{'tensorrt.' * (step.op in TENSORRT)}{step.op}({text})"
+    return f"{OPS[step.op].module.replace('lucid_triton', 'lucid')}.{step.op}({text})"

@@ -4,6 +4,7 @@ import sys
 from collections.abc import Callable
 
 from ..engine import plans
+from ..maps import Transfer
 from .compare import Mismatch
 
 
@@ -16,11 +17,13 @@ def written_once(check: Callable[[], Mismatch | None]) -> Mismatch | None:
     with plans.capture() as used, gpu.record() as launches:
         if mismatch := check():
             return mismatch
-    finishing = [(plan.transfer, kernel) for plan in used if plan.program for kernel in plan.program.kernels]
-    if len(finishing) != len(launches):  # some kernels came from no map
+    kernels = [(plan.transfer, kernel) for plan in used if plan.program for kernel in plan.program.kernels]
+    if len(kernels) != len(launches):  # a call within a call, which is noted after the one that it runs before
         return None
-    for (transfer, kernel), launch in zip(finishing, launches, strict=True):
-        if transfer and "dst" in kernel.pointers and launch.stored_bytes > transfer.size * transfer.itemsize:
-            stored = f"{launch.stored_bytes:,.0f} bytes for a result of {transfer.size * transfer.itemsize:,}"
-            return Mismatch(f"{kernel.name} stores {stored}, which is a race on a GPU")
+    for (transfer, kernel), launch in zip(kernels, launches, strict=True):
+        if isinstance(transfer, Transfer) and "dst" in kernel.pointers:
+            size = transfer.size * transfer.dst_itemsize
+            if launch.stored_bytes > size:
+                stored = f"{launch.stored_bytes:,.0f} bytes for a result of {size:,}"
+                return Mismatch(f"{kernel.name} stores {stored}, which is a race on a GPU")
     return None

@@ -8,7 +8,6 @@ from typing import Annotated
 import torch
 import typer
 
-from .. import ragged
 from ..base.units import printable
 from ..codegen import Kernel
 from ..engine import plans
@@ -75,12 +74,11 @@ def _kernels(workload: Workload, device: Device) -> list[tuple[str, str, Kernel]
 
     @contextlib.contextmanager
     def noted(way: str) -> Iterator[None]:
-        with plans.capture() as used, ragged.capture() as launches, _without_work(device):
+        with plans.capture() as used, _without_work(device):
             yield
         for choice, program in ((plan.choice, plan.program) for plan in used):
             if choice and program:
                 found.extend((way, f"{choice.config}, {choice.origin}", kernel) for kernel in program.kernels)
-        found.extend((way, str(launch.config), launch.kernel) for launch in launches)
 
     x = workload.empty(device.torch)
     inputs = [tensor.requires_grad_(workload.differentiable) for tensor in leaves(x)]

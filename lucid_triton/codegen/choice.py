@@ -60,7 +60,8 @@ def search_space(transfer: Work) -> list[Config]:
     shapes = block_shapes(transfer)
     resized = [replace(shape, warps=warps) for shape in shapes for warps in (2, 4, 8)]
     shapes += [shape for shape in dict.fromkeys(resized) if shape not in shapes and _fits(transfer, shape)]
-    return [replace(s, cache=cache, exact=exact) for exact in (False, True) for cache in CACHE_HINTS for s in shapes]
+    exactness = (False, True) if isinstance(transfer, Transfer) else (False,)  # other work's sizes are data
+    return [replace(s, cache=cache, exact=exact) for exact in exactness for cache in CACHE_HINTS for s in shapes]
 
 
 def _fits(transfer: Work, config: Config) -> bool:

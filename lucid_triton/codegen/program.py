@@ -37,6 +37,12 @@ class Kernel:
         return tuple(p.value for p in self.parameters if p.type[0] != "*")
 
 
+def grid_of(blocks: int) -> tuple[int, int, int]:
+    if blocks >= 2**31:
+        raise ValueError(f"the result is too large: it needs {blocks} thread blocks, and a launch has 2^31 - 1")
+    return blocks, 1, 1
+
+
 class Sizes(NamedTuple):
     """All that differs between programs with the same compiled kernels."""
 

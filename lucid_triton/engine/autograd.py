@@ -1,59 +1,73 @@
-"""Applying a map to a torch tensor, with its gradient. A map is linear, so its gradient is its transpose."""
+"""Applying a call to torch tensors, with its gradient. Every map is linear, so its gradient is its transpose."""
 
 from typing import Any
 
 import torch
-from torch.autograd import forward_ad
 
-from ..maps import IndexMap
-from .plans import Plan, direct_copy, plan_for
-
-_ORDINARY = (torch.Tensor, torch.nn.Parameter)
-_is_compiling = torch.compiler.is_compiling
-_transforms_active = torch._C._are_functorch_transforms_active
-_dispatch_modes = torch._C._len_torch_dispatch_stack
-_is_tracing = torch._C._is_tracing
-_has_storage = torch._C._has_storage
+from ..compat.eager import are_eager, unchecked_apply
+from .calls import Call
+from .context import context
+from .operands import fields_of
+from .passes import Plan
+from .plans import plan_for
+from .tasks import Tensors, kind_of
 
 
-def is_eager(tensor: object) -> bool:
-    """Whether this is a real tensor that nothing traces, batches or intercepts, so it can skip torch's dispatcher."""
-    return (
-        not _is_compiling()
-        and type(tensor) in _ORDINARY
-        and not (_transforms_active() or _dispatch_modes() or _is_tracing() or forward_ad._current_level >= 0)
-        and _has_storage(tensor)  # type: ignore[arg-type]
-    )
+def apply(call: Call, tensors: Tensors) -> Tensors:
+    """Runs any call on any dense torch tensors."""
+    if not are_eager(tensors):
+        return apply_traced(call.built(), tensors)
+    return run(plan_for(call, list(map(fields_of, tensors))), tensors)
 
 
-def apply(index_map: IndexMap, tensor: torch.Tensor) -> torch.Tensor:
-    """Run any map on any torch tensor."""
-    if not is_eager(tensor):
-        from .library import apply_traced
-
-        return apply_traced(index_map, tensor)
-    for part in index_map.parts:
-        plan = plan_for(part, tensor)
-        tensor = run(plan, tensor) if plan else apply(part, direct_copy(tensor)).to(tensor.device)
-    return tensor
+def apply_traced(linear_map: Any, tensors: Tensors) -> Tensors:
+    """Through torch's dispatcher."""
+    return kind_of(linear_map).traced(linear_map, tensors)
 
 
-def run(plan: Plan, tensor: torch.Tensor) -> torch.Tensor:
-    return _record(tensor, plan) if tensor.requires_grad and torch.is_grad_enabled() else plan(tensor)
+def run(plan: Plan, tensors: Tensors) -> Tensors:
+    """For eager tensors that fit the plan."""
+    if context.observers:
+        context.announce(plan, tensors)
+    if torch.is_grad_enabled() and any([tensor.requires_grad for tensor in tensors]):  # noqa: C419  (a list is quicker)
+        results = record(plan, *tensors)
+        return results if type(results) is tuple else (results,)
+    return plan(*tensors)
 
 
-class Move(torch.autograd.Function):
-    """Keeps the map for the backward pass, and no tensor."""
+def run_without_gradient(call: Call, tensors: Tensors) -> Tensors:
+    """For real tensors, below autograd."""
+    plan = plan_for(call, list(map(fields_of, tensors)))
+    context.announce(plan, tensors)
+    return plan(*tensors)
 
-    @staticmethod
-    def forward(ctx: Any, tensor: torch.Tensor, plan: Plan) -> torch.Tensor:
-        ctx.index_map = plan.index_map
-        return plan(tensor)
+
+class Linear(torch.autograd.Function):
+    """Keeps the plan for the backward pass, and no tensor."""
 
     @staticmethod
-    def backward(ctx: Any, gradient: torch.Tensor) -> tuple[torch.Tensor, None]:  # type: ignore[override]
-        return apply(ctx.index_map.transpose, gradient), None
+    def forward(ctx: Any, plan: Plan, *tensors: torch.Tensor) -> Any:
+        ctx.plan = plan
+        ctx.set_materialize_grads(False)
+        return plan.move(tensors[0]) if len(tensors) == 1 == len(plan.results) else tuple(plan(*tensors))
+
+    @staticmethod
+    def backward(ctx: Any, *given: torch.Tensor | None) -> tuple[torch.Tensor | None, ...]:  # type: ignore[override]
+        plan, needed = ctx.plan, ctx.needs_input_grad[1:]
+        present = [gradient for gradient in given if gradient is not None]
+        if not present:
+            return (None,) * (1 + len(needed))
+        gradients = [
+            present[0].new_zeros(plan.results[i].shape, dtype=plan.results[i].dtype)
+            if gradient is None
+            else (gradient if gradient.layout is torch.strided else gradient.to_dense())
+            for i, gradient in enumerate(given)
+        ]
+        if torch.compiler.is_compiling():
+            return None, *apply_traced(plan.call.built().transpose, gradients)
+        if plan.kind.backward is not None:
+            return None, *plan.kind.backward(plan.call, gradients, needed)
+        return None, *apply(plan.call.transpose, gradients)
 
 
-# `Function.apply` first looks for functorch's wrappers, which `is_eager` has ruled out.
-_record = super(torch.autograd.Function, Move).apply  # type: ignore[misc]
+record = unchecked_apply(Linear)

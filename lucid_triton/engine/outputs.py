@@ -1,59 +1,68 @@
 """Results written into a caller's tensor."""
 
-from collections.abc import Sequence
-
 import torch
 
+from ..compat.eager import are_eager
 from ..maps import Band, IndexMap, Shape
 from ..runtime.memory import overlap, overlaps_itself
-from .autograd import apply, is_eager
+from .autograd import apply
+from .calls import Call
+from .context import context
+from .operands import fields_of, require_storage
+from .passes import Plan
 from .plans import plan_for
+from .tasks import Tensors
 
 
-def check_out(out: object, shape: Shape, sources: Sequence[torch.Tensor]) -> torch.Tensor:
-    """`out`, if it can take a result of this shape made from `sources`, which have one dtype and device."""
-    source = sources[0]
-    if not isinstance(out, torch.Tensor) or out.layout != torch.strided:
+def write(call: Call, sources: Tensors, out: object) -> None:
+    """Every check comes before the first write."""
+    if not isinstance(out, torch.Tensor) or out.layout != torch.strided or out.is_nested:
         raise TypeError(f"out must be a dense tensor, not {type(out).__name__}")
     if torch.is_grad_enabled() and (out.requires_grad or any(tensor.requires_grad for tensor in sources)):
         raise ValueError("out= cannot be used where a gradient is required")
-    if tuple(out.shape) != shape:
-        raise ValueError(f"out has shape {tuple(out.shape)}, and the result has shape {shape}")
-    if out.dtype != source.dtype:
-        raise TypeError(f"out has dtype {out.dtype}, and the input has dtype {source.dtype}")
-    if out.device != source.device:
-        raise ValueError(f"out is on device {out.device}, and the input is on {source.device}")
-    return out
+    if not are_eager([*sources, out]):
+        (result,) = apply(call, sources)
+        _check_fit(out, tuple(result.shape), result.dtype, result.device)
+        out.copy_(result)
+        return
+    plan = plan_into(call, sources, out)
+    context.announce(plan, sources)
+    plan.write(sources, out)
+    torch.autograd.graph.increment_version(out)
 
 
-def check_memory(out: torch.Tensor, apart_from: Sequence[torch.Tensor]) -> None:
-    """The checks that need real tensors."""
+def plan_into(call: Call, sources: Tensors, out: torch.Tensor) -> Plan:
+    """The plan that writes to `out`, if that can take the result. All the tensors are eager."""
+    fields = list(map(fields_of, sources))
+    (result,) = plan_for(call, fields).results
+    _check_fit(out, result.shape, result.dtype, result.device)
+    for tensor in (*sources, out):
+        require_storage(tensor)
     if overlaps_itself(out):
         raise ValueError(f"out has elements that overlap in memory: its strides are {out.stride()}")
-    if any(overlap(source, out) for source in apart_from):
+    in_place = _same_view(sources[0], out) and _only_masks(call.map)
+    if not in_place and any(overlap(source, out) for source in sources):
         raise ValueError("out overlaps the input in memory; only triu and tril work in place, on the very same view")
     if out.is_inference() and not torch.is_inference_mode_enabled():
         raise ValueError("out is an inference tensor, which can be written only in inference mode")
+    return plan_for(call, fields, fields_of(out), in_place and out.numel() > 0)
 
 
-def write(index_map: IndexMap, source: torch.Tensor, out: object) -> None:
-    """Every check comes before the first write."""
-    out = check_out(out, index_map.shape, [source])
-    if not is_eager(source) or not is_eager(out):
-        out.copy_(apply(index_map, source))
-        return
-
-    check_memory(out, [] if _in_place(index_map, source, out) else [source])
-    plan = plan_for(index_map.parts[0], source, out) if len(index_map.parts) == 1 else None
-    if plan is None:
-        out.copy_(apply(index_map, source))
-    else:
-        plan.run(source, out)
-        torch.autograd.graph.increment_version(out)
+def _check_fit(out: torch.Tensor, shape: Shape, dtype: torch.dtype, device: torch.device) -> None:
+    if tuple(out.shape) != shape:
+        raise ValueError(f"out has shape {tuple(out.shape)}, and the result has shape {shape}")
+    if out.dtype != dtype:
+        raise TypeError(f"out has dtype {out.dtype}, and the result has dtype {dtype}")
+    if out.device != device:
+        raise ValueError(f"out is on device {out.device}, and the input is on {device}")
 
 
-def _in_place(index_map: IndexMap, source: torch.Tensor, out: torch.Tensor) -> bool:
-    if not index_map.stages or not all(isinstance(stage, Band) for stage in index_map.stages):
+def _only_masks(linear_map: object) -> bool:
+    stages = linear_map.stages if isinstance(linear_map, IndexMap) else ()
+    return len(stages) > 0 and all(isinstance(stage, Band) for stage in stages)
+
+
+def _same_view(source: torch.Tensor, out: torch.Tensor) -> bool:
+    if out.data_ptr() != source.data_ptr() or out.shape != source.shape:
         return False
-    same_steps = all(n == 1 or a == b for n, a, b in zip(out.shape, out.stride(), source.stride(), strict=True))
-    return same_steps and out.data_ptr() == source.data_ptr()
+    return all(n == 1 or a == b for n, a, b in zip(out.shape, out.stride(), source.stride(), strict=True))

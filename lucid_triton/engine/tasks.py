@@ -1,53 +1,75 @@
-"""The launches behind a call, found without any data."""
+"""One pass over memory: a map bound to the layouts of its tensors. Each kind of map has a kind of task."""
 
-import functools
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar
 
 import torch
 
-from ..maps import IndexMap, Layout, Transfer
-from ..runtime.launch import ALIGNMENT
-from ..runtime.memory import result_strides
-from .plans import Plan, lowered
+from ..codegen import Work
+from ..runtime.launch import Runner
+from .operands import Operand
+
+Tensors = Sequence[torch.Tensor]
+
+_KINDS: dict[type, type["Task"]] = {}
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Task:
-    """One of `IndexMap.parts` between two layouts: what a config is chosen for."""
+    """A subclass names the maps that it runs, as in `class Moving(Task, runs=IndexMap)`."""
 
-    index_map: IndexMap
-    dtype: torch.dtype
-    src: Layout
-    dst: Layout
+    map: Any  # one of a map's `parts`
+    sources: tuple[Operand, ...]
+    results: tuple[Operand, ...]
     in_place: bool = False
 
-    @classmethod
-    def of(cls, plan: Plan) -> "Task":
-        return cls(plan.index_map, plan.dtype, *plan.layouts, bool(plan.transfer and plan.transfer.in_place))
+    tunable: ClassVar[bool] = True
+    # In place of applying the transposed call: takes the call, the gradients, and which inputs need one.
+    backward: ClassVar[Callable[..., Sequence[torch.Tensor | None]] | None] = None
+    # For kernels with other pointers than the sources and the results: a method that makes theirs from those.
+    buffers: ClassVar[Any] = None
 
-    @functools.cached_property
-    def transfer(self) -> Transfer:
-        return replace(lowered(self.index_map, self.src, self.dst, self.dtype), in_place=self.in_place)
+    def __init_subclass__(cls, runs: type) -> None:
+        _KINDS[runs] = cls
+
+    @staticmethod
+    def results_of(linear_map: Any, sources: Sequence[Operand]) -> tuple[Operand, ...]:
+        """What a call without `out=` allocates."""
+        raise NotImplementedError
+
+    @staticmethod
+    def traced(linear_map: Any, tensors: Tensors) -> Tensors:
+        """Runs a whole map through a registered operator, for tensors that something traces, batches or intercepts."""
+        raise NotImplementedError
+
+    @property
+    def transfer(self) -> Work:
+        """What kernels are generated and tuned for."""
+        raise NotImplementedError
+
+    def without_kernels(self) -> Runner:
+        """The CPU path. Like a launch, it takes the sources and then the results."""
+        raise NotImplementedError
+
+    def check(self) -> None:
+        """Raises what the arguments deserve, even if nothing is to move."""
+
+    def skip(self, *tensors: torch.Tensor) -> None:
+        """Runs in place of the task where the results are empty, or have no data."""
+
+    def screening_buffers(self, *tensors: torch.Tensor) -> Tensors:
+        """The kernels' pointers for uninitialised tensors on the host, made with no launch."""
+        return self.buffers(*tensors) if self.buffers else tensors
+
+    @property
+    def empty(self) -> bool:
+        return all(result.empty for result in self.results)
 
     @property
     def direction(self) -> str:
-        return "gradient" if self.index_map.transposed else "forward"
+        return "gradient" if self.map.transposed else "forward"
 
 
-def tasks_of(index_map: IndexMap, source: torch.Tensor) -> list[Task]:
-    """Forward, then the gradient where the dtype has one, from an upstream gradient laid out like the result."""
-    differentiable = source.is_floating_point() or source.is_complex()
-    tasks = []
-    for part in index_map.parts + (index_map.transpose.parts if differentiable else ()):
-        strides = result_strides(part, source)
-        result = torch.empty_strided(part.result_shape, strides, dtype=source.dtype, device="meta")
-        tasks.append(Task(part, source.dtype, layout_of(source), layout_of(result)))
-        source = result
-    return tasks
-
-
-def layout_of(tensor: torch.Tensor) -> Layout:
-    """A meta tensor is taken to have aligned storage."""
-    size = tensor.element_size()
-    address = int(tensor.storage_offset()) * size if tensor.is_meta else tensor.data_ptr()
-    return Layout(tuple(tensor.shape), tensor.stride(), address % ALIGNMENT // size)
+def kind_of(linear_map: Any) -> type[Task]:
+    return _KINDS[type(linear_map)]

@@ -63,4 +63,4 @@ def number(name: str, value: Any) -> Number:
 def one_of(name: str, value: Any, allowed: tuple[str, ...]) -> str:
     if not isinstance(value, str) or value not in allowed:
         raise ValueError(f"{name} must be one of {', '.join(allowed)}, not {value!r}")
-    return value
+    return allowed[allowed.index(value)]  # the name itself, and not a subclass of `str` that equals it

@@ -220,7 +220,7 @@ def pad(m: IndexMap, pad: Any, mode: Any = "constant", value: Any = None) -> Ind
     for i, (before, after) in enumerate(pairs):
         if (size := m.shape[-1 - i] + before + after) < 0:
             raise ValueError(f"pad {pad!r} gives axis {m.rank - 1 - i} a negative size, {size}")
-    return padding.pad(m, pairs, PAD_MODES[mode], fill, [-1 - i for i in range(count)])
+    return padding.pad(m, pairs, PAD_MODES[mode], fill, axes=[-1 - i for i in range(count)])
 
 
 def _fill(value: Any, dtype: torch.dtype) -> Number:

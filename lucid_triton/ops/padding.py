@@ -1,33 +1,52 @@
 """Ops that grow or trim axes at their ends."""
 
+import contextlib
 import math
-from typing import Any
+from typing import Any, get_args
 
-from ..maps import IndexMap
+import numpy as np
+
+from ..maps import IndexMap, Number
 from .arguments import distinct_axes, integers, is_sequence, number, one_of, per_axis
+from .table import op
+from .types import Alignment, Integers, Mode, Modes, Widths
 
-MODES = ("constant", "reflect", "symmetric", "edge", "wrap")
-ALIGNMENTS = ("start", "center", "end")
+MODES, ALIGNMENTS = get_args(Mode), get_args(Alignment)
+_TENSORRT_DTYPES = ("int8", "int32", "float16", "float32")
 _TENSORRT_ELEMENTS = 2**31 - 1
 
 
-def pad(m: IndexMap, pad_width: Any, mode: Any = "constant", value: Any = 0, axes: Any = None) -> IndexMap:
-    axes = distinct_axes("axes", axes, m.rank)
+@op()
+def pad(
+    a: IndexMap, /, pad_width: Widths, mode: Modes = "constant", value: Number = 0, *, axes: Integers | None = None
+) -> IndexMap:
+    """Grow each axis at both ends, first axis first. A negative width trims.
+
+    >>> import lucid_triton as lucid
+    >>> lucid.pad([1, 2, 3], (2, 3)).tolist()
+    [0, 0, 1, 2, 3, 0, 0, 0]
+    >>> lucid.pad([[1, 2], [3, 4]], ((1, 0), (0, 1)), mode=("constant", "wrap")).tolist()
+    [[0, 0, 0], [1, 2, 1], [3, 4, 3]]
+
+    `pad_width` is one width, one `(before, after)` pair, a flat before and after for each axis, or an entry per axis.
+    `mode` is `constant`, `reflect`, `symmetric`, `edge` or `wrap`, or one of them per axis. `axes` limits the axes.
+    """
+    axes = distinct_axes("axes", axes, a.rank)
     widths = widths_of(pad_width, len(axes))
-    keeps_format = m.keeps_format or len(m.stages) == 0
+    keeps_format = a.keeps_format or len(a.stages) == 0
     for axis, (before, after), rule in zip(axes, widths, _rules(mode, len(axes)), strict=True):
-        size = m.shape[axis] + before + after
+        size = a.shape[axis] + before + after
         if size < 0:
             raise ValueError(f"pad_width {pad_width!r} gives axis {axis} a negative size, {size}")
         if rule == "wrap" and (before < 0 or after < 0):  # wrap trims first; the other modes pad first
-            left = max(0, m.shape[axis] + min(before, 0) + min(after, 0))
-            m, before = m.resample(axis, left, max(-before, 0)), max(before, 0)
-        if rule != "fill" and m.shape[axis] == 0 and size > 0:
+            left = max(0, a.shape[axis] + min(before, 0) + min(after, 0))
+            a, before = a.resample(axis, left, max(-before, 0)), max(before, 0)
+        if rule != "fill" and a.shape[axis] == 0 and size > 0:
             raise ValueError(
                 f"mode {rule!r} with pad_width {pad_width!r} draws values from axis {axis}, which is empty"
             )
-        m = m.resample(axis, size, -before, rule=rule, fill=number("value", value) if rule == "fill" else 0)
-    return IndexMap(m.input_shape, m.shape, m.stages, keeps_format, dtype=m.dtype)
+        a = a.resample(axis, size, -before, rule=rule, fill=number("value", value) if rule == "fill" else 0)
+    return IndexMap(a.input_shape, a.shape, a.stages, keeps_format, dtype=a.dtype)
 
 
 def _rules(mode: Any, count: int) -> list[str]:
@@ -59,30 +78,41 @@ def widths_of(pad_width: Any, count: int) -> list[tuple[int, int]]:
     )
 
 
+@op()
 def pad_to(
-    m: IndexMap,
-    shape: Any = None,
-    multiple: Any = None,
-    axes: Any = None,
-    align: Any = "start",
-    mode: Any = "constant",
-    value: Any = 0,
+    a: IndexMap,
+    /,
+    shape: Integers | None = None,
+    *,
+    multiple: Integers | None = None,
+    axes: Integers | None = None,
+    align: Alignment = "start",
+    mode: Modes = "constant",
+    value: Number = 0,
 ) -> IndexMap:
+    """Pad or trim to `shape`, or pad up to a `multiple`. `align` puts the data at the `start`, `center` or `end`.
+
+    >>> import lucid_triton as lucid
+    >>> lucid.pad_to([1, 2, 3], multiple=4).tolist()
+    [1, 2, 3, 0]
+    >>> lucid.pad_to([1, 2, 3, 4, 5], 3, align="center").tolist()
+    [2, 3, 4]
+    """
     if (shape is None) == (multiple is None):
         raise ValueError(f"give either shape or multiple, not shape={shape!r} and multiple={multiple!r}")
-    axes = distinct_axes("axes", axes, m.rank)
-    lengths = [m.shape[axis] for axis in axes]
+    axes = distinct_axes("axes", axes, a.rank)
+    lengths = [a.shape[axis] for axis in axes]
     if shape is None:
         multiples = per_axis("multiple", multiple, len(axes), least=1)
         extras = [-length % step for length, step in zip(lengths, multiples, strict=True)]
     else:
         sizes = per_axis("shape", shape, len(axes), least=0)
         extras = [size - length for length, size in zip(lengths, sizes, strict=True)]
-    align = one_of("align", align, ALIGNMENTS)
+    one_of("align", align, ALIGNMENTS)
     for axis, length, extra, rule in zip(axes, lengths, extras, _rules(mode, len(axes)), strict=True):
         if rule != "fill" and length == 0 and extra > 0:
             raise ValueError(f"mode {rule!r} cannot grow axis {axis} to {extra}, because it is empty")
-    return pad(m, [share(extra, align) for extra in extras], mode, value, axes)
+    return pad(a, [share(extra, align) for extra in extras], mode, value, axes=axes)
 
 
 def share(extra: int, align: str) -> tuple[int, int]:
@@ -92,16 +122,38 @@ def share(extra: int, align: str) -> tuple[int, int]:
     return before, extra - before
 
 
-def padding_nd(m: IndexMap, pre_padding: Any, post_padding: Any) -> IndexMap:
-    if m.rank < 4:
-        raise ValueError(f"input must have at least 4 axes, not {m.rank}; lucid_triton.pad takes any rank")
+def _narrowed(data: Any) -> Any:
+    """Bare integers as int32, if they fit."""
+    with contextlib.suppress(ValueError, TypeError, RuntimeError):  # `Tensor` says what is wrong with such data
+        if isinstance(data, (list, tuple)) and (array := np.array(data)).dtype == np.int64:
+            return narrow if np.array_equal(narrow := array.astype(np.int32), array) else data
+    return data
+
+
+@op("lucid_triton.tensorrt", input=_narrowed)
+def padding_nd(input: IndexMap, pre_padding: Integers, post_padding: Integers) -> IndexMap:
+    """`IPaddingLayer`: zero-pad the last two axes; negative amounts trim.
+
+    >>> import lucid_triton as lucid
+    >>> lucid.tensorrt.padding_nd(lucid.Tensor([[[[1.0, 2.0]]]]), (0, 1), (1, -1)).tolist()
+    [[[[0.0, 1.0], [0.0, 0.0]]]]
+
+    TensorRT's limits hold: rank 4 or more; int8, int32, float16 or float32; at most 2^31 - 1 elements.
+    A list of integers counts as int32 if they fit.
+    """
+    if input.dtype and input.dtype not in _TENSORRT_DTYPES:
+        raise TypeError(
+            f"input must be int8, int32, float16 or float32, not torch.{input.dtype}; lucid_triton.pad takes any dtype"
+        )
+    if input.rank < 4:
+        raise ValueError(f"input must have at least 4 axes, not {input.rank}; lucid_triton.pad takes any rank")
     pre, post = integers("pre_padding", pre_padding), integers("post_padding", post_padding)
     if len(pre) != 2 or len(post) != 2:
         raise ValueError(f"{_quote(pre, post)} must have 2 entries each; lucid_triton.pad pads any axes")
-    if any(m.shape[i - 2] + pre[i] + post[i] < 0 for i in range(2)):
+    if any(input.shape[i - 2] + pre[i] + post[i] < 0 for i in range(2)):
         raise ValueError(f"{_quote(pre, post)} give an axis a negative size")
-    result = pad(m, [(pre[0], post[0]), (pre[1], post[1])], axes=(-2, -1))
-    if math.prod(m.shape) > _TENSORRT_ELEMENTS or math.prod(result.shape) > _TENSORRT_ELEMENTS:
+    result = pad(input, [(pre[0], post[0]), (pre[1], post[1])], axes=(-2, -1))
+    if math.prod(input.shape) > _TENSORRT_ELEMENTS or math.prod(result.shape) > _TENSORRT_ELEMENTS:
         raise ValueError(
             f"input and output may have at most 2^31 - 1 elements, and {_quote(pre, post)} give shape {result.shape}; "
             "lucid_triton.pad has no such limit"

@@ -1,17 +1,32 @@
 """Ops that keep one side of a diagonal."""
 
-from typing import Any
+from typing import Any, SupportsIndex
 
-from ..maps import Band, IndexMap
+from ..maps import Band, IndexMap, Number
 from .arguments import integer, number
+from .table import op
 
 
-def triu(m: IndexMap, diagonal: Any = 0, value: Any = 0) -> IndexMap:
-    return _triangle(m, True, diagonal, value)
+@op()
+def triu(a: IndexMap, /, diagonal: SupportsIndex = 0, *, value: Number = 0) -> IndexMap:
+    """Keep `column - row >= diagonal` on the last two axes, and write `value` elsewhere. `out=a` works in place.
+
+    >>> import lucid_triton as lucid
+    >>> lucid.triu([[1, 2], [3, 4]]).tolist()
+    [[1, 2], [0, 4]]
+    """
+    return _triangle(a, True, diagonal, value)
 
 
-def tril(m: IndexMap, diagonal: Any = 0, value: Any = 0) -> IndexMap:
-    return _triangle(m, False, diagonal, value)
+@op()
+def tril(a: IndexMap, /, diagonal: SupportsIndex = 0, *, value: Number = 0) -> IndexMap:
+    """Keep `column - row <= diagonal` on the last two axes, and write `value` elsewhere. `out=a` works in place.
+
+    >>> import lucid_triton as lucid
+    >>> lucid.tril([[1, 2], [3, 4]], value=9).tolist()
+    [[1, 9], [3, 4]]
+    """
+    return _triangle(a, False, diagonal, value)
 
 
 def _triangle(m: IndexMap, upper: bool, diagonal: Any, value: Any) -> IndexMap:

@@ -2,26 +2,42 @@
 
 import atexit
 import contextlib
+import errno
 import functools
 import hashlib
 import linecache
-import threading
-from typing import Any
+import os
+import struct
+from collections.abc import Iterator
+from typing import Any, NamedTuple
 
 from ..base import settings
 from ..base.files import write_atomically
+from ..base.locks import Lock
 from ..codegen import Kernel
+from ..compat.launcher import Start, starter
+
+
+class Loaded(NamedTuple):
+    compiled: Any  # Triton's `CompiledKernel`
+    start: Start
+
+
+class CacheError(RuntimeError):
+    """Triton cannot use its cache folder, and so cannot compile."""
+
 
 # Loaded kernels are never dropped: a captured CUDA graph may still point to one. Their number is bounded by the
 # structures in use, not the sizes.
-_loaded: dict[tuple[object, ...], Any] = {}
-_lock = threading.RLock()
+_loaded: dict[tuple[object, ...], Loaded] = {}
+_lock = Lock()
+_ELF_TABLES = struct.Struct("<32xQQ6xHHHH")  # where the tables that end the file lie, and their sizes
 
 
 @atexit.register
 def _abandon() -> None:
     """Triton unloads a kernel when it is collected, which prints errors once Python has begun to shut down."""
-    for compiled in _loaded.values():
+    for compiled, _ in _loaded.values():
         compiled.module = None
 
 
@@ -70,18 +86,55 @@ def compile_kernel(kernel: Kernel, target: Any = None) -> Any:
     }
     source = triton.compiler.ASTSource(function_of(kernel, target.backend), signature, constants, facts)
     options = {"num_warps": kernel.warps, "num_stages": 1, "enable_fp_fusion": False, "sanitize_overflow": False}
-    return triton.compile(source, target, options)
+    # Left to itself, ptxas saves registers by putting loads after the first wait for DRAM. Any stated limit stops that.
+    options["maxnreg"] = min(255, 2048 // kernel.warps)  # all that a block of this size can have; AMD ignores it
+    with cache_errors():
+        try:
+            return _whole(triton.compile(source, target, options))
+        except (ValueError, KeyError, TypeError, AttributeError, StopIteration, FileNotFoundError):
+            with _lock, triton.knobs.compilation.scope():  # that is how a damaged entry of the cache shows
+                triton.knobs.compilation.always_compile = True
+                return _whole(triton.compile(source, target, options))
 
 
-def load_kernel(kernel: Kernel, driver: Any, device: int) -> Any:
+def _whole(compiled: Any) -> Any:
+    """The driver would crash on a binary that a full disk or a kill has cut short."""
+    binary = compiled.kernel
+    if binary[:4] != b"\x7fELF" or len(binary) < 64:
+        raise ValueError("the kernel's binary is not an ELF file")
+    segments, sections, segment_size, segment_count, section_size, section_count = _ELF_TABLES.unpack_from(binary)
+    if len(binary) < max(segments + segment_size * segment_count, sections + section_size * section_count):
+        raise ValueError("the kernel's binary is cut short")
+    return compiled
+
+
+@contextlib.contextmanager
+def cache_errors() -> Iterator[None]:
+    """Names the cause where Triton fails on a file in, or on the way to, its cache folder."""
+    try:
+        yield
+    except (OSError, ImportError) as error:
+        folder = os.path.abspath(import_triton().knobs.cache.dir)
+        path = getattr(error, "filename", None) or getattr(error, "path", None)
+        full = getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT)
+        if not full and not (path and os.path.commonpath([folder, path := os.path.abspath(path)]) in (folder, path)):
+            raise
+        raise CacheError(
+            f"Triton cannot use its cache folder {folder} ({error}); set TRITON_CACHE_DIR to a new, writable folder"
+        ) from error
+
+
+def load_kernel(kernel: Kernel, driver: Any, device: int) -> Loaded:
     """The compiled kernel, loaded on `device`, which must be current."""
     signature = tuple((p.type, p.divisor) for p in kernel.parameters)
     key = (kernel.source, signature, kernel.warps, tuple(kernel.constants.values()), driver, device)
-    with _lock:
+    if loaded := _loaded.get(key):  # without waiting for another thread's compile
+        return loaded
+    with _lock, cache_errors():
         if key not in _loaded:
             compiled = compile_kernel(kernel)
             compiled[1, 1, 1]  # asking for a launcher loads the binary
-            _loaded[key] = compiled
+            _loaded[key] = Loaded(compiled, starter(compiled, import_triton().knobs.runtime))
         return _loaded[key]
 
 

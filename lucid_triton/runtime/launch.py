@@ -1,16 +1,21 @@
 """Launching a program with as little host work as Triton allows."""
 
+import contextlib
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
 import torch
 
 from ..base import settings
 from ..codegen import Kernel, Program
-from .compiler import function_of, import_triton, load_kernel
-from .shortcut import starter
+from ..codegen.program import Sizes
+from ..compat.eager import device_reader
+from .compiler import CacheError, cache_errors, function_of, import_triton, load_kernel
 
-Runner = Callable[[torch.Tensor, torch.Tensor], None]  # (src, dst)
+Runner = Callable[..., object]  # takes a tensor for each of a program's pointers
+Launcher = Callable[..., object]  # takes the program's `Sizes` first
 
 ALIGNMENT = 16  # kernels take pointers rounded down to this, and offsets from there
 _POINTEES = {
@@ -23,6 +28,7 @@ _POINTEES = {
     "*fp32": torch.float32,
     "*fp64": torch.float64,
 }
+_in_graphs: list[torch.Tensor] = []  # a CUDA graph uploads its tables again on each replay
 
 
 def runs_kernels(device: torch.device) -> bool:
@@ -37,7 +43,10 @@ def interpreting() -> bool:
 def active_driver() -> Any:
     triton = import_triton()
     try:
-        return triton.runtime.driver.active
+        with cache_errors():
+            return triton.runtime.driver.active
+    except CacheError:
+        raise
     except RuntimeError as error:
         raise RuntimeError(
             f"Triton has no driver to run kernels on ({error}). It needs a CUDA device and a C compiler, "
@@ -46,63 +55,80 @@ def active_driver() -> Any:
         ) from error
 
 
-def kernel_device(device: torch.device) -> torch.device:
-    """Where a tensor of `device` has to be for the kernels to reach it."""
-    if interpreting():
+def home(device: torch.device) -> torch.device:
+    """Where tensors of `device` are worked on. The interpreter follows addresses on the host."""
+    if not runs_kernels(device):
         return device
+    if interpreting():
+        return torch.device("cpu")
     reachable: torch.device = active_driver().get_active_torch_device()
     return device if reachable.type == device.type else reachable
 
 
-def runner(program: Program, device: torch.device) -> Runner:
-    """Compiles and loads `program`, and returns what launches it on the device's current stream."""
-    launches = [launcher(kernel, device) for kernel in program.kernels]
-    if len(launches) == 1:
-        return launches[0]
-    first, second = launches
+def launcher(program: Program, device: torch.device) -> Launcher:
+    """Compiles and loads `program`. What it returns launches those kernels, in any sizes, on the current stream."""
+    buffers = (*program.pointers, "scratch")
+    picks = [[buffers.index(name) for name in kernel.pointers] for kernel in program.kernels]
 
-    def in_two_stages(src: torch.Tensor, dst: torch.Tensor) -> None:
-        scratch = torch.empty(program.scratch_bytes, dtype=torch.uint8, device=device)
-        first(src, scratch)
-        second(scratch, dst)
+    def with_scratch(sizes: Sizes, tensors: Sequence[torch.Tensor]) -> Sequence[torch.Tensor]:
+        nbytes = sizes.scratch_bytes
+        return (*tensors, torch.empty(nbytes, dtype=torch.uint8, device=device)) if nbytes else tensors
 
-    return in_two_stages
+    def interpreted(sizes: Sizes, *tensors: torch.Tensor) -> None:
+        every = with_scratch(sizes, tensors)
+        for kernel, pick, (grid, numbers) in zip(program.kernels, picks, sizes.launches, strict=True):
+            _interpret(kernel, [every[i] for i in pick], grid, numbers)
 
-
-def launcher(kernel: Kernel, device: torch.device) -> Runner:
-    """For a kernel that takes two pointers: the one it reads, then the one it writes."""
     if interpreting():
-        return lambda *tensors: interpret(kernel, tensors, kernel.grid, kernel.numbers)
+        return interpreted
     driver = active_driver()
-    index = driver.get_current_device() if device.index is None else device.index
-    compiled = on_device(driver, index, load_kernel, kernel, driver, index)
-    current_device, current_stream = driver.get_current_device, driver.get_current_stream
-    if current_device is torch.cuda.current_device:  # which first checks that CUDA has started, as it has by now
-        current_device = torch._C._cuda_getDevice
-    start = starter(compiled, kernel.grid, kernel.numbers)
+    current_device, current_stream = device_reader(driver.get_current_device), driver.get_current_stream
+    index = current_device() if device.index is None else device.index
+    # Unlike `set_device`, torch's guard makes no context on the GPU that it goes back to.
+    with contextlib.nullcontext() if current_device() == index else torch.cuda.device(index):
+        starts = [load_kernel(kernel, driver, index).start for kernel in program.kernels]
 
-    def launch(src: torch.Tensor, dst: torch.Tensor) -> None:
-        if current_device() == index:
-            start(current_stream(index), src.data_ptr() & -ALIGNMENT, dst.data_ptr() & -ALIGNMENT)
-        else:
-            on_device(driver, index, launch, src, dst)
+    def launch(sizes: Sizes, *tensors: torch.Tensor) -> None:
+        if current_device() != index:
+            with torch.cuda.device(index):
+                return launch(sizes, *tensors)
+        every = with_scratch(sizes, tensors)
+        for start, pick, (grid, numbers) in zip(starts, picks, sizes.launches, strict=True):
+            start(grid, current_stream(index), (*[every[i].data_ptr() & -ALIGNMENT for i in pick], *numbers))
+        return None
 
-    return launch
+    if picks != [[0, 1]] or len(program.pointers) != 2:
+        return launch
+    (start,) = starts
+
+    def launch_one(sizes: Sizes, src: torch.Tensor, dst: torch.Tensor) -> object:
+        """Most programs are one kernel on two pointers, and the loops above would double its cost."""
+        if current_device() != index:
+            return launch(sizes, src, dst)
+        ((grid, numbers),) = sizes.launches
+        return start(grid, current_stream(index), (src.data_ptr() & -ALIGNMENT, dst.data_ptr() & -ALIGNMENT, *numbers))
+
+    return launch_one
 
 
-def on_device(driver: Any, index: int, action: Callable[..., Any], *arguments: object) -> Any:
-    """Runs `action` with device `index` current, and leaves the current device as it was."""
-    previous = driver.get_current_device()
-    if previous == index:
-        return action(*arguments)
-    driver.set_current_device(index)
-    try:
-        return action(*arguments)
-    finally:
-        driver.set_current_device(previous)
+def runner(program: Program, device: torch.device) -> Runner:
+    """`launcher`, for the program's own sizes."""
+    return functools.partial(launcher(program, device), program.sizes)
 
 
-def interpret(kernel: Kernel, tensors: Sequence[torch.Tensor], grid: tuple[int, ...], numbers: Sequence[int]) -> None:
+def upload(table: np.ndarray, device: torch.device) -> torch.Tensor:
+    """One copy from pinned memory, which the host does not wait for."""
+    tensor = torch.from_numpy(table)
+    if device.type != "cuda":
+        return tensor.to(device, copy=tensor.data_ptr() % ALIGNMENT > 0)
+    pinned = tensor.pin_memory()
+    with torch.cuda.device(device):
+        if torch.cuda.is_current_stream_capturing():
+            _in_graphs.append(pinned)
+    return pinned.to(device, non_blocking=True)
+
+
+def _interpret(kernel: Kernel, tensors: Sequence[torch.Tensor], grid: tuple[int, ...], numbers: Sequence[int]) -> None:
     """Triton's interpreter takes tensors where a compiled kernel takes addresses."""
     pointers = []
     for tensor, parameter in zip(tensors, kernel.parameters, strict=False):

@@ -1,5 +1,7 @@
 """How results are laid out, and whether tensors share memory."""
 
+import itertools
+from collections.abc import Callable, Sequence
 from types import SimpleNamespace
 from typing import Any
 
@@ -9,31 +11,48 @@ import torch
 from ..maps import IndexMap, Shape
 
 
-def result_strides(index_map: IndexMap, source: torch.Tensor) -> Shape:
+def is_channels_last(shape: Sequence[int], strides: Sequence[int]) -> bool:
+    """Whether torch would say so, which it also does of views with gaps."""
+    if len(shape) not in (4, 5) or strides[1] == 0:
+        return False
+    least = 0
+    for axis in (1, *range(len(shape) - 1, 1, -1), 0):
+        if shape[axis] == 0 or strides[axis] < least or (axis == 0 and least == strides[1]):
+            return False
+        least = strides[axis] * shape[axis]
+    return True
+
+
+def result_strides(
+    index_map: IndexMap,
+    shape: Sequence[int],
+    strides: Sequence[int],
+    channels_last: Callable[..., bool] = is_channels_last,
+) -> Shape:
     """Contiguous, unless the map names an order of axes, or keeps the source's order or channels-last format."""
-    shape = index_map.result_shape
     if index_map.keeps_order:
-        return torch.empty_strided(shape, source.stride(), device="meta").clone().stride()
-    order = list(range(len(shape)))
-    if index_map.order is not None and not index_map.transposed:
-        order = list(index_map.order)
-    elif index_map.keeps_format and is_channels_last(source):
-        order = [0, *order[2:], 1]
-    step: Any = 1  # symbolic under tracing
-    strides = [0] * len(shape)
-    for axis in reversed(order):
-        strides[axis], step = step, step * torch.sym_max(shape[axis], 1)
+        return cloned_strides(index_map.result_shape, strides)
+    order = None if index_map.transposed else index_map.order
+    if order is None and index_map.keeps_format and len(shape) in (4, 5) and channels_last(shape, strides):
+        order = (0, *range(2, len(shape)), 1)
+    return dense_strides(index_map.result_shape, order)
+
+
+def dense_strides(shape: Sequence[int], order: Sequence[int] | None = None) -> Shape:
+    """`order` lists the axes from outermost to innermost in memory."""
+    strides, step = [0] * len(shape), 1
+    for axis in reversed(order or range(len(shape))):
+        size: Any = shape[axis]
+        strides[axis], step = step, step * (torch.sym_max(size, 1) if isinstance(size, torch.SymInt) else size or 1)
     return tuple(strides)
 
 
-def is_channels_last(tensor: torch.Tensor) -> bool:
-    """torch's own test, which also takes in views with gaps."""
-    if tensor.dim() not in (4, 5):
-        return False
-    if type(tensor) not in (torch.Tensor, torch.nn.Parameter):  # this version takes symbolic sizes, and imports sympy
-        return torch._prims_common.suggest_memory_format(tensor) != torch.contiguous_format
-    layout = torch.channels_last if tensor.dim() == 4 else torch.channels_last_3d
-    return torch.ops.aten.is_strides_like_format(tensor, layout)
+def cloned_strides(shape: Sequence[int], strides: Sequence[int]) -> Shape:
+    """The strides that `clone` gives a view with these."""
+    plain = not isinstance(sum(shape) + sum(strides), torch.SymInt) and all(size > 1 for size in shape)
+    if plain and all(outer > inner > 0 for outer, inner in itertools.pairwise(strides)):
+        return dense_strides(shape)
+    return torch.empty_strided(shape, strides, device="meta").clone().stride()
 
 
 def overlaps_itself(tensor: torch.Tensor) -> bool:

@@ -16,7 +16,7 @@ from torch.overrides import _get_current_function_mode_stack
 from torch.utils._device import DeviceContext
 
 from ..base import settings
-from ..engine.autograd import is_eager
+from ..compat.eager import is_eager
 from . import takeover
 
 _TARGETS: tuple[tuple[Any, str, Callable[..., takeover.Result]], ...] = (

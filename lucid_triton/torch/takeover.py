@@ -10,9 +10,10 @@ import torch
 
 from .. import ragged
 from ..api.dispatch import Op, plan_of
-from ..engine.autograd import is_eager, run
-from ..engine.outputs import check_out, write
-from ..engine.plans import Plan, plan_for
+from ..compat.eager import is_eager
+from ..engine.autograd import run
+from ..engine.outputs import write
+from ..engine.passes import Plan, SinglePass
 from ..maps import IndexMap
 from . import functions, translate
 
@@ -121,20 +122,20 @@ def _triangle(op: Op, input: torch.Tensor, diagonal: Any, out: Any) -> Result:
         return _run(op, input, (diagonal,))
     if not is_eager(out) or not (plan := plan_of(op, input, (diagonal,))):
         return None
-    if not _is_worth(plan_for(plan.index_map, input, check_out(out, plan.shape, [input]))):
+    if not _is_worth(plan_of(op, input, (diagonal,), out)):
         return None
-    write(plan.index_map, input, out)
+    write(plan.call, [input], out)
     return out
 
 
 def _run(op: Op, input: torch.Tensor, arguments: tuple[Any, ...]) -> Result:
     plan = plan_of(op, input, arguments)
-    return run(plan, input) if _is_worth(plan) else None
+    return run(plan, [input])[0] if _is_worth(plan) else None
 
 
 def _is_worth(plan: Plan | None) -> TypeGuard[Plan]:
     """Whether one plan does the whole call, and no sweep timed torch ahead of it."""
-    return plan is not None and not (plan.choice and plan.choice.torch_is_faster)
+    return isinstance(plan, SinglePass) and not (plan.choice and plan.choice.torch_is_faster)
 
 
 def _are_integers(values: Any) -> bool:

@@ -3,7 +3,7 @@
 from dataclasses import replace
 from typing import Any
 
-from ..engine.library import constant
+from ..compat.operators import constant
 from ..maps import IndexMap
 from ..ops import aten
 from ..ops.arguments import integer

@@ -1,22 +1,20 @@
 """Tuning on first use, for those who ask for it."""
 
 import contextlib
-import threading
 import warnings
 from collections.abc import Hashable, Iterator
-from typing import cast
 
 import torch
 
 from ..base import settings
 from ..base.dtypes import name_of
+from ..base.locks import Lock
 from ..configs import lookup, store
 from ..configs.lookup import Choice
 from ..engine import plans
 from ..engine.tasks import Task
-from ..maps import Transfer
 
-_tuning = threading.RLock()  # two searches at once would spoil each other's timings
+_tuning = Lock()  # two searches at once would spoil each other's timings
 _tried: set[Hashable] = set()  # so that a bucket stalls a process once, whatever comes of it
 
 
@@ -30,8 +28,8 @@ def autotune() -> Iterator[None]:
         yield
 
 
-def _choose(plan: plans.Plan) -> Choice:
-    transfer, device = cast(Transfer, plan.transfer), plan.device
+def _choose(task: Task) -> Choice:
+    transfer, device = task.transfer, task.results[0].device
     choice = lookup.choose(transfer, device)
     covered = choice.origin in ("tuned", "shipped") or (choice.entry and lookup.bucket_is_tuned(transfer, device))
     if covered and not choice.outdated:
@@ -39,7 +37,7 @@ def _choose(plan: plans.Plan) -> Choice:
     if settings.tuning_enabled() and not _capturing(device) and (target := lookup.target_of(device)):
         with _tuning:
             if (bucket := (store.root(), target, lookup.bucket_of(transfer))) not in _tried:
-                _tune(Task.of(plan), device, target)
+                _tune(task, device, target)
                 _tried.add(bucket)
     return lookup.choose(transfer, device)
 
@@ -55,7 +53,8 @@ def _tune(task: Task, device: torch.device, target: lookup.Target) -> None:
     from .screening import brief
     from .tuner import tune
 
-    name = f"{name_of(task.dtype)}{list(task.index_map.input_shape)} to {list(task.index_map.shape)} {task.direction}"
+    given, made = (task.results, task.sources) if task.map.transposed else (task.sources, task.results)
+    name = f"{name_of(given[0].dtype)}{list(given[0].shape)} to {list(made[0].shape)} {task.direction}"
     try:
         store.keep(tune(name, task, device, target, "first use"))
     except Exception as error:  # a model that fills the card must still run

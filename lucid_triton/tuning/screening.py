@@ -5,8 +5,8 @@ The emulator is called directly, not as Triton's driver, so this also works in a
 
 import contextlib
 import ctypes
+import math
 import subprocess
-import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import BrokenExecutor, Future
 from functools import partial
@@ -15,9 +15,11 @@ from typing import Any, NamedTuple, TypeVar
 
 import torch
 
+from ..base.locks import Lock
 from ..codegen import Config, Kernel, Program, generate
 from ..codegen.occupancy import traffic
 from ..emulator import KernelFault, latency, launch, sass
+from ..engine.tasks import Task
 from ..maps import Transfer
 from ..runtime.compiler import compile_kernel
 from ..runtime.launch import ALIGNMENT
@@ -26,32 +28,33 @@ from .search import LEAST_GAIN, Screening
 
 T = TypeVar("T")
 
+_HOST = torch.device("cpu")
 _SAMPLE = 32  # blocks that have to run without a fault
 # Many configs are modelled at copy speed. Of those, the one with most to spare is likeliest to reach it on a card.
 # That is worth less than any gain that could unseat the default.
 _TIE_BREAK = 0.8 * LEAST_GAIN
 
-_emulating = threading.Lock()  # threads would only fight over the GIL, which the compiler releases
+_emulating = Lock()  # threads would only fight over the GIL, which the compiler releases
 
 
 class _Compiled(NamedTuple):
-    transfer: Transfer
+    task: Task
     program: Program
     files: list[dict[str, str]]  # of each kernel, by suffix
     shared_bytes: list[int]
 
 
 def screen(
-    transfer: Transfer, configs: Sequence[Config], target: Any, meanwhile: Callable[[], object] = tuple
+    task: Task, configs: Sequence[Config], target: Any, meanwhile: Callable[[], object] = tuple
 ) -> list[Screening]:
     """Also leaves each kernel in Triton's disk cache, where loading it will look."""
-    return screen_each([(transfer, config) for config in configs], target, meanwhile)
+    return screen_each([(task, config) for config in configs], target, meanwhile)
 
 
 def screen_each(
-    candidates: Sequence[tuple[Transfer, Config]], target: Any, meanwhile: Callable[[], object] = tuple
+    candidates: Sequence[tuple[Task, Config]], target: Any, meanwhile: Callable[[], object] = tuple
 ) -> list[Screening]:
-    """Like `screen`, for configs of different transfers. One run of the disassembler serves them all."""
+    """Like `screen`, for configs of different tasks. One run of the disassembler serves them all."""
     with workers.started(partial(_compile, target), candidates) as futures:
         meanwhile()
         results = [_awaited(future) for future in futures]
@@ -70,29 +73,32 @@ def _awaited(future: Future[T]) -> T | Screening:
         return Screening(error="a compiler process died")
 
 
-def _compile(target: Any, candidate: tuple[Transfer, Config]) -> _Compiled | Screening:
+def _compile(target: Any, candidate: tuple[Task, Config]) -> _Compiled | Screening:
+    task, config = candidate
     try:
-        program = generate(*candidate)
+        program = generate(task.transfer, config)
         kernels = [compile_kernel(kernel, target) for kernel in program.kernels]
     except Exception as error:
         return Screening(error=brief(error))
     if target.backend != "cuda":
         return Screening(uncounted="the emulator runs only NVIDIA's code")
     files = [{Path(name).suffix: path for name, path in kernel.metadata_group.items()} for kernel in kernels]
-    return _Compiled(candidate[0], program, files, [kernel.metadata.shared for kernel in kernels])
+    return _Compiled(task, program, files, [kernel.metadata.shared for kernel in kernels])
 
 
 def _emulate(compiled: _Compiled) -> Screening:
-    transfer, program, files, shared_bytes = compiled
+    task, program, files, shared_bytes = compiled
     spills = 0
     try:
         spills = sum(sass.resources(each[".cubin"])[1] for each in files)
-        buffers = _buffers(transfer, program)
+        tensors = [each.allocate(_HOST) for each in (*task.sources, *task.results)]  # few pages are ever touched
+        buffers = dict(zip(program.pointers, task.screening_buffers(*tensors), strict=True))
+        buffers["scratch"] = torch.empty(program.scratch_bytes, dtype=torch.uint8, device=_HOST)
         launches = list(map(partial(_launch, buffers), program.kernels, files, shared_bytes))
         if reason := next((each.unprofiled for each in launches if each.unprofiled), None):
             return Screening(spills=spills, uncounted=reason)
         profiles = tuple(each.profile for each in launches if each.profile)
-        modelled = latency.model(profiles, traffic(transfer))
+        modelled = latency.model(profiles, _traffic(task))
         return Screening(float(f"{(1 + _TIE_BREAK * modelled.strain) / modelled.share:.5g}"), spills, profiles=profiles)
     except KernelFault as error:  # on a GPU it would bring down the context, or be right only by luck
         return Screening(error=brief(error))
@@ -100,11 +106,11 @@ def _emulate(compiled: _Compiled) -> Screening:
         return Screening(spills=spills, uncounted=brief(error))
 
 
-def _buffers(transfer: Transfer, program: Program) -> dict[str, torch.Tensor]:
-    """For each pointer, by name. Few of their pages are ever touched."""
-    read, written = transfer.src_span[1] * transfer.itemsize, transfer.dst_end * transfer.dst_itemsize
-    sizes = {"src": read, "dst": written, "scratch": program.scratch_bytes}
-    return {name: torch.empty(size + ALIGNMENT, dtype=torch.uint8, device="cpu") for name, size in sizes.items()}
+def _traffic(task: Task) -> float:
+    """About the fewest bytes that the task must move."""
+    if isinstance(task.transfer, Transfer):
+        return traffic(task.transfer)
+    return sum(math.prod(each.shape) * each.dtype.itemsize for each in (*task.sources, *task.results))
 
 
 def _launch(
@@ -112,7 +118,7 @@ def _launch(
 ) -> launch.Launch:
     tensors = [buffers[name] for name in kernel.pointers]  # the emulator looks for them among the caller's variables
     numbers = [p.value for p in kernel.parameters[len(tensors) :] if p.name not in kernel.constants]
-    values = [*(tensor.data_ptr() for tensor in tensors), *numbers]
+    values = [*(tensor.data_ptr() & -ALIGNMENT for tensor in tensors), *numbers]
     slots = (ctypes.c_uint64 * (len(values) + 2))(*values)  # Triton adds two scratch pointers, which stay null
     pointers = (ctypes.c_void_p * len(slots))(*(ctypes.addressof(slots) + 8 * i for i in range(len(slots))))
     loaded, shape = launch.LoadedKernel(kernel.name, files), (kernel.grid, 32 * kernel.warps, shared_bytes)

@@ -17,7 +17,7 @@ from ..configs.entries import Effort, Entry
 from ..configs.lookup import Target
 from ..runtime.faults import DeviceLost
 from ..workloads import Workload
-from .cases import Case, cases_of, is_tunable
+from .cases import Case, cases_of
 from .ranks import Ranks
 from .screening import brief
 from .search import SearchError
@@ -58,9 +58,9 @@ class Sweep:
 
     def __init__(self, workloads: Sequence[Workload], ranks: Ranks, device: torch.device, effort: Effort) -> None:
         self.ranks, self.device, self.effort = ranks, device, effort
-        self._cases = [(w, cases_of(w) if is_tunable(w) else None) for w in workloads]
+        self._cases = [(w, cases_of(w)) for w in workloads]
         self._distinct: dict[str, Case] = {}
-        for case in (case for _, cases in self._cases for case in cases or ()):
+        for case in (case for _, cases in self._cases for case in cases):
             self._distinct.setdefault(case.key, case)
         self._outcomes: dict[tuple[Target, str], Outcome] = {}
         store.refresh()
@@ -142,7 +142,6 @@ class Sweep:
         """Of every case so far, in the workloads' order."""
         for workload, cases in self._cases:
             if not cases:
-                why = "not tunable: its kernels are fixed" if cases is None else "it moves no data"
-                yield workload.name, Outcome("skipped", note=why)
-            for case in cases or ():
+                yield workload.name, Outcome("skipped", note="it moves no data")
+            for case in cases:
                 yield case.name, self._outcomes.get((target, case.key), Outcome("waiting"))

@@ -1,29 +1,28 @@
 """Runs the configs of one task on buffers of its own, and holds each against the oracle."""
 
-import functools
 from collections.abc import Callable, Sequence
 from functools import partial
+from typing import Any
 
-import numpy as np
 import torch
 
-from .. import oracle
-from ..base.dtypes import name_of
+from ..base.caches import cached
 from ..bench.timing import Timer
 from ..checking.compare import compare
 from ..codegen import Config, generate
 from ..configs.entries import Outcome
 from ..emulator import KernelFault
-from ..engine.tasks import Task
-from ..maps import Layout
+from ..engine import passes
+from ..engine.operands import Operand
+from ..engine.tasks import Task, Tensors
 from ..runtime import launch
 from ..runtime.faults import DeviceLost
-from ..workloads.spelling import stretches
-from ..workloads.tensors import randomize, to_numpy, to_torch, whole_storage
+from ..workloads.answers import answers
+from ..workloads.tensors import randomize, whole_storage
 from . import screening
 from .search import Lap, Screening
 
-Rival = Callable[[torch.Tensor], object]
+Rival = Callable[[Any], object]  # takes a workload's input
 
 
 class KernelBench:
@@ -34,34 +33,36 @@ class KernelBench:
     ) -> None:
         self.task, self.checked, self.device, self.timer, self._rival = task, checked, device, timer, rival
         self.timed = timer is not None
-        self._nbytes = (task.src.span[1] + task.dst.span[1]) * task.dtype.itemsize
-        self._result = self._allocate(checked.dst)
+        self._nbytes = sum(each.layout.span[1] * each.dtype.itemsize for each in (*task.sources, *task.results))
+        self._results = self._allocate(checked.results)
 
-    @functools.cached_property
-    def _source(self) -> torch.Tensor:
-        """What is summed is small whole numbers, whose sums are exact in any order."""
-        limit = 2 if self.task.dtype.itemsize == 1 else 7
-        source = self._allocate(self.checked.src)
-        return randomize(source, seed=0, whole_up_to=limit if self.checked.transfer.sums else None)
+    @cached
+    def _sources(self) -> Tensors:
+        """A gradient is of small whole numbers, whose sums are exact in any order."""
+        summed = self.checked.map.transposed
+        return [
+            randomize(source, seed, whole_up_to=(2 if source.itemsize == 1 else 7) if summed else None)
+            for seed, source in enumerate(self._allocate(self.checked.sources))
+        ]
 
-    @functools.cached_property
-    def _expected(self) -> torch.Tensor:
-        return _answer(self.checked, self._source).to(self.device)
+    @cached
+    def _expected(self) -> Tensors:
+        return [answer.to(self.device) for answer in answers(self.checked, self._sources)]
 
-    @functools.cached_property
-    def _unwritten(self) -> torch.Tensor:
-        return self._source if self.checked.in_place else _opposite(self._expected)
+    @cached
+    def _unwritten(self) -> Tensors:
+        return self._sources if self.checked.in_place else list(map(_opposite, self._expected))
 
     def screen(self, configs: Sequence[Config]) -> list[Screening]:
         target = launch.active_driver().get_current_target()
-        return screening.screen(self.task.transfer, configs, target, meanwhile=lambda: self._unwritten)
+        return screening.screen(self.task, configs, target, meanwhile=lambda: self._unwritten)
 
     def check(self, config: Config) -> tuple[Outcome, str]:
         """Each cell starts out unlike its right value, so what an earlier trial wrote hides nothing."""
-        result = self._result.copy_(self._unwritten)
+        results = [result.copy_(unwritten) for result, unwritten in zip(self._results, self._unwritten, strict=True)]
         try:
-            self._runner(self.checked, config)(result if self.checked.in_place else self._source, result)
-            mismatch = compare(result, self._expected)
+            self._runner(self.checked, config)(*(results if self.checked.in_place else self._sources), *results)
+            mismatch = next(filter(None, map(compare, results, self._expected)), None)
             return ("wrong", str(mismatch)) if mismatch else ("ok", "")
         except (torch.OutOfMemoryError, MemoryError):
             raise
@@ -79,50 +80,44 @@ class KernelBench:
     def lap(self, config: Config) -> Lap:
         assert self.timer
         run = self._runner(self.task, config)
-        return self.timer.prepare([partial(run, *pair) for pair in self._rotation], self._nbytes)
+        return self.timer.prepare(
+            [partial(run, *sources, *results) for sources, results in self._rotation], self._nbytes
+        )
 
     def rival(self) -> Lap | None:
         """None unless torch has the op, and gives the same values."""
         if not (self.timer and self._rival):
             return None
+        rival = self._rival
         try:
-            if compare(torch.as_tensor(self._rival(self._source)), self._expected):
+            if compare(torch.as_tensor(rival(_as_input(self._sources))), self._expected[0]):
                 return None
-            return self.timer.prepare([partial(self._rival, source) for source, _ in self._rotation], self._nbytes)
+            return self.timer.prepare([partial(rival, _as_input(each)) for each, _ in self._rotation], self._nbytes)
         except (RuntimeError, TypeError, ValueError):
             return None
 
-    @functools.cached_property
-    def _rotation(self) -> list[tuple[torch.Tensor, torch.Tensor]]:
+    @cached
+    def _rotation(self) -> list[tuple[Tensors, Tensors]]:
         """Enough sources and results that a call finds neither in the cache."""
         assert self.timer
-        pairs = []
+        sets = []
         for _ in range(self.timer.copies(self._nbytes)):
-            source = self._allocate(self.task.src)
-            whole_storage(source).copy_(whole_storage(self._source))
-            pairs.append((source, source if self.task.in_place else self._allocate(self.task.dst)))
-        return pairs
+            sources = self._allocate(self.task.sources)
+            for source, original in zip(sources, self._sources, strict=True):
+                whole_storage(source).copy_(whole_storage(original))
+            sets.append((sources, sources if self.task.in_place else self._allocate(self.task.results)))
+        return sets
 
     def _runner(self, task: Task, config: Config) -> launch.Runner:
-        return launch.runner(generate(task.transfer, config), self.device)
+        program = generate(task.transfer, config)
+        return partial(passes.launcher(task, program, self.device), program.sizes)
 
-    def _allocate(self, layout: Layout) -> torch.Tensor:
-        storage = torch.empty(layout.span[1], dtype=self.task.dtype, device=self.device)
-        return storage.as_strided(layout.shape, layout.strides, layout.offset)
+    def _allocate(self, operands: Sequence[Operand]) -> Tensors:
+        return [each.allocate(self.device) for each in operands]
 
 
-def _answer(task: Task, source: torch.Tensor) -> torch.Tensor:
-    """The oracle's result, on the CPU."""
-    route = list(stretches(task.index_map))
-    if not task.index_map.transposed:
-        values = to_numpy(source)
-        for shape, steps in route:
-            values = oracle.values(values.reshape(shape), steps, name_of(task.dtype))
-        return to_torch(np.array(values.reshape(task.dst.shape), copy=None, order="C"), task.dtype)
-    sums = to_numpy(source.float() if source.element_size() < 4 else source)
-    for shape, steps in reversed(route):
-        sums = oracle.gradient(np.reshape(sums, oracle.result_shape(shape, steps)), shape, steps)
-    return torch.from_numpy(np.array(np.reshape(sums, task.dst.shape), copy=None, order="C")).to(task.dtype)
+def _as_input(sources: Tensors) -> Any:
+    return sources[0] if len(sources) == 1 else list(sources)
 
 
 def _opposite(tensor: torch.Tensor) -> torch.Tensor:

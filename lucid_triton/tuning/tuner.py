@@ -72,8 +72,8 @@ def tune(
 
 
 def _emulable(task: Task, small: Task | None) -> Task:
-    chosen = small if small and small.transfer.size and _runs(small, heuristic(task.transfer)) else task
-    if (elements := math.prod(chosen.src.shape) + math.prod(chosen.dst.shape)) > _MOST_EMULATED:
+    chosen = small if small and not small.empty and _runs(small, heuristic(task.transfer)) else task
+    if (elements := sum(math.prod(each.shape) for each in (*chosen.sources, *chosen.results))) > _MOST_EMULATED:
         raise MemoryError(f"the emulator would have to check {elements:,} elements; give the case a `small` shape")
     return chosen
 

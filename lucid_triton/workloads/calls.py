@@ -1,20 +1,19 @@
 """Steps as calls of the library's public functions."""
 
 import functools
-import importlib
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 
+from ..api.functions import FUNCTIONS
+from ..api.fusion import fuse
 from ..oracle import Step
-
-TENSORRT = ("padding_nd", "slice")
 
 
 def function(op: str) -> Callable[..., Any]:
-    """The public function of this name. It is looked up late, because the public modules import this package."""
-    return getattr(importlib.import_module("lucid_triton.tensorrt" if op in TENSORRT else "lucid_triton"), op)
+    """The public function of this name."""
+    return fuse if op == "fuse" else FUNCTIONS[op]
 
 
 def one_by_one(steps: Sequence[Step]) -> Callable[[Any], torch.Tensor]:

@@ -3,7 +3,6 @@
 from types import SimpleNamespace
 
 import pytest
-
 from lucid_triton.runtime.shortcut import starter
 
 FORMS = {

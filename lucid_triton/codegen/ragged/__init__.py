@@ -1,5 +1,12 @@
-"""Source for the table-driven kernels. It is plain Python.
+"""Source for the kernels that read their index from a table.
 
-Ragged sizes change with every call, so a kernel is written once from its structure alone, and a `Launch` binds the
-numbers to its parameters by name.
+Ragged sizes change with every call, so a kernel is written once from its structure alone, and its parameters then
+get their numbers by name.
 """
+
+from .collapse import Collapse
+from .expand import Expansion
+from .stack import Pieces, Slots, slots_of
+from .table import Table
+
+__all__ = ["Collapse", "Expansion", "Pieces", "Slots", "Table", "slots_of"]

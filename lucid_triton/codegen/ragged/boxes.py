@@ -4,21 +4,10 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from ...maps.transfer import Digits
+from ...maps import Layout
+from ..config import Config
 from ..elements import VECTOR
 from .tiles import Cover, Numbers, cover, named
-
-
-class View(NamedTuple):
-    """A tensor's layout. `skew` is how many bytes its first element lies past a multiple of 16."""
-
-    shape: tuple[int, ...]
-    strides: tuple[int, ...]
-    skew: int = 0
-
-    @property
-    def span(self) -> int:
-        return 1 + sum((size - 1) * stride for size, stride in zip(self.shape, self.strides, strict=True))
 
 
 class Loop(NamedTuple):
@@ -39,7 +28,7 @@ class Box(NamedTuple):
     reach: int  # in bytes
 
     @classmethod
-    def of(cls, src: View, dst: View, axis: int, itemsize: int) -> "Box":
+    def of(cls, src: Layout, dst: Layout, axis: int, itemsize: int) -> "Box":
         loops = [Loop(*each) for each in zip(dst.shape, src.strides, dst.strides, strict=True)]
         outer, inner = merged(loops[:axis]), merged(loops[axis + 1 :])
         if src.shape[axis] == 1:
@@ -47,11 +36,11 @@ class Box(NamedTuple):
         loops, width = [*outer, loops[axis], *inner], itemsize
         if inner and inner[-1][1:] == (1, 1):
             step = math.gcd(inner[-1].size, *(stride for loop in loops[:-1] for stride in loop[1:]))
-            width = math.gcd(VECTOR, step * itemsize, src.skew, dst.skew)
+            width = math.gcd(VECTOR, itemsize * math.gcd(step, src.offset, dst.offset))
             count = width // itemsize
             loops = [Loop(n, s // count, d // count) for n, s, d in loops[:-1]] + [Loop(inner[-1].size // count, 1, 1)]
-        reach = max(src.span, dst.span) * itemsize
-        return cls(tuple(loops), len(outer), itemsize, width, src.skew // width, dst.skew // width, reach)
+        offsets = (layout.offset * itemsize // width for layout in (src, dst))
+        return cls(tuple(loops), len(outer), itemsize, width, *offsets, max(src.span[1], dst.span[1]) * itemsize)
 
     @property
     def sizes(self) -> list[int]:
@@ -68,9 +57,9 @@ class Box(NamedTuple):
         offsets = {"src_offset": self.src_offset, "dst_offset": self.dst_offset}
         return named("src_stride", src) | named("dst_stride", dst) | offsets
 
-    def cover(self, walks: bool = True) -> Cover:
+    def cover(self, config: Config, walks: bool = True) -> Cover:
         walkable = [axis for axis in range(len(self.loops)) if axis != self.axis and walks]
-        return cover(self.sizes, walkable, self.itemsize, self.width, self.reach)
+        return cover(self.sizes, walkable, self.itemsize, self.width, self.reach, config)
 
 
 def merged(loops: Sequence[Loop]) -> list[Loop]:
@@ -84,13 +73,13 @@ def merged(loops: Sequence[Loop]) -> list[Loop]:
     return kept
 
 
-def flattened(view: View) -> tuple[View, Digits]:
-    """The view with one axis. If no stride can do that, the digits say where each element lies."""
-    loops = merged([Loop(size, stride, stride) for size, stride in zip(view.shape, view.strides, strict=True)])
-    size = math.prod(view.shape)
+def flattened(layout: Layout) -> tuple[Layout, list[Loop]]:
+    """The layout with one axis. If no stride can do that, it counts elements, and the loops say where each lies."""
+    loops = merged([Loop(size, stride, stride) for size, stride in zip(layout.shape, layout.strides, strict=True)])
+    size = math.prod(layout.shape)
     if len(loops) <= 1:
-        return View((size,), (loops[0].src if loops else 0,), view.skew), ()
-    return View((size,), (1,), view.skew), tuple(loop[:2] for loop in loops)
+        return Layout((size,), (loops[0].src if loops else 0,), layout.offset), []
+    return Layout((size,), (1,), layout.offset), loops
 
 
 def describe(rank: int, axis: int, rule: str) -> str:

@@ -7,24 +7,25 @@ kernel sums each aligned chunk of copies that has a single owner, and the second
 import functools
 import math
 from collections.abc import Callable
-from typing import NamedTuple
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
-from .. import Config, Kernel, elements
+from ...base.caches import cached
+from ...maps import Layout
+from .. import elements
+from ..config import Config, Unsupported
 from ..expr import ONE, ZERO, Expr, arange, call, maximum, where
 from ..occupancy import FULL_CARD, power_below
+from ..program import Kernel, Program
 from ..writer import NARROW, cdiv
-from .boxes import Box, View, describe
+from .boxes import Box, describe
 from .table import Lookup, Table
-from .tiles import Launch, Numbers, TileWriter, Tiling, named, offset
+from .tiles import Numbers, TileWriter, Tiling, blocks_for, bound, layout_fields, named, offset, require_offered
 
 _SERIAL_TURNS = 32  # a loop this long takes about as long as a launch, and a turn more as moving a megabyte
-
-
-class Sums(NamedTuple):
-    """Each launch takes the source, the destination, the table and, if there are two, the scratch."""
-
-    launches: tuple[Launch, ...]
-    scratch_bytes: int = 0
+_LONG = 24  # the mean count from which threads can share a sum and still each have a few terms
+_SHARED_SUMS = 16  # that a block takes, where its threads share them: half a warp reads each term without a gap
+_POINTERS = ("src", "dst", "table")
 
 
 class _Structure(NamedTuple):
@@ -33,62 +34,106 @@ class _Structure(NamedTuple):
     dtype: str
     wide: bool
     terms: int  # of one sum, in a tile
-    seats: int  # neighbouring threads that take neighbouring terms
+    sharers: int  # neighbouring threads that take neighbouring terms
 
 
-@functools.lru_cache(maxsize=1024)
-def collapse(
-    src: View, dst: View, axis: int, itemsize: int, dtype: str, table: Table, longest: int, mirrored: bool = False
-) -> Sums:
+@dataclass(frozen=True)
+class Collapse:
     """`dtype` is a real float type, and no count is above `longest`."""
-    box = Box.of(src, dst, axis, itemsize)
-    nbytes = math.prod(src.shape) * itemsize
-    box = box._replace(reach=max(box.reach, nbytes))  # the scratch has no expanded axes
-    structure, numbers = _arrange(box, dtype, table, table.total // table.length, mirrored)
-    if longest <= structure.terms * (_SERIAL_TURNS + (nbytes >> 20)):
-        return Sums((_launch(_write_elements(structure, False), structure, numbers),))
 
-    shift = max(5, longest.bit_length() // 2)
-    loops = list(box.loops)
-    loops[box.axis] = loops[box.axis]._replace(size=max(1, table.total >> shift))
-    chunks = box._replace(loops=tuple(loops))
-    sizes = chunks.sizes
-    shared = named("scratch_stride", (math.prod(sizes[i + 1 :]) for i in range(len(sizes)))) | {"chunk_shift": shift}
-    first, first_numbers = _arrange(chunks, dtype, table, 1 << shift, mirrored)
-    launches = (
-        _launch(_write_chunks(first, table.grain > 0), first, first_numbers | shared),
-        _launch(_write_elements(structure, True), structure, numbers | shared),
-    )
-    return Sums(launches, math.prod(sizes) * box.width // itemsize * max(4, itemsize))
+    src: Layout
+    dst: Layout
+    axis: int
+    itemsize: int
+    dtype: str
+    table: Table
+    longest: int
+
+    @cached
+    def _box(self) -> Box:
+        box = Box.of(self.src, self.dst, self.axis, self.itemsize)
+        return box._replace(reach=max(box.reach, math.prod(self.src.shape) * self.itemsize))  # the scratch is dense
+
+    @property
+    def _mean(self) -> int:
+        return self.table.total // self.table.length
+
+    @property
+    def sizes(self) -> tuple[int, ...]:
+        return (*self._box.sizes, max(1, self._mean))
+
+    def describe(self) -> str:
+        return f"{describe(len(self._box.loops), self._box.axis, 'uncounts')}, sum of {self.dtype}"
+
+    def key_fields(self) -> dict[str, Any]:
+        layouts = {"src": layout_fields(self.src), "dst": layout_fields(self.dst)}
+        return layouts | {"counts_on": self.axis, "summed_dtype": self.dtype, "longest": self.longest}
+
+    def configs(self) -> list[Config]:
+        return _configs(self._box, self._mean)
+
+    def generate(self, config: Config) -> Program:
+        require_offered(config, self.configs())
+        box, table = self._box, self.table
+        structure, numbers = _arrange(box, self.dtype, table, self._mean, config)
+        if self.longest <= structure.terms * (_SERIAL_TURNS + (math.prod(self.src.shape) * self.itemsize >> 20)):
+            return Program((_bound(_write_elements(structure, False), structure, numbers),), pointers=_POINTERS)
+
+        shift = max(5, self.longest.bit_length() // 2)
+        loops = list(box.loops)
+        loops[box.axis] = loops[box.axis]._replace(size=max(1, table.total >> shift))
+        chunks = box._replace(loops=tuple(loops))
+        sizes = chunks.sizes
+        shared = named("scratch_stride", (math.prod(sizes[i + 1 :]) for i in range(len(sizes)))) | {
+            "chunk_shift": shift
+        }
+        first, first_numbers = _arrange(chunks, self.dtype, table, 1 << shift, _configs(chunks, 1 << shift)[0])
+        kernels = (
+            _bound(_write_chunks(first, table.grain > 0), first, first_numbers | shared),
+            _bound(_write_elements(structure, True), structure, numbers | shared),
+        )
+        return Program(kernels, math.prod(sizes) * box.width // self.itemsize * max(4, self.itemsize), _POINTERS)
 
 
-def _arrange(box: Box, dtype: str, table: Table, mean: int, mirrored: bool) -> tuple[_Structure, Numbers]:
-    """Threads share a long sum. For a short one, a thread gets its loads in flight from slabs or else from terms."""
+def _configs(box: Box, mean: int) -> list[Config]:
+    """Threads share a long sum. Otherwise a block loops to its longest count, so it is one warp."""
     units, narrow = math.prod(box.sizes), box.row_bytes < 32
-    shared = mean >= 24 and (narrow or units < 4 * FULL_CARD)
-    tiling, numbers = box.cover(walks=not shared)
-    seats = min(32, max(2, power_below(mean // 16))) if shared and narrow else 1
-    if seats > 1:
-        terms = seats * (8 if mean >= 512 else 4)
-        tiling = tiling._replace(positions=32 // seats, warps=1)
-    elif shared:
-        terms, tiling = 32, tiling._replace(positions=16, warps=4)
-    else:  # a block loops to its longest count, so it is one warp
+    alone = [replace(config, warps=1) for config in blocks_for("collapse", units, box.width)]
+    if mean < _LONG:
+        return alone
+    if narrow:
+        sharers = min(32, max(2, power_below(mean // 16)))
+        return [Config("collapse_adjacent", 1, n, tile=sharers) for n in (8 if mean >= 512 else 4, 2, 4, 8)] + alone
+    shared = [Config("collapse_shared", 4, unroll) for unroll in (4, 2, 8)]
+    return shared + alone if units < 4 * FULL_CARD else alone + shared
+
+
+def _arrange(box: Box, dtype: str, table: Table, mean: int, config: Config) -> tuple[_Structure, Numbers]:
+    """For a short sum, a thread gets its loads in flight from sections of another axis, or else from terms."""
+    tiling, numbers = box.cover(config, walks=config.strategy == "collapse")
+    sharers = 1
+    if config.strategy == "collapse_adjacent":
+        if not 1 < config.tile <= config.threads:
+            raise Unsupported(f"{config.tile} of a block's {config.threads} threads cannot share a sum")
+        sharers, terms, positions = config.tile, config.tile * config.unroll, config.threads // config.tile
+    elif config.strategy == "collapse_shared":
+        terms, positions = config.threads * config.unroll // _SHARED_SUMS, _SHARED_SUMS
+    else:
         terms = 4 if tiling.steps == 1 and mean >= 3 else 1
-        tiling = tiling._replace(positions=32 * (4 if terms == tiling.steps == 1 and narrow else 1), warps=1)
+        positions = config.threads * (4 if terms == tiling.steps == 1 and box.row_bytes < 32 else 1)
     huge = tiling.huge or table.wide or box.reach // box.itemsize > NARROW  # sums are addressed by element
-    structure = _Structure(tiling._replace(huge=huge, mirrored=mirrored), box.axis, dtype, table.wide, terms, seats)
+    structure = _Structure(tiling._replace(huge=huge, positions=positions), box.axis, dtype, table.wide, terms, sharers)
     return structure, numbers | box.numbers | table.numbers
 
 
-def _launch(written: tuple[Kernel, Config], structure: _Structure, numbers: Numbers) -> Launch:
-    return Launch.of(written, cdiv(numbers["positions"], structure.tiling.positions), numbers)
+def _bound(kernel: Kernel, structure: _Structure, numbers: Numbers) -> Kernel:
+    return bound(kernel, cdiv(numbers["positions"], structure.tiling.positions), numbers)
 
 
-class _Kernel:
+class _SumKernel:
     def __init__(self, name: str, structure: _Structure, staged: bool) -> None:
-        tiling, self.axis, dtype, wide, self.terms, self.seats = structure
-        axes = {"term": self.terms // self.seats, "position": tiling.positions, "seat": self.seats}
+        tiling, self.axis, dtype, wide, self.terms, self.sharers = structure
+        axes = {"term": self.terms // self.sharers, "position": tiling.positions, "sharer": self.sharers}
         axes = {axis: size for axis, size in axes.items() if size > 1 or axis == "position"}
         self.spread = [axis for axis in axes if axis != "position"]  # the axes along which a sum's terms lie
         text = f"{describe(tiling.rank, self.axis, 'uncounts')}, sum of {dtype}"
@@ -115,9 +160,9 @@ class _Kernel:
         total = w.variable(name, call("tl.zeros", str(tuple(w.axes.values())), elements.total_type(w.transfer)))
         with w.loop("turn", call("range", 0, call("tl.max", count), self.terms)) as turn:
             ahead = {axis: w.on(axis, arange(w.axes[axis])) for axis in self.spread}
-            k = w.let("k", turn + ahead.get("term", ZERO) * self.seats + ahead.get("seat", ZERO))
+            k = w.let("k", turn + ahead.get("term", ZERO) * self.sharers + ahead.get("sharer", ZERO))
             address = first + skip(k) * w.strides(side)[self.axis] * w.lanes
-            value = w.let("value", w.load(address, self.valid & (k < w.on("position", count)), 0))
+            value = w.let("value", w.load_tile(address, self.valid & (k < w.on("position", count)), ZERO))
             w.update(total, total + (elements.to_total(w.transfer, value) if side == "src" else value))
         for axis in self.spread:
             total = call("tl.sum", total, list(w.axes).index(axis), keep_dims=True)
@@ -125,8 +170,8 @@ class _Kernel:
 
 
 @functools.cache
-def _write_elements(structure: _Structure, staged: bool) -> tuple[Kernel, Config]:
-    kernel = _Kernel("collapse", structure, staged)
+def _write_elements(structure: _Structure, staged: bool) -> Kernel:
+    kernel = _SumKernel("collapse", structure, staged)
     w, element = kernel.w, kernel.coordinates[structure.axis]
     w.comment("Sum the element's copies.")
     begin = w.let("begin", kernel.lookup.offset(element, kernel.live))
@@ -144,18 +189,18 @@ def _write_elements(structure: _Structure, staged: bool) -> tuple[Kernel, Config
         total += kernel.sum("middle", "scratch", chunk, chunks)
     else:
         total = kernel.sum("total", "src", begin, w.let("count", end - begin))
-    w.store(kernel.address("dst", element), elements.from_total(w.transfer, total), kernel.valid)
+    w.store_tile(kernel.address("dst", element), elements.from_total(w.transfer, total), kernel.valid)
     return w.written(f"Sums each element's copies. Offsets are counted in units of {w.tiling.width} bytes.")
 
 
 @functools.cache
-def _write_chunks(structure: _Structure, searches: bool) -> tuple[Kernel, Config]:
-    kernel = _Kernel("collapse_chunks", structure, True)
+def _write_chunks(structure: _Structure, searches: bool) -> Kernel:
+    kernel = _SumKernel("collapse_chunks", structure, True)
     w, chunk = kernel.w, kernel.coordinates[structure.axis]
     w.comment("A chunk counts only if one element owns all of it.")
     begin, size = w.let("begin", chunk << kernel.shift), w.let("size", ONE << kernel.shift)
     owner = kernel.lookup.element(begin, kernel.live, searches)
     whole = w.let("whole", kernel.lookup.offset(owner + 1, kernel.live) - begin >= size)
     total = kernel.sum("total", "src", begin, w.let("count", where(whole, size, 0)))
-    w.store(kernel.address("scratch", chunk), total, kernel.valid & w.on("position", whole))
+    w.store_tile(kernel.address("scratch", chunk), total, kernel.valid & w.on("position", whole))
     return w.written(f"Sums whole chunks of an element's copies. Offsets are in units of {w.tiling.width} bytes.")

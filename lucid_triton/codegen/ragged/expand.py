@@ -1,74 +1,129 @@
 """The forward kernel of a repeat with a count per element. Threads follow the output, so no count can overload one."""
 
 import functools
+import math
+from dataclasses import dataclass
+from typing import Any
 
-from .. import Config, Kernel
+from ...base.caches import cached
+from ...maps import Layout
+from ..config import Config
 from ..elements import VECTOR
 from ..expr import Expr, arange, call, minimum, where
-from ..indexing import unravel
+from ..indexing import decode
+from ..program import Kernel, Program
 from ..writer import NARROW, cdiv
 from . import shifting
-from .boxes import Box, View, describe, flattened
+from .boxes import Box, Loop, describe, flattened
 from .table import Lookup, Table
-from .tiles import Launch, TileWriter, Tiling, carrier, divisors, named, offset
+from .tiles import (
+    TileWriter,
+    Tiling,
+    blocks_for,
+    bound,
+    carrier,
+    divisors,
+    layout_fields,
+    named,
+    offset,
+    require_offered,
+)
 
 _RUN = 256  # the mean count from which a block meets only a few elements
 
 
-@functools.lru_cache(maxsize=1024)
-def expand(src: View, dst: View, axis: int | None, itemsize: int, table: Table, mirrored: bool = False) -> Launch:
-    """Takes the source, the destination and the table. With no `axis`, the source is read as if flattened."""
-    reach = src.span * itemsize
-    src, digits = flattened(src) if axis is None else (src, ())
-    box = Box.of(src, dst, axis or 0, itemsize)
-    box = box._replace(reach=max(box.reach, reach, VECTOR * table.entries), itemsize=carrier(itemsize, box.width))
-    numbers, structure = box.numbers | table.numbers, (box.axis, table.wide, table.grain > 0)
-    if digits:
-        sizes, strides = zip(*digits, strict=True)
-        numbers |= divisors("src_digit", dict(enumerate(sizes))) | named("src_step", strides)
-        numbers |= {"src_offset": 0, "src_skew": box.src_offset}
-    vector = len(box.loops) == 1 and not digits and (dst.strides[axis or 0], dst.skew) == (1, 0)
-    if vector and itemsize < VECTOR and table.total >= _RUN * table.length:
-        tiling = Tiling(itemsize, itemsize, 1, None, 1, 4 * _RUN, 2, box.reach // itemsize > NARROW)
-        return Launch.of(_runs(tiling, table.wide), cdiv(table.total, tiling.positions), numbers)
-    if box.axis < len(box.loops) - 1 and box.loops[-1][1:] == (1, 1) and shifting.suits(box.sizes, box.width):
-        cover = shifting.cover(box.sizes, box.width, box.reach)
-        written = _rows(cover.tiling._replace(mirrored=mirrored), *structure)
-    else:
-        cover = box.cover()
-        written = _units(cover.tiling._replace(mirrored=mirrored), *structure, len(digits))
-    return Launch.of(written, cover.blocks, cover.numbers | numbers)
+@dataclass(frozen=True)
+class Expansion:
+    """With no `axis`, the source is read as if flattened."""
+
+    src: Layout
+    dst: Layout
+    axis: int | None
+    itemsize: int
+    table: Table
+
+    @cached
+    def _view(self) -> tuple[Box, list[Loop]]:
+        """The box, and the source's loops if no stride flattens it."""
+        src, loops = flattened(self.src) if self.axis is None else (self.src, [])
+        box = Box.of(src, self.dst, self.axis or 0, self.itemsize)
+        reach = max(box.reach, self.src.span[1] * self.itemsize, VECTOR * self.table.entries)
+        return box._replace(reach=reach, itemsize=carrier(self.itemsize, box.width)), loops
+
+    @property
+    def sizes(self) -> tuple[int, ...]:
+        return tuple(self._view[0].sizes)
+
+    def describe(self) -> str:
+        box = self._view[0]
+        return f"{describe(len(box.loops), box.axis, 'counts')}, {self.itemsize}-byte elements"
+
+    def key_fields(self) -> dict[str, Any]:
+        layouts = {"src": layout_fields(self.src), "dst": layout_fields(self.dst)}
+        return layouts | {"counts_on": self.axis, "itemsize": self.itemsize}
+
+    def configs(self) -> list[Config]:
+        (box, loops), offered = self._view, []
+        vector = len(box.loops) == 1 and not loops and (self.dst.strides[self.axis or 0], self.dst.offset) == (1, 0)
+        if vector and self.itemsize < VECTOR and self.table.total >= _RUN * self.table.length:
+            offered += [Config("expand_runs", 2, unroll) for unroll in (16, 8, 32)]
+        if box.axis < len(box.loops) - 1 and box.loops[-1][1:] == (1, 1) and shifting.suits(box.sizes, box.width):
+            offered.append(shifting.block_for("expand_rows", box.sizes, box.width))
+        return offered + blocks_for("expand", math.prod(box.sizes), box.width)
+
+    def generate(self, config: Config) -> Program:
+        require_offered(config, self.configs())
+        (box, loops), table, itemsize = self._view, self.table, self.itemsize
+        numbers, structure = box.numbers | table.numbers, (box.axis, table.wide, table.grain > 0)
+        if loops:
+            sizes, strides, _ = zip(*loops, strict=True)
+            numbers |= divisors("src_size", dict(enumerate(sizes))) | named("src_step", strides)
+            numbers |= {"src_offset": 0, "src_start": box.src_offset}
+        if config.strategy == "expand_runs":
+            huge, positions = box.reach // itemsize > NARROW, config.threads * config.unroll
+            tiling = Tiling(itemsize, itemsize, 1, None, 1, positions, config.warps, huge, config.cache)
+            kernel = bound(_runs(tiling, table.wide), cdiv(table.total, positions), numbers)
+        elif config.strategy == "expand_rows":
+            cover = shifting.cover(box.sizes, box.width, box.reach, config)
+            kernel = bound(_rows(cover.tiling, *structure), cover.blocks, cover.numbers | numbers)
+        else:
+            cover = box.cover(config)
+            kernel = bound(_units(cover.tiling, *structure, len(loops)), cover.blocks, cover.numbers | numbers)
+        return Program((kernel,), pointers=("src", "dst", "table"))
 
 
 @functools.cache
-def _units(tiling: Tiling, axis: int, wide: bool, searches: bool, digits: int) -> tuple[Kernel, Config]:
+def _units(tiling: Tiling, axis: int, wide: bool, searches: bool, src_rank: int) -> Kernel:
     w = TileWriter("expand", describe(tiling.rank, axis, "counts"), tiling)
     src, dst = w.pointer("src", w.pointee), w.pointer("dst", w.pointee)
     coordinates, live = w.locate(w.block_id())
     valid = w.existing(coordinates, live)
     w.comment("Find the element that this output copies.")
     source, target = _offsets(w, coordinates, {axis: Lookup(w, wide).element(coordinates[axis], live, searches)})
-    source = w.let("unravelled", unravel(w, "src", source, ((1, 1),) * digits, 0))
-    value = w.let("value", w.load(w.address(src, source, w.strides("src")), valid))
-    w.store(w.address(dst, target, w.strides("dst")), value, valid)
+    if src_rank:
+        within = decode(w, source, dict.fromkeys(range(src_rank), 1), "src_size")
+        steps = {axis: w.parameter(f"src_step{axis}") for axis in within}
+        source = w.let("in_memory", offset(w.parameter("src_start"), within, steps))
+    value = w.let("value", w.load_tile(w.address(src, source, w.strides("src")), valid))
+    w.store_tile(w.address(dst, target, w.strides("dst")), value, valid)
     return w.written(f"Repeats each element by its own count. Offsets are in units of {tiling.width} bytes.")
 
 
 @functools.cache
-def _rows(tiling: Tiling, axis: int, wide: bool, searches: bool) -> tuple[Kernel, Config]:
+def _rows(tiling: Tiling, axis: int, wide: bool, searches: bool) -> Kernel:
     w = TileWriter("expand", describe(tiling.rank, axis, "counts"), tiling, axes=shifting.axes(tiling))
     src, dst = w.pointer("src", w.pointee), w.pointer("dst", w.pointee)
     coordinates, live = w.locate(w.block_id())
-    seat = coordinates.pop(tiling.rank - 1)
+    own_lane = coordinates.pop(tiling.rank - 1)
     w.comment("Find the row that this output copies.")
     source, target = _offsets(w, coordinates, {axis: Lookup(w, wide).element(coordinates[axis], live, searches)})
     length = w.let("columns", where(live, w.parameter("row_length"), 0))
-    shifting.move_rows(w, (src, source), (dst, target), length, (seat, w.parameter("lanes")))
+    shifting.move_rows(w, (src, source), (dst, target), length, (own_lane, w.parameter("lanes")))
     return w.written(f"Repeats each misaligned row by its own count. Offsets are in units of {tiling.itemsize} bytes.")
 
 
 @functools.cache
-def _runs(tiling: Tiling, wide: bool) -> tuple[Kernel, Config]:
+def _runs(tiling: Tiling, wide: bool) -> Kernel:
     w = TileWriter("expand", describe(1, 0, "counts"), tiling)
     src, dst, total = w.pointer("src", w.pointee), w.pointer("dst", w.pointee), w.parameter("total")
     begin = w.let("begin", w.block_id() * tiling.positions)

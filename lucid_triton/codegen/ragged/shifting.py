@@ -5,6 +5,7 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from ..config import Config
 from ..elements import VECTOR
 from ..expr import ZERO, Expr, arange, call, where
 from ..writer import NARROW, cdiv
@@ -28,12 +29,16 @@ def suits(sizes: Sequence[int], width: int) -> bool:
     return width < 8 and sizes[-1] >= _LEAST_UNITS and math.prod(sizes) * width >= 8 * _PAIR
 
 
-def cover(sizes: Sequence[int], width: int, reach: int) -> Cover:
+def block_for(strategy: str, sizes: Sequence[int], width: int) -> Config:
+    return Config(strategy, warps_for(math.prod(sizes[:-1]) * 2 * cdiv(sizes[-1] * width, _PAIR)), _VECTORS)
+
+
+def cover(sizes: Sequence[int], width: int, reach: int, config: Config) -> Cover:
     """The box has a row's lanes in place of its units, and those units are the tiling's elements."""
     box = [*sizes[:-1], 2 * cdiv(sizes[-1] * width, _PAIR)]
     positions = math.prod(box)
-    warps = warps_for(positions)
-    tiling = Tiling(width, VECTOR, len(box), None, 1, 32 * warps, warps, max(reach // width, positions) > NARROW)
+    huge = max(reach // width, positions) > NARROW
+    tiling = Tiling(width, VECTOR, len(box), None, 1, config.threads, config.warps, huge, config.cache)
     numbers = {"positions": positions, "lanes": box[-1], "row_length": sizes[-1]}
     return Cover(tiling, divisors("size", dict(enumerate(box))) | numbers)
 
@@ -60,7 +65,7 @@ def move_rows(
 
     No access reaches outside the row's `length` elements of data, or its padding.
     """
-    (src, source), (dst, target), (seat, seats) = reads, writes, lanes
+    (src, source), (dst, target), (own_lane, lane_count) = reads, writes, lanes
     start, columns, fill = padding or (ZERO, length, None)
     itemsize, count = w.tiling.itemsize, VECTOR // w.tiling.itemsize
     log, per_row = count.bit_length() - 1, functools.partial(w.across, "position")
@@ -69,19 +74,21 @@ def move_rows(
     head = w.let("head", -target & count - 1)
     first = w.let("first", head - start)
     skip = w.let("skip", source + first & count - 1)
-    vector = w.let("vector", w.across("vector", arange(_VECTORS)) * seats + per_row(seat))
+    vector = w.let("vector", w.across("vector", arange(_VECTORS)) * lane_count + per_row(own_lane))
     at = w.let("at", per_row(first) + vector * count)
     limit = w.let("limit", length - where(skip.equals(0), count, 2 * count - skip))
     whole = data = w.let("data", (at >= per_row(skip)) & (at <= per_row(limit)))
     words = w.let("words", src + w.on("position", (source + first >> log) * 4) + vector.by_lane() * 4 + w.lane)
-    low = w.let("low", w.load(words, data.by_lane(), fill))
-    high = w.let("high", w.load(words + 4, (data & per_row(skip.differs(0))).by_lane(), fill))
+    low = w.let("low", w.load_tile(words, data.by_lane(), fill))
+    high = w.let("high", w.load_tile(words + 4, (data & per_row(skip.differs(0))).by_lane(), fill))
     skipped = (skip.to("tl.int32") if w.huge else skip) * itemsize
     value = w.let("value", call("realign", low, high, per_row(skipped), itemsize < 4))
     if padding:
         blank = at >= per_row(length) if start == ZERO else (at >= per_row(length)) | (at <= -count)
         whole = w.let("whole", (data | blank) & (vector < per_row(columns - head >> log)))
-    w.store(dst + w.on("position", (target + head >> log) * 4) + vector.by_lane() * 4 + w.lane, value, whole.by_lane())
+    w.store_tile(
+        dst + w.on("position", (target + head >> log) * 4) + vector.by_lane() * 4 + w.lane, value, whole.by_lane()
+    )
 
     w.comment("The rest lies near an end of the row or of its data. What is written twice gets the same bits.")
     zones = [(2, ZERO), (2, length - 2 * count)]  # (vectors, first column)
@@ -89,8 +96,8 @@ def move_rows(
         zones = [(2, w.let("end", head + (length - first - 1 & -count) - count)), (1, columns - count)]
         zones += [(2, ZERO)] if start == ZERO else [(1, ZERO), (2, w.let("begin", head + (-first & -count)))]
     element = f"tl.pointer_type(tl.int{8 * itemsize})"
-    with w.loop("turn", call("range", 0, sum(vectors for vectors, _ in zones) * count, seats)) as turn:
-        number = w.let("number", turn + seat)
+    with w.loop("turn", call("range", 0, sum(vectors for vectors, _ in zones) * count, lane_count)) as turn:
+        number = w.let("number", turn + own_lane)
         column, passed = zones[0][1], zones[0][0] * count
         for vectors, begin in zones[1:]:
             column, passed = where(number < passed, column, begin - passed), passed + vectors * count

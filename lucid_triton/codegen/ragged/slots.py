@@ -7,26 +7,28 @@ destination: the whole slot when they fill the stack, and the tensor alone on th
 import functools
 from typing import NamedTuple
 
-from .. import Config, Kernel, elements
+from .. import elements
 from ..elements import VECTOR
 from ..expr import ONE, ZERO, Expr, all_of, call, where
+from ..program import Kernel
 from . import shifting
 from .tiles import TileWriter, Tiling, offset
 
 
 class Structure(NamedTuple):
     tiling: Tiling
-    gathers: bool  # from the tensors into the stack, not back
+    fill: int | None  # its bits; None for copying out of the stack
     starts: bool  # some data starts past 0; otherwise the table has no starts
     dense: bool  # the last axis has no gaps on either side, and the table no stride for it
 
 
 class _Slot:
     def __init__(self, structure: Structure, axes: dict[str, int] | None = None) -> None:
-        tiling, gathers, self.signed, dense = structure
+        tiling, fill, self.signed, dense = structure
+        gathers = fill is not None
         rank, name = tiling.rank, "pad_stack" if gathers else "unstack"
         text = f"[tensors{(', fill' if gathers else ', affine') * rank}]"
-        self.w = w = TileWriter(name, text, tiling, axes=axes)
+        self.w = w = TileWriter(name, text, tiling, axes=axes, fill=fill or 0)
         self.padded, table = w.pointer("padded", w.pointee), w.pointer("table", "i64")
         slot, self.block = w.divmod(w.block_id(), "blocks", 1, ("slot", "block"))
         self.origin = w.parameter("padded_offset") + slot * w.parameter("slot_stride")
@@ -48,8 +50,8 @@ class _Slot:
 
     def aligned_tensor(self) -> tuple[Expr, Expr]:
         """The vector in which the tensor begins, and how many elements into it."""
-        skew = (self.address & VECTOR - 1).to(self.w.integer) >> self.w.tiling.itemsize.bit_length() - 1
-        return self.tensor(self.address & -VECTOR), skew
+        ahead = (self.address & VECTOR - 1).to(self.w.integer) >> self.w.tiling.itemsize.bit_length() - 1
+        return self.tensor(self.address & -VECTOR), ahead
 
     def from_slot(self, coordinates: dict[int, Expr]) -> dict[int, Expr]:
         return {axis: self.w.let(f"j{axis}", i - self.starts[axis]) for axis, i in coordinates.items()}
@@ -65,8 +67,8 @@ class _Slot:
         return elements.fill_words(self.w, self.w.transfer, self.w.word, self.w.lane)[0]
 
 
-@functools.cache
-def stack_units(structure: Structure) -> tuple[Kernel, Config]:
+@functools.lru_cache(256)
+def stack_units(structure: Structure) -> Kernel:
     """Any layout, in the widest units that line up in every tensor."""
     slot = _Slot(structure)
     w, tensor = slot.w, slot.tensor(slot.address)
@@ -77,13 +79,13 @@ def stack_units(structure: Structure) -> tuple[Kernel, Config]:
     wanted = w.let("wanted", all_of([w.on("position", live), *(slot.holds(*each) for each in laid.items())]))
     source = w.let("source", offset(ZERO, inner, slot.strides))
     target = w.let("target", offset(slot.origin, coordinates, slot.padded_strides))
-    value = w.let("value", w.load(w.address(tensor, source, slot.strides), wanted, slot.fill()))
-    w.store(w.address(slot.padded, target, slot.padded_strides), value, w.existing(coordinates, live))
+    value = w.let("value", w.load_tile(w.address(tensor, source, slot.strides), wanted, slot.fill()))
+    w.store_tile(w.address(slot.padded, target, slot.padded_strides), value, w.existing(coordinates, live))
     return w.written(f"Pads tensors into the slots of a stack. Offsets are in units of {w.tiling.width} bytes.")
 
 
-@functools.cache
-def unstack_units(structure: Structure) -> tuple[Kernel, Config]:
+@functools.lru_cache(256)
+def unstack_units(structure: Structure) -> Kernel:
     """The tensors are contiguous."""
     slot = _Slot(structure)
     w, tensor = slot.w, slot.tensor(slot.address)
@@ -92,42 +94,42 @@ def unstack_units(structure: Structure) -> tuple[Kernel, Config]:
         w.let("source", offset(slot.origin, slot.to_slot(coordinates), slot.padded_strides)),
         w.on("position", live),
     )
-    value = w.let("value", w.load(w.address(slot.padded, source, {}), valid))
-    w.store(w.address(tensor, index, {}), value, valid)
+    value = w.let("value", w.load_tile(w.address(slot.padded, source, {}), valid))
+    w.store_tile(w.address(tensor, index, {}), value, valid)
     return w.written(f"Copies each tensor out of a stack. Offsets are in units of {w.tiling.width} bytes.")
 
 
-@functools.cache
-def stack_rows(structure: Structure) -> tuple[Kernel, Config]:
+@functools.lru_cache(256)
+def stack_rows(structure: Structure) -> Kernel:
     slot = _Slot(structure, shifting.axes(structure.tiling))
-    w, (tensor, skew) = slot.w, slot.aligned_tensor()
+    w, (tensor, ahead) = slot.w, slot.aligned_tensor()
     w.comment("Find the row on both sides.")
     outer, live = w.locate(slot.block)
-    seat, inner = outer.pop(len(outer) - 1), slot.from_slot(outer)
+    own_lane, inner = outer.pop(len(outer) - 1), slot.from_slot(outer)
     inside = w.let("inside", all_of([live, *(slot.holds(*each) for each in inner.items())]))
-    source = w.let("source", offset(skew, inner, slot.strides) + _spread(outer, seat))
-    target = w.let("target", offset(slot.origin, outer, slot.padded_strides) + _spread(outer, seat))
+    source = w.let("source", offset(ahead, inner, slot.strides) + _spread(outer, own_lane))
+    target = w.let("target", offset(slot.origin, outer, slot.padded_strides) + _spread(outer, own_lane))
     length = w.let("length", where(inside, slot.lengths[-1], 0))
     columns = w.let("columns", where(live, w.parameter("row_length"), 0))
     padding = shifting.Padding(slot.starts[-1], columns, slot.fill())
-    shifting.move_rows(w, (tensor, source), (slot.padded, target), length, (seat, w.parameter("lanes")), padding)
+    shifting.move_rows(w, (tensor, source), (slot.padded, target), length, (own_lane, w.parameter("lanes")), padding)
     return w.written(f"Pads misaligned rows into a stack. Offsets are in units of {w.tiling.itemsize} bytes.")
 
 
-@functools.cache
-def unstack_rows(structure: Structure) -> tuple[Kernel, Config]:
+@functools.lru_cache(256)
+def unstack_rows(structure: Structure) -> Kernel:
     slot = _Slot(structure, shifting.axes(structure.tiling))
-    w, (tensor, skew) = slot.w, slot.aligned_tensor()
+    w, (tensor, ahead) = slot.w, slot.aligned_tensor()
     lanes = shifting.lanes_for(w, slot.lengths[-1])
     _, outer, live = w.locate_within(slot.block, [*slot.lengths[:-1], lanes])
-    seat, begin = outer.pop(len(outer) - 1), slot.origin + slot.starts[-1]
-    source = w.let("source", offset(begin, slot.to_slot(outer), slot.padded_strides) + _spread(outer, seat))
-    target = w.let("target", offset(skew, outer, slot.strides) + _spread(outer, seat))
+    own_lane, begin = outer.pop(len(outer) - 1), slot.origin + slot.starts[-1]
+    source = w.let("source", offset(begin, slot.to_slot(outer), slot.padded_strides) + _spread(outer, own_lane))
+    target = w.let("target", offset(ahead, outer, slot.strides) + _spread(outer, own_lane))
     length = w.let("length", where(live, slot.lengths[-1], 0))
-    shifting.move_rows(w, (slot.padded, source), (tensor, target), length, (seat, lanes))
+    shifting.move_rows(w, (slot.padded, source), (tensor, target), length, (own_lane, lanes))
     return w.written(f"Copies misaligned rows out of a stack. Offsets are in units of {w.tiling.itemsize} bytes.")
 
 
-def _spread(outer: dict[int, Expr], seat: Expr) -> Expr:
+def _spread(outer: dict[int, Expr], own_lane: Expr) -> Expr:
     """Turns the offset of a tensor's only row from a scalar into a vector."""
-    return ZERO if outer else call("tl.zeros_like", seat)
+    return ZERO if outer else call("tl.zeros_like", own_lane)

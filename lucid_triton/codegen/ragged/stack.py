@@ -4,25 +4,26 @@ A column has one integer for each tensor. Columns go only through builtins, whic
 NumPy's calls and a large one little more.
 """
 
-import functools
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from ...maps import Layout
+from ..config import Config
 from ..elements import VECTOR
+from ..program import Program
 from . import shifting, slots
-from .boxes import View
-from .tiles import Launch, Numbers, carrier, cover, divisors, named
+from .tiles import blocks_for, bound, carrier, cover, divisors, layout_fields, named, require_offered
 
 Column = Sequence[int]
 
 
 class Pieces(NamedTuple):
-    """The tensors' addresses, then a column for each axis."""
+    """How many bytes each tensor lies past a multiple of 16, then a column for each axis."""
 
-    addresses: Column
+    misalignments: Column
     sizes: Sequence[Column]
     strides: Sequence[Column]
     starts: Sequence[Column]  # of the data in its slot; none if all are 0
@@ -39,57 +40,85 @@ class _Axis(NamedTuple):
     factor: int = 1
 
 
-def stack(
-    pieces: Pieces, padded: View, itemsize: int, fill: int | None, mirrored: bool = False
-) -> tuple[Launch, np.ndarray]:
-    """A launch that takes the stack and the table, and that table. Without a `fill`, it copies out of the stack."""
+class Slots(NamedTuple):
+    """Pieces into their slots of a stack, or with no `fill` out of them. `padded` is in units of `width` bytes."""
+
+    padded: Layout
+    itemsize: int
+    width: int
+    reach: int
+    fill: int | None
+    starts: bool
+    dense: bool
+
+    @property
+    def sizes(self) -> tuple[int, ...]:
+        return self.padded.shape
+
+    def describe(self) -> str:
+        rule = ", affine" if self.fill is None else ", fill"
+        return f"[tensors{rule * (len(self.sizes) - 1)}], {self.itemsize}-byte elements"
+
+    def key_fields(self) -> dict[str, Any]:
+        """Without the pieces' own sizes, which change with every batch."""
+        fields = {name: getattr(self, name) for name in ("itemsize", "width", "fill", "starts", "dense")}
+        return fields | {"padded": layout_fields(self.padded)}
+
+    def configs(self) -> list[Config]:
+        (tensors, *sizes), name = self.sizes, "unstack" if self.fill is None else "stack"
+        shifts = self.dense and shifting.suits(sizes, self.width)
+        rows = [shifting.block_for(f"{name}_rows", sizes, self.width)] if shifts else []
+        return rows + blocks_for(name, math.prod(sizes), self.width, tensors)
+
+    def generate(self, config: Config) -> Program:
+        require_offered(config, self.configs())
+        (tensors, *sizes), gathers, width = self.sizes, self.fill is not None, self.width
+        if config.strategy.endswith("_rows"):
+            covered = shifting.cover(sizes, width, self.reach, config)
+            write = slots.stack_rows if gathers else slots.unstack_rows
+        else:
+            covered = cover(
+                sizes, range(len(sizes) * gathers), carrier(self.itemsize, width), width, self.reach, config
+            )
+            write = slots.stack_units if gathers else slots.unstack_units
+        numbers = covered.numbers | named("padded_stride", self.padded.strides[1:])
+        numbers |= divisors("", {"blocks": covered.blocks})
+        numbers |= {"slot_stride": self.padded.strides[0], "padded_offset": self.padded.offset}
+        kernel = write(slots.Structure(covered.tiling, self.fill, self.starts, self.dense))
+        return Program((bound(kernel, tensors * covered.blocks, numbers),), pointers=("padded", "table"))
+
+
+def slots_of(pieces: Pieces, padded: Layout, itemsize: int, fill: int | None) -> tuple[Slots, np.ndarray]:
+    """The work and its table, whose first column is left for the pieces' addresses."""
     axes = _merged(pieces, padded)
     *outer, last = axes
     dense = last.padded_stride == 1 and _all_are(last.strides, 1)
-    width = _widest(axes, pieces.addresses, padded, itemsize) if dense else itemsize
+    width = _widest(axes, pieces.misalignments, padded, itemsize) if dense else itemsize
     count, starts = width // itemsize, any(any(axis.starts) for axis in axes)
 
     scaled = [(axis.sizes, axis.factor, count if axis is last else 1) for axis in axes]
     scaled += [(axis.strides, 1, count) for axis in (outer if dense else axes)]
     scaled += [(axis.starts, axis.factor, count if axis is last else 1) for axis in axes if starts]
-    table = np.empty((len(pieces.addresses), 1 + len(scaled)), np.int64)
-    table[:, 0] = pieces.addresses
+    table = np.empty((len(pieces.misalignments), 1 + len(scaled)), np.int64)
     for i, (column, factor, divisor) in enumerate(scaled, 1):
         table[:, i] = column if factor == divisor else np.array(column, np.int64) * factor // divisor
 
-    reach = itemsize * max(padded.span, sum(axis.padded * max(axis.strides) for axis in axes))
+    reach = itemsize * max(padded.span[1], sum(axis.padded * max(axis.strides) for axis in axes))
     sizes = (padded.shape[0], *[axis.padded for axis in outer], last.padded // count)
     strides = (padded.strides[0] // count, *[axis.padded_stride // count for axis in outer], last.padded_stride)
-    return _launch(View(sizes, strides, padded.skew), itemsize, width, reach, fill, starts, dense, mirrored), table
+    return Slots(Layout(sizes, strides, padded.offset // count), itemsize, width, reach, fill, starts, dense), table
 
 
-@functools.lru_cache(maxsize=1024)
-def _launch(
-    padded: View, itemsize: int, width: int, reach: int, fill: int | None, starts: bool, dense: bool, mirrored: bool
-) -> Launch:
-    """`padded` is in units of `width` bytes."""
-    (tensors, *sizes), gathers = padded.shape, fill is not None
-    if dense and shifting.suits(sizes, width):
-        covered, write = shifting.cover(sizes, width, reach), slots.stack_rows if gathers else slots.unstack_rows
-    else:
-        covered = cover(sizes, range(len(sizes) * gathers), carrier(itemsize, width), width, reach, tensors)
-        write = slots.stack_units if gathers else slots.unstack_units
-    numbers = covered.numbers | named("padded_stride", padded.strides[1:]) | divisors("", {"blocks": covered.blocks})
-    numbers |= {"slot_stride": padded.strides[0], "padded_offset": padded.skew // width}
-    written = write(slots.Structure(covered.tiling._replace(mirrored=mirrored), gathers, starts, dense))
-    return Launch.of(written, tensors * covered.blocks, numbers | _fill_numbers(fill or 0, itemsize))
-
-
-def _widest(axes: list[_Axis], addresses: Column, padded: View, itemsize: int) -> int:
+def _widest(axes: list[_Axis], misalignments: Column, padded: Layout, itemsize: int) -> int:
     """The bytes in the widest unit at which every row begins and ends, on both sides."""
     *outer, last = axes
     step = math.gcd(last.padded, padded.strides[0], last.factor * math.gcd(*last.sizes, *last.starts))
     for axis in outer:
         step = math.gcd(step, axis.padded_stride, *axis.strides)
-    return math.gcd(VECTOR, step * itemsize, padded.skew, *addresses)
+    return math.gcd(VECTOR, step * itemsize, padded.offset * itemsize, *misalignments)
 
 
-def _merged(pieces: Pieces, padded: View) -> list[_Axis]:
+def _merged(pieces: Pieces, padded: Layout) -> list[_Axis]:
     """Joins an axis that no tensor pads to the one outside it, where every layout allows."""
     axes: list[_Axis] = []
     starts = pieces.starts or [()] * len(pieces.sizes)
@@ -103,7 +132,7 @@ def _merged(pieces: Pieces, padded: View) -> list[_Axis]:
             axes[-1] = _Axis(*joined)
         else:
             axes.append(axis)
-    ones = [1] * len(pieces.addresses)
+    ones = [1] * len(pieces.misalignments)
     return axes or [_Axis(1, 1, ones, ones, ())]
 
 
@@ -115,10 +144,3 @@ def _joins(outer: _Axis, inner: _Axis) -> bool:
 
 def _all_are(column: Column, value: int) -> bool:
     return column.count(value) == len(column)
-
-
-def _fill_numbers(bits: int, itemsize: int) -> Numbers:
-    """The parameters that `elements.fill_words` declares."""
-    pattern, size = bits.to_bytes(itemsize, "little") * VECTOR, 8 if itemsize >= 8 else 4
-    low, high = (int.from_bytes(pattern[i : i + size], "little", signed=True) for i in (0, 8))
-    return {"fill": low, "fill0_high_change": low ^ high}

@@ -6,12 +6,13 @@ the element that output `m << grain` copies, so a search has only the few elemen
 
 import functools
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from .. import Config, Kernel
+from ..config import Config
 from ..expr import ZERO, Expr, arange, call, maximum, minimum, where
+from ..program import Kernel, Program
 from ..writer import NARROW, cdiv
-from .tiles import Launch, Numbers, TileWriter, Tiling
+from .tiles import Numbers, TileWriter, Tiling, bound
 
 _FREE_MARKS = 4096  # so few cost next to nothing
 _BYTES_PER_MARK, _COPIES_PER_MARK = 1024, 16  # either much work hides the cost of finding a mark
@@ -20,6 +21,8 @@ _ENTRIES = 512  # that a block builds
 
 
 class Table(NamedTuple):
+    """It is also the work of building the table on the device."""
+
     length: int  # counts
     total: int  # their sum
     grain: int
@@ -47,6 +50,24 @@ class Table(NamedTuple):
     @property
     def numbers(self) -> Numbers:
         return {"length": self.length, "total": self.total, "grain": self.grain, "marks": self.marks}
+
+    @property
+    def sizes(self) -> tuple[int, ...]:
+        return (self.entries,)
+
+    def describe(self) -> str:
+        return "[counts], their table"
+
+    def key_fields(self) -> dict[str, Any]:
+        return self._asdict()
+
+    def configs(self) -> list[Config]:
+        return [Config("index_counts", 4, _ENTRIES // 128)]
+
+    def generate(self, config: Config) -> Program:
+        """Takes the running sums of the counts, in int64, the table, and a byte that it clears if they are bad."""
+        kernel = bound(_write(self.wide), cdiv(max(self.length + 1, self.marks), _ENTRIES), self.numbers)
+        return Program((kernel,), pointers=("ends", "table", "good"))
 
 
 class Lookup:
@@ -101,13 +122,8 @@ def _search(w: TileWriter, offsets: Expr, output: Expr, element: Expr, last: Exp
     return element
 
 
-def build(table: Table) -> Launch:
-    """Takes the running sums of the counts, in int64, the table, and a byte that it clears if they are bad."""
-    return Launch.of(_write(table.wide), cdiv(max(table.length + 1, table.marks), _ENTRIES), table.numbers)
-
-
 @functools.cache
-def _write(wide: bool) -> tuple[Kernel, Config]:
+def _write(wide: bool) -> Kernel:
     w = TileWriter("index_counts", "[counts]", Tiling(4, 4, 1, None, 1, _ENTRIES, 4, wide))
     ends, table = w.pointer("ends", "i64"), w.pointer("table", "i64" if wide else "i32")
     length, total = w.parameter("length"), w.parameter("total")

@@ -2,31 +2,38 @@
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from ...maps import Transfer
-from .. import Config, Kernel, elements
+from ...maps import Layout, Transfer
+from .. import elements
+from ..config import Config, Unsupported
 from ..elements import VECTOR
 from ..expr import ZERO, Expr, arange, call
 from ..indexing import decode
 from ..occupancy import FULL_CARD, power_below
+from ..program import Kernel, Parameter, grid_of
 from ..writer import NARROW, Writer, cdiv
 
 Numbers = dict[str, int]
 _COALESCED = 64  # bytes that neighbouring threads should cover without a gap
 
 
-class Launch(NamedTuple):
-    kernel: Kernel
-    config: Config
-    blocks: int
-    numbers: tuple[int, ...]
+def bound(kernel: Kernel, blocks: int, numbers: Mapping[str, int]) -> Kernel:
+    """The kernel with its grid, and with the numbers that go by its parameters' names."""
+    parameters = [
+        Parameter(name, kind, numbers.get(name, old), divisor) for name, kind, old, divisor in kernel.parameters
+    ]
+    return Kernel(kernel.name, kernel.source, tuple(parameters), grid_of(blocks), kernel.warps)
 
-    @classmethod
-    def of(cls, written: tuple[Kernel, Config], blocks: int, numbers: Mapping[str, int]) -> "Launch":
-        if blocks >= 2**31:
-            raise ValueError(f"the result is too large: it needs {blocks} thread blocks, and a launch has 2^31 - 1")
-        return cls(*written, blocks, tuple(numbers[p.name] for p in written[0].parameters if p.type[0] != "*"))
+
+def require_offered(config: Config, offered: Sequence[Config]) -> None:
+    """These kernels take any block of a strategy that is on offer. Their sizes are data, and never compiled in."""
+    if config.exact or all(config.strategy != other.strategy for other in offered):
+        raise Unsupported(f"{config} cannot run this ragged op")
+
+
+def layout_fields(layout: Layout) -> dict[str, Any]:
+    return {"shape": layout.shape, "strides": layout.strides, "offset": layout.offset}
 
 
 class Tiling(NamedTuple):
@@ -35,12 +42,12 @@ class Tiling(NamedTuple):
     itemsize: int
     width: int
     rank: int
-    walked: int | None  # this axis is cut into `steps` slabs, and a thread takes its position in each
+    walked: int | None  # this axis is cut into `steps` sections, and a thread takes its position in each
     steps: int
     positions: int  # in a block
     warps: int
     huge: bool  # coordinates and offsets take 64 bits
-    mirrored: bool = False  # the compiler spreads threads along a tile's first axis, not its last
+    cache: str = "default"  # as in `Config`
 
 
 class Cover(NamedTuple):
@@ -62,30 +69,36 @@ def warps_for(threads: int) -> int:
     return next((warps for warps in (4, 2) if 7 * (-threads % (32 * warps)) <= threads), 1)
 
 
-def cover(
-    sizes: Sequence[int], walkable: Iterable[int], itemsize: int, width: int, reach: int, copies: int = 1
-) -> Cover:
-    """Spreads threads over a box, `copies` of which are in one launch. No offset, in bytes, is beyond `reach`.
+def blocks_for(strategy: str, units: int, width: int, copies: int = 1) -> list[Config]:
+    """For `copies` of a box in one launch. First comes the block whose threads take most while the card stays full."""
+    most = 4 if width == VECTOR else 8
+    best = min(most, power_below(units // 16)) if units * copies >= most * FULL_CARD else 1
+    return [Config(strategy, warps_for(cdiv(units, unroll)), unroll) for unroll in (best, 1, 2, 4, 8)]
 
-    A thread takes several units if the card stays full: along a `walkable` axis where it can, to share index work.
+
+def cover(
+    sizes: Sequence[int], walkable: Iterable[int], itemsize: int, width: int, reach: int, config: Config
+) -> Cover:
+    """Spreads threads over a box. No offset, in bytes, is beyond `reach`.
+
+    A thread takes its several units along a `walkable` axis where it can, to share index work.
     """
-    units, most = math.prod(sizes), 4 if width == VECTOR else 8
-    unroll = min(most, power_below(units // 16)) if units * copies >= most * FULL_CARD else 1
-    slabs, walked = list(sizes), None
+    units, unroll, warps = math.prod(sizes), config.unroll, config.warps
+    sections, walked = list(sizes), None
     for axis in walkable if unroll > 1 else ():
         run = math.prod(sizes[axis + 1 :]) * width
         rounding = cdiv(_COALESCED // 2, run)  # to whole sectors
-        slab = cdiv(sizes[axis], unroll * rounding) * rounding
-        if slab * run >= _COALESCED and 3 * slab * unroll <= 4 * sizes[axis]:
-            slabs[axis], walked = slab, axis
+        section = cdiv(sizes[axis], unroll * rounding) * rounding
+        if section * run >= _COALESCED and 3 * section * unroll <= 4 * sizes[axis]:
+            sections[axis], walked = section, axis
             break
-    steps, positions = 1 if walked is None else unroll, math.prod(slabs)
-    warps = warps_for(cdiv(positions * steps, unroll))
+    steps, positions = 1 if walked is None else unroll, math.prod(sections)
     huge = max(reach // min(width, 4), 2 * units) > NARROW
-    numbers = divisors("size", dict(enumerate(slabs))) | {"positions": positions}
+    numbers = divisors("size", dict(enumerate(sections))) | {"positions": positions}
     if walked is not None:
-        numbers |= {"slab": slabs[walked], "planes": sizes[walked]}
-    return Cover(Tiling(itemsize, width, len(sizes), walked, steps, 32 * warps * unroll // steps, warps, huge), numbers)
+        numbers |= {"section": sections[walked], "planes": sizes[walked]}
+    per_block = config.threads * unroll // steps
+    return Cover(Tiling(itemsize, width, len(sizes), walked, steps, per_block, warps, huge, config.cache), numbers)
 
 
 def divisors(prefix: str, sizes: Mapping[int, int] | Mapping[str, int]) -> Numbers:
@@ -105,29 +118,40 @@ class TileWriter(Writer):
     """Writes a kernel whose parameters get their values later. Tiles have the named `axes`, with lanes innermost."""
 
     def __init__(
-        self, name: str, structure: str, tiling: Tiling, dtype: str | None = None, axes: Mapping[str, int] | None = None
+        self,
+        name: str,
+        structure: str,
+        tiling: Tiling,
+        dtype: str | None = None,
+        axes: Mapping[str, int] | None = None,
+        fill: int = 0,
     ) -> None:
-        self.name, self.tiling, self.transfer = name, tiling, Transfer((), tiling.itemsize, dtype)
+        self.name, self.tiling, self.transfer = name, tiling, Transfer((), tiling.itemsize, dtype, (fill,))
         own = dict(axes or {"position": tiling.positions})
-        unroll = max(1, tiling.steps * math.prod(own.values()) // (32 * tiling.warps))
-        super().__init__(self.transfer, Config(name, tiling.warps, unroll, tiling.width, own.get("seat", 1)), 0)
+        super().__init__(self.transfer, Config(name, tiling.warps, cache=tiling.cache), 0)
         self._structure, self.huge, self.far = structure, tiling.huge, tiling.huge
         self.integer, self.unsigned = ("tl.int64", "tl.uint64") if tiling.huge else ("tl.int32", "tl.uint32")
         self.word = tiling.itemsize if dtype else elements.word_size(self.transfer, tiling.width)
         self.pointee, self.lanes = elements.pointee(self.transfer, self.word), tiling.width // self.word
         own = ({"step": tiling.steps} if tiling.steps > 1 else {}) | own
-        self.axes = dict(reversed(own.items()) if tiling.mirrored else own.items()) | {"lane": self.lanes}
+        self.axes = own | {"lane": self.lanes}
         self.lane = self.let("lane", self.on("lane", arange(self.lanes)))
         self.ahead = ZERO
 
     def parameter(self, name: str, value: int = 1, kind: str | None = None) -> Expr:
-        return super().parameter(name, 1, kind or ("i64" if self.huge else "i32"))
+        return super().parameter(name, value if kind else 1, kind or ("i64" if self.huge else "i32"))
 
     def quotient(self, n: Expr, name: str, divisor: int) -> Expr:
         """Doubling `n` leaves room in the magic number for a divisor of 1, which here needs no kernel of its own."""
         if self.huge:
             return n // self.parameter(name)
         return call("divide", 2 * n, self.parameter(f"{name}_magic", kind="u32"), self.parameter(f"{name}_shift"))
+
+    def load_tile(self, pointer: Expr, mask: Expr, other: Expr | None = None) -> Expr:
+        return (self.load_steps if len(self.axes) > 2 else self.load)(pointer, mask, other)
+
+    def store_tile(self, pointer: Expr, value: Expr, mask: Expr) -> None:
+        (self.store_steps if len(self.axes) > 2 else self.store)(pointer, value, mask)
 
     def on(self, axis: str, vector: Expr) -> Expr:
         return vector.along(list(self.axes).index(axis), len(self.axes))
@@ -143,8 +167,8 @@ class TileWriter(Writer):
         live = self.let("live", index < self.parameter("positions"))
         coordinates = decode(self, index, dict.fromkeys(range(tiling.rank), 1))
         if tiling.walked is not None:
-            self.comment(f"Each thread keeps its position through {tiling.steps} slabs of axis {tiling.walked}.")
-            self.ahead = self.let("ahead", self.on("step", arange(tiling.steps)) * self.parameter("slab"))
+            self.comment(f"Each thread keeps its position through {tiling.steps} sections of axis {tiling.walked}.")
+            self.ahead = self.let("ahead", self.on("step", arange(tiling.steps)) * self.parameter("section"))
         return coordinates, live
 
     def locate_within(self, block: Expr, sizes: Sequence[Expr]) -> tuple[Expr, dict[int, Expr], Expr]:
@@ -176,8 +200,8 @@ class TileWriter(Writer):
             pointer += self.ahead * strides[self.tiling.walked] * self.lanes
         return pointer + self.on("position", offset * self.lanes) + self.lane
 
-    def written(self, method: str) -> tuple[Kernel, Config]:
-        return self.finish(self.name, method, 1), self.config
+    def written(self, method: str) -> Kernel:
+        return self.finish(self.name, method, 1)
 
 
 def offset(start: Expr, coordinates: Mapping[int, Expr], strides: Mapping[int, Expr]) -> Expr:

@@ -2,7 +2,6 @@
 
 import math
 
-from ... import ragged
 from ...bench.timing import Call
 from ...codegen import Program
 from ...configs.lookup import Choice
@@ -12,10 +11,9 @@ from ..records import Kernel, Trial
 
 def behind(call: Call) -> tuple[Kernel, ...]:
     """Makes the call once."""
-    with plans.capture() as used, ragged.capture() as launches:
+    with plans.capture() as used:
         call()
-    mapped = [_planned(plan.choice, plan.program) for plan in used if plan.choice and plan.program]
-    return (*mapped, *(Kernel(str(launch.config), "heuristic", launch.kernel.source) for launch in launches))
+    return tuple(_planned(plan.choice, plan.program) for plan in used if plan.choice and plan.program)
 
 
 def _planned(choice: Choice, program: Program) -> Kernel:

@@ -1,24 +1,64 @@
-"""Both ops and their transposes as torch operators, for tensors that something traces, batches or intercepts."""
+"""The maps as torch operators, for tensors that something traces, batches or intercepts.
+
+Saved exports name these operators, so their names and schemas stay as they are.
+"""
 
 from collections.abc import Sequence
 from typing import Any
 
 import torch
 
-from ..base.dtypes import fill_bits
-from ..engine.library import define_linear
-from ..maps import Number
+from ..compat.operators import define_linear, suggested_format
+from ..maps import IndexMap, Number, Shape, encoding
+from ..maps.ragged import PaddedStack, PerElement, RepeatEach, resized
 from ..ops.padding import share
-from .counts import Counts
-from .repeating import repeated, resized, summed
-from .stacking import Shapes, stacked, unstacked
+from ..runtime.memory import result_strides
+from .autograd import apply_traced, run_without_gradient
+from .calls import Call, Op, key_of
 
 Tensor = torch.Tensor
+Shapes = Sequence[Sequence[int]]
+
+
+def _run(op: Op, arguments: tuple[Any, ...], tensors: Sequence[Tensor], listed: bool = False) -> Sequence[Tensor]:
+    inputs = tuple([(tensor.shape, tensor.dtype) for tensor in tensors])
+    return run_without_gradient(Call(op, arguments, inputs, key_of(op, arguments), listed), tensors)
+
+
+def recipe(m: IndexMap, text: str, numbers: Sequence[int]) -> IndexMap:
+    """The op that a `move` stands for."""
+    index_map = encoding.decode(text, numbers)
+    if m.shape != (expected := index_map.transpose.result_shape):
+        raise ValueError(f"this call was traced for the shape {expected}, and the input's is {m.shape}")
+    return index_map
+
+
+def _fake_move(tensor: Tensor, text: str, numbers: list[int]) -> Tensor:
+    index_map = encoding.decode(text, numbers)
+    strides = result_strides(
+        index_map, tensor.shape, tensor.stride(), lambda *_: suggested_format(tensor) != torch.contiguous_format
+    )
+    return tensor.new_empty_strided(index_map.result_shape, strides, dtype=index_map.result_dtype(tensor.dtype))
+
+
+def _moved(index_map: IndexMap, tensor: Tensor) -> Tensor:
+    return apply_traced(index_map, [tensor])[0]
+
+
+define_linear(
+    "move",
+    "(Tensor input, str stages, SymInt[] numbers) -> Tensor",
+    lambda tensor, text, numbers: _run(recipe, (text, numbers), [tensor])[0],
+    _fake_move,
+    lambda tensor, *words: _moved(encoding.decode(*words).batched(tensor.shape[0]), tensor),
+    lambda gradient, shape, *words: _moved(encoding.decode(*words).transpose, gradient),
+    lambda direction, *words: _moved(encoding.decode(*words).transpose.transpose, direction),  # which fills with 0
+)
 
 
 def _repeat(tensor: Tensor, counts: Tensor, axis: int | None, total: int | None) -> Tensor:
-    length = tensor.numel() if axis is None else tensor.shape[axis]
-    return repeated(tensor.detach(), Counts(counts, length, total, tensor.device), axis)
+    repeat = RepeatEach(tuple(tensor.shape), axis, PerElement(counts, total))
+    return run_without_gradient(Call.of(repeat), [tensor])[0]
 
 
 def _fake_repeat(tensor: Tensor, counts: Tensor, axis: int | None, total: Any) -> Tensor:
@@ -42,7 +82,8 @@ repeat: Any = define_linear(
 
 
 def _sum_repeats(gradient: Tensor, counts: Tensor, axis: int) -> Tensor:
-    return summed(gradient.detach(), Counts(counts, len(counts), gradient.shape[axis], gradient.device), axis)
+    repeat = RepeatEach(resized(gradient.shape, axis, len(counts)), axis, PerElement(counts, gradient.shape[axis]))
+    return run_without_gradient(Call.of(repeat.transpose), [gradient])[0]
 
 
 sum_repeats: Any = define_linear(
@@ -64,16 +105,23 @@ def _pad_stack(tensors: Sequence[Tensor], shape: Sequence[int], value: Number, a
     kind = tensors[0].dtype, tensors[0].device, len(shape)
     if any((tensor.dtype, tensor.device, tensor.ndim) != kind for tensor in tensors):
         raise ValueError(f"pad_stack: this call was traced for tensors of one dtype, device and rank: {kind}")
-    shapes = [tensor.shape for tensor in tensors]
-    _check_fit(shapes, shape)
-    return stacked(tensors, shapes, fill_bits(value, tensors[0].dtype), align, _slots(tensors, shape))
+    return _run(_into_slots, (shape, value, align), tensors, listed=True)[0]
 
 
-def _check_fit(shapes: Shapes, slot: Sequence[int]) -> None:
+def _into_slots(maps: Sequence[IndexMap], slot: Sequence[int], value: Number, align: str) -> PaddedStack:
+    return _fitted([m.shape for m in maps], tuple(slot), align, value)
+
+
+def _out_of_slots(m: IndexMap, sizes: Sequence[int], align: str) -> PaddedStack:
+    return _fitted(list(map(tuple, _shapes(sizes, m.shape[0], m.rank - 1))), m.shape[1:], align).transpose
+
+
+def _fitted(shapes: Sequence[Shape], slot: Shape, align: str, value: Number = 0) -> PaddedStack:
     """A traced graph can be called with other sizes than it was traced for."""
     largest = tuple(map(max, zip(*shapes, strict=True)))
     if any(size > room for size, room in zip(largest, slot, strict=True)):
-        raise ValueError(f"pad_stack: this call was traced for the shape {tuple(slot)}, and the tensors need {largest}")
+        raise ValueError(f"pad_stack: this call was traced for the shape {slot}, and the tensors need {largest}")
+    return PaddedStack(shapes, slot, align, value)
 
 
 def _batch_pad_stack(tensors: Sequence[Tensor], shape: Sequence[int], value: Number, align: str) -> Tensor:
@@ -99,12 +147,6 @@ def _shapes(sizes: Sequence[int], count: int, rank: int) -> Shapes:
     return [sizes[i * rank : (i + 1) * rank] for i in range(count)]
 
 
-def _run_unstack(padded: Tensor, sizes: Sequence[int], align: str) -> list[Tensor]:
-    shapes = _shapes(sizes, len(padded), padded.ndim - 1)
-    _check_fit(shapes, padded.shape[1:])
-    return unstacked(padded, shapes, align)
-
-
 def _batch_unstack(padded: Tensor, sizes: Sequence[int], align: str) -> Sequence[Tensor]:
     shapes = [(padded.shape[0], *shape) for shape in _shapes(sizes, padded.shape[1], padded.ndim - 2)]
     return unstack_shapes(padded.movedim(0, 1), shapes, align)
@@ -113,7 +155,7 @@ def _batch_unstack(padded: Tensor, sizes: Sequence[int], align: str) -> Sequence
 _unstack: Any = define_linear(
     "unstack",
     "(Tensor input, SymInt[] sizes, str align) -> Tensor[]",
-    _run_unstack,
+    lambda padded, sizes, align: list(_run(_out_of_slots, (sizes, align), [padded])),
     lambda padded, sizes, align: list(map(padded.new_empty, _shapes(sizes, padded.shape[0], padded.ndim - 1))),
     _batch_unstack,
     lambda tensors, shape, sizes, align: pad_stack(tensors, shape[1:], 0, align),

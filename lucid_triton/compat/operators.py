@@ -1,4 +1,4 @@
-"""Index maps as a torch operator, for tensors that something traces, batches or intercepts."""
+"""Registers a linear operator with torch, for every transform. Checked on torch 2.11 and 2.14."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -7,15 +7,9 @@ import torch
 from torch._functorch.utils import enable_single_level_autograd_function
 from torch.autograd import forward_ad
 
-from ..maps import IndexMap, encoding
-from ..runtime.memory import result_strides
-from . import plans
-from .autograd import apply
-
 Rule = Callable[..., Any]
 
 _library = torch.library.Library("lucid_triton", "DEF")
-_decoded: plans.Cache[IndexMap] = plans.Cache(4096)
 
 
 def define_linear(name: str, schema: str, run: Rule, fake: Rule, batch: Rule, backward: Rule, tangent: Rule) -> Any:
@@ -83,12 +77,6 @@ def _spread(operand: Any, listed: bool) -> tuple[Any, ...]:
     return tuple(operand) if listed else (operand,)
 
 
-def apply_traced(index_map: IndexMap, tensor: torch.Tensor) -> torch.Tensor:
-    """`apply`, through torch's dispatcher."""
-    text, numbers = encoding.encode(index_map, constant)
-    return torch.ops.lucid_triton.move.default(tensor, text, numbers)
-
-
 def constant(value: Any) -> Any:
     """The number behind a symbolic one, for what a graph must know, such as a fill or an axis. It adds a guard."""
     if torch.compiler.is_compiling() and isinstance(value, (int, float, torch.SymInt, torch.SymFloat)):
@@ -98,43 +86,6 @@ def constant(value: Any) -> Any:
     return value
 
 
-def _run(tensor: torch.Tensor, text: str, numbers: list[int]) -> torch.Tensor:
-    key = text, *numbers
-    index_map = _decoded.get(key) or _decoded.keep(key, encoding.decode(text, numbers))
-    if tensor.shape != (expected := index_map.transpose.result_shape):
-        raise ValueError(f"this call was traced for the shape {expected}, and the input's is {tuple(tensor.shape)}")
-    if index_map.parts == (index_map,) and (plan := plans.plan_for(index_map, tensor)):
-        return plan(tensor)
-    strides = result_strides(index_map, tensor)
-    with torch.no_grad():
-        result = _run_parts(index_map, tensor)
-    return result if result.stride() == strides else result.new_empty_strided(result.shape, strides).copy_(result)
-
-
-def _run_parts(index_map: IndexMap, tensor: torch.Tensor) -> torch.Tensor:
-    for part in index_map.parts:
-        plan = plans.plan_for(part, tensor)
-        tensor = plan(tensor) if plan else _run_parts(part, plans.direct_copy(tensor)).to(tensor.device)
-    return tensor
-
-
-def _fake(tensor: torch.Tensor, text: str, numbers: list[int]) -> torch.Tensor:
-    index_map = encoding.decode(text, numbers)
-    return tensor.new_empty_strided(index_map.result_shape, result_strides(index_map, tensor))
-
-
-def _batch(tensor: torch.Tensor, text: str, numbers: list[int]) -> torch.Tensor:
-    return apply_traced(encoding.decode(text, numbers).batched(tensor.shape[0]), tensor)
-
-
-def _backward(gradient: torch.Tensor, shape: torch.Size, text: str, numbers: list[int]) -> torch.Tensor:
-    return apply(encoding.decode(text, numbers).transpose, gradient)
-
-
-def _tangent(direction: torch.Tensor, text: str, numbers: list[int]) -> torch.Tensor:
-    return apply_traced(encoding.decode(text, numbers).transpose.transpose, direction)  # the same map, filling with 0
-
-
-define_linear(
-    "move", "(Tensor input, str stages, SymInt[] numbers) -> Tensor", _run, _fake, _batch, _backward, _tangent
-)
+def suggested_format(tensor: torch.Tensor) -> torch.memory_format:
+    """The format that torch would give this tensor's result. It takes symbolic sizes, and imports sympy."""
+    return torch._prims_common.suggest_memory_format(tensor)

@@ -1,15 +1,20 @@
 """Repeat counts: checked where they live, with no synchronisation that can be avoided, and turned into a table."""
 
-import functools
 import reprlib
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 
-from ..codegen.ragged import table as tables
-from ..codegen.ragged.table import Table
-from . import launching
+from ..codegen import Work
+from ..codegen.ragged import Table
+from ..compat.eager import assert_on_device
+from ..runtime import launch
+from .autograd import run_without_gradient
+from .calls import Call
+from .operands import Operand, require_storage
+from .tasks import Task
 
 _LARGEST = 2**63 - 1
 _HOST_ENTRIES = 16384  # a larger table takes NumPy longer than a launch that builds it
@@ -41,7 +46,7 @@ def _check_length(given: int, length: int) -> None:
 
 def stays_on_device(repeats: torch.Tensor, device: torch.device) -> bool:
     """Whether kernels, not the host, will read these counts."""
-    return repeats.is_cuda and launching.home(device).type == "cuda"
+    return repeats.is_cuda and launch.home(device).type == "cuda"
 
 
 def traceable(repeats: Any, length: int, output_size: int | None) -> tuple[torch.Tensor, int | None]:
@@ -66,15 +71,16 @@ class Counts:
     """Holds running sums of its own, so a later change to the caller's counts cannot reach the gradient."""
 
     def __init__(self, repeats: Any, length: int, output_size: int | None, device: torch.device) -> None:
-        self.length, self.device = length, launching.home(device)
+        self.length = length
         self.total = self.longest = output_size or 0  # `longest` is a bound on any one count
         self._ends: np.ndarray | torch.Tensor = np.zeros(0, np.int64)
-        self._table: tuple[Table, torch.Tensor] | None = None
+        self._entries: dict[tuple[Table, torch.device], torch.Tensor] = {}
         if not isinstance(repeats, torch.Tensor):
             self._from_host(_as_array(repeats))
         else:
             _check_tensor(repeats)
             _check_length(repeats.numel(), length)
+            require_storage(repeats)
             if repeats.is_meta and length:
                 if output_size is None or device.type != "meta":
                     raise ValueError(
@@ -82,7 +88,7 @@ class Counts:
                     )
                 self._ends = repeats.expand(length)
             elif length and stays_on_device(repeats, device):
-                self._from_device(repeats.to(self.device, torch.int64).expand(length), output_size is not None)
+                self._from_device(repeats.to(launch.home(device), torch.int64).expand(length), output_size is not None)
             else:
                 self._from_host(repeats.numpy(force=True).reshape(-1) if length else np.zeros(0, np.int64))
         if output_size is not None and output_size != self.total:
@@ -106,21 +112,28 @@ class Counts:
             if least < 0 or self.longest * self.length > _LARGEST:
                 self._from_host(counts.numpy(force=True))
 
-    def table(self, copy_bytes: int) -> tuple[Table, torch.Tensor]:
-        """The kernels' table, made once, for a result in which each copy takes `copy_bytes`."""
-        if self._table is None:
-            plan, ends = Table.plan(self.length, self.total, copy_bytes), self._ends
+    def entries(self, table: Table, device: torch.device) -> torch.Tensor:
+        """The kernels' table, made once."""
+        if (table, device) not in self._entries:
+            ends = self._ends
             if isinstance(ends, torch.Tensor):
-                good = ends.new_ones((), dtype=torch.bool)
-                entries = _device_table(plan, ends, good)
-                torch._assert_async(good, "repeat: repeats must be at least 0 and add up to output_size")
-            elif plan.entries > _HOST_ENTRIES:
-                ends = launching.upload(ends, self.device)
-                entries = _device_table(plan, ends, ends)  # counts from the host are good, so no flag is cleared
+                entries, good = _built(table, ends)
+                assert_on_device(good, "repeat: repeats must be at least 0 and add up to output_size")
+            elif table.entries > _HOST_ENTRIES:
+                entries, _ = _built(table, launch.upload(ends, device))  # counts from the host are known to be good
             else:
-                entries = launching.upload(_host_table(plan, ends), self.device)
-            self._table = plan, entries
-        return self._table
+                entries = launch.upload(self.host_entries(table), device)
+            self._entries[table, device] = entries
+        return self._entries[table, device]
+
+    def host_entries(self, table: Table) -> np.ndarray:
+        ends = self._ends if isinstance(self._ends, np.ndarray) else self._ends.numpy(force=True)
+        entries: np.ndarray = np.empty(table.entries, np.int64 if table.wide else np.int32)
+        offsets = entries[: table.length + 1]
+        offsets[0], offsets[1:], entries[-1] = 0, ends, table.length - 1
+        marks_before = (offsets - 1 >> table.grain) + 1
+        entries[table.length + 1 : -1] = np.arange(table.length).repeat(marks_before[1:] - marks_before[:-1])
+        return entries
 
     @property
     def unchecked(self) -> bool:
@@ -133,22 +146,38 @@ class Counts:
             return self._ends.diff(prepend=self._ends.new_zeros(1))
         return torch.from_numpy(np.diff(self._ends, prepend=0))
 
-    @functools.cached_property
-    def elements(self) -> torch.Tensor:
+    def elements(self, device: torch.device) -> torch.Tensor:
         """For each output, the element that it copies."""
-        return torch.repeat_interleave(self.as_tensor(), output_size=self.total).to(self.device)
+        return torch.repeat_interleave(self.as_tensor(), output_size=self.total).to(device)
 
 
-def _device_table(plan: Table, ends: torch.Tensor, good: torch.Tensor) -> torch.Tensor:
-    entries = ends.new_empty(plan.entries, dtype=torch.int64 if plan.wide else torch.int32)
-    launching.run(tables.build(plan), {"ends": ends, "table": entries, "good": good})
-    return entries
+class _FromSums(NamedTuple):
+    """From running sums to their table, and to a flag that says whether they are good."""
+
+    table: Table
+    transposed: bool = False
+
+    @property
+    def parts(self) -> tuple["_FromSums", ...]:
+        return (self,)
 
 
-def _host_table(plan: Table, ends: np.ndarray) -> np.ndarray:
-    entries: np.ndarray = np.empty(plan.entries, np.int64 if plan.wide else np.int32)
-    offsets = entries[: plan.length + 1]
-    offsets[0], offsets[1:], entries[-1] = 0, ends, plan.length - 1
-    marks_before = (offsets - 1 >> plan.grain) + 1
-    entries[plan.length + 1 : -1] = np.arange(plan.length).repeat(marks_before[1:] - marks_before[:-1])
-    return entries
+class Indexing(Task, runs=_FromSums):
+    tunable = False
+
+    @staticmethod
+    def results_of(from_sums: _FromSums, sources: Sequence[Operand]) -> tuple[Operand, ...]:
+        table, device = from_sums.table, sources[0].device
+        entries = Operand.new((table.entries,), torch.int64 if table.wide else torch.int32, device)
+        return entries, Operand.new((), torch.bool, device)
+
+    @property
+    def transfer(self) -> Work:
+        return self.map.table
+
+    def buffers(self, ends: torch.Tensor, entries: torch.Tensor, good: torch.Tensor) -> Sequence[torch.Tensor]:
+        return ends, entries, good.fill_(True)
+
+
+def _built(table: Table, ends: torch.Tensor) -> Sequence[torch.Tensor]:
+    return run_without_gradient(Call.of(_FromSums(table)), [ends])

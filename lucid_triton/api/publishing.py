@@ -1,0 +1,41 @@
+"""Turns each entry of the table of ops into its public function."""
+
+import inspect
+import linecache
+from collections.abc import Callable
+from typing import Any
+
+from ..ops import Operation
+from . import dispatch
+
+
+def public_function(operation: Operation) -> Callable[..., Any]:
+    """It has the op's own signature, with `out=`. It is compiled, as `*args` and `bind` would double a call's cost."""
+    first, *parameters = inspect.signature(operation.function).parameters.values()
+    out = [] if operation.view else [inspect.Parameter("out", inspect.Parameter.KEYWORD_ONLY, default=None)]
+    bare = [p.replace(annotation=p.empty) for p in (first, *parameters)]
+    signature = inspect.Signature(sorted([*bare, *out], key=lambda p: p.kind))
+
+    def passed(p: inspect.Parameter) -> str:
+        value = f"tuple({p.name}.items())" if p.kind is p.VAR_KEYWORD else p.name
+        return f"_read_{p.name}({value})" if p.name in operation.readers else value
+
+    arguments = "".join(f"{passed(p)}, " for p in parameters)
+    # The defaults are set afterwards, since not every one can be written as text.
+    header = signature.replace(parameters=[p.replace(default=p.empty) for p in signature.parameters.values()])
+    source = (
+        f"def {operation.name}{header}:\n    return _call(_op, {passed(first)}, ({arguments}){', out' * len(out)})\n"
+    )
+    route = dispatch.view if operation.view else dispatch.call_listed if operation.listed else dispatch.call
+    namespace = {f"_read_{name}": read for name, read in operation.readers.items()}
+    namespace |= {"_call": route, "_op": operation.positional, "__name__": f"{__name__}.{operation.name}"}  # type: ignore[dict-item]
+    path = f"<lucid_triton.{operation.name}>"
+    linecache.cache[path] = (len(source), None, source.splitlines(keepends=True), path)
+    exec(compile(source, path, "exec"), namespace)
+
+    function: Any = namespace[operation.name]
+    function.__defaults__ = operation.function.__defaults__
+    function.__kwdefaults__ = (operation.function.__kwdefaults__ or {}) | {p.name: None for p in out}
+    function.__doc__, function.__module__ = operation.function.__doc__, operation.module
+    function.__annotations__ = {p.name: p.annotation for p in parameters}
+    return function

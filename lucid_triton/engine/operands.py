@@ -1,0 +1,81 @@
+"""What a plan knows of a tensor: everything but its values and its address."""
+
+import math
+from typing import Any, NamedTuple
+
+import torch
+
+from ..compat.eager import is_lazy_zeros
+from ..maps import Layout, Shape
+from ..runtime import launch
+from ..runtime.launch import ALIGNMENT
+from ..runtime.memory import cloned_strides, dense_strides
+
+
+class Operand(NamedTuple):
+    shape: Shape
+    strides: Shape
+    dtype: torch.dtype
+    device: torch.device
+    misalignment: int = 0  # bytes from the last multiple of 16 to the first element
+    lazy: bool = False  # its memory does not hold its values: a conjugate or negative view, or torch's lazy zeros
+
+    @staticmethod
+    def new(shape: Shape, dtype: torch.dtype, device: torch.device, strides: Shape | None = None) -> "Operand":
+        """A tensor that a plan will allocate, contiguous by default."""
+        if math.prod([size or 1 for size in shape]) * dtype.itemsize >= 2**63:
+            raise ValueError(f"the result, of shape {tuple(shape)}, is too large to address")
+        return Operand(tuple(shape), dense_strides(shape) if strides is None else strides, dtype, device)
+
+    @property
+    def layout(self) -> Layout:
+        return Layout(self.shape, self.strides, self.misalignment // self.dtype.itemsize)
+
+    @property
+    def empty(self) -> bool:
+        return 0 in self.shape
+
+    @property
+    def reach(self) -> int:
+        """Bytes of storage that it needs, from its first element on."""
+        if self.empty or self.device.type == "meta":
+            return 0
+        last = sum([(size - 1) * stride for size, stride in zip(self.shape, self.strides, strict=True)])
+        return (last + 1) * self.dtype.itemsize
+
+    @property
+    def direct(self) -> bool:
+        """Whether kernels, or the CPU path, can use its memory as it is."""
+        return not (self.lazy or self.misalignment % self.dtype.itemsize) and launch.home(self.device) == self.device
+
+    def copied(self) -> "Operand":
+        """A copy that is `direct`."""
+        return Operand(self.shape, cloned_strides(self.shape, self.strides), self.dtype, launch.home(self.device))
+
+    def allocate(self, device: torch.device) -> torch.Tensor:
+        """An uninitialised tensor like this one, misaligned as it is."""
+        layout = self.layout
+        storage = torch.empty(layout.span[1], dtype=self.dtype, device=device)
+        return storage.as_strided(layout.shape, layout.strides, layout.offset)
+
+
+def fields_of(tensor: torch.Tensor) -> tuple[Any, ...]:
+    """The fields of the tensor's `Operand`. As a cache key they equal it, and cost less to make."""
+    address = tensor.data_ptr()
+    lazy = tensor.is_conj() or tensor.is_neg() or (not address and is_lazy_zeros(tensor) and not tensor.is_meta)
+    return tensor.shape, tensor.stride(), tensor.dtype, tensor.device, address % ALIGNMENT, lazy
+
+
+def operand(fields: tuple[Any, ...]) -> Operand:
+    return Operand(tuple(fields[0]), *fields[1:])
+
+
+def require_storage(tensor: torch.Tensor, reach: int | None = None) -> None:
+    """A view can outlive its memory: FSDP, for one, shrinks a parameter's storage to nothing between uses."""
+    reach = operand(fields_of(tensor)).reach if reach is None else reach
+    held, needed = tensor.untyped_storage().nbytes(), tensor.storage_offset() * tensor.itemsize + reach
+    if reach and held < needed and not is_lazy_zeros(tensor):
+        raise ValueError(
+            f"a tensor of shape {tuple(tensor.shape)} needs {needed} bytes of storage, and its storage has {held}; "
+            "it has been freed or resized"
+        )

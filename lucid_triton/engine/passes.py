@@ -1,0 +1,154 @@
+"""A call made ready for its tensors' layouts: all that is left is to allocate and launch."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from ..codegen import Program, Work, generate
+from ..codegen.program import Sizes
+from ..compat.eager import allocator
+from ..configs.lookup import Choice
+from ..runtime import launch
+from .calls import Call
+from .operands import Operand, require_storage
+from .tasks import Task, Tensors, kind_of
+
+
+class Plan:
+    """What every plan has. `results` are those that it allocates, or the caller's `out`."""
+
+    __slots__ = ("call", "kind", "reaches", "results", "sources")
+
+    call: Call
+    kind: type[Task]
+    sources: tuple[Operand, ...]
+    results: tuple[Operand, ...]
+    reaches: Sequence[int]  # of the sources
+
+    @property
+    def passes(self) -> Sequence["SinglePass"]:
+        raise NotImplementedError
+
+    def __call__(self, *sources: torch.Tensor) -> Tensors:
+        raise NotImplementedError
+
+    def move(self, source: torch.Tensor) -> torch.Tensor:
+        """For one source and one result."""
+        return self(source)[0]
+
+    def write(self, sources: Tensors, out: torch.Tensor) -> None:
+        raise NotImplementedError
+
+    def require_storage(self, sources: Tensors) -> None:
+        for tensor, reach in zip(sources, self.reaches, strict=True):
+            if tensor.untyped_storage().nbytes() < tensor.storage_offset() * tensor.itemsize + reach:
+                require_storage(tensor, reach)
+
+
+class SinglePass(Plan):
+    """A plan of one task. `choice` and `program` are None where no kernel runs.
+
+    Compiling waits for the first run, so that a plan can be looked at for free.
+    """
+
+    __slots__ = ("_allocate", "_program", "_task", "choice", "device", "in_place", "launch", "sizes")
+
+    def __init__(self, call: Call, task: Task, choice: Choice | None) -> None:
+        self.call, self.kind, self.choice, self._task = call, type(task), choice, task
+        self.sources, self.results, self.in_place = task.sources, task.results, task.in_place
+        self.device, self.reaches = task.results[0].device, [source.reach for source in task.sources]
+        self._allocate = allocator(self.device)
+        self._program = generate(task.transfer, choice.config) if choice else None
+        self.sizes: Sizes | None = self._program and self._program.sizes
+        self.launch: launch.Launcher = self._prepare_and_launch
+
+    @property
+    def passes(self) -> Sequence["SinglePass"]:
+        return (self,)
+
+    @property
+    def task(self) -> Task:
+        return self._task
+
+    @property
+    def transfer(self) -> Work | None:
+        return None if self.task.empty else self.task.transfer
+
+    @property
+    def program(self) -> Program | None:
+        return self._program
+
+    def __call__(self, *sources: torch.Tensor) -> Tensors:
+        self.require_storage(sources)
+        results = [self._allocate(result.shape, result.strides, result.dtype) for result in self.results]
+        self.launch(self.sizes, *sources, *results)
+        return results
+
+    def move(self, source: torch.Tensor) -> torch.Tensor:
+        if source.untyped_storage().nbytes() < source.storage_offset() * source.itemsize + self.reaches[0]:
+            self.require_storage([source])
+        shape, strides, dtype, _, _, _ = self.results[0]
+        result = self._allocate(shape, strides, dtype)
+        self.launch(self.sizes, source, result)
+        return result
+
+    def write(self, sources: Tensors, out: torch.Tensor) -> None:
+        self.require_storage(sources)
+        self.launch(self.sizes, *sources, out)
+
+    def prepare(self) -> None:
+        """Compiles and loads what the plan needs."""
+        task = self.task
+        if self.program:
+            self.launch = launcher(task, self.program, self.device)
+        else:
+            run = task.skip if task.empty or self.device.type == "meta" else task.without_kernels()
+            self.launch = lambda sizes, *tensors: run(*tensors)
+
+    def _prepare_and_launch(self, *arguments: Any) -> None:
+        self.prepare()
+        self.launch(*arguments)
+
+
+def launcher(task: Task, program: Program, device: torch.device) -> launch.Launcher:
+    """Takes the program's sizes, then the task's sources and results."""
+    start, buffers = launch.launcher(program, device), task.buffers
+    return start if buffers is None else lambda sizes, *tensors: start(sizes, *buffers(*tensors))
+
+
+class Route(Plan):
+    """A plan of several passes, or of one that needs copies of tensors which it cannot use as they are."""
+
+    __slots__ = ("_copies", "_passes")
+
+    def __init__(
+        self, call: Call, sources: tuple[Operand, ...], results: tuple[Operand, ...], passes: Sequence[SinglePass]
+    ) -> None:
+        self.call, self.kind, self.sources, self._passes = call, kind_of(call.map), sources, passes
+        self.results, self.reaches = results, [source.reach for source in sources]
+        self._copies = [None if source.direct else source.copied() for source in sources]
+
+    @property
+    def passes(self) -> Sequence[SinglePass]:
+        return self._passes
+
+    def __call__(self, *sources: torch.Tensor) -> Tensors:
+        self.require_storage(sources)
+        tensors: Tensors = [
+            source if copy is None else _copied(source, copy)
+            for source, copy in zip(sources, self._copies, strict=True)
+        ]
+        for each in self._passes:
+            tensors = each(*tensors)
+        return [
+            tensor if (tensor.stride(), tensor.device) == (result.strides, result.device) else _copied(tensor, result)
+            for tensor, result in zip(tensors, self.results, strict=True)
+        ]
+
+    def write(self, sources: Tensors, out: torch.Tensor) -> None:
+        out.copy_(self(*sources)[0])
+
+
+def _copied(tensor: torch.Tensor, like: Operand) -> torch.Tensor:
+    return torch.empty_strided(like.shape, like.strides, dtype=like.dtype, device=like.device).copy_(tensor.detach())

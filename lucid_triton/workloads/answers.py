@@ -1,0 +1,66 @@
+"""The oracle's answer for one pass of a call, whatever its kind of map."""
+
+import functools
+from typing import Any
+
+import numpy as np
+import torch
+
+from .. import oracle
+from ..base.dtypes import name_of
+from ..engine.moving import Moving
+from ..engine.repeating import Repeating
+from ..engine.stacking import Stacking
+from ..engine.tasks import Task, Tensors
+from ..maps import Shape
+from ..oracle import Step
+from .spelling import stretches
+from .tensors import to_numpy, to_torch
+
+
+@functools.singledispatch
+def answers(task: Task, sources: Tensors) -> list[torch.Tensor]:
+    """Each of the task's results, on the CPU."""
+    raise NotImplementedError(f"the oracle has no answer for {type(task).__name__}")
+
+
+@answers.register
+def _(task: Moving, sources: Tensors) -> list[torch.Tensor]:
+    return [_through(task, list(stretches(task.map)), sources[0])]
+
+
+@answers.register
+def _(task: Repeating, sources: Tensors) -> list[torch.Tensor]:
+    step = Step("repeat", {"repeats": task.counts.as_tensor().numpy(force=True), "axis": task.map.axis})
+    return [_through(task, [(task.map.input_shape, [step])], sources[0])]
+
+
+@answers.register
+def _(task: Stacking, sources: Tensors) -> list[torch.Tensor]:
+    stack, dtype = task.map, sources[0].dtype
+    args: dict[str, Any] = {"shape": stack.slot, "align": stack.align, "value": stack.fill}
+    if stack.transposed:
+        return [_rounded(x, dtype) for x in oracle.stack_gradient(_widened(sources[0]), stack.shapes, **args)]
+    return [to_torch(oracle.stack([to_numpy(x) for x in sources], name_of(dtype), **args), dtype)]
+
+
+def _through(task: Task, route: list[Any], source: torch.Tensor) -> torch.Tensor:
+    """`route` lists the steps between reshapes, each time with the shape that they start from."""
+    result: Shape = task.results[0].shape
+    if not task.map.transposed:
+        values = to_numpy(source)
+        for shape, steps in route:
+            values = oracle.values(values.reshape(shape), steps, name_of(source.dtype))
+        return to_torch(np.array(values.reshape(result), copy=None, order="C"), source.dtype)
+    sums = _widened(source)
+    for shape, steps in reversed(route):
+        sums = oracle.gradient(np.reshape(sums, oracle.result_shape(shape, steps)), shape, steps)
+    return _rounded(np.reshape(sums, result), source.dtype)
+
+
+def _widened(gradient: torch.Tensor) -> np.ndarray:
+    return to_numpy(gradient.float() if gradient.element_size() < 4 else gradient)
+
+
+def _rounded(sums: np.ndarray, dtype: torch.dtype) -> torch.Tensor:
+    return torch.from_numpy(np.array(sums, copy=None, order="C")).to(dtype)
