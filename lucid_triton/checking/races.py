@@ -18,8 +18,6 @@ def written_once(check: Callable[[], Mismatch | None]) -> Mismatch | None:
         if mismatch := check():
             return mismatch
     kernels = [(plan.transfer, kernel) for plan in used if plan.program for kernel in plan.program.kernels]
-    if len(kernels) != len(launches):  # a call within a call, which is noted after the one that it runs before
-        return None
     for (transfer, kernel), launch in zip(kernels, launches, strict=True):
         if isinstance(transfer, Transfer) and "dst" in kernel.pointers:
             size = transfer.size * transfer.dst_itemsize

@@ -1,10 +1,11 @@
 """What an eager call needs from inside torch. Checked on torch 2.11 and 2.14."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch.autograd import forward_ad
+from torch.autograd import forward_ad, profiler
 
 Allocator = Callable[[tuple[int, ...], tuple[int, ...], torch.dtype], torch.Tensor]
 
@@ -50,10 +51,11 @@ def device_reader(read: Callable[[], int]) -> Callable[[], int]:
     return torch._C._cuda_getDevice if read is torch.cuda.current_device else read
 
 
+@functools.cache
 def allocator(device: torch.device) -> Allocator:
     """`torch.empty_strided` on `device`, by the route that torch's compiled code takes, at a third of the cost.
 
-    That route knows only the current GPU, and does not fill new memory in deterministic mode.
+    That route knows only the current GPU, hides from the profiler, and does not fill new memory in deterministic mode.
     """
 
     def public(shape: tuple[int, ...], strides: tuple[int, ...], dtype: torch.dtype) -> torch.Tensor:
@@ -63,7 +65,10 @@ def allocator(device: torch.device) -> Allocator:
     direct = getattr(guards, f"_empty_strided_{device.type}", None) if device.type in ("cpu", "cuda") else None
     if direct is None:
         return public
-    if device.type == "cpu":
-        return lambda shape, strides, dtype: (public if _is_deterministic() else direct)(shape, strides, dtype)
-    current, index = torch._C._cuda_getDevice, device.index
-    return lambda *layout: (public if _is_deterministic() or current() != index else direct)(*layout)
+    current, index = (torch._C._cuda_getDevice, device.index) if device.type == "cuda" else (int, 0)
+
+    def allocate(shape: tuple[int, ...], strides: tuple[int, ...], dtype: torch.dtype) -> torch.Tensor:
+        unusual = _is_deterministic() or profiler._is_profiler_enabled or current() != index
+        return (public if unusual else direct)(shape, strides, dtype)
+
+    return allocate

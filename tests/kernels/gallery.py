@@ -8,8 +8,7 @@ import torch
 
 from lucid_triton import ops, ragged
 from lucid_triton.codegen import generate, heuristic
-from lucid_triton.engine.plans import lowered
-from lucid_triton.maps import IndexMap, Layout
+from lucid_triton.maps import IndexMap, Layout, lower
 from lucid_triton.workloads import builtin
 
 FOLDER = Path(__file__).parents[2] / "kernels"
@@ -46,7 +45,7 @@ def programs_of(workload):
     y = workload.call()(x)
     gradient = torch.empty_like(x) if index_map.keeps_format else torch.empty(x.shape, device="meta")
     for direction, part, tensors in (("forward", index_map, (x, y)), ("backward", index_map.transpose, (y, gradient))):
-        transfer = lowered(part, *(Layout(tuple(t.shape), t.stride()) for t in tensors), workload.torch_dtype)
+        transfer = lower(part, *(Layout(tuple(t.shape), t.stride()) for t in tensors), workload.torch_dtype)
         yield direction, generate(transfer, heuristic(transfer))
 
 

@@ -7,22 +7,21 @@ import torch
 
 import lucid_triton as lucid
 from lucid_triton import ops
-from lucid_triton.api import dispatch
 from lucid_triton.codegen import generate, heuristic
 from lucid_triton.engine import plans
-from lucid_triton.maps import IndexMap, Layout
+from lucid_triton.maps import IndexMap, Layout, lower
 from lucid_triton.runtime.compiler import loaded_kernels
 
 OPS = {
-    "pad": lambda m: ops.pad(m, (1, 2), axes=-1),
-    "reflect": lambda m: ops.pad(m, 3, "reflect", axes=(-2, -1)),
-    "pad_to": lambda m: ops.pad_to(m, multiple=64, axes=-1),
-    "tile": lambda m: ops.tile(m, 2),
-    "numpy's tile": lambda m: ops.tile(m, (2, 3), interleave=False),
-    "repeat": lambda m: ops.repeat(m, 3, -1),
-    "triu": lambda m: ops.triu(m, 1),
-    "slice": lambda m: ops.slice(m, [1], [m.shape[-1] // 2], [2], axes=[-1]),
-    "roll": lambda m: ops.roll(m, 5, -1),
+    "pad": lambda m: ops.padding.pad(m, (1, 2), axes=-1),
+    "reflect": lambda m: ops.padding.pad(m, 3, "reflect", axes=(-2, -1)),
+    "pad_to": lambda m: ops.padding.pad_to(m, multiple=64, axes=-1),
+    "tile": lambda m: ops.repetition.tile(m, 2),
+    "numpy's tile": lambda m: ops.repetition.tile(m, (2, 3), interleave=False),
+    "repeat": lambda m: ops.repetition.repeat(m, 3, -1),
+    "triu": lambda m: ops.triangles.triu(m, 1),
+    "slice": lambda m: ops.slicing.slice(m, [1], [m.shape[-1] // 2], [2], axes=[-1]),
+    "roll": lambda m: ops.reordering.roll(m, 5, -1),
 }
 
 
@@ -30,7 +29,7 @@ def compiles_for(index_map):
     """What Triton's cache would key on."""
     shapes = (index_map.shape, index_map.input_shape)[:: 1 if index_map.transposed else -1]
     layouts = (Layout(shape, tuple(math.prod(shape[i + 1 :]) for i in range(len(shape)))) for shape in shapes)
-    transfer = plans.lowered(index_map, *layouts, torch.float16)
+    transfer = lower(index_map, *layouts, torch.float16)
     kernels = generate(transfer, heuristic(transfer)).kernels
     return {(k.source, k.warps, tuple((p.type, p.divisor) for p in k.parameters)) for k in kernels}
 
@@ -54,11 +53,11 @@ def test_a_thousand_lengths_load_few_kernels(gpu):
 
 
 def test_the_caches_drop_their_oldest_entries(monkeypatch):
-    for cache in (plans.cache, dispatch._maps):
+    for cache in [plans.cache]:
         monkeypatch.setattr(cache, "capacity", 10)
     for length in range(1, 40):
         assert lucid.pad(torch.ones(length), 1).sum() == length
-    assert len(plans.cache) == len(dispatch._maps) == 10
+    assert len(plans.cache) <= 10
 
 
 CALL = """

@@ -1,7 +1,7 @@
 import pytest
 
-from lucid_triton.codegen.ragged import collapse, expand, tiles
-from lucid_triton.ragged import counts
+from lucid_triton.codegen.ragged import collapse, tiles
+from lucid_triton.engine import counts, plans
 
 
 @pytest.fixture
@@ -17,9 +17,6 @@ def as_if_large(kernel_device, monkeypatch):
     """Small tensors get the kernels of large ones."""
     for module in (tiles, collapse):
         monkeypatch.setattr(module, "FULL_CARD", 1)
-    plans = expand.expand, collapse.collapse
-    for plan in plans:
-        plan.cache_clear()
+    plans.cache.clear()
     yield kernel_device
-    for plan in plans:
-        plan.cache_clear()
+    plans.cache.clear()

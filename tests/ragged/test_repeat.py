@@ -42,7 +42,7 @@ def test_long_misaligned_rows_are_shifted(kernel_device):
 
 def test_a_large_table_is_built_on_the_device(kernel_device):
     launches = check_repeat(noise(20_000, device=kernel_device), random_counts(20_000, 2))
-    assert names(launches) == ["index_counts", "expand", "collapse"]
+    assert names(launches) == ["expand", "index_counts", "collapse"]
 
 
 @pytest.mark.parametrize(

@@ -14,7 +14,6 @@ import torch
 import torch.nn.functional as F
 
 import lucid_triton.torch as lt
-from lucid_triton.api import dispatch
 from lucid_triton.engine import plans
 from lucid_triton.runtime import launch
 from lucid_triton.runtime.compiler import loaded_kernels
@@ -54,7 +53,7 @@ def test_answers_are_right_and_memory_levels_off(device, pool, monkeypatch):
     draw = call_of_few_kernels if launch.runs_kernels(torch.device(device)) and not FULL else any_call
     total = 100_000 if FULL else 1000
     if not FULL:  # so that a short run fills the caches too
-        for cache in (plans.cache, dispatch._maps):
+        for cache in [plans.cache]:
             monkeypatch.setattr(cache, "capacity", 32)
 
     def work(seed):

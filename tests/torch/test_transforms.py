@@ -86,10 +86,10 @@ def test_gradcheck_with_batched_gradients_and_double_backward(pair, dtype):
 
 
 MAPS = {
-    "fill": ops.pad(IndexMap.identity((2, 3, 4, 5)), 1, value=-0.5),
-    "reflect gradient": ops.pad(IndexMap.identity((2, 3, 2, 3)), 1, "reflect", axes=(2, 3)).transpose,
-    "tile": ops.tile(IndexMap.identity((2, 3, 4, 5)), (2, 1, 1, 1, 2), interleave=False),
-    "two kernels": ops.triu(ops.roll(ops.tile(IndexMap.identity((2, 3, 4, 5)), 2), 1)),
+    "fill": ops.padding.pad(IndexMap.identity((2, 3, 4, 5)), 1, value=-0.5),
+    "reflect gradient": ops.padding.pad(IndexMap.identity((2, 3, 2, 3)), 1, "reflect", axes=(2, 3)).transpose,
+    "tile": ops.repetition.tile(IndexMap.identity((2, 3, 4, 5)), (2, 1, 1, 1, 2), interleave=False),
+    "two kernels": ops.triangles.triu(ops.reordering.roll(ops.repetition.tile(IndexMap.identity((2, 3, 4, 5)), 2), 1)),
 }
 
 
@@ -103,7 +103,9 @@ def test_opcheck(where, name):
 
 @pytest.mark.parametrize("fill", [True, -(2**63), 2**64 - 1, -0.0, 1e-300, float("-inf"), float("nan"), -1.5j, 1 - 2j])
 def test_a_map_survives_its_encoding(fill):
-    index_map = ops.triu(ops.transpose(ops.pad(MAPS["tile"], 1, value=fill)), 2, fill).flatten()
+    index_map = ops.triangles.triu(
+        ops.reordering.transpose(ops.padding.pad(MAPS["tile"], 1, value=fill)), 2, value=fill
+    ).flatten()
     assert repr(encoding.decode(*encoding.encode(index_map))) == repr(index_map)
 
 
