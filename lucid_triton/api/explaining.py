@@ -1,7 +1,6 @@
 """What a call would launch, and why."""
 
 import inspect
-import itertools
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
@@ -13,7 +12,6 @@ from ..codegen import Config
 from ..configs import lookup, store
 from ..engine import plans
 from ..engine.passes import SinglePass
-from ..maps import IndexMap
 from ..ops import OPS
 from .functions import FUNCTIONS
 from .fusion import Fused
@@ -88,7 +86,7 @@ def explain(op: Callable[..., Any] | str, tensor: Any, /, *args: Any, **kwargs: 
         f"{function.__name__}: {inputs} to {list(plan.results[0].shape)}",
         tuple(map(_pass, plan.passes)),
         tuple(map(_pass, gradient.passes if gradient else ())),
-        _splits(plan.call.map),
+        tuple(split for each in (plan, gradient) if each for split in getattr(each.call.map, "splits", ())),
     )
 
 
@@ -103,15 +101,6 @@ def _function(op: Any) -> Callable[..., Any]:
         given = getattr(op, "__qualname__", op)
         raise TypeError(f"explain takes one of this library's ops, its name or a fused function, not {given!r}")
     return op
-
-
-def _splits(linear_map: Any) -> tuple[str, ...]:
-    parts = linear_map.parts if isinstance(linear_map, IndexMap) else ()
-    return tuple(
-        f"after pass {number}: its result, {list(before.shape)}, is reshaped to {list(after.stages[0].shape)}, as "  # type: ignore[union-attr]
-        "repeat and roll do without an axis, and a kernel can reshape only its input or its result"
-        for number, (before, after) in enumerate(itertools.pairwise(parts), 1)
-    )
 
 
 def _pass(plan: SinglePass) -> Pass:

@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from ..maps import Axis, Step, Transfer
-from ..maps.transfer import Digits
 from .bands import Edge
 from .expr import ONE, ZERO, Expr, Value, all_of, any_of, call, lift, maximum, minimum, where
 from .writer import Writer
@@ -97,15 +96,6 @@ def origin(w: Writer, transfer: Transfer, coordinates: Coordinates, shape: tuple
     moving = (transfer.axes[axis] for axis, i in coordinates.items() if i != ZERO)
     moves = any(axis.junction is None and axis.src_stride for axis in moving)
     return Source(offset if moves else offset + call("tl.zeros", str(shape), "tl.int32"))
-
-
-def unravel(w: Writer, name: str, flat: Expr, digits: Digits, skew: int) -> Expr:
-    """The memory offset of element `flat` of a tensor that has no view in the map's shape."""
-    if not digits:
-        return flat
-    coordinates = decode(w, w.let(f"{name}_flat", flat), dict(enumerate(size for size, _ in digits)), f"{name}_digit")
-    terms = (c * w.parameter(f"{name}_step{i}", digits[i][1]) for i, c in coordinates.items())
-    return sum(terms, w.parameter(f"{name}_skew", skew))
 
 
 class Reader:

@@ -9,7 +9,7 @@ from ..base.caches import cached
 from ..compat.operators import constant
 from ..maps import IndexMap, Transfer, encoding, lower
 from ..runtime import cpu
-from ..runtime.launch import Runner
+from ..runtime.launch import Runner, runs_kernels
 from ..runtime.memory import result_strides
 from .operands import Operand
 from .tasks import Task, Tensors
@@ -29,6 +29,10 @@ class Moving(Task, runs=IndexMap):
     def traced(index_map: IndexMap, tensors: Tensors) -> Tensors:
         text, numbers = encoding.encode(index_map, constant)
         return (torch.ops.lucid_triton.move.default(tensors[0], text, numbers),)
+
+    @classmethod
+    def takes_kernels(cls, index_map: IndexMap, device: torch.device) -> bool:
+        return runs_kernels(device) and not index_map.left_to_torch
 
     @cached
     def transfer(self) -> Transfer:  # type: ignore[override]

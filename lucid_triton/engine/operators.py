@@ -4,6 +4,7 @@ Saved exports name these operators, so their names and schemas stay as they are.
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -30,7 +31,7 @@ def recipe(m: IndexMap, text: str, numbers: Sequence[int]) -> IndexMap:
     index_map = encoding.decode(text, numbers)
     if m.shape != (expected := index_map.transpose.result_shape):
         raise ValueError(f"this call was traced for the shape {expected}, and the input's is {m.shape}")
-    return index_map
+    return index_map if index_map.dtype else replace(index_map, dtype=m.dtype)
 
 
 def _fake_move(tensor: Tensor, text: str, numbers: list[int]) -> Tensor:

@@ -10,7 +10,6 @@ from ..base.caches import Cache
 from ..codegen import Config, heuristic
 from ..configs import lookup, store
 from ..configs.lookup import Choice
-from ..runtime import launch
 from .calls import Call
 from .context import context
 from .operands import Operand, operand
@@ -51,7 +50,7 @@ def _new_plan(call: Call, fields: Sequence[Any], out: Any, in_place: bool) -> Pl
 def task_of(part: Any, sources: tuple[Operand, ...], out: Operand | None = None, in_place: bool = False) -> Task:
     kind, device = kind_of(part), sources[0].device
     results = kind.results_of(part, sources) if out is None else (out,)
-    if device.type != "meta" and not launch.runs_kernels(device):  # the CPU path counts from each first element
+    if device.type != "meta" and not kind.takes_kernels(part, device):  # the CPU path counts from each first element
         sources, results = (tuple(each._replace(misalignment=0) for each in side) for side in (sources, results))
     task = kind(part, sources, results, in_place)
     task.check()
@@ -60,7 +59,7 @@ def task_of(part: Any, sources: tuple[Operand, ...], out: Operand | None = None,
 
 def _new_pass(call: Call, task: Task) -> SinglePass:
     device = task.results[0].device
-    if task.empty or not launch.runs_kernels(device):
+    if task.empty or not task.takes_kernels(task.map, device):
         return SinglePass(call, task, None)
     if not task.tunable:
         return SinglePass(call, task, Choice(heuristic(task.transfer), "heuristic"))

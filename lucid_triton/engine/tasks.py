@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 import torch
 
 from ..codegen import Work
-from ..runtime.launch import Runner
+from ..runtime.launch import Runner, runs_kernels
 from .operands import Operand
 
 Tensors = Sequence[torch.Tensor]
@@ -61,6 +61,10 @@ class Task:
     def screening_buffers(self, *tensors: torch.Tensor) -> Tensors:
         """The kernels' pointers for uninitialised tensors on the host, made with no launch."""
         return self.buffers(*tensors) if self.buffers else tensors
+
+    @classmethod
+    def takes_kernels(cls, linear_map: Any, device: torch.device) -> bool:
+        return runs_kernels(device)
 
     @property
     def empty(self) -> bool:

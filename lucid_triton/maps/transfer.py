@@ -11,8 +11,6 @@ import torch
 from ..base.caches import cached
 from .steps import Step
 
-Digits = tuple[tuple[int, int], ...]  # (size, stride) of each axis, outermost first
-
 
 @dataclass(frozen=True)
 class Axis:
