@@ -41,7 +41,7 @@ def test_new_sizes_need_few_new_kernels(kernel_device):
         for n in range(300, 700, 29):
             lucid.pad_stack([x[:n], x[:7]], align="end")
             lucid.repeat(x[:n], [n % 5, *[1] * (n - 1)])
-    assert len({launch.kernel for launch in launches}) <= 4
+    assert len({launch.kernel.source for launch in launches}) <= 4
 
 
 def test_the_examples_are_standalone_modules():

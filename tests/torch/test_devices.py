@@ -1,7 +1,6 @@
 """Side streams, several GPUs and graph capture: against a fake driver, and for real where there are GPUs."""
 
 import contextlib
-import types
 
 import pytest
 import torch
@@ -9,9 +8,9 @@ import torch.nn.functional as F
 
 import lucid_triton as lucid
 import lucid_triton.torch as lt
-from lucid_triton import ops
 from lucid_triton.api import dispatch
 from lucid_triton.engine import plans
+from lucid_triton.ops import OPS
 from lucid_triton.runtime import launch
 
 from .helpers import assert_matches, assert_same, numbered
@@ -26,24 +25,30 @@ class FakeGpus:
         self.graph, self.failure = None, None
         driver, self._load = launch.active_driver(), launch.load_kernel
         monkeypatch.setattr(driver, "get_current_device", lambda: self.device)
-        monkeypatch.setattr(driver, "set_current_device", lambda index: setattr(self, "device", index))
+        monkeypatch.setattr(driver, "set_current_device", lambda index: pytest.fail("this makes a context there"))
+        for name in ("_exchange_device", "_maybe_exchange_device"):  # what torch's guard calls
+            monkeypatch.setattr(torch.cuda, name, self.exchange)
         monkeypatch.setattr(driver, "get_current_stream", lambda index: self.streams[index])
         monkeypatch.setattr(launch, "load_kernel", self.load)
 
     def load(self, kernel, driver, index):
         assert self.device == index
-        compiled = self._load(kernel, driver, index)
+        loaded = self._load(kernel, driver, index)
 
-        def run(x, y, z, stream, *rest):
+        def start(grid, stream, arguments):
             if self.failure:
                 raise self.failure
             self.launches.append((index, self.device, stream))
             if self.graph is None:
-                compiled.run(x, y, z, 0, *rest)
+                loaded.start(grid, 0, arguments)
             else:
-                self.graph.append(lambda: compiled.run(x, y, z, 0, *rest))
+                self.graph.append(lambda: loaded.start(grid, 0, arguments))
 
-        return types.SimpleNamespace(run=run, function=compiled.function, packed_metadata=compiled.packed_metadata)
+        return loaded._replace(start=start)
+
+    def exchange(self, index):
+        previous, self.device = self.device, index
+        return previous
 
 
 @pytest.fixture
@@ -70,7 +75,7 @@ def test_each_launch_goes_to_the_stream_that_is_current_then(gpus):
 
 def test_a_tensor_of_another_gpu_runs_there_and_the_current_device_stays(gpus):
     x = numbered((3, 4))
-    plan = dispatch.plan_of(ops.pad, x, ((2, 1), "reflect", 0, 1))
+    plan = dispatch.plan_of(OPS["pad"].positional, x, ((2, 1), "reflect", 0, 1))
     runners = [launch.runner(plan.program, torch.device("cuda", index)) for index in (0, 1)]
     for current, index in (0, 1), (1, 1), (1, 0):
         gpus.device, result = current, torch.empty(3, 7)
@@ -85,8 +90,8 @@ def test_a_tensor_of_another_gpu_runs_there_and_the_current_device_stays(gpus):
 
 
 def test_plans_are_kept_for_each_device():
-    keys = {plans.layout_key(torch.empty(0, device=device)) for device in ("cpu", "meta")}
-    assert len(keys) == 2
+    for device in ("cpu", "meta", "cpu"):
+        assert lucid.pad(torch.empty(0, device=device), 1).device.type == device
 
 
 def test_a_first_call_during_capture_is_one_launch_and_replays(gpus, monkeypatch):

@@ -8,10 +8,10 @@ import torch
 
 from lucid_triton.bench import idioms, timing
 from lucid_triton.cli.options import Device
-from lucid_triton.codegen import heuristic
+from lucid_triton.codegen import generate, heuristic
 from lucid_triton.configs import lookup
-from lucid_triton.engine import plans
-from lucid_triton.runtime import cpu, launch
+from lucid_triton.engine import passes
+from lucid_triton.runtime import launch
 from lucid_triton.tuning import search, workers
 
 from ..report.fake_cuda import FakeCuda
@@ -37,13 +37,17 @@ class FakeGpu:
         monkeypatch.setattr(workers, "count", lambda: 16)
         monkeypatch.setattr(lookup, "target_of", lambda device: self.target)
         monkeypatch.setattr(launch, "active_driver", lambda: driver)
-        monkeypatch.setattr(launch, "kernel_device", lambda device: device)
-        monkeypatch.setattr(launch, "runner", self._runner)
+        monkeypatch.setattr(launch, "home", lambda device: device)
+        monkeypatch.setattr(passes, "launcher", self._launcher)
         monkeypatch.setattr(screening, "screen", self._screen)
         monkeypatch.setattr(tuner, "timer_for", lambda device: timing.timer_for("cuda:0"))
         monkeypatch.setattr(idioms, "torch_function", self._torch_function)
-        for module in (bench, plans):
-            monkeypatch.setattr(module, "generate", lambda transfer, config: (transfer, config))
+        for module in (bench, passes):
+            monkeypatch.setattr(
+                module,
+                "generate",
+                lambda transfer, config: types.SimpleNamespace(config=config, sizes=None, kernels=()),
+            )
         for module in (cli, sweep, search):
             monkeypatch.setattr(module, "time", types.SimpleNamespace(monotonic=lambda: self.clock))
 
@@ -61,20 +65,23 @@ class FakeGpu:
 
         return run
 
-    def _screen(self, transfer, configs, target, meanwhile):
+    def _screen(self, task, configs, target, meanwhile):
         meanwhile()
         self.screened += configs
         self.clock += self.compile_seconds
         return [search.Screening(1.0)] * len(configs)
 
-    def _runner(self, program, device):
-        transfer, config = program
-        move, seconds = self.sabotage(transfer, config) or cpu.prepare(transfer), self.seconds(transfer, config)
+    def _generate(self, transfer, config):
+        return types.SimpleNamespace(config=config, sizes=None, kernels=generate(transfer, config).kernels)
 
-        def run(source, result):
+    def _launcher(self, task, program, device):
+        transfer, config = task.transfer, program.config
+        move, seconds = self.sabotage(transfer, config) or task.without_kernels(), self.seconds(transfer, config)
+
+        def run(sizes, *tensors):
             self.cuda.launch(seconds)
             if not self.cuda.capturing:
                 self.ran.append(config)
-                move(source, result)
+                move(*tensors)
 
         return run

@@ -41,12 +41,14 @@ def test_names_each_launch_that_the_call_and_its_gradient_make(fake, name):
 
 
 def test_says_where_a_chain_splits_and_why(fake):
-    assert lucid.explain(halo, torch.empty(4, 6)).splits == ()
-    said = lucid.explain(through_flat, torch.empty(4, 6))
-    assert len(said.forward) == len(said.gradient) == 2
-    assert str(said).startswith("through_flat: float32[4, 6] to [102]\n  forward 1: ")
-    (split,) = said.splits
-    assert split.startswith("after pass 1: its result, [6, ") and "is reshaped" in split and "without an axis" in split
+    def long_chain(t):
+        for _ in range(70):
+            t = t.pad((1, 0), "wrap").flip()
+        return t
+
+    said = lucid.explain(lucid.fuse(long_chain), torch.ones(40, dtype=torch.int32))
+    assert len(said.forward) == len(said.splits) + 1 > 1
+    assert "after pass 1" in said.splits[0] and "at most 64 steps" in str(said)
 
 
 def test_in_place_is_explained_as_in_place(fake):
@@ -70,8 +72,8 @@ def test_compiles_nothing(kernel_device):
         ("pad", torch.ones(3), (1,), "cpu"),
         ("tensorrt.padding_nd", torch.ones(1, 1, 2, 2), ((1, 1), (1, 1)), "cpu"),
         (lucid.tile, lucid.Tensor([1, 2], device="cpu"), (0,), "empty"),
-        ("repeat", torch.ones(2), ([1, 2],), "fixed"),
-        (lucid.pad_stack, [torch.ones(2), torch.ones(3)], (), "fixed"),
+        ("repeat", torch.ones(2), ([1, 2],), "cpu"),
+        (lucid.pad_stack, [torch.ones(2), torch.ones(3)], (), "cpu"),
     ],
 )
 def test_calls_that_have_no_config(op, tensor, args, origin):

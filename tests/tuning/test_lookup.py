@@ -10,6 +10,7 @@ import lucid_triton as lucid
 from lucid_triton.codegen import Config, heuristic
 from lucid_triton.configs import lookup, store
 from lucid_triton.configs.entries import Trial, Winner
+from lucid_triton.engine import plans
 from lucid_triton.runtime import launch
 
 from .samples import EMULATOR, H100, WIDTHS, entry, padding
@@ -106,6 +107,7 @@ def test_an_estimate_serves_only_the_emulator_and_never_displaces_a_measurement(
     store.merge([estimate])
     assert explained().config.cache == "stream" and "measured on NVIDIA H100" in explained().evidence
     fake.target = EMULATOR
+    plans.cache.clear()
     assert explained().evidence == "'stem forward', estimated on emulated sm_90"
 
 

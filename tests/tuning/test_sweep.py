@@ -12,7 +12,7 @@ from lucid_triton.bench import idioms
 from lucid_triton.codegen import heuristic
 from lucid_triton.configs import store
 from lucid_triton.runtime import cpu
-from lucid_triton.tuning.cases import cases_of, is_tunable
+from lucid_triton.tuning.cases import cases_of
 
 from .samples import H100, sweep_file
 
@@ -74,18 +74,18 @@ def raising(error):
     return run
 
 
-def test_what_is_too_large_or_fixed_is_skipped_and_a_broken_case_stops_no_other(fake, command, tmp_path):
+def test_what_is_too_large_is_skipped_and_a_broken_case_stops_no_other(fake, command, tmp_path):
     more = (
         '[[workload]]\nname = "huge"\nop = "triu"\ndtype = "int8"\nshape = [10_000_000, 10_000_000]\n'
         '[[workload]]\nop = "pad_stack"\ndtype = "int8"\nshape = [4, 10]\n'
     )
     faults = {36: raising(torch.OutOfMemoryError("CUDA out of memory")), 48: raising(RuntimeError("no image"))}
-    fake.sabotage = lambda transfer, config: faults.get(transfer.size)
+    fake.sabotage = lambda transfer, config: faults.get(getattr(transfer, "size", 0))
     output = command("tune", "--quick", "--workloads", sweep_file(tmp_path, 3, more), status=1)
     assert re.search("rows-3 forward +skipped: too large: CUDA out of memory", output)
     assert re.search("rows-4 forward +failed: the default, .*no image", output)
-    assert re.search("huge forward +skipped: too large", output) and re.search("pad_stack +skipped: not tun", output)
-    assert [entry.name for entry in store.everything()] == ["rows-5 forward"]
+    assert re.search("huge forward +skipped: too large", output)
+    assert [entry.name for entry in store.everything()] == ["pad_stack forward", "rows-5 forward"]
 
 
 def test_a_config_that_needs_too_much_shared_memory_fails_and_is_not_wrong(fake, command, tmp_path):
@@ -128,7 +128,7 @@ def test_a_budget_is_shared_among_the_cases_and_reruns_finish_them(fake, command
 
 def test_the_built_in_workloads_all_get_a_turn_within_eight_minutes(fake, command, monkeypatch):
     """With batches so slow that full searches would take 20 minutes. The shapes are cut down, to spare the oracle."""
-    cases = {case.key for workload in workloads.builtin() if is_tunable(workload) for case in cases_of(workload)}
+    cases = {case.key for workload in workloads.builtin() for case in cases_of(workload)}
     template = workloads.Workload("", "flip", (), "int8", {"axis": 0})
     stand_ins = [replace(template, name=key, shape=(2 + i,)) for i, key in enumerate(cases)]
     monkeypatch.setattr(workloads, "builtin", lambda: stand_ins)
@@ -155,6 +155,6 @@ def test_bad_usage_is_a_message(fake, command, tmp_path):
 @pytest.mark.parametrize("model", ["vision", "language", "audio"])
 def test_the_example_files_are_tunable_and_have_the_cases_that_their_readme_says(model):
     listed = workloads.read(EXAMPLES / f"{model}.toml")
-    assert all(map(is_tunable, listed))
+    assert all(map(cases_of, listed))
     row = next(line for line in (EXAMPLES / "README.md").read_text().splitlines() if f"| `{model}.toml`" in line)
     assert row.endswith(f"| {len(listed)} |")
