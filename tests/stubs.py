@@ -29,7 +29,8 @@ FUNCTIONS: dict[str, Callable[..., Any]]
 def declared(operation, given, returns):
     """The op's definition for one kind of input; with none `given`, as a method."""
     node = ast.parse(inspect.getsource(operation.function)).body[0]
-    node.decorator_list, node.body, node.returns = [], node.body[:1] if given else [ast.Expr(ast.Name("..."))], None
+    summary = ast.Constant(ast.get_docstring(node).splitlines()[0])
+    node.decorator_list, node.body = [], [ast.Expr(summary)]
     first = (node.args.posonlyargs or node.args.args)[0]
     first.annotation = given and ast.Name(f"Sequence[{given}]" if operation.listed else given)
     first.arg, node.returns = first.arg if given else "self", ast.Name(returns)
@@ -49,15 +50,6 @@ def text():
         declared(operation, None, "Tensor") for operation in OPS.values() if not operation.listed | operation.view
     ]
     return "\n".join([*parts, "class Methods:", *(f"    {line}" for each in methods for line in each.splitlines())])
-
-
-def declarations(source):
-    """What a stub says, whatever its formatting."""
-    tree = ast.parse(source)
-    for node in ast.walk(tree):
-        if isinstance(node, ast.Constant) and isinstance(node.value, str):
-            node.value = node.value.split()
-    return ast.dump(tree)
 
 
 if __name__ == "__main__":

@@ -25,17 +25,7 @@ def pad(
     axes: Integers | None = None,
     out: Tensor | torch.Tensor | None = None,
 ) -> torch.Tensor:
-    """Grow each axis at both ends, first axis first. A negative width trims.
-
-    >>> import lucid_triton as lucid
-    >>> lucid.pad([1, 2, 3], (2, 3)).tolist()
-    [0, 0, 1, 2, 3, 0, 0, 0]
-    >>> lucid.pad([[1, 2], [3, 4]], ((1, 0), (0, 1)), mode=("constant", "wrap")).tolist()
-    [[0, 0, 0], [1, 2, 1], [3, 4, 3]]
-
-    `pad_width` is one width, one `(before, after)` pair, a flat before and after for each axis, or an entry per axis.
-    `mode` is `constant`, `reflect`, `symmetric`, `edge` or `wrap`, or one of them per axis. `axes` limits the axes.
-    """
+    """Grow each axis at both ends, first axis first. A negative width trims."""
 
 @overload
 def pad(
@@ -48,17 +38,7 @@ def pad(
     axes: Integers | None = None,
     out: Tensor | torch.Tensor | None = None,
 ) -> Tensor:
-    """Grow each axis at both ends, first axis first. A negative width trims.
-
-    >>> import lucid_triton as lucid
-    >>> lucid.pad([1, 2, 3], (2, 3)).tolist()
-    [0, 0, 1, 2, 3, 0, 0, 0]
-    >>> lucid.pad([[1, 2], [3, 4]], ((1, 0), (0, 1)), mode=("constant", "wrap")).tolist()
-    [[0, 0, 0], [1, 2, 1], [3, 4, 3]]
-
-    `pad_width` is one width, one `(before, after)` pair, a flat before and after for each axis, or an entry per axis.
-    `mode` is `constant`, `reflect`, `symmetric`, `edge` or `wrap`, or one of them per axis. `axes` limits the axes.
-    """
+    """Grow each axis at both ends, first axis first. A negative width trims."""
 
 @overload
 def pad_to(
@@ -73,14 +53,7 @@ def pad_to(
     value: Number = 0,
     out: Tensor | torch.Tensor | None = None,
 ) -> torch.Tensor:
-    """Pad or trim to `shape`, or pad up to a `multiple`. `align` puts the data at the `start`, `center` or `end`.
-
-    >>> import lucid_triton as lucid
-    >>> lucid.pad_to([1, 2, 3], multiple=4).tolist()
-    [1, 2, 3, 0]
-    >>> lucid.pad_to([1, 2, 3, 4, 5], 3, align="center").tolist()
-    [2, 3, 4]
-    """
+    """Pad or trim to `shape`, or pad up to a `multiple`. `align` puts the data at the `start`, `center` or `end`."""
 
 @overload
 def pad_to(
@@ -95,28 +68,13 @@ def pad_to(
     value: Number = 0,
     out: Tensor | torch.Tensor | None = None,
 ) -> Tensor:
-    """Pad or trim to `shape`, or pad up to a `multiple`. `align` puts the data at the `start`, `center` or `end`.
-
-    >>> import lucid_triton as lucid
-    >>> lucid.pad_to([1, 2, 3], multiple=4).tolist()
-    [1, 2, 3, 0]
-    >>> lucid.pad_to([1, 2, 3, 4, 5], 3, align="center").tolist()
-    [2, 3, 4]
-    """
+    """Pad or trim to `shape`, or pad up to a `multiple`. `align` puts the data at the `start`, `center` or `end`."""
 
 @overload
 def padding_nd(
     input: torch.Tensor, pre_padding: Integers, post_padding: Integers, *, out: Tensor | torch.Tensor | None = None
 ) -> torch.Tensor:
-    """`IPaddingLayer`: zero-pad the last two axes; negative amounts trim.
-
-    >>> import lucid_triton as lucid
-    >>> lucid.tensorrt.padding_nd(lucid.Tensor([[[[1.0, 2.0]]]]), (0, 1), (1, -1)).tolist()
-    [[[[0.0, 1.0], [0.0, 0.0]]]]
-
-    TensorRT's limits hold: rank 4 or more; int8, int32, float16 or float32; at most 2^31 - 1 elements.
-    A list of integers counts as int32 if they fit.
-    """
+    """`IPaddingLayer`: zero-pad the last two axes; negative amounts trim."""
 
 @overload
 def padding_nd(
@@ -126,107 +84,47 @@ def padding_nd(
     *,
     out: Tensor | torch.Tensor | None = None,
 ) -> Tensor:
-    """`IPaddingLayer`: zero-pad the last two axes; negative amounts trim.
-
-    >>> import lucid_triton as lucid
-    >>> lucid.tensorrt.padding_nd(lucid.Tensor([[[[1.0, 2.0]]]]), (0, 1), (1, -1)).tolist()
-    [[[[0.0, 1.0], [0.0, 0.0]]]]
-
-    TensorRT's limits hold: rank 4 or more; int8, int32, float16 or float32; at most 2^31 - 1 elements.
-    A list of integers counts as int32 if they fit.
-    """
+    """`IPaddingLayer`: zero-pad the last two axes; negative amounts trim."""
 
 @overload
 def flip(a: torch.Tensor, /, axis: Integers | None = None, *, out: Tensor | torch.Tensor | None = None) -> torch.Tensor:
-    """Reverse `axis`, or every axis, as `numpy.flip` does, but into a new tensor.
-
-    >>> import lucid_triton as lucid
-    >>> lucid.flip([[1, 2], [3, 4]], 1).tolist()
-    [[2, 1], [4, 3]]
-    """
+    """Reverse `axis`, or every axis, as `numpy.flip` does, but into a new tensor."""
 
 @overload
 def flip(a: Tensor | ArrayLike, /, axis: Integers | None = None, *, out: Tensor | torch.Tensor | None = None) -> Tensor:
-    """Reverse `axis`, or every axis, as `numpy.flip` does, but into a new tensor.
-
-    >>> import lucid_triton as lucid
-    >>> lucid.flip([[1, 2], [3, 4]], 1).tolist()
-    [[2, 1], [4, 3]]
-    """
+    """Reverse `axis`, or every axis, as `numpy.flip` does, but into a new tensor."""
 
 @overload
 def roll(
     a: torch.Tensor, /, shift: Integers, axis: Integers | None = None, *, out: Tensor | torch.Tensor | None = None
 ) -> torch.Tensor:
-    """Shift elements around along `axis`, or through the flattened tensor, as `numpy.roll` does.
-
-    >>> import lucid_triton as lucid
-    >>> lucid.roll([1, 2, 3, 4], 1).tolist()
-    [4, 1, 2, 3]
-    """
+    """Shift elements around along `axis`, or through the flattened tensor, as `numpy.roll` does."""
 
 @overload
 def roll(
     a: Tensor | ArrayLike, /, shift: Integers, axis: Integers | None = None, *, out: Tensor | torch.Tensor | None = None
 ) -> Tensor:
-    """Shift elements around along `axis`, or through the flattened tensor, as `numpy.roll` does.
-
-    >>> import lucid_triton as lucid
-    >>> lucid.roll([1, 2, 3, 4], 1).tolist()
-    [4, 1, 2, 3]
-    """
+    """Shift elements around along `axis`, or through the flattened tensor, as `numpy.roll` does."""
 
 @overload
 def transpose(a: torch.Tensor, /, axes: Integers | None = None) -> torch.Tensor:
-    """Permute the axes, or reverse them. The result is a view, except in a fused function, which moves the data.
-
-    >>> import lucid_triton as lucid
-    >>> lucid.transpose([[1, 2], [3, 4]]).tolist()
-    [[1, 3], [2, 4]]
-
-    Two axes of a higher rank are swapped.
-    """
+    """Permute the axes, or reverse them. The result is a view, except in a fused function, which moves the data."""
 
 @overload
 def transpose(a: Tensor | ArrayLike, /, axes: Integers | None = None) -> Tensor:
-    """Permute the axes, or reverse them. The result is a view, except in a fused function, which moves the data.
-
-    >>> import lucid_triton as lucid
-    >>> lucid.transpose([[1, 2], [3, 4]]).tolist()
-    [[1, 3], [2, 4]]
-
-    Two axes of a higher rank are swapped.
-    """
+    """Permute the axes, or reverse them. The result is a view, except in a fused function, which moves the data."""
 
 @overload
 def tile(
     a: torch.Tensor, /, reps: Integers, *, interleave: bool = True, out: Tensor | torch.Tensor | None = None
 ) -> torch.Tensor:
-    """Repeat each element, as lucid's manual does; or with `interleave=False` the whole tensor, as `numpy.tile` does.
-
-    >>> import lucid_triton as lucid
-    >>> lucid.tile([1, 2, 3], 2).tolist()
-    [1, 1, 2, 2, 3, 3]
-    >>> lucid.tile([1, 2, 3], 2, interleave=False).tolist()
-    [1, 2, 3, 1, 2, 3]
-
-    By default an integer applies to every axis, and a sequence must match the rank.
-    """
+    """Repeat each element, as lucid's manual does; or with `interleave=False` the whole tensor, as `numpy.tile` does."""
 
 @overload
 def tile(
     a: Tensor | ArrayLike, /, reps: Integers, *, interleave: bool = True, out: Tensor | torch.Tensor | None = None
 ) -> Tensor:
-    """Repeat each element, as lucid's manual does; or with `interleave=False` the whole tensor, as `numpy.tile` does.
-
-    >>> import lucid_triton as lucid
-    >>> lucid.tile([1, 2, 3], 2).tolist()
-    [1, 1, 2, 2, 3, 3]
-    >>> lucid.tile([1, 2, 3], 2, interleave=False).tolist()
-    [1, 2, 3, 1, 2, 3]
-
-    By default an integer applies to every axis, and a sequence must match the rank.
-    """
+    """Repeat each element, as lucid's manual does; or with `interleave=False` the whole tensor, as `numpy.tile` does."""
 
 @overload
 def repeat(
@@ -237,14 +135,7 @@ def repeat(
     *,
     out: Tensor | torch.Tensor | None = None,
 ) -> torch.Tensor:
-    """Repeat the elements along `axis`, or of the flattened tensor, as `numpy.repeat` does.
-
-    >>> import lucid_triton as lucid
-    >>> lucid.repeat([[1, 2], [3, 4]], 2, axis=1).tolist()
-    [[1, 1, 2, 2], [3, 3, 4, 4]]
-    >>> lucid.repeat([4, 5, 6], [2, 0, 1]).tolist()
-    [4, 4, 6]
-    """
+    """Repeat the elements along `axis`, or of the flattened tensor, as `numpy.repeat` does."""
 
 @overload
 def repeat(
@@ -255,14 +146,7 @@ def repeat(
     *,
     out: Tensor | torch.Tensor | None = None,
 ) -> Tensor:
-    """Repeat the elements along `axis`, or of the flattened tensor, as `numpy.repeat` does.
-
-    >>> import lucid_triton as lucid
-    >>> lucid.repeat([[1, 2], [3, 4]], 2, axis=1).tolist()
-    [[1, 1, 2, 2], [3, 3, 4, 4]]
-    >>> lucid.repeat([4, 5, 6], [2, 0, 1]).tolist()
-    [4, 4, 6]
-    """
+    """Repeat the elements along `axis`, or of the flattened tensor, as `numpy.repeat` does."""
 
 @overload
 def slice(
@@ -276,15 +160,7 @@ def slice(
     axes: Integers | None = None,
     out: Tensor | torch.Tensor | None = None,
 ) -> torch.Tensor:
-    """`ISliceLayer`: on each axis, output index `y < shape` reads `start + y * stride`.
-
-    >>> import lucid_triton as lucid
-    >>> lucid.tensorrt.slice([[0, 2, 4], [1, 3, 5]], (1, 0), (1, 2), (1, 2)).tolist()
-    [[1, 5]]
-
-    Out of bounds, `strict_bounds` raises; `fill`, `clamp`, `wrap` and `reflect` do as they say. A negative position is
-    out of bounds, not counted from the end.
-    """
+    """`ISliceLayer`: on each axis, output index `y < shape` reads `start + y * stride`."""
 
 @overload
 def slice(
@@ -298,15 +174,7 @@ def slice(
     axes: Integers | None = None,
     out: Tensor | torch.Tensor | None = None,
 ) -> Tensor:
-    """`ISliceLayer`: on each axis, output index `y < shape` reads `start + y * stride`.
-
-    >>> import lucid_triton as lucid
-    >>> lucid.tensorrt.slice([[0, 2, 4], [1, 3, 5]], (1, 0), (1, 2), (1, 2)).tolist()
-    [[1, 5]]
-
-    Out of bounds, `strict_bounds` raises; `fill`, `clamp`, `wrap` and `reflect` do as they say. A negative position is
-    out of bounds, not counted from the end.
-    """
+    """`ISliceLayer`: on each axis, output index `y < shape` reads `start + y * stride`."""
 
 @overload
 def pad_stack(
@@ -317,17 +185,7 @@ def pad_stack(
     align: Alignment = "start",
     out: Tensor | torch.Tensor | None = None,
 ) -> torch.Tensor:
-    """Pad tensors of one rank to the largest size on each axis, and stack them on a new first axis, in one launch.
-
-    >>> import lucid_triton as lucid
-    >>> lucid.pad_stack([[1, 2, 3], [4]]).tolist()
-    [[1, 2, 3], [4, 0, 0]]
-    >>> lucid.pad_stack([[1, 2, 3], [4]], value=-1, multiple=4, align="end").tolist()
-    [[-1, 1, 2, 3], [-1, -1, -1, 4]]
-
-    `multiple` rounds the sizes up: one integer for every axis, or one each. `align` puts the data at the `start`,
-    `center` or `end`. The result is a `torch.Tensor` if the first of `tensors` is one, and otherwise a `Tensor`.
-    """
+    """Pad tensors of one rank to the largest size on each axis, and stack them on a new first axis, in one launch."""
 
 @overload
 def pad_stack(
@@ -338,28 +196,13 @@ def pad_stack(
     align: Alignment = "start",
     out: Tensor | torch.Tensor | None = None,
 ) -> Tensor:
-    """Pad tensors of one rank to the largest size on each axis, and stack them on a new first axis, in one launch.
-
-    >>> import lucid_triton as lucid
-    >>> lucid.pad_stack([[1, 2, 3], [4]]).tolist()
-    [[1, 2, 3], [4, 0, 0]]
-    >>> lucid.pad_stack([[1, 2, 3], [4]], value=-1, multiple=4, align="end").tolist()
-    [[-1, 1, 2, 3], [-1, -1, -1, 4]]
-
-    `multiple` rounds the sizes up: one integer for every axis, or one each. `align` puts the data at the `start`,
-    `center` or `end`. The result is a `torch.Tensor` if the first of `tensors` is one, and otherwise a `Tensor`.
-    """
+    """Pad tensors of one rank to the largest size on each axis, and stack them on a new first axis, in one launch."""
 
 @overload
 def triu(
     a: torch.Tensor, /, diagonal: SupportsIndex = 0, *, value: Number = 0, out: Tensor | torch.Tensor | None = None
 ) -> torch.Tensor:
-    """Keep `column - row >= diagonal` on the last two axes, and write `value` elsewhere. `out=a` works in place.
-
-    >>> import lucid_triton as lucid
-    >>> lucid.triu([[1, 2], [3, 4]]).tolist()
-    [[1, 2], [0, 4]]
-    """
+    """Keep `column - row >= diagonal` on the last two axes, and write `value` elsewhere. `out=a` works in place."""
 
 @overload
 def triu(
@@ -370,23 +213,13 @@ def triu(
     value: Number = 0,
     out: Tensor | torch.Tensor | None = None,
 ) -> Tensor:
-    """Keep `column - row >= diagonal` on the last two axes, and write `value` elsewhere. `out=a` works in place.
-
-    >>> import lucid_triton as lucid
-    >>> lucid.triu([[1, 2], [3, 4]]).tolist()
-    [[1, 2], [0, 4]]
-    """
+    """Keep `column - row >= diagonal` on the last two axes, and write `value` elsewhere. `out=a` works in place."""
 
 @overload
 def tril(
     a: torch.Tensor, /, diagonal: SupportsIndex = 0, *, value: Number = 0, out: Tensor | torch.Tensor | None = None
 ) -> torch.Tensor:
-    """Keep `column - row <= diagonal` on the last two axes, and write `value` elsewhere. `out=a` works in place.
-
-    >>> import lucid_triton as lucid
-    >>> lucid.tril([[1, 2], [3, 4]], value=9).tolist()
-    [[1, 9], [3, 4]]
-    """
+    """Keep `column - row <= diagonal` on the last two axes, and write `value` elsewhere. `out=a` works in place."""
 
 @overload
 def tril(
@@ -397,12 +230,7 @@ def tril(
     value: Number = 0,
     out: Tensor | torch.Tensor | None = None,
 ) -> Tensor:
-    """Keep `column - row <= diagonal` on the last two axes, and write `value` elsewhere. `out=a` works in place.
-
-    >>> import lucid_triton as lucid
-    >>> lucid.tril([[1, 2], [3, 4]], value=9).tolist()
-    [[1, 9], [3, 4]]
-    """
+    """Keep `column - row <= diagonal` on the last two axes, and write `value` elsewhere. `out=a` works in place."""
 
 class Methods:
     def pad(
@@ -414,7 +242,8 @@ class Methods:
         *,
         axes: Integers | None = None,
         out: Tensor | torch.Tensor | None = None,
-    ) -> Tensor: ...
+    ) -> Tensor:
+        """Grow each axis at both ends, first axis first. A negative width trims."""
     def pad_to(
         self,
         /,
@@ -426,20 +255,24 @@ class Methods:
         mode: Modes = "constant",
         value: Number = 0,
         out: Tensor | torch.Tensor | None = None,
-    ) -> Tensor: ...
+    ) -> Tensor:
+        """Pad or trim to `shape`, or pad up to a `multiple`. `align` puts the data at the `start`, `center` or `end`."""
     def padding_nd(
         self, pre_padding: Integers, post_padding: Integers, *, out: Tensor | torch.Tensor | None = None
-    ) -> Tensor: ...
-    def flip(self, /, axis: Integers | None = None, *, out: Tensor | torch.Tensor | None = None) -> Tensor: ...
+    ) -> Tensor:
+        """`IPaddingLayer`: zero-pad the last two axes; negative amounts trim."""
+    def flip(self, /, axis: Integers | None = None, *, out: Tensor | torch.Tensor | None = None) -> Tensor:
+        """Reverse `axis`, or every axis, as `numpy.flip` does, but into a new tensor."""
     def roll(
         self, /, shift: Integers, axis: Integers | None = None, *, out: Tensor | torch.Tensor | None = None
-    ) -> Tensor: ...
-    def tile(
-        self, /, reps: Integers, *, interleave: bool = True, out: Tensor | torch.Tensor | None = None
-    ) -> Tensor: ...
+    ) -> Tensor:
+        """Shift elements around along `axis`, or through the flattened tensor, as `numpy.roll` does."""
+    def tile(self, /, reps: Integers, *, interleave: bool = True, out: Tensor | torch.Tensor | None = None) -> Tensor:
+        """Repeat each element, as lucid's manual does; or with `interleave=False` the whole tensor, as `numpy.tile` does."""
     def repeat(
         self, /, repeats: Integers, axis: SupportsIndex | None = None, *, out: Tensor | torch.Tensor | None = None
-    ) -> Tensor: ...
+    ) -> Tensor:
+        """Repeat the elements along `axis`, or of the flattened tensor, as `numpy.repeat` does."""
     def slice(
         self,
         start: Integers,
@@ -450,10 +283,13 @@ class Methods:
         fill: Number = 0,
         axes: Integers | None = None,
         out: Tensor | torch.Tensor | None = None,
-    ) -> Tensor: ...
+    ) -> Tensor:
+        """`ISliceLayer`: on each axis, output index `y < shape` reads `start + y * stride`."""
     def triu(
         self, /, diagonal: SupportsIndex = 0, *, value: Number = 0, out: Tensor | torch.Tensor | None = None
-    ) -> Tensor: ...
+    ) -> Tensor:
+        """Keep `column - row >= diagonal` on the last two axes, and write `value` elsewhere. `out=a` works in place."""
     def tril(
         self, /, diagonal: SupportsIndex = 0, *, value: Number = 0, out: Tensor | torch.Tensor | None = None
-    ) -> Tensor: ...
+    ) -> Tensor:
+        """Keep `column - row <= diagonal` on the last two axes, and write `value` elsewhere. `out=a` works in place."""

@@ -43,11 +43,7 @@ class FakeGpu:
         monkeypatch.setattr(tuner, "timer_for", lambda device: timing.timer_for("cuda:0"))
         monkeypatch.setattr(idioms, "torch_function", self._torch_function)
         for module in (bench, passes):
-            monkeypatch.setattr(
-                module,
-                "generate",
-                lambda transfer, config: types.SimpleNamespace(config=config, sizes=None, kernels=()),
-            )
+            monkeypatch.setattr(module, "generate", self._generate)
         for module in (cli, sweep, search):
             monkeypatch.setattr(module, "time", types.SimpleNamespace(monotonic=lambda: self.clock))
 
