@@ -12,7 +12,7 @@ PATH = Path(__file__).parents[1] / "lucid_triton/api/functions.pyi"
 HEADER = """
 # Written by `make stubs` from the table of ops.
 # mypy: disable-error-code="overload-overlap, overload-cannot-match"
-# ruff: noqa: F403, F405
+# ruff: noqa: E501, F403, F405
 from collections.abc import Callable
 from typing import Any, overload
 

@@ -1,6 +1,6 @@
 # Written by `make stubs` from the table of ops.
 # mypy: disable-error-code="overload-overlap, overload-cannot-match"
-# ruff: noqa: F403, F405
+# ruff: noqa: E501, F403, F405
 from collections.abc import Callable
 from typing import Any, overload
 

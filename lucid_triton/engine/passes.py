@@ -60,7 +60,7 @@ class SinglePass(Plan):
         self.device, self.reaches = task.results[0].device, [source.reach for source in task.sources]
         self._allocate = allocator(self.device)
         self._program = generate(task.transfer, choice.config) if choice else None
-        self.sizes: Sizes | None = self._program and self._program.sizes
+        self.sizes: Sizes | None = self._program.sizes if self._program else None
         self.launch: launch.Launcher = self._prepare_and_launch
 
     @property

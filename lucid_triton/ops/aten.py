@@ -15,13 +15,14 @@ import torch
 from ..maps import IndexMap, Lift, Number, Permute, Repeat
 from . import padding, reordering, repetition, triangles
 from .arguments import axis_index, distinct_axes, integer, integers, is_sequence, number, one_of
+from .types import Mode
 
 Rule = Callable[..., IndexMap]
 
 RULES: dict[str, Rule] = {}
 VIEWS: set[str] = set()  # the operators whose result shares its input's memory where it can
 
-PAD_MODES = {
+PAD_MODES: dict[str, Mode] = {
     "constant": "constant",
     "reflect": "reflect",
     "replicate": "edge",

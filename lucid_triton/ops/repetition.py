@@ -45,8 +45,10 @@ def tile(a: IndexMap, /, reps: Integers, *, interleave: bool = True) -> IndexMap
 
 def is_per_element(repeats: Any) -> bool:
     """Whether these counts need a table. One count is an index map, unless reading it would wait for a device."""
-    if type(repeats) is int or isinstance(repeats, (list, tuple, range)):
-        return type(repeats) is not int and len(repeats) != 1
+    if type(repeats) is int:
+        return False
+    if isinstance(repeats, (list, tuple, range)):
+        return len(repeats) != 1
     repeats = _unwrapped(repeats)
     if isinstance(repeats, torch.Tensor):
         return repeats.numel() != 1 or not repeats.is_cpu or not is_eager(repeats)

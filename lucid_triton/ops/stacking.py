@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 
@@ -43,7 +44,7 @@ def pad_stack(
     return PaddedStack(shapes, tuple(slot), one_of("align", align, ALIGNMENTS), number("value", value))
 
 
-def _largest(sizes: Sequence[int]) -> int:
+def _largest(sizes: Sequence[Any]) -> int:
     """Symbolic sizes are not compared, which would tie a graph to their order. torch's compiler sees to that itself."""
     if torch.compiler.is_dynamo_compiling() or torch.SymInt not in set(map(type, sizes)):
         return max(sizes)

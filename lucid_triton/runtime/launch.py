@@ -88,7 +88,7 @@ def launcher(program: Program, device: torch.device) -> Launcher:
     with contextlib.nullcontext() if current_device() == index else torch.cuda.device(index):
         starts = [load_kernel(kernel, driver, index).start for kernel in program.kernels]
 
-    def launch(sizes: Sizes, *tensors: torch.Tensor) -> None:
+    def launch(sizes: Sizes, *tensors: torch.Tensor) -> object:
         if current_device() != index:
             with torch.cuda.device(index):
                 return launch(sizes, *tensors)

@@ -40,7 +40,8 @@ def result_strides(
 
 def dense_strides(shape: Sequence[int], order: Sequence[int] | None = None) -> Shape:
     """`order` lists the axes from outermost to innermost in memory."""
-    strides, step = [0] * len(shape), 1
+    step: Any = 1  # symbolic under tracing
+    strides = [0] * len(shape)
     for axis in reversed(order or range(len(shape))):
         size: Any = shape[axis]
         strides[axis], step = step, step * (torch.sym_max(size, 1) if isinstance(size, torch.SymInt) else size or 1)

@@ -75,7 +75,7 @@ def _as_given(plan: Plan) -> dict[str, Any] | None:
     operation = OPS.get(plan.call.op.__name__)
     if operation is None or operation.positional is not plan.call.op:
         return None
-    args = {}
+    args: dict[str, Any] = {}
     for parameter, value in zip(operation.parameters, plan.call.arguments, strict=False):
         if parameter.kind is parameter.VAR_KEYWORD:
             args |= dict(value)

@@ -39,8 +39,10 @@ class Box(NamedTuple):
             width = math.gcd(VECTOR, itemsize * math.gcd(step, src.offset, dst.offset))
             count = width // itemsize
             loops = [Loop(n, s // count, d // count) for n, s, d in loops[:-1]] + [Loop(inner[-1].size // count, 1, 1)]
-        offsets = (layout.offset * itemsize // width for layout in (src, dst))
-        return cls(tuple(loops), len(outer), itemsize, width, *offsets, max(src.span[1], dst.span[1]) * itemsize)
+        src_offset, dst_offset = (layout.offset * itemsize // width for layout in (src, dst))
+        return cls(
+            tuple(loops), len(outer), itemsize, width, src_offset, dst_offset, max(src.span[1], dst.span[1]) * itemsize
+        )
 
     @property
     def sizes(self) -> list[int]:
