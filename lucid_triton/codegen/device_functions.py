@@ -138,11 +138,11 @@ def permute_bytes(low, high, choice):
 def pairs_of(values):
     return tl.split(tl.reshape(values, (values.shape[0] // 2, 2)))
 """,
-    "gather_packed": '''
-def gather_packed(window, place, PER_WORD: tl.constexpr):
-    """The elements at `place` in a window of words, packed into words again."""
-    even, odd = pairs_of(tl.gather(window, place >> (PER_WORD // 2), 0))
-    first, second = pairs_of(place & (PER_WORD - 1))
+    "pack": '''
+def pack(words, in_word, PER_WORD: tl.constexpr):
+    """Element number `in_word` of each of `words`, packed into words again."""
+    even, odd = pairs_of(words)
+    first, second = pairs_of(in_word)
     if PER_WORD == 2:
         return permute_bytes(even, odd, 0x5410 + first * 0x22 + second * 0x2200)
     else:

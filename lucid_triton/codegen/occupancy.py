@@ -1,29 +1,26 @@
 """What share of copy speed a launch can reach on an H100, from figures that need no compiler.
 
-A trip is one wait of a block for DRAM, a wave is one fill of the card with blocks, and a pass is one cycle of L1 or
-shared memory. This is the emulator's latency model, fed with each strategy's forecast of its own machine code.
+This is the emulator's latency model, fed with each strategy's forecast of its own machine code. The numbers of
+instructions and registers in the forecasts were fitted to the SASS that Triton 3.8 gives for sm_90.
 """
 
 import math
-from bisect import bisect
-from collections.abc import Iterable
-from typing import NamedTuple
+from collections.abc import Callable, Iterable, Sequence
+from typing import NamedTuple, TypeVar
 
+from ..base import h100
+from ..base.h100 import LINE, MULTIPROCESSORS, SECTOR
 from ..maps import Axis, Transfer
 
-MULTIPROCESSORS = 132  # of an H100
-FULL_CARD = 1 << 15  # threads: about eight warps on each
-LINE, SECTOR = 128, 32  # bytes that L1 serves in one pass, and that DRAM serves at least
+_Plan = TypeVar("_Plan")
 
-_BYTES_A_CYCLE = 3050 / 1.755 / MULTIPROCESSORS  # of each multiprocessor: a copy moves 3,050 GB/s at 1.755 GHz
-_TRIP = 652  # cycles, from a published pointer chase
-_TURNAROUND = 270  # cycles from the end of a block to the start of the next in its place
-_STALL = 2.2  # cycles from one instruction of a warp to its next: the mean of these kernels' stall counts
-_COPY_LIFE = 990  # cycles that a block of a plain copy holds its place
-_ISSUED = 3  # warp instructions a cycle: four schedulers, but most index arithmetic needs a pipe that takes two
-_SMALLEST_BLOCK = 1850  # bytes that a block has to move, if 1.65 blocks start in a nanosecond
-# The KiB of loads in flight on each multiprocessor, and the share of its best speed that a plain copy then has.
-_IN_FLIGHT, _SPEED = (0.25, 2, 4, 8, 16, 32), (0.03, 0.23, 0.393, 0.656, 0.852, 1.0)
+FULL_CARD = 1 << 15  # threads: about eight warps on each multiprocessor
+
+_STALL = 1.8  # cycles from one instruction of a warp to its next: the mean of these kernels' stall counts
+_START = 70  # cycles that a warp waits for its thread number and the kernel's arguments
+_ISSUED = 3.6  # warp instructions a cycle: four schedulers, but over half of ours need a pipe that takes only two
+_FEW_TRIPS = 8  # more than the mean, which the other blocks hide
+_STEP_INSTRUCTIONS = {"affine": 1, "fill": 3, "edge": 2, "band": 3, "repeat": 2, "wrap": 5, "unrepeat": 1}
 
 
 class Forecast(NamedTuple):
@@ -32,35 +29,48 @@ class Forecast(NamedTuple):
     blocks: int
     warps: int  # of a block
     registers: float  # of a thread
-    trips: float  # that the slowest warp of a block takes in series
+    trips: float  # waits for DRAM that the slowest warp of a block takes in series
     instructions: float  # that a thread runs
     passes: float  # of a warp: one for each line that a request touches, or each use of a shared-memory bank
     shared_bytes: int = 0  # of a block
+    most_trips: float = 0  # of any one block, where a few take far more than the mean
 
     def share(self, moved: float) -> float:
         """The share of copy speed, at most 1, for a launch whose least traffic is `moved` bytes."""
         each = moved / self.blocks
-        cycles = each / _BYTES_A_CYCLE / self.warps  # that a warp may take of any one unit
-        cap = min(1.0, cycles * _ISSUED / self.instructions, cycles / self.passes, each / _SMALLEST_BLOCK)
-        life = _TURNAROUND + _TRIP * self.trips + _STALL * self.instructions
-        in_flight = each / 2 / 1024 * _COPY_LIFE / life
-        resident = self.resident()
-        last_wave = self.blocks % (MULTIPROCESSORS * resident)
-        time = (self.blocks - last_wave) / min(cap, _speed(in_flight * resident))
-        return self.blocks / (time + last_wave / min(cap, _speed(in_flight * last_wave / MULTIPROCESSORS)))
-
-    def resident(self) -> int:
-        """Blocks on a multiprocessor, which has 64 Ki registers in four files, 228 KiB of shared memory, 64 warps."""
-        warps = min(64, 4 * (64 // math.ceil(min(self.registers, 255) / 8)))
-        return max(1, min(32, warps // self.warps, 228 * 1024 // (self.shared_bytes + 1024)))
+        cycles = each / h100.BYTES_A_CYCLE / self.warps  # that a warp may take of any one unit
+        cap = min(1.0, cycles * _ISSUED / self.instructions, cycles / self.passes, each / h100.SMALLEST_BLOCK)
+        life = h100.TURNAROUND + _START + h100.TRIP * self.trips + _STALL * self.instructions
+        resident = h100.resident_blocks(self.warps, self.registers, self.shared_bytes)
+        share = h100.share_of_copy(self.blocks, resident, each, life, cap)
+        if self.most_trips > self.trips + _FEW_TRIPS:
+            return min(share, moved / (h100.BYTES_A_CYCLE * MULTIPROCESSORS * h100.TRIP * self.most_trips))
+        return share
 
 
-def _speed(in_flight: float) -> float:
-    above = bisect(_IN_FLIGHT, in_flight)
-    if above in (0, len(_IN_FLIGHT)):
-        return _SPEED[max(0, above - 1)]
-    low, high = _IN_FLIGHT[above - 1 : above + 1]
-    return float(_SPEED[above - 1] * (_SPEED[above] / _SPEED[above - 1]) ** math.log(in_flight / low, high / low))
+def indexing(axes: Iterable[Axis]) -> int:
+    """Instructions to find one element: a division and two products for each axis, and a few for each step."""
+    return sum(5 + sum(_STEP_INSTRUCTIONS.get(step.rule, 10) for step in axis.steps) for axis in axes)
+
+
+def terms_in_block(axes: Sequence[Axis], span: float) -> float:
+    """The terms that a block of `span` neighbouring places runs through, in the mean: as many as its longest sum."""
+    terms = 1.0
+    for axis in reversed(axes):
+        terms, span = terms * _terms_along(axis, span), span / axis.size
+    return terms
+
+
+def _terms_along(axis: Axis, span: float) -> float:
+    terms = 1.0
+    for step in axis.steps:
+        if step.uniform or (step.length > 2 * step.size and step.rule != "unedge"):
+            terms *= step.most_terms
+        else:
+            summed = min(2, max(0, step.length - step.size)) if step.rule == "unedge" else step.length - step.size
+            borders = 2 if step.rule == "unreflect" and span < 2 else 1  # they meet, except for a mirror's ends
+            terms *= 1 + (step.most_terms - 1) * min(1, (max(summed, 1) + borders * span) / step.size)
+    return terms
 
 
 def lines_touched(loops: Iterable[tuple[int, int]], width: int) -> float:
@@ -78,6 +88,19 @@ def lines_touched(loops: Iterable[tuple[int, int]], width: int) -> float:
     return min(32, pieces * (1 + piece / LINE))
 
 
+def kept_for_last(plan: Callable[[Transfer], _Plan]) -> Callable[[Transfer], _Plan]:
+    """Remembers the last result, since the heuristic asks about one transfer many times. Not for `generate`."""
+    last: list[tuple[Transfer, _Plan] | None] = [None]
+
+    def planned(transfer: Transfer) -> _Plan:
+        known = last[0]
+        if known is None or known[0] is not transfer:
+            known = last[0] = transfer, plan(transfer)
+        return known[1]
+
+    return planned
+
+
 def bytes_read(transfer: Transfer) -> float:
     """Roughly, the source's bytes that lie in sectors which the transfer needs."""
     covered = 1.0
@@ -92,6 +115,7 @@ def _coordinates_read(axis: Axis) -> int:
     return min(axis.length, axis.size * math.prod(step.most_terms for step in axis.steps))
 
 
+@kept_for_last
 def traffic(transfer: Transfer) -> float:
     """Roughly, the bytes that any kernel for the transfer has to read and write."""
     return bytes_read(transfer) + transfer.size * transfer.dst_itemsize

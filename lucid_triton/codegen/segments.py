@@ -1,15 +1,16 @@
 """Cuts a row into stretches that can move as whole vectors, for the rows strategy."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
 
+from ..base.integers import gcd
 from ..maps import Axis, Run, Transfer, runs
 from .elements import VECTOR
 from .writer import cdiv
 
 _MOST_SEGMENTS = 4
+_MOST_TURNS = 8  # elements of a border that one thread loads, each into a register of its own
 _SHORTEST = 4  # vectors, in a stretch that gets lanes of its own
 
 
@@ -27,7 +28,7 @@ class Segment:
     border: int = 0  # the most elements that any row has outside them
 
     def lanes(self, unroll: int) -> int:
-        return max(cdiv(self.vectors, unroll), cdiv(self.border, 16), 1)
+        return max(cdiv(self.vectors, unroll), cdiv(self.border, _MOST_TURNS), 1)
 
 
 @dataclass(frozen=True)
@@ -37,12 +38,22 @@ class Row:
     segments: tuple[Segment, ...]
     in_phase: bool  # every body is aligned in the source wherever it is in the destination, so nothing needs shifting
 
+    def lanes(self, unroll: int) -> int:
+        return sum(segment.lanes(unroll) for segment in self.segments)
+
+    def turns(self, unroll: int) -> int:
+        """The elements of its segment's border that each lane takes: a power of two."""
+        most = max(cdiv(segment.border, segment.lanes(unroll)) for segment in self.segments)
+        return 1 << max(0, most - 1).bit_length()
+
 
 def plan_row(transfer: Transfer) -> Row | None:
     """None unless the destination's rows are contiguous and mostly copy contiguous runs, or fill."""
     count, last = VECTOR // transfer.itemsize, len(transfer.axes) - 1
     axis = transfer.axes[last]
     if not transfer.strided or (axis.dst_stride, axis.src_stride) != (1, 1) or count == 1:
+        return None
+    if transfer.sums and transfer.itemsize == 1:
         return None
     above = transfer.axes[last - 1]
     few_channels = axis.plain and above.dst_stride == above.src_stride == axis.size < 8 * count
@@ -66,14 +77,13 @@ def plan_row(transfer: Transfer) -> Row | None:
         return None
     long.sort(key=lambda body: body.first)
     cuts = [0, *(body.first for body in long[1:]), axis.size * grain]
-    step = math.gcd(count, *(a.dst_stride for a in transfer.axes[: axes[0]]))
-    phases = range(transfer.dst_offset % step, count, step)
+    # A body starts with some elements before its first aligned vector. From row to row their number varies by `step`.
+    step = gcd(count, *(a.dst_stride for a in transfer.axes[: axes[0]]))
     segments = []
     for body, (begin, end) in zip(long, pairwise(cuts), strict=True):
-        vectors = [(body.last - body.first - -(phase + body.first) % count) // count for phase in phases]
-        segments.append(
-            replace(body, begin=begin, end=end, vectors=max(vectors), border=end - begin - min(vectors) * count)
-        )
+        longest = body.last - body.first - -(transfer.dst_offset + body.first) % step
+        most, fewest = longest // count, (longest - count + step) // count
+        segments.append(replace(body, begin=begin, end=end, vectors=most, border=end - begin - fewest * count))
     return Row(axes, cuts[-1], tuple(segments), _in_phase(transfer, transfer.axes[: axes[0]], long))
 
 
@@ -88,10 +98,10 @@ def _in_phase(transfer: Transfer, outer: Sequence[Axis], bodies: Sequence[Segmen
 
 def _alone(found: list[Run]) -> list[Run]:
     """The parts of plain copies and fills that no other run overlaps."""
-    cuts = sorted({edge for run in found for edge in (run.begin, run.end)})
+    cuts = sorted(edge for run in found for edge in (run.begin, run.end))
     parts = []
     for begin, end in pairwise(cuts):
-        over = [run for run in found if run.begin <= begin and end <= run.end]
+        over = [run for run in found if run.begin <= begin and end <= run.end] if begin < end else []
         if len(over) == 1 and (over[0].source is None or (over[0].slope, over[0].terms) == (1, 1)):
             (run,) = over
             source = None if run.source is None else run.source + begin - run.begin

@@ -1,7 +1,7 @@
 """The kernel body that gather, words and interleave share: one unit a thread, over several planes.
 
-Index arithmetic is most of a copy kernel's work. So an axis that the map leaves alone is cut into slabs, and a
-thread keeps its position through all of them. If the axis is a tile's or repeat's, it loads once and stores many.
+Index arithmetic is most of a copy kernel's work. So an axis that the map leaves alone is cut into equal parts,
+and a thread keeps its position through all of them. Along a tile's or repeat's axis, it loads once and stores many.
 """
 
 import math
@@ -11,7 +11,7 @@ from .config import Config
 from .expr import ZERO, arange
 from .fetch import Tile, Unit
 from .indexing import decode, destination, loops_of, paths
-from .occupancy import Forecast, lines_touched, traffic
+from .occupancy import Forecast, indexing, lines_touched, terms_in_block, traffic
 from .program import Program
 from .writer import Writer, cdiv
 
@@ -23,7 +23,7 @@ def walk(transfer: Transfer, units: Transfer, unit: Unit, config: Config, method
     sizes = loops_of(units)
     walked, steps = _walked_axis(units, unit, config.unroll)
     if walked is not None:
-        slab = sizes[walked] = cdiv(sizes[walked], steps)
+        part = sizes[walked] = cdiv(sizes[walked], steps)
     positions, per_block = math.prod(sizes.values()), config.threads * config.unroll // steps
     w = Writer(transfer, config, positions)
     index = w.let("index", w.block_id() * per_block + arange(per_block))
@@ -35,8 +35,8 @@ def walk(transfer: Transfer, units: Transfer, unit: Unit, config: Config, method
     valid = None
     if walked is not None:
         axis = units.axes[walked]
-        w.comment(f"Each thread keeps its position through {steps} slabs of axis {walked}.")
-        ahead = w.let("ahead", tile.per_step(arange(steps)) * (w.parameter("slab", slab) if slab > 1 else 1))
+        w.comment(f"Each thread keeps its position through {steps} parts of axis {walked}.")
+        ahead = w.let("ahead", tile.per_step(arange(steps)) * (w.parameter("part", part) if part > 1 else 1))
         here = tile.per_position(coordinates.get(walked, ZERO))
         valid = w.let("valid", ahead + here < w.parameter("planes", axis.size))
         dst += w.scaled(ahead, w.parameter(f"dst_stride{walked}", axis.dst_stride)) * tile.dst_lanes
@@ -64,25 +64,33 @@ def walk_estimate(transfer: Transfer, units: Transfer, unit: Unit, config: Confi
     places = config.unroll // steps
     loads = places if walked is not None and units.axes[walked].src_stride == 0 else config.unroll
     read, written = unit.src * units.itemsize, unit.dst * units.dst_itemsize
-    terms = math.prod(step.most_terms if step.uniform else 1 + (step.length > step.size) / 4 for step in units.steps())
-    lines = [
-        lines_touched(((size, getattr(units.axes[axis], side)) for axis, size in sizes.items()), width)
-        for side, width in (("src_stride", read), ("dst_stride", written))
-    ]
-    indexing = 6 * len(sizes) + 7 * sum(1 for _ in units.steps())
+    terms, most = terms_in_block(units.axes, config.threads * places), units.most_terms
+    in_flight = terms_in_flight(units, config)
+    lines_read = lines_touched(((size, units.axes[axis].src_stride) for axis, size in sizes.items()), read)
+    lines_written = lines_touched(((size, units.axes[axis].dst_stride) for axis, size in sizes.items()), written)
+    adding = 2 * unit.src * (terms if terms >= 2 else 2 * terms - 2)
+    masking = 14 * units.axes[-1].rules.count("band") * (unit.src > 1)
     forecast = Forecast(
         blocks=cdiv(math.prod(sizes.values()), config.threads * places),
         warps=config.warps,
-        registers=14 + loads * max(1.5, read / 4) * (3 if transfer.sums else 1) + 2 * places,
-        trips=max(1, terms * loads / 4) if transfer.sums else 1,
-        instructions=15 + places * indexing + 5 * config.unroll + loads * terms * (4 + 2 * unit.src * transfer.sums),
-        passes=loads * terms * lines[0] + config.unroll * lines[1],
+        registers=15 + 2 * places + loads * (max(1.6, read / 4) * in_flight + (unit.src + 2) * (most > 1)),
+        trips=max(1, terms / in_flight),
+        instructions=15 + places * indexing(units.axes) + 5 * config.unroll + loads * (6 * terms + adding + masking),
+        passes=loads * terms * lines_read + config.unroll * lines_written,
+        most_trips=most / in_flight,
     )
     return forecast.share(traffic(transfer))
 
 
+def terms_in_flight(units: Transfer, config: Config) -> int:
+    """Of one sum. Short sums are unrolled whole; the generator or the assembler unrolls longer ones a few times."""
+    if not all(step.uniform for step in units.steps()):
+        return 1
+    return units.most_terms if units.most_terms <= 8 else 4
+
+
 def _walked_axis(units: Transfer, unit: Unit, unroll: int) -> tuple[int | None, int]:
-    """The axis to cut into slabs, if any, and their number."""
+    """The axis to cut into parts, if any, and their number."""
     options = []
     for number, axis in enumerate(units.axes[:-1]):
         if axis.plain and axis.junction is None and axis.dst_stride * unit.dst * units.dst_itemsize >= _COALESCED:

@@ -1,227 +1,261 @@
-"""Narrow rows and small planes: wide accesses on both sides, with the rearranging done in shared memory.
+"""Narrow rows and small planes: wide loads, and the rearranging done in shared memory.
 
-The outer axis is cut into aligned slabs. A block's run of the destination reads one short window of the source, at the
-same places in every slab. So it works those places out once; then for each slab it loads the window, gathers from it
-and stores. The window's last word holds the fill.
+The outer axis is cut into equal, aligned parts. A block's run of the destination reads one short window of the source,
+at the same places in every part, so it works those places out once. Then it loads the windows of a batch of parts in
+one trip, gathers from them and stores. The last element of each window holds the fill.
 """
 
+import math
+from collections.abc import Iterable
+from contextlib import nullcontext
 from dataclasses import dataclass
-from functools import lru_cache
 from typing import NamedTuple
 
+from ...base.integers import lcm
 from ...maps import Transfer
 from .. import elements
 from ..config import Config, Unsupported
 from ..elements import VECTOR
-from ..expr import ZERO, Expr, arange, call, minimum, where
+from ..expr import ZERO, Expr, arange, call, lift, minimum, where
 from ..fetch import Tile, Unit
 from ..indexing import Reader, UnrolledReader, decode, loops_of, origin
-from ..occupancy import MULTIPROCESSORS, power_below, unroll_for
+from ..occupancy import Forecast, indexing, kept_for_last, power_below, traffic
 from ..program import Program
 from ..windows import Planes, planes_of
 from ..writer import Writer, cdiv
 
-_WINDOW_BYTES = 1 << 15  # within what every GPU gives a block by default
-_WINDOW_VECTORS = 8  # a thread
+_SHARED_BYTES = 1 << 16  # what every supported GPU can give a block
+_LOADED_BYTES = 128  # that a thread has in flight, which takes 32 registers
+_GATHERED = 128  # terms that a thread gathers in one go; the compiler keeps many of them in registers at once
+_WASTE = 1.08  # how much traffic a window that spans unread memory may cause, over what is needed
 _POINT = 24  # fraction bits in the ratio of source to destination
 
 
 @dataclass(frozen=True)
-class _Block:
-    planes: Planes
-    slab: int  # planes
-    run: int  # destination elements
-    reach: int  # source elements that the run can need
-    window: int
+class _Staging:
+    """How the blocks share a job. Sizes are in elements."""
 
-    @property
-    def slabs(self) -> int:
-        return cdiv(self.planes.periods * self.planes.period, self.slab)
+    planes: Planes
+    part: int  # planes in each part
+    cells: int  # of the destination, that a block's threads hold for one part
+    run: int  # how many of those are in use
+    low: int  # where the window starts, from the line
+    reach: int  # of the source, that the run can need
+    window: int
+    batch: int  # windows in one trip
 
     @property
     def blocks(self) -> int:
-        return cdiv(self.slab * self.planes.axis.dst_stride, self.run)
+        return cdiv(self.part * self.planes.axis.dst_stride, self.run)
 
     @property
-    def rest(self) -> int:
-        """Elements outside the whole periods."""
-        return self.planes.transfer.size - self.planes.periods * self.planes.period * self.planes.axis.dst_stride
+    def rounds(self) -> int:
+        return cdiv(self.planes.periods * self.planes.period, self.part * self.batch)
 
 
-def _block(planes: Planes, config: Config) -> _Block | None:
-    itemsize, slab = planes.transfer.itemsize, cdiv(planes.periods, config.unroll) * planes.period
-    count, extent = VECTOR // itemsize, (planes.first + slab) * max(planes.axis.dst_stride, planes.axis.src_stride)
-    if config.width < max(4, itemsize) or extent >= 2**28:
+def _staging(planes: Planes, config: Config) -> _Staging | None:
+    transfer, src, dst = planes.transfer, planes.axis.src_stride, planes.axis.dst_stride
+    count, unit = VECTOR // transfer.itemsize, config.width // transfer.itemsize
+    part = cdiv(planes.periods, config.unroll) * planes.period
+    extent = (planes.first + part) * max(dst, src)
+    if config.width < max(4, transfer.itemsize) or extent >= 2**28 or extent * config.unroll >= 3 << 29:
         return None
-    # The window starts up to a vector early, or more by the rounding of the ratio. Its last vector holds the fill.
-    margin = planes.high - planes.low + count + (extent >> _POINT) + 2
-    most, window = config.threads * config.width // itemsize, config.threads * cdiv(4, itemsize)
-    while (run := min(most, int((window - count - margin) / planes.ratio)) // count * count) < most * 0.85:
-        window *= 2
-        if window * itemsize > min(_WINDOW_BYTES, config.threads * _WINDOW_VECTORS * VECTOR):
-            return None
-    return _Block(planes, slab, run, min(window - count, int(run * planes.ratio) + margin + 1), window)
+    cells, most = config.threads * unit, min(_SHARED_BYTES, config.threads * _LOADED_BYTES) // transfer.itemsize
+
+    # A run can start anywhere, or be whole planes, which read nothing before or after themselves.
+    cuts = [(count, *planes.near_line)]
+    if planes.aligned and lcm(dst, unit) <= cells:
+        cuts.append((lcm(dst, unit), planes.in_plane[0], planes.in_plane[1] + 1 - src))
+    options = []
+    for grain, low, high in cuts:
+        # The window starts up to a vector early, or more by the rounding of the ratio. Its last vector holds the fill.
+        margin = high - low + count + (extent >> _POINT) + 2
+        longest = cells // grain * grain
+        whole = 1 << max(longest * src // dst + margin + count, 2 * count).bit_length()
+        for window in (whole // 2, whole):
+            run = min(longest, (window - count - margin) * dst // src // grain * grain)
+            if window <= most and 2 * run > cells:
+                batch = min(config.unroll, most // window, power_below(_GATHERED // (unit * transfer.most_terms)))
+                reach = min(window - count, run * src // dst + margin + 1)
+                options.append(_Staging(planes, part, cells, run, low, reach, window, batch))
+    # An idle cell wastes about three times the instructions of an unread element of the window.
+    return min(options, key=lambda s: (s.window + 3 * cells << 8) // s.run, default=None)
 
 
-def _best_block(options: list[Planes], config: Config) -> _Block | None:
-    blocks = [block for planes in options if (block := _block(planes, config))]
-    return min(blocks, key=lambda block: _work(block, config), default=None)
+def _first_staging(options: Iterable[Planes], config: Config) -> _Staging | None:
+    return next((staging for planes in options if (staging := _staging(planes, config))), None)
 
 
-def _work(block: _Block, config: Config) -> float:
-    """Roughly, instructions a destination element, scaled up if blocks are too few or read what is not needed."""
-    transfer = block.planes.transfer
-    places = config.width / transfer.itemsize * transfer.most_terms
-    loads = cdiv(block.window * transfer.itemsize, config.threads * VECTOR)
-    slab = places * (4.5 if transfer.sums else 2) + 10 * loads + 12 + config.warps / 2
-    each = (slab + (30 * places + 60) / block.slabs) * config.threads * block.blocks * block.slabs
-    idle = max(1, MULTIPROCESSORS / (block.blocks * block.planes.jobs))
-    return (each + 50 * block.rest) / transfer.size * idle / (1 - block.planes.wasted) ** 4
-
-
-@lru_cache(maxsize=8)
-def _ranked(transfer: Transfer) -> dict[Config, float]:
-    options = [planes for planes in planes_of(transfer) if planes.periods >= 4]
-    if not options:
-        return {}
-    # A thread keeps a place in the window for each term of each of its elements, and registers are few.
-    widest = min(VECTOR, max(4, transfer.itemsize * power_below(16 // transfer.most_terms)))
-    costs = {}
-    for width in (widest, widest // 2):
-        slabs = max(4, unroll_for(transfer.size * transfer.itemsize // width, 32))
-        slabs = min(slabs, power_below(max(planes.periods for planes in options)))
-        for config in (Config("staged", warps, n, width) for n in (slabs, slabs // 2) for warps in (4, 8, 16)):
-            if block := _best_block(options, config):
-                costs[config] = _work(block, config)
-    return dict(sorted(costs.items(), key=lambda item: item[1]))
+@kept_for_last
+def _offered(transfer: Transfer) -> dict[Config, _Staging]:
+    options = list(planes_of(transfer))
+    # Neighbouring threads that store 4 bytes gather from neighbouring banks. Wider stores only make the run longer.
+    width = max(4, transfer.itemsize)
+    shapes = (8, 16, 1), (16, 16, 1), (8, 32, 1), (8, 8, 1), (16, 8, 1), (16, 8, 2), (4, 4, 1)
+    offered = {}
+    for warps, unroll, wider in shapes if options else ():
+        config = Config("staged", warps, unroll, width * wider)
+        if (staging := _first_staging(options, config)) and 2 * staging.planes.periods >= unroll:
+            planes = staging.planes
+            spanned = (
+                planes.axis.size * planes.axis.src_stride * math.prod(a.size for a in planes.outer if a.src_stride)
+            )
+            if (spanned + transfer.size) * transfer.itemsize <= _WASTE * traffic(transfer):
+                offered[config] = staging
+    return offered
 
 
 def configs(transfer: Transfer) -> list[Config]:
-    return list(_ranked(transfer))[:6]
+    return list(_offered(transfer))
 
 
 def estimate(transfer: Transfer, config: Config) -> float:
-    per_vector = _ranked(transfer)[config] * VECTOR / transfer.itemsize
-    return min(1.0, (90 / per_vector) ** 0.3)
+    staging = _offered(transfer)[config]
+    planes, size, terms = staging.planes, transfer.itemsize, transfer.most_terms
+    unit, parts = config.width // size, staging.rounds * staging.batch
+    loads = cdiv(staging.batch * staging.window * size, config.threads * VECTOR)  # of a thread, in one trip
+    gathering = unit * terms * (3 if transfer.sums else 1.5 if size < 4 else 1)
+    placing = unit * (indexing(planes.transfer.axes) + 4 * terms)
+    # Threads that are more than a word apart in the window meet in a bank, and so do those that cross rows.
+    conflicts = max(1, config.width / max(4, size) * abs(transfer.axes[-1].src_stride)) * max(1, size / 4) * 1.15
+    filling = loads * (4 * min(4, 4 // size if transfer.sums and size < 4 else 1) + 5 * staging.reach / staging.window)
+    rest = cdiv(planes.rest, config.threads)
+    working = staging.blocks / (staging.blocks + rest)
+    forecast = Forecast(
+        blocks=(staging.blocks + rest) * planes.jobs,
+        warps=config.warps,
+        registers=22
+        + max(4 * loads, staging.batch * unit * 0.7)
+        + (staging.batch < config.unroll) * (4 * loads + unit * terms),
+        trips=staging.rounds * working + (1 - working) * min(terms, 2),
+        instructions=50
+        + working
+        * (placing + 11 * loads * (staging.rounds + (staging.batch < config.unroll)) + parts * (6 + gathering)),
+        passes=4 + working * (staging.rounds * filling + parts * (unit * terms * conflicts + 0.5 + config.width / 4)),
+        shared_bytes=staging.batch * staging.window * size,
+    )
+    return forecast.share(traffic(transfer))
 
 
 def generate(transfer: Transfer, config: Config) -> Program:
-    block = _best_block(planes_of(transfer), config)
-    if block is None:
+    staging = _first_staging(planes_of(transfer), config)
+    if staging is None:
         raise Unsupported("a run of the destination does not read one short window of the source")
-    planes = block.planes
+    planes = staging.planes
     w = Writer(planes.transfer, config, planes.transfer.size)
     job = _job(w, planes)
-    blocks = w.parameter("blocks", block.blocks)
-    with w.block(f"if {w.block_id() < blocks}"):
-        _write_slabs(w, block, job)
+    blocks = w.parameter("blocks", staging.blocks)
+    with w.block(f"if {job.block < blocks}"):
+        _write_parts(w, staging, job)
     with w.block("else"):
-        _write_rest(w, block, job, w.block_id() - blocks)
-    method = "Loads a window of the source, gathers from it in shared memory and stores, for one slab after another."
-    return Program((w.finish("staged", method, block.blocks + cdiv(block.rest, config.threads), planes.jobs),))
+        _write_rest(w, planes, job, job.block - blocks)
+    method = f"Loads {staging.batch} windows of the source at once, gathers from them in shared memory and stores."
+    return Program((w.finish("staged", method, (staging.blocks + cdiv(planes.rest, config.threads)) * planes.jobs),))
 
 
 class _Job(NamedTuple):
+    block: Expr  # counted within the job
     src: Expr
     dst: Expr  # aligned
     lead: Expr  # how many of the job's elements lie before `dst`
 
 
 def _job(w: Writer, planes: Planes) -> _Job:
+    """Neighbouring blocks take the same run of different jobs, so the copies of a tile find their source in L2."""
     src, dst = (w.pointer(name, elements.pointee(planes.transfer)) for name in ("src", "dst"))
+    block, count, target = w.let("block", w.block_id()), VECTOR // planes.transfer.itemsize, ZERO
     if not planes.outer:
-        return _Job(src, dst, ZERO)
-    count, target = VECTOR // planes.transfer.itemsize, ZERO
-    job = decode(w, w.let("job", w.block_id(1)), dict(enumerate(axis.size for axis in planes.outer)), "jobs")
-    for i, axis in enumerate(planes.outer):
-        src += job[i].to("tl.int64") * w.parameter(f"src_job{i}", axis.src_stride // count) * count
-        target += job[i].to("tl.int64") * w.parameter(f"dst_job{i}", axis.dst_stride)
+        return _Job(block, src, dst, ZERO)
+    for i, axis in reversed(list(enumerate(planes.outer))):
+        block, job = w.divmod(block, f"jobs{i}", axis.size, ("block", f"job{i}"))
+        src += job.to("tl.int64") * w.parameter(f"src_job{i}", axis.src_stride // count) * count
+        target += job.to("tl.int64") * w.parameter(f"dst_job{i}", axis.dst_stride)
     target = w.let("job_start", target)
     dst += (target + (count - 1) >> count.bit_length() - 1) * count
-    return _Job(w.let("job_src", src), w.let("job_dst", dst), w.let("lead", (-target & count - 1).to("tl.int32")))
+    lead = w.let("lead", (-target & count - 1).to("tl.int32"))
+    return _Job(block, w.let("job_src", src), w.let("job_dst", dst), lead)
 
 
-def _write_slabs(w: Writer, block: _Block, job: _Job) -> None:
-    planes, transfer, (src, dst, lead) = block.planes, block.planes.transfer, job
-    axis, count, word = planes.axis, VECTOR // transfer.itemsize, elements.word_size(transfer, VECTOR)
-    cells, per_word = w.config.threads * w.config.width // transfer.itemsize, word // transfer.itemsize
-    (fill,) = elements.fill_words(w, transfer, word)
+def _write_parts(w: Writer, staging: _Staging, job: _Job) -> None:
+    """The source is counted in vectors and the destination in stores, which shows the compiler their alignment."""
+    planes, transfer, axis = staging.planes, staging.planes.transfer, staging.planes.axis
+    count, unit = VECTOR // transfer.itemsize, w.config.width // transfer.itemsize
+    batch, cells, window = staging.batch, staging.cells, staging.window
+    # Triton writes narrow elements to shared memory a few at a time, so bits that only move are held as words.
+    word = transfer.itemsize if transfer.sums else elements.word_size(transfer, VECTOR)
+    per_word, (fill,) = word // transfer.itemsize, elements.fill_words(w, transfer, word)
+    src, dst = (p.to(f"tl.pointer_type(tl.int{8 * word})") if per_word > 1 else p for p in (job.src, job.dst))
 
-    def aligned(name: str, value: int, unit: int) -> Expr:
-        """Passed as a number of vectors, which shows the compiler that it is aligned."""
-        return w.parameter(name, value // count) * unit
+    head = w.parameter("head", planes.first * axis.dst_stride // unit)
+    run = w.parameter("run", staging.run // unit)
+    dst_part = w.parameter("dst_part", staging.part * axis.dst_stride // unit)
+    begin = w.let("begin", head + job.block * run)
+    stores = w.let("stores", minimum(run, head + dst_part - begin))
+    first = w.let("first", begin * unit + job.lead)
+    ratio = w.parameter("ratio", (axis.src_stride << _POINT) // axis.dst_stride)
+    line = (first.to("tl.int64") * ratio >> _POINT).to("tl.int32")
+    low = w.let("low", line + w.parameter("below_line", staging.low) >> count.bit_length() - 1)
 
-    w.comment("Where in the window each element of this block's run is found.")
-    run, dst_slab = aligned("run", block.run, 1), aligned("dst_slab", block.slab * axis.dst_stride, 1)
-    head = aligned("head", planes.first * axis.dst_stride, 1)
-    begin = w.let("begin", head + w.block_id() * run)
-    end = w.let("end", minimum(begin + run, head + dst_slab))
-    first = w.let("first", begin * count + lead)
-    index = w.let("index", first + arange(cells))
-    live = w.let("live", index < end * count + lead)
-    line = (first.to("tl.int64") * w.parameter("ratio", int(planes.ratio * (1 << _POINT))) >> _POINT).to("tl.int32")
-    low = w.let("low", line + w.parameter("stray", planes.low) >> count.bit_length() - 1)
-    coordinates = decode(w, index, loops_of(transfer))
-    places = []
+    w.comment(f"The windows of {batch} parts, end to end.")
+    words, lanes = window // per_word, count // per_word
+    slot = w.let("slot", arange(batch * words))
+    src_part = w.parameter("src_part", staging.part * axis.src_stride // count)
+    reading = w.variable("reading", (low + slot // words * src_part) * lanes + slot % words)
+    needed = w.let("needed", slot % words < w.parameter("reach", cdiv(staging.reach, count)) * lanes)
+    lowest = w.parameter("src_begin", cdiv(transfer.src_span[0], count)) * lanes
+    end = w.parameter("src_end", transfer.src_span[1] // count) * lanes
+    load = w.load(src + reading, needed & (reading >= lowest) & (reading < end), fill)
+    windows = w.variable("windows", load)
+
+    w.comment("While they load: where in them each term of each element is found.")
+    cell = w.let("cell", arange(cells))
+    live = w.let("live", cell < stores * unit)
+    coordinates = decode(w, w.let("index", first + cell), loops_of(transfer))
+    places, starts = [], w.let("starts", arange(batch).along(0, 2) * words)
     for source in UnrolledReader(w, transfer, live).sources(coordinates, origin(w, transfer, coordinates, (cells,))):
-        offset = w.let("source", source.offset)
-        places.append(w.let("place", where(source.mask(live), offset - low * count, block.window - 1)))
+        place = w.let("place", where(source.mask(live), w.let("source", source.offset) - low * count, window - 1))
+        places.append(w.let("places", call("tl.ravel", starts + (place >> per_word // 2))))
+    in_word = w.let("in_word", call("tl.ravel", call("tl.zeros_like", starts) + (place & per_word - 1)))
 
-    w.comment("The next window is on its way while this one is gathered from.")
-    lanes, (lowest, highest) = VECTOR // word, transfer.src_span
-    slot = w.let("slot", arange(block.window // per_word))
-    reach = w.parameter("reach", cdiv(block.reach, count))
-    bounds = aligned("src_begin", lowest + count - 1, lanes), aligned("src_end", highest, lanes)
-    words = w.let("words", src.to(f"tl.pointer_type(tl.int{8 * word})"))
-    reading = w.variable("reading", low * lanes + slot)
-    inside = (reading >= bounds[0]) & (reading < bounds[1])
-    window = w.variable("window", w.load(words + reading, (slot < reach * lanes) & inside, fill))
-    # Sums are stored as elements, and bits as words.
-    unit = count if transfer.sums else lanes
-    target = dst if transfer.sums else w.let("target", dst.to(f"tl.pointer_type(tl.int{8 * word})"))
-    writing = w.variable("writing", begin * unit + arange(cells * unit // count))
-    writes = w.let("writes", writing < end * unit)
-    dst_end = aligned("dst_end", (planes.first + planes.periods * planes.period) * axis.dst_stride, unit)
-    slabs = w.parameter("slabs", block.slabs)
-    with w.loop("slab", call("tl.range", slabs, loop_unroll_factor=2)) as slab:
-        w.update(reading, reading + aligned("src_slab", block.slab * axis.src_stride, lanes))
-        wanted = w.let("wanted", (slot < where(slabs > slab + 1, reach, 0) * lanes) & inside)
-        following = w.let("following", w.load(words + reading, wanted, fill))
-        w.store(
-            target + writing,
-            w.let("value", _gather(w, transfer, window, places, per_word)),
-            writes & (writing < dst_end),
-        )
-        w.update(writing, writing + dst_slab * unit)
-        w.update(window, following)
+    stored, each = cells // per_word, unit // per_word
+    slot = w.let("slot", arange(batch * stored))
+    writing = w.variable("writing", (begin + slot // stored * dst_part) * each + slot % stored)
+    writes = w.let("writes", slot % stored < stores * each)
+    dst_end = w.parameter("dst_end", (planes.first + planes.periods * planes.period) * axis.dst_stride // unit) * each
+    loops = batch < w.config.unroll
+    with w.loop("round", call("range", w.parameter("rounds", staging.rounds))) if loops else nullcontext():
+        value, *others = _gathered(w, windows, places)
+        if loops:
+            w.update(reading, reading + src_part * (batch * lanes))
+            w.update(windows, load)
+        if transfer.sums:
+            total = sum((elements.to_total(transfer, term) for term in others), elements.to_total(transfer, value))
+            value = elements.from_total(transfer, w.let("total", total))
+        elif per_word > 1:
+            value = call("pack", value, in_word, per_word)
+        w.store(dst + writing, w.let("value", value), writes & (writing < dst_end))
+        if loops:
+            w.update(writing, writing + dst_part * (batch * each))
 
 
-def _write_rest(w: Writer, block: _Block, job: _Job, number: Expr) -> None:
+def _gathered(w: Writer, windows: Expr, places: list[Expr]) -> list[Expr]:
+    """One gather serves all terms, since each writes the windows to shared memory again."""
+    if len(places) == 1:
+        return [w.let("terms", call("tl.gather", windows, places[0], 0))]
+    even = [*places, *places[: len(places) % 2]]
+    pairs = [w.let("places", call("tl.interleave", a, b)) for a, b in zip(even[::2], even[1::2], strict=True)]
+    halves = [w.let("pair", call("pairs_of", values)) for values in _gathered(w, windows, pairs)]
+    return [lift(f"{pair}[{i}]") for pair in halves for i in (0, 1)][: len(places)]
+
+
+def _write_rest(w: Writer, planes: Planes, job: _Job, number: Expr) -> None:
     w.comment("The few planes at either end that are not whole periods go element by element.")
-    planes, transfer, threads = block.planes, block.planes.transfer, w.config.threads
+    transfer, threads = planes.transfer, w.config.threads
     index = w.let("index", number * threads + arange(threads))
-    live = w.let("live", index < w.parameter("rest", block.rest))
+    live = w.let("live", index < w.parameter("rest", planes.rest))
     before = w.parameter("before", planes.first * planes.axis.dst_stride) + job.lead
-    flat = w.let("flat", where(index < before, index, index + w.parameter("done", transfer.size - block.rest)))
+    flat = w.let("flat", where(index < before, index, index + w.parameter("done", transfer.size - planes.rest)))
     tile = Tile(w, transfer, Unit(), threads)
     value, _ = tile.fetch(Reader(w, transfer, live), decode(w, flat, loops_of(transfer)), job.src)
     value = elements.from_total(transfer, value) if transfer.sums else value
     w.store(tile.dst_address(job.dst, flat - job.lead), value, tile.per_position(live))
-
-
-def _gather(w: Writer, transfer: Transfer, window: Expr, places: list[Expr], per_word: int) -> Expr:
-    if not transfer.sums:
-        return (
-            call("gather_packed", window, places[0], per_word)
-            if per_word > 1
-            else call("tl.gather", window, places[0], 0)
-        )
-    total, bits = ZERO, 8 * transfer.itemsize
-    for place in places:
-        term = call("tl.gather", window, place >> per_word // 2, 0)
-        if per_word > 1:
-            term = (term >> (place & per_word - 1) * bits).to(f"tl.int{bits}")
-        if bits > 8:
-            term = call("tl.cast", term, f"tl.{transfer.dtype}", bitcast=True)
-        total += elements.to_total(transfer, w.let("term", term))
-    return elements.from_total(transfer, total)

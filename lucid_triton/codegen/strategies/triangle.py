@@ -1,52 +1,47 @@
-"""Triangles of dense matrices whose rows do not line up: flat vectors, with masks that recur from slab to slab."""
-
-import math
+"""Triangles of dense matrices whose rows do not line up: flat vectors, with masks that recur from part to part."""
 
 from ...maps import Transfer
-from .. import elements
+from .. import elements, recurring
 from ..config import Config, Unsupported
 from ..elements import VECTOR
 from ..expr import Expr, all_of, any_of, arange, call, where
 from ..indexing import Reader, decode, loops_of, origin
-from ..occupancy import Forecast, traffic, unroll_for
+from ..occupancy import Forecast, traffic
 from ..program import Program
-from ..writer import Writer, cdiv
+from ..writer import cdiv
 
 
 def _applies(transfer: Transfer) -> bool:
-    same = all(a.size == 1 or a.src_stride == a.dst_stride for a in transfer.axes)
-    flat = transfer.dense and same and transfer.src_offset == transfer.dst_offset == 0
-    bands = {step.rule for step in transfer.steps()} == {"band"} and len(transfer.fills) == 1
-    return flat and bands and transfer.axes[0].plain and transfer.itemsize < VECTOR and transfer.size < 2**30
-
-
-def _period(transfer: Transfer) -> int:
-    """Elements after which both the mask and the alignment recur."""
-    return math.lcm(transfer.axes[0].dst_stride, VECTOR // transfer.itemsize)
+    if len(transfer.fills) > 1 or {step.rule for step in transfer.steps()} != {"band"}:
+        return False
+    same = all(axis.size == 1 or axis.src_stride == axis.dst_stride for axis in transfer.axes)
+    return same and transfer.src_offset == 0 and recurring.fits(transfer)
 
 
 def configs(transfer: Transfer) -> list[Config]:
-    if not _applies(transfer) or (periods := transfer.size // _period(transfer)) < 4:
+    if not _applies(transfer) or transfer.size < 4 * recurring.period(transfer):
         return []
-    most = 1 << min(4 if transfer.itemsize == 1 else 3, periods.bit_length() - 1)
-    best = max(4, unroll_for(transfer.size * transfer.itemsize // VECTOR, most))
-    return [Config("triangle", unroll=unroll) for unroll in (best, 4, 8, 16)]
+    return [Config("triangle", unroll=unroll) for unroll in (8, 4, 16)]
 
 
 def estimate(transfer: Transfer, config: Config) -> float:
-    vectors, count = config.unroll, VECTOR // transfer.itemsize
-    blocks = cdiv(transfer.size, count * config.threads * vectors)
-    forecast = Forecast(blocks, config.warps, 20 + 4 * vectors, 1, 30 + 16 * count + 14 * vectors, 7 * vectors)
+    forecast = Forecast(
+        blocks=cdiv(recurring.part_vectors(transfer, config), config.threads),
+        warps=config.warps,
+        registers=28 + 4.5 * config.unroll,
+        trips=1,
+        instructions=50 + 20 * VECTOR // transfer.itemsize + 15 * config.unroll,  # the mask, then each vector
+        passes=9 * config.unroll,
+    )
     return forecast.share(traffic(transfer))
 
 
 def generate(transfer: Transfer, config: Config) -> Program:
     if not _applies(transfer):
         raise Unsupported("this is not a triangle of dense matrices")
-    count, word = VECTOR // transfer.itemsize, elements.word_size(transfer, VECTOR)
+    parts, word = recurring.Parts(transfer, config), elements.word_size(transfer, VECTOR)
+    w, count, index = parts.w, parts.count, parts.index
     lanes, threads, bits = VECTOR // word, config.threads, 8 * transfer.itemsize
-    slab = cdiv(cdiv(transfer.size, _period(transfer)), config.unroll) * _period(transfer) // count
-    w = Writer(transfer, config, slab * count * config.unroll)
     src, dst = (w.pointer(name, elements.pointee(transfer)) for name in ("src", "dst"))
     (fill,) = elements.fill_words(w, transfer, word)
 
@@ -55,8 +50,7 @@ def generate(transfer: Transfer, config: Config) -> Program:
         (source,) = Reader(w, transfer, flat).sources(coordinates, origin(w, transfer, coordinates, shape))
         return w.let("kept", all_of(condition for _, condition in source.conditions))
 
-    w.comment("Which bits of this thread's vector are kept. It is the same in every slab.")
-    index = w.let("index", w.block_id() * threads + arange(threads))
+    w.comment("Which bits of this thread's vector are kept. It is the same in every part.")
     lane = w.let("lane", arange(lanes).along(1, 2))
     per_word, fields = count // lanes, []
     for n in range(per_word):
@@ -66,9 +60,7 @@ def generate(transfer: Transfer, config: Config) -> Program:
     keep = w.let("keep", any_of(fields))
 
     w.comment("Load only vectors with something to keep.")
-    vector = w.let("vector", arange(config.unroll).along(0, 2) * w.parameter("slab", slab) + index.along(1, 2))
-    vectors = w.parameter("vectors", transfer.size // count)
-    live = (index < w.parameter("slab", slab)).along(1, 2) & (vector < vectors)
+    vector, live = parts.vectors()
     if transfer.in_place:
         live &= (call("tl.max", keep.differs(-1).to("tl.int32"), 1) > 0).along(1, 2)
     live = w.let("live", live)
@@ -78,10 +70,6 @@ def generate(transfer: Transfer, config: Config) -> Program:
     value = w.let("value", w.load_steps(src.to(words) + offset, wanted.by_lane()))
     w.store_steps(dst.to(words) + offset, call("blend", keep, value, fill), live.by_lane())
 
-    with w.block(f"if {w.block_id().equals(0)}"):
-        w.comment("The last few elements, which do not fill a vector.")
-        flat = w.let("flat", vectors * count + arange(count))
-        rest = w.let("rest", flat < w.parameter("elements", transfer.size))
+    with parts.rest() as (flat, rest):
         w.store(dst + flat, w.load(src + flat, rest & kept(flat, (count,)), fill), rest)
-    method = f"Masks flat 16-byte vectors. A thread works out its mask once, and uses it in {config.unroll} slabs."
-    return Program((w.finish("triangle", method, cdiv(slab, threads)),))
+    return parts.finish(f"Masks flat 16-byte vectors. A thread works out its mask once, for {config.unroll} of them.")
