@@ -19,6 +19,7 @@ HAS_TRITON = importlib.util.find_spec("triton") is not None
 
 
 def pytest_addoption(parser):
+    parser.addoption("--all-workloads", action="store_true", help="hold every workload against its budgets")
     parser.addoption("--all-configs", action="store_true", help="check every block shape of every strategy")
     parser.addoption("--all-targets", action="store_true", help="compile every strategy's cases for other GPUs")
 

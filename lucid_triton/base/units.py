@@ -38,7 +38,9 @@ def times(ratio: float) -> str:
 
 
 def count(key: str, value: float) -> str:
-    return f"{value:.{1 if key == 'instructions' else 2 if key in COUNT_LABELS else 0}f}"
+    if key == "share":
+        return percent(value)
+    return f"{value:.{1 if key in ('instructions', 'trips', 'waves', 'passes') else 2 if key in COUNT_LABELS else 0}f}"
 
 
 def printable(text: str) -> str:

@@ -32,7 +32,7 @@ def compare(
     if after.timed:
         words = {"worse": "slower or broken", "better": "faster or mended", "same": "within noise"}
     else:
-        words = {"worse": "higher counts or broken", "better": "lower counts or mended", "same": "within tolerance"}
+        words = {"worse": "worse or broken", "better": "better or mended", "same": "within tolerance"}
     groups = {word: [(c.case, c.detail) for c in result.changes if c.verdict == key] for key, word in words.items()}
     groups["added"] = [(case, case.input) for case in result.added]
     groups["missing"] = [(case, case.input) for case in result.missing]

@@ -46,6 +46,7 @@ def report(
     source: Annotated[
         Path | None, typer.Option("--from", metavar="FILE", help="Draw this results.json again, without measuring.")
     ] = None,
+    restarted: Annotated[bool, typer.Option("--restarted", hidden=True)] = False,
 ) -> None:
     """Check, measure, and write results.json, results.csv, report.md and report.html. Exits 1 on a wrong result."""
     from ..report import render, storage
@@ -67,13 +68,13 @@ def report(
         out = out or Path("reports", f"{kind}-partial" if quick or only or workloads else kind)
         budget = budget or (math.inf if kind != "cuda" else _QUICK_BUDGET if quick else _CUDA_BUDGET)
         chosen = _workloads(workloads, only, quick, timed=kind != "emulated")
-        session = Session(kind, chosen, out, quick, budget, eager_only)
+        session = Session(kind, chosen, out, quick, budget, eager_only, restarted)
         results = _measure(session)
         render.write(results, out)
         if results.complete:
             session.path.unlink()
     _summarize(results, out)
-    raise typer.Exit(any(case.ours.status in ("wrong", "failed") for case in results.cases))
+    raise typer.Exit(any(case.broken for case in results.cases))
 
 
 def _workloads(file: Path | None, only: list[str] | None, quick: bool, timed: bool) -> list[catalogue.Workload]:
@@ -122,7 +123,8 @@ def _measure(session: "Session") -> "Report":
         raise typer.Exit(130) from None
     except DeviceLost as lost:
         console.print(printable(f"{lost.culprit} broke the CUDA context ({lost.error}). Resuming in a new process."))
-        os.execv(sys.executable, [sys.executable, *sys.orig_argv[1:], f"--budget={max(session.seconds_left, 1):.0f}"])
+        options = ["--restarted", f"--budget={max(session.seconds_left, 1):.0f}"]
+        os.execv(sys.executable, [sys.executable, *sys.orig_argv[1:], *options])
     return session.report
 
 

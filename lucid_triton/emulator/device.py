@@ -2,7 +2,7 @@
 
 import contextlib
 import threading
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -18,6 +18,7 @@ class _Recording(NamedTuple):
     launches: list[Launch]
     sample: int | None
     profile: bool
+    whole: Collection[str]
 
 
 class Device:
@@ -36,15 +37,19 @@ class Device:
         triton.runtime.driver.set_active(active)
 
     @contextlib.contextmanager
-    def record(self, sample: int | None = None, profile: bool = False) -> Iterator[list[Launch]]:
+    def record(
+        self, sample: int | None = None, profile: bool = False, whole: Collection[str] = ()
+    ) -> Iterator[list[Launch]]:
         """Collect the launches inside. With `sample`, only that many blocks of each run, first and last included.
 
-        With `profile`, each also gets what `latency.model` takes.
+        Kernels named in `whole` are not sampled, which suits those that build a table for later ones. With `profile`,
+        each launch also gets what `latency.model` takes.
+
         Recordings nest, and belong to their thread; the main thread's also cover threads that have none.
         """
         if sample is not None and sample < 1:
             raise ValueError(f"sample must be a positive number of blocks or None, got {sample}")
-        thread, recording = threading.get_ident(), _Recording([], sample, profile)
+        thread, recording = threading.get_ident(), _Recording([], sample, profile, whole)
         stack = self._recordings.setdefault(thread, [])
         stack.append(recording)
         try:
@@ -78,8 +83,8 @@ class Device:
     def _launch(self, function: int, grid: tuple[int, ...], threads: int, shared_bytes: int, parameters: int) -> None:
         own = self._recordings.get(threading.get_ident())
         recordings = list(own or self._recordings.get(threading.main_thread().ident, []))
-        sample, profiling = recordings[-1].sample if recordings else None, any(each.profile for each in recordings)
-        kernel = self._kernels[function]
+        kernel, profiling = self._kernels[function], any(each.profile for each in recordings)
+        sample = recordings[-1].sample if recordings and kernel.name not in recordings[-1].whole else None
         with self._running:
             if profiling:
                 latency.disassemble(

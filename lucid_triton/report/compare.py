@@ -5,12 +5,17 @@ from typing import Literal
 
 from ..base import units
 from ..bench.timing import Timing
-from .records import Case, Counts, Report, Run
+from .records import OUR_RUNS, Case, Counts, Report, Run
 from .storage import ReportError
 
 TOLERANCE = 0.05
+_FASTER = 1.005  # a modelled share that rises this much is worth any higher count; tuning takes gains from 1%
 Verdict = Literal["better", "worse", "same"]
-MEASURES = {"cuda": "times on a GPU", "cpu": "times on the CPU", "emulated": "counts from the emulator"}
+MEASURES = {
+    "cuda": "times on a GPU",
+    "cpu": "times on the CPU",
+    "emulated": "counts and modelled speeds from the emulator",
+}
 
 
 @dataclass(frozen=True)
@@ -40,7 +45,10 @@ def higher(this: Counts, than: Counts, tolerance: float = TOLERANCE) -> list[str
 
 
 def compare(old: Report, new: Report, tolerance: float = TOLERANCE) -> Comparison:
-    """Hold our runs against each other. A skipped case is left out, and one whose call changed is another case."""
+    """Hold our runs against each other, with any tuning that each had.
+
+    A skipped case is left out, and one whose call changed is another case.
+    """
     if old.device != new.device:
         raise ReportError(f"cannot compare {MEASURES[old.device]} with {MEASURES[new.device]}")
     before, after = ({c.key: c for c in report.cases if c.ours.status != "skipped"} for report in (old, new))
@@ -48,7 +56,11 @@ def compare(old: Report, new: Report, tolerance: float = TOLERANCE) -> Compariso
         hint = "; only one of them is a --quick run" if old.quick != new.quick else ""
         raise ReportError(f"the two reports have no case in common{hint}")
     result = Comparison(
-        [Change(case, *_judge(before[key].ours, case.ours, tolerance)) for key, case in after.items() if key in before],
+        [
+            Change(case, *_judge(_judged(before[key]), _judged(case), tolerance))
+            for key, case in after.items()
+            if key in before
+        ],
         added=[case for key, case in after.items() if key not in before],
         missing=[case for key, case in before.items() if key not in after],
     )
@@ -62,6 +74,11 @@ def compare(old: Report, new: Report, tolerance: float = TOLERANCE) -> Compariso
     return result
 
 
+def _judged(case: Case) -> Run:
+    """A broken untuned kernel counts, however well the tuned one does."""
+    return next((run for name, run in case.runs.items() if name in OUR_RUNS and run.broken), case.in_use)
+
+
 def _judge(old: Run, new: Run, tolerance: float) -> tuple[Verdict, str]:
     if old.timing and new.timing:
         ratio = new.timing.median / old.timing.median
@@ -72,6 +89,12 @@ def _judge(old: Run, new: Run, tolerance: float) -> tuple[Verdict, str]:
     if old.counts and new.counts:
         up, down = higher(new.counts, old.counts, tolerance), higher(old.counts, new.counts, tolerance)
         moves = [f"{key} {getattr(old.counts, key)} to {getattr(new.counts, key)}" for key in up + down]
+        if old.modelled and new.modelled and (gain := new.modelled.share / old.modelled.share) != 1:
+            moves.insert(0, f"modelled share of a copy {old.modelled.share:.1%} to {new.modelled.share:.1%}")
+            if max(gain, 1 / gain) > 1 + tolerance:
+                return "better" if gain > 1 else "worse", ", ".join(moves)
+            if up and gain > _FASTER:
+                return "same", ", ".join(moves)
         return "worse" if up else "better" if down else "same", ", ".join(moves)
     detail = f"{old.status} to {new.status}" + (f": {new.note}" if new.note else "")
     return "worse" if new.status != "ok" else "better" if old.status != "ok" else "same", detail

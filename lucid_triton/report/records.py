@@ -7,13 +7,14 @@ from ..bench.timing import Method, Timing
 
 Device = Literal["cuda", "cpu", "emulated"]
 Direction = Literal["forward", "backward"]
-Group = Literal["ops", "chains", "extra", "launch", "sweep"]
+Group = Literal["ops", "chains", "extra", "hard", "launch", "sweep"]
 Status = Literal["ok", "wrong", "failed", "unsupported", "skipped"]
 
 # The names of a case's runs. Any other name is a peer.
 OURS = "ours"  # timed: as a user's call runs; counted: untuned
 OURS_DEFAULT = "ours, untuned"
 OURS_TUNED = "ours, tuned"
+OUR_RUNS = (OURS, OURS_DEFAULT, OURS_TUNED)
 COPY = "copy"
 EAGER = "torch eager"
 COMPILE = "torch.compile"
@@ -39,13 +40,35 @@ class Counts:
 
 
 @dataclass(frozen=True)
+class ModelledSpeed:
+    """What the emulator's latency model makes of the launches of one call on an H100. None of it is timed."""
+
+    share: float  # of a plain copy's bandwidth, at most 1
+    limit: str = ""  # what holds it back most; reference data has only the share
+    trips: float | None = None  # waits for DRAM, in series, of a block
+    waves: float | None = None  # fills of the card with blocks
+    passes: float | None = None  # of L1 and shared memory, per 512 bytes of the floor
+
+    def __post_init__(self) -> None:
+        if not 0 < self.share <= 1:
+            raise ValueError(f"a modelled share must be above 0 and at most 1, not {self.share}")
+
+
+def breaks(key: str, value: float | None, limit: float | None) -> bool:
+    """Whether a figure, to two places, is on the wrong side of its budget. Only the share has to be high."""
+    if value is None or limit is None:
+        return False
+    return round(value, 2) < limit if key == "share" else round(value, 2) > limit
+
+
+@dataclass(frozen=True)
 class Trial:
     """One config that a tuning sweep tried."""
 
     config: str
     outcome: str
     seconds: float | None = None
-    estimate: float | None = None  # the emulator's ranking, which is not a time
+    estimate: float | None = None  # the modelled time over a plain copy's
 
 
 @dataclass(frozen=True)
@@ -70,7 +93,8 @@ class Run:
     first_call_seconds: float | None = None
     peak_bytes: int | None = None
     counts: Counts | None = None
-    faults: tuple[str, ...] = ()  # the budgets that `counts` break
+    modelled: ModelledSpeed | None = None
+    faults: tuple[str, ...] = ()  # the budgets that `counts` and `modelled` break
     kernels: tuple[Kernel, ...] = ()
 
     def __post_init__(self) -> None:
@@ -79,8 +103,17 @@ class Run:
             figures += [self.counts.dram, self.counts.cache, self.counts.requests, self.counts.instructions]
         if any(figure <= 0 for figure in figures):
             raise ValueError("times and counts must be positive")
-        if self.status != "ok" and figures:
+        if self.status != "ok" and (figures or self.modelled):
             raise ValueError(f"a run that is {self.status!r} cannot have figures")
+
+    def figure(self, key: str) -> float | None:
+        """A number of `counts` or of `modelled`, by name."""
+        value = getattr(self.counts, key, getattr(self.modelled, key, None))
+        return value if isinstance(value, int | float) else None
+
+    @property
+    def broken(self) -> bool:
+        return self.status in ("wrong", "failed")
 
     @property
     def timing(self) -> Timing | None:
@@ -104,7 +137,7 @@ class Case:
     floor_bytes: int  # the fewest bytes the op must read and write
     runs: dict[str, Run]
     series: str = ""  # the size sweep that this case is a point of
-    budget: dict[str, float] = field(default_factory=dict)  # by field of `Counts`
+    budget: dict[str, float] = field(default_factory=dict)  # by the key of `Run.figure`
 
     def __post_init__(self) -> None:
         if OURS not in self.runs:
@@ -113,6 +146,16 @@ class Case:
     @property
     def ours(self) -> Run:
         return self.runs[OURS]
+
+    @property
+    def in_use(self) -> Run:
+        """Ours as a user's call runs, with any tuned entry."""
+        return self.runs.get(OURS_TUNED, self.ours)
+
+    @property
+    def broken(self) -> bool:
+        """Whether any run of ours is."""
+        return any(run.broken for name, run in self.runs.items() if name in OUR_RUNS)
 
     @property
     def key(self) -> tuple[str, str, str, str]:
@@ -183,4 +226,4 @@ class Report:
 
     @property
     def peers(self) -> list[str]:
-        return [name for name in self.contenders if name not in (OURS, OURS_DEFAULT, OURS_TUNED, COPY)]
+        return [name for name in self.contenders if name not in (*OUR_RUNS, COPY)]

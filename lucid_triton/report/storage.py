@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Iterator
 from pathlib import Path
 
 from ..base import schema
@@ -10,6 +11,8 @@ from .records import Report
 
 FORMAT = "lucid_triton report"
 VERSION = 1
+# Wider than any time, size or count, and narrow enough that no ratio or product of a few of them overflows.
+_SMALLEST, _LARGEST = 1e-15, 1e19
 
 
 class ReportError(ValueError):
@@ -35,6 +38,21 @@ def load(path: Path) -> Report:
     if data.get("version") != VERSION:
         raise ReportError(f"{path}: format version {data.get('version')!r}, but this release reads version {VERSION}")
     try:
-        return schema.decode(data, Report)
+        report: Report = schema.decode(data, Report)
     except schema.SchemaError as error:
         raise ReportError(f"{path}: {error}") from None
+    for place, number in _numbers(schema.encode(report), ""):
+        if number and not _SMALLEST <= number <= _LARGEST:
+            raise ReportError(f"{path}: {place[1:]} is {number:g}, which is outside {_SMALLEST:g} to {_LARGEST:g}")
+    return report
+
+
+def _numbers(data: object, place: str) -> Iterator[tuple[str, float]]:
+    if isinstance(data, dict):
+        for key, value in data.items():
+            yield from _numbers(value, f"{place}[{key!r}]" if place.endswith((".runs", "budget")) else f"{place}.{key}")
+    elif isinstance(data, list):
+        for index, value in enumerate(data):
+            yield from _numbers(value, f"{place}[{index}]")
+    elif isinstance(data, int | float):
+        yield place, data

@@ -71,3 +71,13 @@ def coordinates(dst):
 def count(dst, really):
     if really:
         tl.atomic_add(dst, 1)
+
+
+@triton.jit
+def scattered(keys, src, dst, d):
+    i = tl.program_id(0) * 128 + tl.arange(0, 128)
+    key = tl.load(keys + i)
+    small = key.to(tl.int32)
+    mixed = small // d + small % 7 * 3 + (key >> 9) + tl.abs(key) - tl.maximum(key, 5) + (key * key >> 17 ^ key << 3)
+    mixed += tl.where((key < -1000) | (small > 4000), tl.sum(small & 15), tl.minimum(small, d) * i)
+    tl.store(dst + i, tl.load(src + (mixed & 1023), key % 3 != 0))

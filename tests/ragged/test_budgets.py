@@ -18,6 +18,6 @@ def test_forward_counts_are_within_budget(gpu, name):
     with gpu.record(32) as launches:
         y = WORKLOADS[name].call()(x)
     floor = y.nbytes + sum(tensor.nbytes for tensor in workloads.leaves(x))
-    assert sum(launch.loads + launch.stores for launch in launches) / (floor / 512) <= EACH["requests"]
+    assert sum(launch.loads + launch.stores for launch in launches) / (floor / 512) <= 4.5
     assert sum(launch.instructions for launch in launches) / (floor / 16) <= EACH["instructions"]
     assert not any(launch.spills for launch in launches)

@@ -1,6 +1,19 @@
 """Made-up records to draw and compare."""
 
-from lucid_triton.report.records import COMPILE, COPY, EAGER, OURS, Case, Counts, HostTime, Kernel, Report, Run, Trial
+from lucid_triton.report.records import (
+    COMPILE,
+    COPY,
+    EAGER,
+    OURS,
+    Case,
+    Counts,
+    HostTime,
+    Kernel,
+    ModelledSpeed,
+    Report,
+    Run,
+    Trial,
+)
 
 SOURCE = "@triton.jit\ndef pad(source, result):\n    mask = (row < rows) & (column > 0)  # </template>\n"
 CALL = "pad", "pad(pad_width=1)", "float16[8, 8]"
@@ -41,17 +54,20 @@ def timed_report(*cases, device="cuda"):
     return Report(device, "Test GPU", "2026-01-01T00:00:00+00:00", {"torch": "2.11"}, complete=True, cases=list(cases))
 
 
-def counted_case(name, instructions=20.0, launches=1):
+def counted_case(name, instructions=20.0, launches=1, share=None):
     counts = Counts(launches, 1.0, 1.2, 1.5, instructions, 900, 3600, 0, 32, (2, 16), (16,))
+    modelled = share and ModelledSpeed(share, "latency" if share < 0.97 else "dram", 2.0, 8.0, 6.0)
     runs = {
-        OURS: Run("ok", counts=counts, faults=("instructions",) * (instructions > 48)),
+        OURS: Run("ok", counts=counts, modelled=modelled, faults=("instructions",) * (instructions > 48)),
         COMPILE: Run("ok", "reference data", counts=Counts(1, 1.0, 4.0, 4.0, 80.0)),
     }
     return Case(name, "forward", "ops", *CALL, 1000, runs, budget={"instructions": 48})
 
 
 def counted_report(*cases):
-    report = timed_report(*(cases or [counted_case("lean"), counted_case("heavy", 60.0)]), device="emulated")
+    report = timed_report(
+        *(cases or [counted_case("lean", share=1.0), counted_case("heavy", 60.0, share=0.64)]), device="emulated"
+    )
     report.hardware, report.mean_budget = "emulated H100 (sm_90)", {"instructions": 24}
     report.host = [HostTime("pad", "on a torch tensor", (6e-6, 7e-6, 8e-6), (1e-5,))]
     return report

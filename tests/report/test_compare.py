@@ -6,7 +6,7 @@ from typer.testing import CliRunner
 from lucid_triton.cli import app
 from lucid_triton.report import storage
 from lucid_triton.report.compare import compare
-from lucid_triton.report.records import Run
+from lucid_triton.report.records import OURS_TUNED, Run
 
 from .samples import counted_case, counted_report, timed_case, timed_report, timed_run
 
@@ -51,6 +51,27 @@ def test_a_case_that_was_skipped_is_not_passed_off_as_unchanged():
 def test_any_higher_count_is_a_regression(new, verdict):
     (change,) = compare(counted_report(counted_case("a")), counted_report(counted_case("a", *new))).changes
     assert change.verdict == verdict
+
+
+@pytest.mark.parametrize(
+    ("instructions", "share", "verdict"),
+    [(40.0, 0.95, "better"), (40.0, 0.82, "same"), (40.0, 0.8, "worse"), (10.0, 0.7, "worse"), (20.0, 0.78, "same")],
+)
+def test_the_modelled_share_outweighs_the_counts_and_tuning_shows(instructions, share, verdict):
+    old, new, tuned = (
+        counted_case("a", *figures) for figures in ((20.0, 1, 0.8), (instructions, 1, share), (20.0, 1, 0.8))
+    )
+    tuned.runs[OURS_TUNED] = new.ours
+    for case in (new, tuned):
+        (change,) = compare(counted_report(old), counted_report(case)).changes
+        assert change.verdict == verdict
+        assert ("modelled share of a copy 80.0% to" in change.detail) == (share != 0.8)
+
+
+def test_a_tuned_kernel_does_not_hide_a_wrong_default():
+    case = counted_case("a")
+    case.runs.update({OURS_TUNED: case.ours, "ours": Run("wrong")})
+    assert compare(counted_report(counted_case("a")), counted_report(case)).changes[0].verdict == "worse"
 
 
 def test_the_command_sorts_cases_and_exits_1_on_a_regression(command):

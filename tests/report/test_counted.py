@@ -6,18 +6,20 @@ from typer.testing import CliRunner
 
 from lucid_triton import workloads
 from lucid_triton.base import settings
+from lucid_triton.checking import poisoned
 from lucid_triton.cli import app
 from lucid_triton.codegen import heuristic
 from lucid_triton.configs.lookup import Choice
 from lucid_triton.engine import plans
 from lucid_triton.report import storage
 from lucid_triton.report.measure import budgets
-from lucid_triton.report.records import COMPILE, OURS_TUNED, Counts
+from lucid_triton.report.records import COMPILE, OURS_TUNED, Counts, ModelledSpeed, Run
 from lucid_triton.workloads import Workload
 
 BUILT_IN = {workload.name: workload for workload in workloads.builtin()}
 COPY = Workload("copy", "pad", (4096, 1024), "int32", {"pad_width": [[0, 1], [0, 0]]}, small=(16, 1024))
 LEAN = Counts(1, 1.0, 1.0, 1.0, 20.0, blocks=900, warps=3600, spills=0)
+FAST = ModelledSpeed(1.0, "dram", 1.0, 1.5, 4.0)
 
 
 @pytest.fixture
@@ -34,6 +36,14 @@ def test_an_aligned_copy_sits_on_its_floors(count):
     assert (counts.launches, counts.dram, counts.cache, counts.requests) == pytest.approx((1, 1, 1, 1), abs=0.02)
     assert (counts.load_widths, counts.store_widths, case.ours.faults) == ((16,), (16,), ())
     assert 0 < counts.registers < 256
+    assert case.ours.modelled.share > 0.95 and case.ours.modelled.passes == pytest.approx(4, rel=0.05)
+
+
+def test_a_table_that_a_kernel_builds_is_whole_when_the_next_one_is_sampled(count):
+    workload = Workload("many", "repeat", (450_000,), "int32", {"repeats": [1, 2, 0, 3]}, small=(1000,))
+    with poisoned():
+        (case,) = count(workload)
+    assert case.ours.status == "ok" and case.ours.modelled
 
 
 @pytest.mark.parametrize(
@@ -54,16 +64,18 @@ def test_wrong_values_and_work_left_to_torch_are_caught(count, monkeypatch, spoi
 @pytest.mark.parametrize(
     ("name", "direction", "change", "faults"),
     [
-        ("resnet_stem", "backward", {"instructions": 50.0, "launches": 2}, ["launches", "instructions"]),
-        ("style_reflect", "backward", {"instructions": 50.0, "launches": 2}, ["launches"]),
-        ("style_reflect", "forward", {"instructions": 50.0}, ["instructions"]),
-        ("gqa_padded_heads", "backward", {"instructions": 50.0, "launches": 2}, []),
+        ("resnet_stem", "backward", {"instructions": 65.0, "launches": 2}, ["launches", "instructions"]),
+        ("gqa_padded_heads", "backward", {"launches": 2, "share": 0.896}, []),
+        ("style_reflect", "forward", {"share": 0.85, "passes": 21.0}, ["share", "passes"]),
+        ("style_reflect", "backward", {"share": 0.85}, []),
+        ("upsample_3x", "forward", {"share": 0.85, "passes": 21.0, "instructions": 99.0}, []),
+        ("upsample_3x", "forward", {"share": 0.84, "trips": 5.0}, ["share", "many trips in few waves"]),
         ("vocabulary", "forward", {"dram": 0.5, "spills": 2}, ["less traffic than the floor", "spills"]),
-        ("vocabulary", "forward", {"blocks": 100}, ["does not fill the card"]),
     ],
 )
-def test_budgets_depend_on_what_a_gradient_must_do(name, direction, change, faults):
-    assert budgets.faults(BUILT_IN[name], direction, replace(LEAN, **change)) == faults
+def test_budgets_depend_on_the_group_and_on_what_a_gradient_must_do(name, direction, change, faults):
+    counts, modelled = (replace(x, **{k: v for k, v in change.items() if hasattr(x, k)}) for x in (LEAN, FAST))
+    assert budgets.faults(BUILT_IN[name], direction, Run("ok", counts=counts, modelled=modelled)) == faults
 
 
 def test_a_stored_config_is_shown_beside_the_untuned_counts(count):

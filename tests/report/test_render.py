@@ -10,10 +10,10 @@ from typer.testing import CliRunner
 from lucid_triton.base import units
 from lucid_triton.cli import app
 from lucid_triton.report import render
-from lucid_triton.report.records import COMPILE, EAGER, OURS, Run
-from lucid_triton.report.render import markdown, sections, spreadsheet
+from lucid_triton.report.records import COMPILE, EAGER, OURS, OURS_DEFAULT, OURS_TUNED, ModelledSpeed, Run
+from lucid_triton.report.render import markdown, model_error, sections, spreadsheet
 
-from .samples import HOSTILE, counted_report, timed_case, timed_report, timed_run
+from .samples import HOSTILE, counted_case, counted_report, timed_case, timed_report, timed_run
 
 
 def texts(table):
@@ -35,6 +35,40 @@ def test_the_headline_is_a_geometric_mean_without_sweeps_or_wrong_results():
 def test_the_headline_passes_over_a_group_that_was_skipped():
     report = timed_report(timed_case("huge", Run("skipped")), replace(timed_case("tiny"), group="launch"))
     assert "1 launch-bound cases" in sections.view(report).headlines[0].detail
+
+
+@pytest.mark.parametrize("status", ["skipped", "failed"])
+@pytest.mark.parametrize(
+    ("make", "case"), [(timed_report, timed_case("a")), (counted_report, counted_case("a", share=1.0))]
+)
+def test_means_count_only_the_cases_that_were_measured(make, case, status):
+    absent = replace(case, workload="b", runs=case.runs | {OURS: Run(status)}, budget={})
+    view = sections.view(make(case, absent))
+    assert {line.detail.split()[3] for line in view.headlines if "geometric mean" in line.detail} == {"1"}
+    assert {row[1] for row in texts(view.means) if "budget" not in row[0]} == {"1"}
+
+
+def test_the_modelled_share_is_labelled_and_tuning_shows_beside_it():
+    report = counted_report()
+    report.cases[1].runs[OURS_TUNED] = counted_case("heavy", share=0.81).ours
+    view = sections.view(report)
+    untuned, tuned, *_ = view.headlines
+    assert (untuned.value, tuned.value) == ("80%", "90%") and "modelled" in untuned.label and "tuned" in tuned.label
+    heavy = dict(zip(view.cases.columns, texts(view.cases)[1], strict=True))
+    assert (heavy["of copy, modelled"], heavy["ours, tuned, modelled"]) == ("64%", "81%")
+    assert heavy["limited by"] == "waiting for DRAM"
+
+
+def test_the_model_is_held_against_the_card_where_there_are_both():
+    kind, fast = timed_case("kind", timed_run(1.5e-4, modelled=ModelledSpeed(0.9, "l1"))), timed_case("fast")
+    fast.runs[OURS] = fast.runs[OURS_DEFAULT] = timed_run(8e-5, modelled=ModelledSpeed(0.98, "dram"))
+    report = timed_report(fast, kind, timed_case("unmodelled"))
+    assert [(row[0], *row[4:7]) for row in texts(model_error.table(report))] == [
+        ("kind", "60%", "90%", "+30 points"),
+        ("fast", "112%", "98%", "-2 points"),
+    ]
+    assert "off by 16.0 points" in markdown.render(report, {})
+    assert model_error.HEADING not in markdown.render(timed_report(), {})
 
 
 def test_losses_come_worst_first_and_a_wrong_result_has_no_speed():

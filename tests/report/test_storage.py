@@ -1,9 +1,12 @@
 import json
+import random
 from pathlib import Path
 
 import pytest
 
 from lucid_triton.report import storage
+from lucid_triton.report.compare import compare
+from lucid_triton.report.render import charts, markdown, spreadsheet
 
 from .samples import HOSTILE, counted_report, timed_case, timed_report
 
@@ -62,6 +65,10 @@ def test_an_unreadable_file_names_the_cause(content, cause, tmp_path):
         ("samples", [1.0, None], r"samples\[1\] is None, not a number"),
         ("samples", [float("nan")], "negative or not finite"),
         ("samples", [10**400], "negative or not finite"),
+        ("samples", [1e308], r"json: cases\[1\].runs\['ours'\].samples\[0\] is 1e\+308, .* outside 1e-15 to 1e\+19"),
+        ("wall_samples", [5e-324], "outside 1e-15"),
+        ("peak_bytes", 10**300, "outside 1e-15"),
+        ("modelled", {"share": 7}, "at most 1, not 7"),
         ("samples", [0], "must be positive"),
         ("peak_bytes", True, "not an integer"),
         ("status", "fine", "not one of ok, wrong"),
@@ -75,3 +82,28 @@ def test_a_damaged_record_names_its_field(field, value, cause, tmp_path):
     path.write_text(json.dumps(data))
     with pytest.raises(storage.ReportError, match=cause):
         storage.load(path)
+
+
+def numbers(data):
+    """Each list or object that holds a number, with its place there."""
+    for key, value in data.items() if isinstance(data, dict) else enumerate(data):
+        if isinstance(value, dict | list):
+            yield from numbers(value)
+        elif type(value) in (int, float) and key != "version":
+            yield data, key
+
+
+@pytest.mark.parametrize("report", [timed_report(), counted_report()], ids=["timed", "counted"])
+def test_whatever_numbers_are_read_can_be_drawn_and_compared(report, tmp_path):
+    storage.save(report, path := tmp_path / "results.json")
+    data, rng = json.loads(path.read_text()), random.Random(0)
+    for attempt in range(12):
+        for holder, key in numbers(data):
+            if key == "share":
+                holder[key] = rng.choice([1e-15, 1.0])
+            else:
+                holder[key] = rng.choice([1, 10**19] if type(holder[key]) is int else [1e-15, 1.0, 1e19])
+        path.write_text(json.dumps(data))
+        wild = storage.load(path)
+        assert "inf" not in spreadsheet.render(wild) + markdown.render(wild, {} if attempt else charts.draw(wild))
+        assert compare(report, wild).changes and compare(wild, report).changes

@@ -142,6 +142,22 @@ def test_a_run_stops_at_its_budget_and_resumes(tmp_path, measurements):
     assert measurements == ["border", "mask", "mask"]
 
 
+@pytest.mark.parametrize("name", [OURS, EAGER])
+@pytest.mark.parametrize("spoil", [lambda x: 1 / 0, torch.zeros_like])
+def test_a_rerun_measures_again_what_went_badly_after_what_had_no_turn(
+    tmp_path, measurements, monkeypatch, name, spoil
+):
+    with monkeypatch.context() as patch:
+        with_rival(patch, spoil, name)
+        assert command(tmp_path, "--budget", "1e-9").exit_code == (name == OURS)
+    assert (command(tmp_path).exit_code, measurements) == (0, ["border", "mask", "border"])
+    report = storage.load(tmp_path / "out" / "results.json")
+    assert [(case.workload, case.runs[name].status) for case in report.cases] == [("border", "ok")] * 2 + [
+        ("mask", "ok")
+    ]
+    assert report.complete
+
+
 def test_ctrl_c_keeps_the_last_report_and_the_work_done(tmp_path, measurements, monkeypatch):
     def interrupt(x):
         if x.dtype == torch.bool:
@@ -224,13 +240,15 @@ def test_the_cuda_path_from_end_to_end(tmp_path, monkeypatch, gpu, cuda):
     install_module(monkeypatch, "cupy", cuda=cupy_cuda, from_dlpack=np.from_dlpack, pad=np.pad)
     install_module(monkeypatch, "flag_gems", use_gems=contextlib.nullcontext, pad=None)
     monkeypatch.setattr(timed.probes, "_WALL_SECONDS", 0)
-    run = session.Session("cuda", [PAD, MASK], tmp_path, quick=False)
+    run = session.Session("cuda", [replace(PAD, group="core"), MASK], tmp_path, quick=False)
     (forward, backward), (mask,) = run.run()
     assert list(forward.runs) == [OURS, OURS_DEFAULT, EAGER, COMPILE, "CuPy", "FlagGems", COPY]
     assert {(r.status, r.method, len(r.samples)) for r in forward.runs.values()} == {("ok", "graph", 15)}
     assert [name for name, r in backward.runs.items() if r.status != "ok"] == ["CuPy"]
     assert (mask.runs["CuPy"].status, mask.runs["FlagGems"].status) == ("failed", "unsupported")
     assert (forward.ours.peak_bytes, set(streams)) == (512, {7})
+    assert 0 < backward.ours.modelled.share == backward.runs[OURS_DEFAULT].modelled.share < 0.1
+    assert mask.ours.modelled is None  # its launch is its cost
     assert forward.ours.wall.median > 0
     assert "@triton.jit" in backward.ours.kernels[0].source
     assert {"commit", "triton", "CUDA", "flag_gems"} <= run.report.environment.keys()
@@ -249,7 +267,7 @@ def test_peers_that_compile_sit_out_when_time_is_short(tmp_path, cuda):
 
 @pytest.mark.parametrize(("shape", "status"), [((32, 32), "ok"), ((1 << 16, 1 << 16), "skipped")])
 def test_time_is_kept_back_for_the_large_workloads_still_to_come(tmp_path, monkeypatch, shape, status):
-    def measure(workload, device, absent):
+    def measure(workload, device, absent, model):
         clock[0] += 1
         run = absent(Contender(COMPILE, None, compiles=True)) or Run("ok")
         return [cases.make_case(workload, "forward", 1, {OURS: Run("ok"), COMPILE: run})]
@@ -271,9 +289,12 @@ def test_a_peer_that_kills_the_context_is_left_out_on_resuming(tmp_path, monkeyp
     with pytest.raises(timed.DeviceLost):
         list(session.Session("cuda", [MASK], tmp_path, quick=False).run())
     monkeypatch.setattr(torch.cuda, "synchronize", cuda.synchronize)
-    ((case,),) = session.Session("cuda", [MASK], tmp_path, quick=False).run()
+    ((case,),) = session.Session("cuda", [MASK], tmp_path, quick=False, restarted=True).run()
     assert "illegal memory access" in case.runs[COMPILE].note
     assert case.ours.status == "ok"
+    with_rival(monkeypatch, torch.tril, COMPILE)
+    ((case,),) = session.Session("cuda", [MASK], tmp_path, quick=False).run()
+    assert case.runs[COMPILE].status == "ok"
 
 
 def test_a_context_lost_between_contenders_fails_one_workload_and_restarts(tmp_path, monkeypatch, cuda):
@@ -282,6 +303,7 @@ def test_a_context_lost_between_contenders_fails_one_workload_and_restarts(tmp_p
         raise RuntimeError("CUDA error: an illegal memory access was encountered")
 
     def restart(program, arguments):
+        assert "--restarted" in arguments
         raise SystemExit(arguments[-1])
 
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)

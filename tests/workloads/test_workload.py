@@ -14,8 +14,8 @@ BUILTIN = {workload.name: workload for workload in workloads.builtin()}
 
 def test_the_built_in_workloads_are_valid_and_grouped():
     sizes = {group: len(workloads.builtin(group)) for group in workloads.GROUPS}
-    assert sizes == {"core": 24, "chains": 3, "extra": 7, "launch": 3}
-    assert len(BUILTIN) == 37
+    assert sizes == {"core": 24, "chains": 3, "extra": 7, "hard": 14, "launch": 3}
+    assert len(BUILTIN) == 51
     for workload in BUILTIN.values():
         validate(workload)
 

@@ -11,14 +11,14 @@ from typing import Literal, NamedTuple
 from ...base import h100
 from .waits import BlockProfile
 
-Limit = Literal["dram", "latency", "issue", "alu", "l1", "block starts", "later launches"]
+Limit = Literal["dram", "latency", "issue", "alu", "l1", "block starts", "other launches"]
 
 _ISSUED_A_CYCLE, _ALU_A_CYCLE = 4, 2  # warp-wide instructions: four schedulers, whose integer units take two cycles
 _AT_COPY_SPEED = 0.97
 
 
 class Modelled(NamedTuple):
-    """Every figure but the share is of the first launch."""
+    """Every figure but the share is of the launch that moves most."""
 
     share: float  # of copy speed, at most 1
     limit: Limit  # what holds it back most
@@ -29,12 +29,17 @@ class Modelled(NamedTuple):
 
 
 def model(launches: Sequence[BlockProfile], floor: float) -> Modelled:
-    """For the launches of one call, which has to move `floor` bytes. Those after the first add their own time."""
-    first = _model_one(launches[0], floor)
-    later = [(moved, _model_one(each, moved)) for each in launches[1:] if (moved := each.blocks * each.moved_bytes)]
-    share = floor / (floor / first.share + sum(moved / each.share for moved, each in later))
-    by_later = share < _AT_COPY_SPEED and share / first.share < first.share
-    return first._replace(share=share, limit="later launches" if by_later else first.limit)
+    """For the launches of one call, which has to move `floor` bytes. All but the largest add their own time."""
+    *others, largest = sorted(launches, key=_traffic)
+    main = _model_one(largest, floor)
+    added = sum(_traffic(each) / _model_one(each, _traffic(each)).share for each in others if each.moved_bytes)
+    share = floor / (floor / main.share + added)
+    by_others = share < _AT_COPY_SPEED and share / main.share < main.share
+    return main._replace(share=share, limit="other launches" if by_others else main.limit)
+
+
+def _traffic(launch: BlockProfile) -> float:
+    return launch.blocks * launch.moved_bytes
 
 
 def _model_one(launch: BlockProfile, floor: float) -> Modelled:

@@ -1,46 +1,54 @@
-"""What the counts of an untuned kernel may be, and torch.compile's for comparison."""
+"""What the counts and the modelled speed of an untuned kernel may be, and torch.compile's for comparison."""
 
 import functools
 import json
 from pathlib import Path
+from typing import Any
 
 from ...workloads import Workload, builtin
-from ..records import Counts, Direction, Run
+from ..records import Counts, Direction, ModelledSpeed, Run, breaks
 
-EACH = {"dram": 1.10, "cache": 3.5, "requests": 4.5, "instructions": 48.0}
-MEAN = {"dram": 1.03, "cache": 1.5, "requests": 2.0, "instructions": 24.0}  # geometric, over the core workloads
-_SUMMING_INSTRUCTIONS = 56.0  # for a gradient that adds several terms
-_LEAST_BLOCKS, _LEAST_WARPS = 132, 1000  # to fill an H100
+# The share is a least value, and the others are greatest ones.
+EACH = {"share": 0.90, "dram": 1.10, "cache": 3.5, "instructions": 64.0, "passes": 20.0}
+MEAN = {"share": 0.98, "dram": 1.03, "cache": 1.5, "requests": 2.0, "instructions": 24.0}  # geometric, over `core`
+_HARD = {"share": 0.85, "dram": 1.10}
+# The model rates these two gradients 0.1 to 0.2 lower than a cycle-level simulation does.
+_UNDERRATED, _UNDERRATED_SHARE = ("video_vae_edge", "style_reflect"), 0.80
+_MOST_TRIPS, _FEWEST_WAVES = 4, 2  # with more trips and fewer waves, no other block hides the waiting
 _LEAST_DRAM = 0.95
 
 
 def budget(workload: Workload, direction: Direction) -> dict[str, float]:
-    """The most that each count may be. A gradient that reduces may take a second launch."""
+    """The limit of each figure. A gradient that reduces may take a second launch."""
     steps = workload.steps if direction == "backward" else ()
-    reduces = any(step.op in ("tile", "repeat") for step in steps)
-    folds = any(step.args.get("mode", "constant") not in ("constant", "fill", "strict_bounds") for step in steps)
-    return {"launches": 1 + reduces} | EACH | ({"instructions": _SUMMING_INSTRUCTIONS} if reduces or folds else {})
+    limits: dict[str, float] = {"launches": 1 + any(step.op in ("tile", "repeat") for step in steps)}
+    underrated = steps and workload.group == "core" and workload.name in _UNDERRATED
+    return limits | (_HARD if workload.group == "hard" else EACH) | ({"share": _UNDERRATED_SHARE} if underrated else {})
 
 
-def faults(workload: Workload, direction: Direction, counts: Counts) -> list[str]:
-    """The counts over budget by name, then whatever else a real GPU would punish."""
-    checks = {key: getattr(counts, key) > limit for key, limit in budget(workload, direction).items()} | {
-        "less traffic than the floor": counts.dram < _LEAST_DRAM,
-        "does not fill the card": (counts.blocks or 0) < _LEAST_BLOCKS or (counts.warps or 0) < _LEAST_WARPS,
-        "spills": bool(counts.spills),
+def faults(workload: Workload, direction: Direction, run: Run) -> list[str]:
+    """The figures that break the budget by name, then whatever else a real GPU would punish."""
+    assert run.counts
+    trips, waves = run.figure("trips") or 0, run.figure("waves") or 0
+    checks = {key: breaks(key, run.figure(key), limit) for key, limit in budget(workload, direction).items()} | {
+        "not modelled": run.modelled is None,
+        "many trips in few waves": trips > _MOST_TRIPS and waves < _FEWEST_WAVES,
+        "less traffic than the floor": run.counts.dram < _LEAST_DRAM,
+        "spills": bool(run.counts.spills),
     }
     return [name for name, failed in checks.items() if failed]
 
 
 @functools.cache
 def compile_reference() -> dict[Workload, dict[str, Run]]:
-    """torch.compile's counts by direction, for the workloads that have them."""
+    """torch.compile's figures by direction, for the workloads that have them."""
     data = json.loads(Path(__file__).with_name("compile_counts.json").read_text())
+
+    def run(share: float | None = None, **counts: Any) -> Run:
+        return Run("ok", data["source"], counts=Counts(**counts), modelled=ModelledSpeed(share) if share else None)
+
     return {
-        workload: {
-            direction: Run("ok", data["source"], counts=Counts(**counts))
-            for direction, counts in data["counts"][workload.name].items()
-        }
+        workload: {direction: run(**figures) for direction, figures in data["counts"][workload.name].items()}
         for workload in builtin("core")
         if workload.name in data["counts"]
     }

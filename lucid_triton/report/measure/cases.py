@@ -10,7 +10,7 @@ from ...base import host, units
 from ...workloads import GROUPS, Workload
 from ..records import Case, Direction, Group, Run
 
-_BUILT_IN: dict[str, Group] = dict(zip(GROUPS, ("ops", "chains", "extra", "launch"), strict=True))
+_BUILT_IN: dict[str, Group] = dict(zip(GROUPS, ("ops", "chains", "extra", "hard", "launch"), strict=True))
 _LAUNCH_BOUND_BYTES = 4 << 20  # an H100 moves this in less time than a launch takes
 _MEMORY_FACTOR = 8  # a run holds the oracle's answers, and each contender's buffers
 _SWEEP_BYTES = [4096 << 3 * step for step in range(7)]  # to 1 GiB

@@ -1,4 +1,4 @@
-"""Checks one workload on the emulator, and counts what its kernels do."""
+"""Checks one workload on the emulator, and counts what its kernels do, and models their speed."""
 
 import math
 from dataclasses import replace
@@ -12,10 +12,11 @@ from ...bench.timing import Call
 from ...checking import Reference, compare, poisoned
 from ...workloads import Input, Workload, leaves
 from ..records import COMPILE, OURS, OURS_TUNED, Case, Counts, Direction, Run
-from . import budgets, cases, floors, kernels, probes
+from . import budgets, cases, floors, kernels, modelling, probes
 from .contenders import untuned
 
 _SAMPLE = 800  # blocks run at the real size
+_TABLE_BUILDERS = ("index_counts",)  # later launches take addresses from what these write, so they run whole
 
 
 class _Pass(NamedTuple):
@@ -57,15 +58,15 @@ def count(workload: Workload) -> list[Case]:
     return found
 
 
-def estimate(workload: Workload, blocks: int) -> dict[Direction, Counts]:
-    """The untuned kernels' counts from this many blocks alone, with no check of the results.
+def estimate(workload: Workload, blocks: int) -> dict[Direction, Run]:
+    """The untuned kernels' figures from this many blocks alone, with no check of the results.
 
     DRAM comes out too high where blocks share sectors.
     """
     with untuned():
         passes = _passes(workload, workload.empty(), sample=blocks)
     return {
-        direction: _counts(passes[direction], passes[direction].dram_bytes / floor.total, floor.total)
+        direction: _measured(passes[direction], passes[direction].dram_bytes / floor.total, floor.total)
         for direction, floor in floors.scaled(workload).items()
     }
 
@@ -80,15 +81,16 @@ def _has_budget(workload: Workload) -> bool:
 
 def _passes(workload: Workload, x: Input, upstream: torch.Tensor | None = None, sample: int | None = None) -> dict:
     """Runs forward and backward. Without `upstream`, the gradient is left uninitialised."""
-    gpu, inputs = emulator.install(), [tensor.detach().requires_grad_(workload.differentiable) for tensor in leaves(x)]
+    record = partial(emulator.install().record, sample, profile=sample is not None, whole=_TABLE_BUILDERS)
+    inputs = [tensor.detach().requires_grad_(workload.differentiable) for tensor in leaves(x)]
     forward = partial(workload.call(), inputs if isinstance(x, list) else inputs[0])
-    with gpu.record(sample) as launches:
+    with record() as launches:
         y = forward()
     passes = {"forward": _Pass(forward, launches, [y])}
     if workload.differentiable:
         gradient = torch.empty_like(y) if upstream is None else torch.empty_like(y).copy_(upstream)
         backward = partial(torch.autograd.grad, y, inputs, gradient, retain_graph=True)
-        with gpu.record(sample) as launches:
+        with record() as launches:
             passes["backward"] = _Pass(backward, launches, list(backward()))
     return passes
 
@@ -101,8 +103,8 @@ def _runs(workload: Workload) -> dict[Direction, tuple[float, Run]]:
     with poisoned():
         whole = _passes(small, reference.input, upstream)
     sampled = _passes(workload, workload.empty(), sample=_SAMPLE)
-    has_reference = workload in budgets.compile_reference()  # whose counts are over a scaled floor
-    small_floors, real_floors = floors.exact(small), (floors.scaled if has_reference else floors.exact)(workload)
+    scales = workload in budgets.compile_reference() or workload.group == "hard"  # as the reference data's floor does
+    small_floors, real_floors = floors.exact(small), (floors.scaled if scales else floors.exact)(workload)
     found = {}
     for direction in cases.directions(workload):
         few, many, floor = whole[direction], sampled[direction], real_floors[direction].total
@@ -116,18 +118,25 @@ def _runs(workload: Workload) -> dict[Direction, tuple[float, Run]]:
         else:
             # A sample cannot tell which sectors blocks share, so DRAM is counted at the small size.
             dram = (few.dram_bytes - few.scratch_bytes) / small_floors[direction].total + many.scratch_bytes / floor
-            run = Run("ok", counts=_counts(many, dram, floor))
+            run = _measured(many, dram, floor)
         with emulator.install().idle():
             run = replace(run, kernels=kernels.behind(many.call))
             if run.counts and _has_budget(workload):
                 outside = probes.torch_passes(few.call, math.prod(small.output_shape))
-                run = replace(run, faults=(*budgets.faults(workload, direction, run.counts), *outside))
+                run = replace(run, faults=(*budgets.faults(workload, direction, run), *outside))
         found[direction] = floor, run
     return found
 
 
-def _counts(sampled: _Pass, dram: float, floor: float) -> Counts:
-    launches = sampled.launches
+def _measured(sampled: _Pass, dram: float, floor: float) -> Run:
+    counts = _counts(sampled.launches, dram, floor)
+    if reason := next((launch.unprofiled for launch in sampled.launches if launch.unprofiled), None):
+        return Run("ok", reason, counts=counts)
+    profiles = [launch.profile for launch in sampled.launches if launch.profile]
+    return Run("ok", counts=counts, modelled=modelling.speed(profiles, floor))
+
+
+def _counts(launches: list[emulator.Launch], dram: float, floor: float) -> Counts:
     return Counts(
         launches=len(launches),
         dram=round(dram, 2),

@@ -47,6 +47,7 @@ def environment(device: Device) -> dict[str, str]:
         found |= {"CUDA": str(torch.version.cuda)} | _ask_gpu({"driver_version": "driver"})
     if device != "cpu":
         found["tuning tables"] = "on" if settings.tuning_enabled() else "off"
+        found |= {"TRITON_INTERPRET": value} if (value := os.environ.get("TRITON_INTERPRET")) else {}
     return found
 
 

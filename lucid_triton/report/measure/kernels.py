@@ -3,9 +3,10 @@
 import math
 
 from ...bench.timing import Call
-from ...codegen import Program
+from ...codegen import Config, Program
 from ...configs.lookup import Choice
 from ...engine import plans
+from ...engine.tasks import Task
 from ..records import Kernel, Trial
 
 
@@ -14,6 +15,13 @@ def behind(call: Call) -> tuple[Kernel, ...]:
     with plans.capture() as used:
         call()
     return tuple(_planned(plan.choice, plan.program) for plan in used if plan.choice and plan.program)
+
+
+def launched(call: Call) -> list[tuple[Task, Config]]:
+    """Makes the call once."""
+    with plans.capture() as used:
+        call()
+    return [(plan.task, plan.choice.config) for plan in used if plan.choice and plan.program]
 
 
 def _planned(choice: Choice, program: Program) -> Kernel:

@@ -22,7 +22,10 @@ _FIXED_EFFORT, _MOST_EFFORT = 128 << 20, 8 << 30  # in bytes; a larger workload 
 
 
 class Session:
-    """Measures `workloads` into `report`. What an unfinished run in the same setting left in `folder` is kept."""
+    """Measures `workloads` into `report`. What an unfinished run in the same setting left in `folder` is kept.
+
+    What failed in that run is tried again, unless this one is `restarted`: the same run, in a new process.
+    """
 
     def __init__(
         self,
@@ -32,6 +35,7 @@ class Session:
         quick: bool,
         budget: float = math.inf,
         eager_only: bool = False,
+        restarted: bool = False,
     ) -> None:
         self._start, self._budget = time.monotonic(), budget
         self._eager_only = eager_only
@@ -44,9 +48,18 @@ class Session:
         with contextlib.suppress(storage.ReportError):
             if _setting(earlier := storage.load(self.path)) == _setting(self.report):
                 self.report = earlier
-        wanted, done = set(map(_key, workloads)), {_case_key(case) for case in self.report.cases}
-        self.report.cases = [case for case in self.report.cases if _case_key(case) in wanted]
+        self.report.complete = False
+        self._order = {_key(workload): place for place, workload in enumerate(workloads)}
+        kept = [case for case in self.report.cases if _case_key(case) in self._order]
+        done, retried = set(map(_case_key, kept)), set()
+        if not restarted:
+            self.report.crashes = {}
+            retried = {_case_key(case) for case in kept if _went_badly(case)}
+            unsettled = {_case_key(case) for case in kept if case.broken}  # a peer's failure stands until it is retried
+            kept = [case for case in kept if _case_key(case) not in unsettled]
+        self.report.cases = kept
         self.pending = [workload for workload in workloads if _key(workload) not in done]
+        self.pending += [workload for workload in workloads if _key(workload) in retried]
 
     def run(self) -> Iterator[list[Case]]:
         """Yields each workload's cases once they are saved. After `DeviceLost`, a new process can resume."""
@@ -57,18 +70,19 @@ class Session:
             found = self._measure(self.pending[0], self._short_of_time(measured))
             if not measured:
                 report.conditions |= {f"{k} at the start": v for k, v in environment.conditions(report.device).items()}
-            report.cases += found
+            others = (case for case in report.cases if _case_key(case) != _case_key(found[0]))
+            report.cases = sorted([*others, *found], key=lambda case: self._order[_case_key(case)])
             measured.append(self.pending.pop(0))
             self._save()
             if is_lost(self._device):  # outside any contender's turn, so the workload is on record as failed
                 raise DeviceLost(found[0].workload, found[0].ours.note)
             yield found
-        if not self.pending and not report.timed:
+        report.complete = self._order.keys() <= set(map(_case_key, report.cases))
+        if report.complete and not report.timed:
             from .host import host_times  # needs Triton
 
             report.host = host_times()
         report.conditions |= {f"{k} at the end": v for k, v in environment.conditions(report.device).items()}
-        report.complete = not self.pending
 
     @property
     def seconds_left(self) -> float:
@@ -103,8 +117,9 @@ class Session:
         memory = torch.cuda.mem_get_info()[1] if self._device.type == "cuda" else math.inf
         if obstacle := cases.obstacle(workload, memory):
             return _unmeasured(workload, Run("skipped", obstacle))
+        model = not short_of_time and cases.group(workload) not in ("launch", "sweep")
         try:
-            found = timed.measure(workload, self._device, absent) if self.report.timed else _counted(workload)
+            found = timed.measure(workload, self._device, absent, model) if self.report.timed else _counted(workload)
         except DeviceLost as lost:
             self.report.crashes[workload.name] = crashed | {lost.culprit: lost.error}
             self._save()
@@ -112,8 +127,13 @@ class Session:
         except Exception as error:
             return _unmeasured(workload, cases.failed(error))
         self._compiling += sum(case.runs[name].first_call_seconds or 0 for case in found for name in compilers)
-        gc.collect()  # torch.compile leaves cycles that hold tensors
+        if compilers and not short_of_time:
+            gc.collect()  # torch.compile leaves cycles that hold tensors
         return found
+
+
+def _went_badly(case: Case) -> bool:
+    return case.ours.status != "ok" or any(run.broken for run in case.runs.values())
 
 
 def _effort(workloads: Sequence[Workload]) -> int:

@@ -13,6 +13,8 @@ import torch
 from ...bench.idioms import Function, Unsupported
 from ...bench.timing import Call, Lap, Timer, race, timer_for
 from ...checking import Reference, compare
+from ...codegen import Config
+from ...engine.tasks import Task
 from ...runtime.faults import DeviceLost, is_lost
 from ...workloads import Workload, leaves
 from ...workloads.tensors import randomize
@@ -25,11 +27,24 @@ _RACE_SECONDS = 1.0  # rivals slower than this allows get fewer rounds
 _HOPELESS_SECONDS = 5.0  # on the CPU, a peer's call this long is not repeated
 
 
-def measure(workload: Workload, device: torch.device, absent: Callable[[Contender], Run | None]) -> list[Case]:
-    """The forward case, and the backward one where there is one. `absent` says why a contender sits out, if it does."""
+def measure(
+    workload: Workload, device: torch.device, absent: Callable[[Contender], Run | None], model: bool = False
+) -> list[Case]:
+    """The forward case, and the backward one where there is one. `absent` says why a contender sits out, if it does.
+
+    With `model`, our kernels are modelled too, once all timing is over.
+    """
     with timer_for(device) as timer:
         bench = _Bench(workload, device, timer, absent)
-        return [bench.case(direction) for direction in cases.directions(workload)]
+        found = {direction: bench.case(direction) for direction in cases.directions(workload)}
+    calls = {key: (each, bench.floors[key[0]]) for key, each in bench.launched.items() if each}
+    if model and calls:
+        from .modelling import beside_a_gpu  # needs Triton
+
+        for (direction, name), speed in beside_a_gpu(calls).items():
+            if (runs := found[direction].runs)[name].status == "ok":
+                runs[name] = replace(runs[name], modelled=speed)
+    return list(found.values())
 
 
 class _Bench:
@@ -42,6 +57,7 @@ class _Bench:
         self.contenders = contenders(workload, device)
         self.absent = {contender.name: run for contender in self.contenders if (run := absent(contender))}
         self.floors = {direction: round(floor.total) for direction, floor in floors.exact(workload).items()}
+        self.launched: dict[tuple[Direction, str], list[tuple[Task, Config]]] = {}  # by our runs
         self.upstreams: dict[tuple, torch.Tensor] = {}  # by input and layout: contenders share them
         self.inputs = [self.reference.input]
         self.inputs += [workload.random(device, seed) for seed in range(1, timer.copies(min(self.floors.values())))]
@@ -103,6 +119,7 @@ class _Bench:
         with contender.context():
             if contender.ours and self.on_gpu:
                 run = replace(run, kernels=kernels.behind(first))
+                self.launched[direction, contender.name] = kernels.launched(first)
             if run.status != "ok":
                 return run, None
             run = replace(run, first_call_seconds=seconds)

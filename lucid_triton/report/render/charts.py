@@ -13,7 +13,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, NullLocator, PercentFormatter
 
 from ...base import units
-from ..records import COMPILE, COPY, EAGER, OURS, OURS_DEFAULT, Case, Report
+from ..records import COMPILE, COPY, EAGER, OURS, OURS_DEFAULT, OURS_TUNED, Case, Report
 
 # The HTML page swaps each of these colours for its dark twin.
 PALETTE = {
@@ -29,11 +29,16 @@ PALETTE = {
 }
 _LIGHT = {name: light for name, (light, _) in PALETTE.items()}
 _MARKS = {OURS: ("blue", "o"), OURS_DEFAULT: ("ink", "|"), COPY: ("faint", ""), EAGER: ("orange", "D")}
+_MARKS |= {OURS_TUNED: ("blue", "o")}
 _MARKS |= {COMPILE: ("green", "^"), "FlagGems": ("ink", "x"), "pad_sequence": ("faint", "v")}
 _WIDTH = 5.2  # inches
 _LEGEND: dict[str, Any] = {"ncols": 3, "frameon": False, "alignment": "left", "handletextpad": 0.4, "columnspacing": 1}
 _LEGEND["title_fontproperties"] = {"weight": "bold", "size": 10.5}
 _LONGEST_NAME = 24
+_EMULATED = {
+    "share": ("Share of a copy's bandwidth", "modelled", "not timed; higher is better"),
+    "instructions": ("Instructions per 16 bytes", "counted on the emulator", "not timed; lower is better"),
+}
 
 
 @dataclass(frozen=True)
@@ -47,10 +52,9 @@ def draw(report: Report) -> dict[str, list[Chart]]:
     """The charts of a report, by heading."""
     if not report.timed:
         return {
-            f"{units.COUNT_LABELS[key].capitalize()}, counted on the emulator": _by_direction(
-                key, report.cases, partial(_counts, key), units.COUNT_LABELS[key].capitalize()
-            )
-            for key in ("instructions", "requests")
+            f"{title}, {basis}": _by_direction(key, report.cases, partial(_figures, key, f"{basis}; {hint}"), title)
+            for key, (title, basis, hint) in _EMULATED.items()
+            if any(case.ours.figure(key) for case in report.cases)
         }
     where = "timed on the GPU" if report.device == "cuda" else "timed on the CPU"
     rivals = [name for name in report.contenders if name not in (OURS, COPY)]
@@ -134,14 +138,16 @@ def _shares(rivals: list[str], where: str, axes: Axes, cases: list[Case]) -> Non
     axes.set_xlabel(f"{where}; higher is better")
 
 
-def _counts(key: str, axes: Axes, cases: list[Case]) -> None:
+def _figures(key: str, label: str, axes: Axes, cases: list[Case]) -> None:
     def value(case: Case, name: str) -> float | None:
-        return getattr(case.runs[name].counts, key, None) if name in case.runs else None
+        return case.runs[name].figure(key) if name in case.runs else None
 
-    _bars(axes, cases, value, {COMPILE: f"{COMPILE} (reference)"})
+    _bars(axes, cases, value, {OURS_TUNED: OURS_TUNED, COMPILE: f"{COMPILE} (reference)"})
     if limits := [(case.budget[key], row) for row, case in enumerate(cases) if key in case.budget]:
         axes.plot(*zip(*limits, strict=True), "|", color=_LIGHT["ink"], markersize=11, label="budget")
-    axes.set_xlabel("counted on an emulator, not timed; lower is better")
+    if key == "share":
+        axes.xaxis.set_major_formatter(PercentFormatter(1, decimals=0))
+    axes.set_xlabel(label)
 
 
 def _sweep(where: str, axes: Axes, cases: list[Case]) -> None:

@@ -1,77 +1,107 @@
-"""The tables and words of a report from the emulator, where kernels are counted and never timed."""
+"""The tables and words of a report from the emulator, where kernels are counted and modelled, and never timed."""
 
 from functools import partial
 
 from ...base import units
 from ..compare import TOLERANCE, higher
-from ..records import COMPILE, OURS, PLAIN_ROUTE, Case, Counts, Report, Run
+from ..records import COMPILE, OURS, OURS_TUNED, PLAIN_ROUTE, Case, Report, Run, breaks
 from .table import BLANK, NAME_COLUMNS, Cell, Row, Table, Tone, figure, name_cells
-from .view import GROUP_NAMES, Headline, View, by_group, correctness, failure, geometric_mean, leading_group, verdict
+from .view import (
+    GROUP_NAMES,
+    Headline,
+    View,
+    by_group,
+    correctness,
+    failure,
+    geometric_mean,
+    leading_group,
+    limit_cell,
+    our_failure,
+    verdict,
+)
 
-_COLUMNS = {"launches": "launches", "dram": "DRAM", "cache": "cache", "requests": "requests"}
-_COLUMNS["instructions"] = "instr. per 16 B"
-_DETAILS = ["registers", "load bytes", "store bytes"]
+_MODELLED = {"trips": "trips", "waves": "waves", "passes": "passes"}
+_COUNTED = {"launches": "launches", "dram": "DRAM", "cache": "cache", "requests": "requests"}
+_COUNTED["instructions"] = "instr. per 16 B"
+_LABELS = {"share": "of copy, modelled"} | _MODELLED | _COUNTED
+_FIGURES = [_LABELS["share"], "limited by", *_MODELLED.values(), *_COUNTED.values(), "registers"]
+_MEANS = ("share", *units.COUNT_LABELS)
 _METHOD = [
-    "Triton's real compiler and launcher produce sm_90 code, and an emulator runs its PTX on the CPU. Counts are not "
-    "times: they miss cache eviction, latency, bank conflicts and barriers. They show what holds a copy kernel back, "
-    "and only a GPU can say by how much.",
+    "Triton's real compiler and launcher produce sm_90 code, and an emulator runs it on the CPU. The counts are of "
+    "what it does. The share of a copy comes from a model of how its machine code waits for memory on an H100. That "
+    "model differs from a cycle-level simulation by 7 points on average, so only a GPU can decide a close case.",
     "The floor is the fewest bytes an op must move: its output, plus the 32-byte sectors of its input that it needs. "
-    "A chain's floor is taken over the whole chain. Where there are reference counts, the input's part is scaled up "
-    "from the cut-down size, as theirs was, so a ratio can fall just under 1.",
+    "A chain's floor is taken over the whole chain. For the built-in single-op and hard cases, the input's part is "
+    "scaled up from the cut-down size, so a ratio can fall just under 1.",
+    "Trips are the waits for DRAM that a block takes in series, and waves the times that the grid fills the card. "
+    "Passes are cycles of L1 and shared memory, bank conflicts included, per 512 bytes of the floor; a copy takes 4. "
+    "These three belong to the model, and describe a call's largest launch.",
     "DRAM is the distinct sectors read and written, over the floor. Cache is the sectors summed over requests, so "
     "uncoalesced access shows. Requests are warp-wide loads and stores, over those of a copy with 16 bytes per "
     "thread. Instructions are thread-level SASS instructions per 16 bytes of the floor; at full bandwidth an H100 "
     "can issue about 158. Load and store bytes are the access widths per thread.",
     "Each workload runs whole at a cut-down size, from poisoned outputs, where it is held against the NumPy oracle and "
-    "DRAM is counted. The other counts come from a sample of blocks at the real size. The kernels are untuned.",
-    "A case within budget also has no spills, launches enough blocks and warps to fill 132 SMs, and leaves no pass "
-    "over the data to torch. Launch-bound cases are too small for budgets to apply.",
+    "DRAM is counted. The other figures come from a sample of blocks at the real size. The kernels are untuned, "
+    "except in rows and columns that say otherwise.",
+    "A case within budget also has no spills, does not take over 4 trips in under 2 waves, and leaves no pass over "
+    "the data to torch. Launch-bound cases are too small for budgets to apply.",
 ]
 
 
 def view(report: Report) -> View:
-    notes = dict.fromkeys(case.runs[COMPILE].note for case in report.cases if _counts(case, COMPILE))
+    notes = dict.fromkeys(case.runs[COMPILE].note for case in report.cases if COMPILE in case.runs)
     return View(
-        basis=f"Counted on an {report.hardware}. No kernel was timed: these are counts, not speeds.",
+        basis=f"Counted and modelled on an {report.hardware}. No kernel was timed.",
         headlines=_headlines(report),
         means=_means(report),
         losses_rule=(
-            f"Cases that are wrong, over budget, or more than {TOLERANCE:.0%} above {COMPILE}'s reference on any count."
+            f"Cases that are wrong or over budget, or more than {TOLERANCE:.0%} behind {COMPILE}'s reference on the "
+            "modelled share or any count."
         ),
         losses=_losses(report),
-        cases_note="DRAM, cache and requests are multiples of their floors. Lower is better throughout.",
+        cases_note="DRAM, cache and requests are multiples of their floors. A high share and low counts are better.",
         cases=_cases(report),
         contenders=_contenders,
-        method=_METHOD + [f"The counts of {COMPILE} are {note}." for note in notes],
+        method=_METHOD + [f"The figures of {COMPILE} are {note}." for note in notes],
     )
 
 
-def _counts(case: Case, name: str) -> Counts | None:
-    return case.runs[name].counts if name in case.runs else None
+def _value(case: Case, name: str, key: str) -> float | None:
+    """A case that tuning left as it was counts as tuned."""
+    run = case.in_use if name == OURS_TUNED else case.runs.get(name)
+    return run.figure(key) if run else None
 
 
-def _mean(cases: list[Case], name: str, key: str) -> float | None:
-    return geometric_mean(getattr(_counts(case, name), key, None) for case in cases)
+def _known(cases: list[Case], name: str, key: str) -> list[float]:
+    return [value for case in cases if (value := _value(case, name, key))]
 
 
-def _count(key: str, value: float | None, limit: float | None = None) -> Cell:
-    over = value is not None and limit is not None and round(value, 2) > limit
-    return figure(value, partial(units.count, key), "bad" if over else "")
+def _cell(key: str, value: float | None, limit: float | None = None) -> Cell:
+    return figure(value, partial(units.count, key), "bad" if breaks(key, value, limit) else "")
 
 
 def _headlines(report: Report) -> list[Headline]:
     name, cases = leading_group(report)
-    found = []
+
+    def mean(key: str, label: str, of: str = OURS) -> list[Headline]:
+        if not (values := _known(cases, of, key)):
+            return []
+        detail = f"geometric mean of {len(values)} {name}"
+        detail += f"; lowest {units.percent(min(values))}" if key == "share" else ""
+        if of == OURS and (theirs := _known(cases, COMPILE, key)):
+            detail += f"; {COMPILE}'s reference {units.count(key, geometric_mean(theirs) or 0)}"
+            detail += f" on {len(theirs)} of them" if len(theirs) < len(values) else ""
+        return [Headline(units.count(key, geometric_mean(values) or 0), label, detail)]
+
+    found = mean("share", "of a plain copy's bandwidth, modelled")
+    if any(OURS_TUNED in case.runs for case in cases):
+        found += mean("share", "of a plain copy's bandwidth when tuned, modelled", OURS_TUNED)
     if budgeted := [case for case in report.cases if case.budget]:
         within = sum(case.ours.status == "ok" and not case.ours.faults for case in budgeted)
         tone: Tone = "" if within == len(budgeted) else "bad"
-        found.append(Headline(f"{within} of {len(budgeted)}", "cases within budget", "counted, untuned", tone))
-    for key, label in units.COUNT_LABELS.items():
-        ours, theirs = _mean(cases, OURS, key), _mean(cases, COMPILE, key)
-        if ours:
-            detail = f"geometric mean of {len(cases)} {name}"
-            detail += f"; {COMPILE}'s reference {units.count(key, theirs)}" if theirs else ""
-            found.append(Headline(units.count(key, ours), label, detail))
+        found.append(Headline(f"{within} of {len(budgeted)}", "cases within budget", "untuned", tone))
+    for key in ("dram", "instructions"):
+        found += mean(key, f"{units.COUNT_LABELS[key]}, counted")
     if ratios := [entry.ratio for entry in report.host if entry.route == PLAIN_ROUTE]:
         detail = f"timed on the CPU; the highest of {len(ratios)} warm calls"
         found.append(Headline(units.times(max(ratios)), "the host time of a stock launch", detail))
@@ -79,47 +109,57 @@ def _headlines(report: Report) -> list[Headline]:
 
 
 def _means(report: Report) -> Table:
-    table = Table(["geometric means", "cases", *(_COLUMNS[key] for key in units.COUNT_LABELS)])
+    table = Table(["geometric means", "cases", *(_LABELS[key] for key in _MEANS)])
 
     def add(label: str, cases: list[Case], name: str, limits: dict[str, float]) -> None:
-        if counted := [case for case in cases if _counts(case, name)]:
-            means = [_count(key, _mean(counted, name, key), limits.get(key)) for key in units.COUNT_LABELS]
-            table.rows.append(Row([Cell(label), figure(len(counted), str), *means]))
+        if count := len(_known(cases, name, "dram")):
+            means = [_cell(key, geometric_mean(_known(cases, name, key)), limits.get(key)) for key in _MEANS]
+            table.rows.append(Row([Cell(label), figure(count, str), *means]))
 
     for group, cases in by_group(report).items():
         add(f"{GROUP_NAMES[group]}: ours", cases, OURS, report.mean_budget if group == "ops" else {})
+        if any(OURS_TUNED in case.runs for case in cases):
+            add(f"{GROUP_NAMES[group]}: {OURS_TUNED}", cases, OURS_TUNED, {})
         add(f"{GROUP_NAMES[group]}: {COMPILE}, reference", cases, COMPILE, {})
         if group == "ops":
-            limits = [_count(key, report.mean_budget.get(key)) for key in units.COUNT_LABELS]
+            limits = [_cell(key, report.mean_budget.get(key)) for key in _MEANS]
             table.rows.append(Row([Cell(f"{GROUP_NAMES[group]}: budget for the mean"), BLANK, *limits]))
     return table
 
 
-def _versus(ours: Counts, key: str, other: float) -> str:
-    return f"{_COLUMNS[key]}: {units.count(key, getattr(ours, key))} against {units.count(key, other)}"
+def _versus(ours: Run, key: str, other: float | None) -> str:
+    if key not in _LABELS or (value := ours.figure(key)) is None or other is None:
+        return key
+    limit = f", limited by {limit_cell(ours).raw}" if key == "share" else ""
+    return f"{_LABELS[key]}: {units.count(key, value)} against {units.count(key, other)}{limit}"
+
+
+def _behind(ours: Run, theirs: Run) -> list[str]:
+    keys = (
+        [key for key in higher(ours.counts, theirs.counts) if key in _LABELS] if ours.counts and theirs.counts else []
+    )
+    slower = ours.modelled and theirs.modelled and ours.modelled.share * (1 + TOLERANCE) < theirs.modelled.share
+    return ["share", *keys] if slower else keys
 
 
 def _losses(report: Report) -> Table:
     over, behind = [], []
     for case in report.cases:
-        ours, theirs = case.ours.counts, _counts(case, COMPILE)
-        if case.ours.status in ("wrong", "failed"):
-            over.append(Row([*name_cells(case), Cell("the oracle", tone="bad"), Cell(failure(case.ours))], case))
-        if ours and case.ours.faults:
-            reasons = [_versus(ours, key, case.budget[key]) if key in case.budget else key for key in case.ours.faults]
+        ours, theirs = case.ours, case.runs.get(COMPILE)
+        if case.broken:
+            over.append(Row([*name_cells(case), Cell("the oracle", tone="bad"), Cell(our_failure(case))], case))
+        if ours.faults:
+            reasons = [_versus(ours, key, case.budget.get(key)) for key in ours.faults]
             over.append(Row([*name_cells(case), Cell("the budget", tone="bad"), Cell("; ".join(reasons))], case))
-        if ours and theirs and (keys := [key for key in higher(ours, theirs) if key in _COLUMNS]):
-            reasons = [_versus(ours, key, getattr(theirs, key)) for key in keys]
+        if theirs and (keys := _behind(ours, theirs)):
+            reasons = [_versus(ours, key, theirs.figure(key)) for key in keys]
             behind.append(Row([*name_cells(case), Cell(COMPILE), Cell("; ".join(reasons))], case))
     return Table([*NAME_COLUMNS, "lost to", "on"], over + behind)
 
 
-def _figures(counts: Counts | None, budget: dict[str, float]) -> list[Cell]:
-    cells = [_count(key, getattr(counts, key, None), budget.get(key)) for key in _COLUMNS]
-    cells.append(figure(counts.registers if counts else None, str))
-    for widths in (counts.load_widths, counts.store_widths) if counts else ((), ()):
-        cells.append(Cell(", ".join(map(str, widths)), max(widths)) if widths else BLANK)
-    return cells
+def _figures(run: Run, budget: dict[str, float]) -> list[Cell]:
+    share, *others = (_cell(key, run.figure(key), budget.get(key)) for key in (*_LABELS, "registers"))
+    return [share, limit_cell(run), *others]
 
 
 def _standing(case: Case) -> Cell:
@@ -131,29 +171,34 @@ def _standing(case: Case) -> Cell:
 
 
 def _cases(report: Report) -> Table:
-    table = Table([*NAME_COLUMNS, "floor", *_COLUMNS.values(), f"{COMPILE} instr.", *_DETAILS, "budget"])
+    others = [name for name in (OURS_TUNED, COMPILE) if any(name in case.runs for case in report.cases)]
+    table = Table([*NAME_COLUMNS, "floor", *_FIGURES, *(f"{name}, modelled" for name in others), "budget"])
     for case in report.cases:
-        cells = _figures(case.ours.counts, case.budget)
-        cells.insert(len(_COLUMNS), _count("instructions", getattr(_counts(case, COMPILE), "instructions", None)))
         floor = figure(case.floor_bytes or None, units.size)
-        table.rows.append(Row([*name_cells(case), floor, *cells, _standing(case)], case))
+        shares = [_cell("share", _value(case, name, "share")) for name in others]
+        cells = [*name_cells(case), floor, *_figures(case.ours, case.budget), *shares, _standing(case)]
+        table.rows.append(Row(cells, case))
     return table
 
 
 def _note(run: Run) -> Cell:
     if run.status != "ok":
         return Cell(failure(run), tone="bad")
-    return Cell("over budget: " + ", ".join(run.faults), tone="bad") if run.faults else Cell(run.note, tone="muted")
+    notes = ["over budget: " + ", ".join(run.faults)] if run.faults else []
+    return Cell("; ".join(filter(None, [*notes, run.note])), tone="bad" if run.faults else "muted")
 
 
 def _contenders(case: Case) -> Table:
-    table = Table(["contender", *_COLUMNS.values(), *_DETAILS, "blocks", "warps", "spills", "note"])
+    table = Table(["contender", *_FIGURES, "load bytes", "store bytes", "blocks", "warps", "spills", "note"])
     for name, run in case.runs.items():
-        size = [figure(getattr(run.counts, key, None), str) for key in ("blocks", "warps", "spills")]
-        cells = _figures(run.counts, {} if name == COMPILE else case.budget)
+        cells = _figures(run, {} if name == COMPILE else case.budget)
+        for widths in (run.counts.load_widths, run.counts.store_widths) if run.counts else ((), ()):
+            cells.append(Cell(", ".join(map(str, widths)), max(widths)) if widths else BLANK)
+        cells += [figure(run.figure(key), str) for key in ("blocks", "warps", "spills")]
         note = Cell("reference data", tone="muted") if name == COMPILE else _note(run)
-        table.rows.append(Row([Cell(name), *cells, *size, note]))
+        table.rows.append(Row([Cell(name), *cells, note]))
     if case.budget:
-        limits = [Cell("budget"), *(_count(key, case.budget.get(key)) for key in _COLUMNS)]
+        share, *others = (_cell(key, case.budget.get(key)) for key in _LABELS)
+        limits = [Cell("budget"), share, BLANK, *others]
         table.rows.append(Row(limits + [Cell("")] * (len(table.columns) - len(limits))))
     return table

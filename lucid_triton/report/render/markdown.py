@@ -4,7 +4,7 @@ import re
 
 from ...base.units import printable
 from ..records import Report
-from . import sections
+from . import model_error, sections
 from .charts import Chart
 from .table import Cell, Table
 from .view import View
@@ -27,6 +27,8 @@ def render(report: Report, charts: dict[str, list[Chart]]) -> str:
         summary = "<details><summary>Every contender, with first-call time and peak memory</summary>"
         blocks += [summary, table_text(sections.every_contender(report, view)), "</details>"]
     blocks.append("`report.html` opens each case to its contenders and kernels, and `results.csv` has every figure.")
+    if summary := model_error.summary(report):
+        blocks += [f"## {model_error.HEADING}", escaped(summary), table_text(model_error.table(report))]
     if report.host:
         blocks += ["## Host time per call", escaped(sections.HOST_NOTE), table_text(sections.host_time(report))]
     blocks += ["## Method", *map(escaped, view.method), "## Environment", table_text(sections.environment(report))]

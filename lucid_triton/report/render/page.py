@@ -4,7 +4,7 @@ import jinja2
 
 from ...base import units
 from ..records import Report
-from . import sections
+from . import model_error, sections
 from .charts import PALETTE, Chart
 from .view import GROUP_NAMES
 
@@ -25,6 +25,7 @@ def render(report: Report, charts: dict[str, list[Chart]]) -> str:
         view=view,
         charts=charts,
         sections=sections,
+        model_error=model_error,
         units=units,
         palette=PALETTE,
         groups={group: name for group, name in GROUP_NAMES.items() if any(c.group == group for c in report.cases)},

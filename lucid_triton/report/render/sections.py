@@ -71,7 +71,7 @@ def environment(report: Report) -> Table:
 
 def trials(kernel: Kernel) -> Table:
     timed_trials = any(trial.seconds for trial in kernel.trials)
-    table = Table(["config", "time" if timed_trials else "estimated cost (not a time)", "outcome"])
+    table = Table(["config", "time" if timed_trials else "modelled time over a copy's", "outcome"])
     for trial in kernel.trials:
         cost = figure(trial.seconds, units.seconds) if timed_trials else figure(trial.estimate, units.number)
         table.rows.append(Row([Cell(trial.config, code=True), cost, Cell(trial.outcome)]))

@@ -11,6 +11,7 @@ _CASE = ("workload", "direction", "group", "op", "call", "input", "floor_bytes")
 _TIMES = ("median_seconds", "q1_seconds", "q3_seconds", "gb_per_second", "share_of_copy", "wall_seconds")
 _CALL = ("method", "first_call_seconds", "peak_bytes")
 _COUNTS = ("launches", "dram", "cache", "requests", "instructions", "blocks", "warps", "spills", "registers")
+_MODELLED = ("share", "limit", "trips", "waves", "passes")
 _WIDTHS = ("load_widths", "store_widths")
 
 
@@ -18,7 +19,10 @@ def render(report: Report) -> str:
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
     figures = _TIMES + _CALL if report.timed else (*_COUNTS, *_WIDTHS, "faults")
-    writer.writerow((*_CASE, "contender", "basis", "status", *figures, "config", "note"))
+    modelled = _MODELLED if report.device != "cpu" else ()
+    writer.writerow(
+        (*_CASE, "contender", "basis", "status", *figures, *(f"modelled_{key}" for key in modelled), "config", "note")
+    )
     for case in report.cases:
         for name, run in case.runs.items():
             row = [getattr(case, key) for key in _CASE] + [name, _BASES[report.device], run.status]
@@ -26,6 +30,7 @@ def render(report: Report) -> str:
                 row += _times(case, name) + [getattr(run, key) for key in _CALL]
             else:
                 row += [getattr(run.counts, key, None) for key in _COUNTS + _WIDTHS] + [run.faults]
+            row += [getattr(run.modelled, key, None) for key in modelled]
             writer.writerow(map(_field, [*row, tuple(kernel.config for kernel in run.kernels), run.note]))
     return text.getvalue()
 

@@ -8,7 +8,17 @@ from ...bench.timing import Timing
 from ..compare import TOLERANCE, slower
 from ..records import COPY, EAGER, OURS, OURS_DEFAULT, Case, Report, Run
 from .table import BLANK, NAME_COLUMNS, Cell, Row, Table, Tone, figure, name_cells
-from .view import GROUP_NAMES, Headline, View, by_group, correctness, failure, geometric_mean, leading_group, verdict
+from .view import (
+    GROUP_NAMES,
+    Headline,
+    View,
+    by_group,
+    correctness,
+    geometric_mean,
+    leading_group,
+    our_failure,
+    verdict,
+)
 
 _Clock = Callable[[Run], Timing | None]
 _DEVICE: _Clock = attrgetter("timing")
@@ -109,9 +119,9 @@ def _means(report: Report) -> Table:
 def _losses(report: Report) -> Table:
     """Wrong results, then losses on device time, then those on wall time alone; in each, the worst first."""
     broken = [
-        Row([*name_cells(case), BLANK, Cell("the oracle", tone="bad"), BLANK, BLANK, Cell(failure(case.ours))], case)
+        Row([*name_cells(case), BLANK, Cell("the oracle", tone="bad"), BLANK, BLANK, Cell(our_failure(case))], case)
         for case in report.cases
-        if case.ours.status in ("wrong", "failed")
+        if case.broken
     ]
     behind = [row for case in report.cases if (row := _loss(case, report.peers, _DEVICE))]
     listed = [row.case for row in behind]
