@@ -13,7 +13,7 @@ from ..codegen import Config
 from ..runtime.faults import is_lost
 from ..workloads import Workload
 from .options import (
-    Device,
+    ChosenDevice,
     DeviceKind,
     DeviceOption,
     OnlyOption,
@@ -72,7 +72,9 @@ def _one_for_each_strategy(cases: Sequence[Workload], built_in: bool) -> Sequenc
     return [(replace(case, name=f"{config.strategy}:{case.name}"), config) for case, config in found]
 
 
-def _check_workloads(calls: Sequence[tuple[Workload, Config | None]], device: Device, quick: bool, seed: int) -> int:
+def _check_workloads(
+    calls: Sequence[tuple[Workload, Config | None]], device: ChosenDevice, quick: bool, seed: int
+) -> int:
     from ..checking import Mismatch, Reference, caught, fits
     from ..checking.configs import preferring
 
@@ -99,7 +101,7 @@ def _check_workloads(calls: Sequence[tuple[Workload, Config | None]], device: De
     return wrong
 
 
-def _check_random_calls(seconds: float, only: Sequence[str], device: Device, quick: bool, seed: int) -> int:
+def _check_random_calls(seconds: float, only: Sequence[str], device: ChosenDevice, quick: bool, seed: int) -> int:
     from ..checking.case import IMPORTS
     from ..checking.fuzz import fuzz
     from ..checking.generate import OPS

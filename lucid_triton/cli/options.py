@@ -38,7 +38,7 @@ WorkloadsOption = Annotated[
 ]
 
 
-class Device(NamedTuple):
+class ChosenDevice(NamedTuple):
     kind: str  # "cuda", "emulated" or "cpu"
     torch: torch.device  # where tensors go
 
@@ -64,7 +64,7 @@ def resolve(kind: str) -> str:
     return str(kind)
 
 
-def activate(kind: str) -> Device:
+def activate(kind: str) -> ChosenDevice:
     """Makes the library's calls run on this kind of device, for the rest of the process."""
     kind = resolve(kind)
     if kind == "emulated":
@@ -75,7 +75,7 @@ def activate(kind: str) -> Device:
         except (RuntimeError, OSError) as error:
             fail(error)
     os.environ["LUCID_TRITON_BACKEND"] = "triton" if kind == "emulated" else "auto"
-    return Device(kind, torch.device("cuda" if kind == "cuda" else "cpu"))
+    return ChosenDevice(kind, torch.device("cuda" if kind == "cuda" else "cpu"))
 
 
 def chosen_workloads(file: Path | None, only: Sequence[str] | None) -> list[workloads.Workload]:

@@ -9,7 +9,7 @@ from . import alu
 from .batch import SPECIAL, Batch, Mask
 from .memory import KernelFault
 from .numbers import bits, decode, encode, is_float, join, native, split, unsigned
-from .parse import Instruction, Program
+from .parse import Instruction, PtxProgram
 from .races import SharedAccess
 
 Step = Callable[[Batch, Mask], None]
@@ -26,7 +26,7 @@ _GARBAGE = 0xDEADBEEFDEADBEEF  # what a register holds until it is written
 class Decoder:
     """A method named after an opcode decodes it; the others are arithmetic."""
 
-    def __init__(self, program: Program) -> None:
+    def __init__(self, program: PtxProgram) -> None:
         self._widths = program.registers
         self._parameters = {name: 8 * i for i, name in enumerate(program.parameters)}  # their addresses
         garbage = {width: _constant(_GARBAGE, min(width, 64)) for width in set(self._widths.values())}

@@ -11,7 +11,7 @@ from ..base.files import write_atomically
 from ..report.records import COMPILE
 from ..report.render import sections
 from ..report.render.markdown import escaped, headlines, table_text
-from ..report.render.table import Cell, Row, Table, figure
+from ..report.render.table import Cell, ReportTable, TableRow, figure
 from . import archive, training
 from .journal import Journal
 from .stages import report, sweep, tests
@@ -57,10 +57,12 @@ def _overview(journal: Journal, out: Path) -> Iterator[str]:
     if left:
         resume = shlex.join(["lucid-triton", "qualify", "--out", str(out), "--resume", str(out / archive.NAME)])
         yield f"To carry on, here or on another machine with the same card: `{resume}`"
-    table = Table(["step", "status", "seconds", "outcome"])
+    table = ReportTable(["step", "status", "seconds", "outcome"])
     for name, step in journal.steps.items():
         status = Cell(step.status, tone="bad" if step.problems else "")
-        table.rows.append(Row([Cell(name), status, figure(step.seconds or None, "{:.0f}".format), Cell(step.note)]))
+        table.rows.append(
+            TableRow([Cell(name), status, figure(step.seconds or None, "{:.0f}".format), Cell(step.note)])
+        )
     yield table_text(table)
 
 
@@ -80,8 +82,8 @@ def _skipped_tests(journal: Journal, folder: Path) -> Iterator[str]:
     if reasons:
         yield "## Tests that were skipped"
         yield "A file that is skipped whole counts as one."
-        rows = [Row([Cell(str(count), count), Cell(reason)]) for reason, count in reasons.most_common()]
-        yield table_text(Table(["tests", "reason"], rows))
+        rows = [TableRow([Cell(str(count), count), Cell(reason)]) for reason, count in reasons.most_common()]
+        yield table_text(ReportTable(["tests", "reason"], rows))
 
 
 def _headlines(journal: Journal, folder: Path) -> Iterator[str]:
@@ -99,7 +101,9 @@ def _models(journal: Journal, folder: Path) -> Iterator[str]:
     if not results:
         return
     yield "## A training step with `accelerate()`"
-    table = Table(["model", "moves taken", "error against torch", "launches", "stored", "torch", "accelerated", "gain"])
+    table = ReportTable(
+        ["model", "moves taken", "error against torch", "launches", "stored", "torch", "accelerated", "gain"]
+    )
     for result in results:
         plain, ours = (statistics.median(s) if s else None for s in (result.torch_seconds, result.accelerated_seconds))
         cells = [
@@ -112,7 +116,7 @@ def _models(journal: Journal, folder: Path) -> Iterator[str]:
             figure(ours, units.seconds),
             figure(plain / ours if plain and ours else None, units.times),
         ]
-        table.rows.append(Row(cells))
+        table.rows.append(TableRow(cells))
     if journal.device == "emulated":
         yield "Our launches and the bytes that they store, counted over one forward and backward pass."
     else:
@@ -135,10 +139,12 @@ def _tuning(journal: Journal, folder: Path) -> Iterator[str]:
 
 def _runs(journal: Journal, folder: Path) -> Iterator[str]:
     facts = ("commit", "source digest", "torch", "triton", "driver")
-    table = Table(["started", "seconds", "budget", *facts])
+    table = ReportTable(["started", "seconds", "budget", *facts])
     for run in journal.runs:
         spans = (figure(seconds, "{:.0f}".format) for seconds in (run.seconds, run.budget))
-        table.rows.append(Row([Cell(run.started), *spans, *(Cell(run.environment.get(fact, "")) for fact in facts)]))
+        table.rows.append(
+            TableRow([Cell(run.started), *spans, *(Cell(run.environment.get(fact, "")) for fact in facts)])
+        )
     yield "## Runs"
     yield table_text(table.without_blank_columns())
     if len({step.source for step in journal.steps.values() if step.source}) > 1:

@@ -5,7 +5,7 @@ from typing import Literal
 
 from ..base import units
 from ..bench.timing import Timing
-from .records import OUR_RUNS, Case, Counts, Report, Run
+from .records import OUR_RUNS, CaseRecord, LaunchCounts, Report, RunRecord
 from .storage import ReportError
 
 TOLERANCE = 0.05
@@ -20,7 +20,7 @@ MEASURES = {
 
 @dataclass(frozen=True)
 class Change:
-    case: Case
+    case: CaseRecord
     verdict: Verdict
     detail: str
 
@@ -28,8 +28,8 @@ class Change:
 @dataclass
 class Comparison:
     changes: list[Change]
-    added: list[Case]
-    missing: list[Case]
+    added: list[CaseRecord]
+    missing: list[CaseRecord]
     warnings: list[str] = field(default_factory=list)
 
 
@@ -38,7 +38,7 @@ def slower(this: Timing, than: Timing, tolerance: float = TOLERANCE) -> bool:
     return this.median > than.median * (1 + tolerance) and this.quartiles[0] > than.quartiles[1]
 
 
-def higher(this: Counts, than: Counts, tolerance: float = TOLERANCE) -> list[str]:
+def higher(this: LaunchCounts, than: LaunchCounts, tolerance: float = TOLERANCE) -> list[str]:
     """The counts that are higher by more than `tolerance`."""
     pairs = {key: (getattr(this, key), getattr(than, key)) for key in ("launches", *units.COUNT_LABELS, "spills")}
     return [key for key, (new, old) in pairs.items() if None not in (new, old) and new > old * (1 + tolerance)]
@@ -74,12 +74,12 @@ def compare(old: Report, new: Report, tolerance: float = TOLERANCE) -> Compariso
     return result
 
 
-def _judged(case: Case) -> Run:
+def _judged(case: CaseRecord) -> RunRecord:
     """A broken untuned kernel counts, however well the tuned one does."""
     return next((run for name, run in case.runs.items() if name in OUR_RUNS and run.broken), case.in_use)
 
 
-def _judge(old: Run, new: Run, tolerance: float) -> tuple[Verdict, str]:
+def _judge(old: RunRecord, new: RunRecord, tolerance: float) -> tuple[Verdict, str]:
     if old.timing and new.timing:
         ratio = new.timing.median / old.timing.median
         detail = f"{units.seconds(old.timing.median)} to {units.seconds(new.timing.median)} ({ratio - 1:+.1%})"

@@ -23,7 +23,7 @@ PLAIN_ROUTE = "on a torch tensor"  # the route of the host times that the headli
 
 
 @dataclass(frozen=True)
-class Counts:
+class LaunchCounts:
     """What the launches of one call did on the emulator, over the least that the op needs."""
 
     launches: int
@@ -62,7 +62,7 @@ def breaks(key: str, value: float | None, limit: float | None) -> bool:
 
 
 @dataclass(frozen=True)
-class Trial:
+class TrialRecord:
     """One config that a tuning sweep tried."""
 
     config: str
@@ -72,17 +72,17 @@ class Trial:
 
 
 @dataclass(frozen=True)
-class Kernel:
+class KernelRecord:
     """The generated code behind a call."""
 
     config: str
     origin: str  # where the config came from
     source: str
-    trials: tuple[Trial, ...] = ()
+    trials: tuple[TrialRecord, ...] = ()
 
 
 @dataclass(frozen=True)
-class Run:
+class RunRecord:
     """One contender on one case. Only an "ok" run, whose result matched the oracle, has figures."""
 
     status: Status
@@ -92,10 +92,10 @@ class Run:
     wall_samples: tuple[float, ...] = ()  # seconds per call over back-to-back calls, host included; GPU only
     first_call_seconds: float | None = None
     peak_bytes: int | None = None
-    counts: Counts | None = None
+    counts: LaunchCounts | None = None
     modelled: ModelledSpeed | None = None
     faults: tuple[str, ...] = ()  # the budgets that `counts` and `modelled` break
-    kernels: tuple[Kernel, ...] = ()
+    kernels: tuple[KernelRecord, ...] = ()
 
     def __post_init__(self) -> None:
         figures = [*self.samples, *self.wall_samples]
@@ -125,7 +125,7 @@ class Run:
 
 
 @dataclass(frozen=True)
-class Case:
+class CaseRecord:
     """One workload in one direction."""
 
     workload: str
@@ -135,20 +135,20 @@ class Case:
     call: str  # the op and its arguments
     input: str  # dtype, shape and layout
     floor_bytes: int  # the fewest bytes the op must read and write
-    runs: dict[str, Run]
+    runs: dict[str, RunRecord]
     series: str = ""  # the size sweep that this case is a point of
-    budget: dict[str, float] = field(default_factory=dict)  # by the key of `Run.figure`
+    budget: dict[str, float] = field(default_factory=dict)  # by the key of `RunRecord.figure`
 
     def __post_init__(self) -> None:
         if OURS not in self.runs:
             raise ValueError(f"there is no run named {OURS!r}")
 
     @property
-    def ours(self) -> Run:
+    def ours(self) -> RunRecord:
         return self.runs[OURS]
 
     @property
-    def in_use(self) -> Run:
+    def in_use(self) -> RunRecord:
         """Ours as a user's call runs, with any tuned entry."""
         return self.runs.get(OURS_TUNED, self.ours)
 
@@ -211,7 +211,7 @@ class Report:
     conditions: dict[str, str] = field(default_factory=dict)  # clocks and the like, which drift
     quick: bool = False
     complete: bool = False
-    cases: list[Case] = field(default_factory=list)
+    cases: list[CaseRecord] = field(default_factory=list)
     host: list[HostTime] = field(default_factory=list)
     mean_budget: dict[str, float] = field(default_factory=dict)
     crashes: dict[str, dict[str, str]] = field(default_factory=dict)  # errors by workload and contender: not run again

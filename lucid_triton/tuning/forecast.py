@@ -15,7 +15,7 @@ _EXACT_GAIN = 0.02
 _CAP = 2.0  # how much worse than the best a config may look, so that a cliff does not swamp its neighbours
 
 
-class Forecast:
+class CostForecast:
     """Configs are alike by their strategy, near block shapes, their cache hint and `exact`."""
 
     def __init__(self, space: Sequence[Config]) -> None:

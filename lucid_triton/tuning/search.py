@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, NamedTuple, Protocol
 from ..bench.timing import Timing, race
 from ..codegen import Config
 from ..configs.entries import Outcome, Trial
-from .forecast import Forecast
+from .forecast import CostForecast
 
 if TYPE_CHECKING:
     from ..emulator.latency import BlockProfile
@@ -116,7 +116,7 @@ class _Search:
     def __init__(self, bench: Bench, space: Sequence[Config], default: Config) -> None:
         self.bench, self.space, self.default = bench, space, default
         self.trials: dict[Config, Trial] = {}
-        self._forecast = Forecast(space)
+        self._forecast = CostForecast(space)
         self._lap = functools.cache(bench.lap)
 
     def ranked(self) -> list[Config]:

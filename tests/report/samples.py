@@ -5,14 +5,14 @@ from lucid_triton.report.records import (
     COPY,
     EAGER,
     OURS,
-    Case,
-    Counts,
+    CaseRecord,
     HostTime,
-    Kernel,
+    KernelRecord,
+    LaunchCounts,
     ModelledSpeed,
     Report,
-    Run,
-    Trial,
+    RunRecord,
+    TrialRecord,
 )
 
 SOURCE = "@triton.jit\ndef pad(source, result):\n    mask = (row < rows) & (column > 0)  # </template>\n"
@@ -27,20 +27,22 @@ HOSTILE = [
 
 
 def timed_run(seconds, spread=0.01, **more):
-    return Run("ok", samples=tuple(seconds * (1 + spread * step) for step in range(-2, 3)), method="graph", **more)
+    return RunRecord(
+        "ok", samples=tuple(seconds * (1 + spread * step) for step in range(-2, 3)), method="graph", **more
+    )
 
 
 def timed_case(name, ours=1e-4, eager=2e-4, direction="forward", floor=270_000_000, series=""):
-    kernel = Kernel("rows(warps=4)", "tuned", SOURCE, (Trial("rows(warps=8)", "slower", 1.2e-4),))
+    kernel = KernelRecord("rows(warps=4)", "tuned", SOURCE, (TrialRecord("rows(warps=8)", "slower", 1.2e-4),))
     runs = {
         OURS: ours
-        if isinstance(ours, Run)
+        if isinstance(ours, RunRecord)
         else timed_run(ours, kernels=(kernel,), wall_samples=(ours,), peak_bytes=floor),
         EAGER: timed_run(eager),
-        "CuPy": Run("unsupported", "it has no gradients"),
+        "CuPy": RunRecord("unsupported", "it has no gradients"),
         COPY: timed_run(floor / 3e12),
     }
-    return Case(name, direction, "sweep" if series else "ops", *CALL, floor, runs, series)
+    return CaseRecord(name, direction, "sweep" if series else "ops", *CALL, floor, runs, series)
 
 
 def timed_report(*cases, device="cuda"):
@@ -48,20 +50,20 @@ def timed_report(*cases, device="cuda"):
         timed_case("wins"),
         timed_case("loses", 4e-4, 1e-4),
         timed_case("wins", 9.5e-5, 3.8e-4, "backward"),
-        timed_case("broken", Run("wrong", "3 of 64 values differ")),
+        timed_case("broken", RunRecord("wrong", "3 of 64 values differ")),
         *(timed_case(f"sweep_{n}", 10**n / 2e12, 10**n / 1e12, floor=10**n, series="pad") for n in (6, 9)),
     ]
     return Report(device, "Test GPU", "2026-01-01T00:00:00+00:00", {"torch": "2.11"}, complete=True, cases=list(cases))
 
 
 def counted_case(name, instructions=20.0, launches=1, share=None):
-    counts = Counts(launches, 1.0, 1.2, 1.5, instructions, 900, 3600, 0, 32, (2, 16), (16,))
+    counts = LaunchCounts(launches, 1.0, 1.2, 1.5, instructions, 900, 3600, 0, 32, (2, 16), (16,))
     modelled = share and ModelledSpeed(share, "latency" if share < 0.97 else "dram", 2.0, 8.0, 6.0)
     runs = {
-        OURS: Run("ok", counts=counts, modelled=modelled, faults=("instructions",) * (instructions > 48)),
-        COMPILE: Run("ok", "reference data", counts=Counts(1, 1.0, 4.0, 4.0, 80.0)),
+        OURS: RunRecord("ok", counts=counts, modelled=modelled, faults=("instructions",) * (instructions > 48)),
+        COMPILE: RunRecord("ok", "reference data", counts=LaunchCounts(1, 1.0, 4.0, 4.0, 80.0)),
     }
-    return Case(name, "forward", "ops", *CALL, 1000, runs, budget={"instructions": 48})
+    return CaseRecord(name, "forward", "ops", *CALL, 1000, runs, budget={"instructions": 48})
 
 
 def counted_report(*cases):

@@ -6,7 +6,7 @@ from typer.testing import CliRunner
 from lucid_triton.cli import app
 from lucid_triton.report import storage
 from lucid_triton.report.compare import compare
-from lucid_triton.report.records import OURS_TUNED, Run
+from lucid_triton.report.records import OURS_TUNED, RunRecord
 
 from .samples import counted_case, counted_report, timed_case, timed_report, timed_run
 
@@ -29,9 +29,9 @@ def command(tmp_path):
         (timed_run(1.2), timed_run(1.0), "better"),
         (timed_run(1.0, spread=0), timed_run(1.04, spread=0), "same"),
         (timed_run(1.0, spread=0.15), timed_run(1.2, spread=0.15), "same"),
-        (timed_run(1.0), Run("wrong"), "worse"),
-        (timed_run(1.0), Run("failed"), "worse"),
-        (Run("wrong"), timed_run(9.0), "better"),
+        (timed_run(1.0), RunRecord("wrong"), "worse"),
+        (timed_run(1.0), RunRecord("failed"), "worse"),
+        (RunRecord("wrong"), timed_run(9.0), "better"),
     ],
 )
 def test_a_change_must_beat_both_the_tolerance_and_the_spread(old, new, verdict):
@@ -40,7 +40,9 @@ def test_a_change_must_beat_both_the_tolerance_and_the_spread(old, new, verdict)
 
 
 def test_a_case_that_was_skipped_is_not_passed_off_as_unchanged():
-    ran, skipped = (timed_report(timed_case("a"), timed_case("b", run)) for run in (timed_run(1.0), Run("skipped")))
+    ran, skipped = (
+        timed_report(timed_case("a"), timed_case("b", run)) for run in (timed_run(1.0), RunRecord("skipped"))
+    )
     assert [case.workload for case in compare(ran, skipped).missing] == ["b"]
     assert [case.workload for case in compare(skipped, ran).added] == ["b"]
 
@@ -70,7 +72,7 @@ def test_the_modelled_share_outweighs_the_counts_and_tuning_shows(instructions, 
 
 def test_a_tuned_kernel_does_not_hide_a_wrong_default():
     case = counted_case("a")
-    case.runs.update({OURS_TUNED: case.ours, "ours": Run("wrong")})
+    case.runs.update({OURS_TUNED: case.ours, "ours": RunRecord("wrong")})
     assert compare(counted_report(counted_case("a")), counted_report(case)).changes[0].verdict == "worse"
 
 
@@ -86,7 +88,7 @@ def test_the_command_sorts_cases_and_exits_1_on_a_regression(command):
 
 
 def test_a_new_case_that_is_wrong_fails_the_gate(command):
-    result = command(timed_report(timed_case("a")), timed_report(timed_case("a"), timed_case("b", Run("wrong"))))
+    result = command(timed_report(timed_case("a")), timed_report(timed_case("a"), timed_case("b", RunRecord("wrong"))))
     assert result.exit_code == 1
     assert "new, and wrong" in result.stdout
 

@@ -13,12 +13,12 @@ from lucid_triton.configs.lookup import Choice
 from lucid_triton.engine import plans
 from lucid_triton.report import storage
 from lucid_triton.report.measure import budgets
-from lucid_triton.report.records import COMPILE, OURS_TUNED, Counts, ModelledSpeed, Run
+from lucid_triton.report.records import COMPILE, OURS_TUNED, LaunchCounts, ModelledSpeed, RunRecord
 from lucid_triton.workloads import Workload
 
 BUILT_IN = {workload.name: workload for workload in workloads.builtin()}
 COPY = Workload("copy", "pad", (4096, 1024), "int32", {"pad_width": [[0, 1], [0, 0]]}, small=(16, 1024))
-LEAN = Counts(1, 1.0, 1.0, 1.0, 20.0, blocks=900, warps=3600, spills=0)
+LEAN = LaunchCounts(1, 1.0, 1.0, 1.0, 20.0, blocks=900, warps=3600, spills=0)
 FAST = ModelledSpeed(1.0, "dram", 1.0, 1.5, 4.0)
 
 
@@ -75,7 +75,7 @@ def test_wrong_values_and_work_left_to_torch_are_caught(count, monkeypatch, spoi
 )
 def test_budgets_depend_on_the_group_and_on_what_a_gradient_must_do(name, direction, change, faults):
     counts, modelled = (replace(x, **{k: v for k, v in change.items() if hasattr(x, k)}) for x in (LEAN, FAST))
-    assert budgets.faults(BUILT_IN[name], direction, Run("ok", counts=counts, modelled=modelled)) == faults
+    assert budgets.faults(BUILT_IN[name], direction, RunRecord("ok", counts=counts, modelled=modelled)) == faults
 
 
 def test_a_stored_config_is_shown_beside_the_untuned_counts(count):

@@ -8,7 +8,7 @@ from lucid_triton import workloads
 from lucid_triton.bench import idioms
 from lucid_triton.checking import Reference, compare
 from lucid_triton.report.measure import cases, floors
-from lucid_triton.report.records import OURS, Run
+from lucid_triton.report.records import OURS, RunRecord
 from lucid_triton.workloads import Workload
 from lucid_triton.workloads.tensors import to_numpy, to_torch
 
@@ -87,7 +87,7 @@ def test_the_floor_counts_only_the_sectors_that_are_needed(workload, forward, ba
 
 def test_even_a_quick_report_has_rows_for_every_op():
     quick = cases.one_per_op(workloads.builtin())
-    names = {cases.make_case(workload, "forward", 1, {OURS: Run("skipped")}).op for workload in quick}
+    names = {cases.make_case(workload, "forward", 1, {OURS: RunRecord("skipped")}).op for workload in quick}
     assert names >= {
         "pad",
         "tile",

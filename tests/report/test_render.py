@@ -10,7 +10,7 @@ from typer.testing import CliRunner
 from lucid_triton.base import units
 from lucid_triton.cli import app
 from lucid_triton.report import render
-from lucid_triton.report.records import COMPILE, EAGER, OURS, OURS_DEFAULT, OURS_TUNED, ModelledSpeed, Run
+from lucid_triton.report.records import COMPILE, EAGER, OURS, OURS_DEFAULT, OURS_TUNED, ModelledSpeed, RunRecord
 from lucid_triton.report.render import markdown, model_error, sections, spreadsheet
 
 from .samples import HOSTILE, counted_case, counted_report, timed_case, timed_report, timed_run
@@ -33,7 +33,7 @@ def test_the_headline_is_a_geometric_mean_without_sweeps_or_wrong_results():
 
 
 def test_the_headline_passes_over_a_group_that_was_skipped():
-    report = timed_report(timed_case("huge", Run("skipped")), replace(timed_case("tiny"), group="launch"))
+    report = timed_report(timed_case("huge", RunRecord("skipped")), replace(timed_case("tiny"), group="launch"))
     assert "1 launch-bound cases" in sections.view(report).headlines[0].detail
 
 
@@ -42,7 +42,7 @@ def test_the_headline_passes_over_a_group_that_was_skipped():
     ("make", "case"), [(timed_report, timed_case("a")), (counted_report, counted_case("a", share=1.0))]
 )
 def test_means_count_only_the_cases_that_were_measured(make, case, status):
-    absent = replace(case, workload="b", runs=case.runs | {OURS: Run(status)}, budget={})
+    absent = replace(case, workload="b", runs=case.runs | {OURS: RunRecord(status)}, budget={})
     view = sections.view(make(case, absent))
     assert {line.detail.split()[3] for line in view.headlines if "geometric mean" in line.detail} == {"1"}
     assert {row[1] for row in texts(view.means) if "budget" not in row[0]} == {"1"}
@@ -130,7 +130,7 @@ def test_csv_rows_carry_their_basis_and_figures():
 
 @pytest.mark.parametrize("name", [*HOSTILE, "+1", "-1", "@SUM(A1)", " =1"])
 def test_a_name_stays_text_in_markdown_and_csv(name):
-    report = timed_report(timed_case(name, Run("failed", name)))
+    report = timed_report(timed_case(name, RunRecord("failed", name)))
     tokens = MarkdownIt().enable(["table", "strikethrough"]).parse(markdown.render(report, {}))
     inline = [child for token in tokens for child in token.children or ()]
     assert {child.type for child in inline} <= {"text", "code_inline", "strong_open", "strong_close"}

@@ -20,7 +20,7 @@ from lucid_triton.cli import app
 from lucid_triton.report import render, storage
 from lucid_triton.report.measure import cases, contenders, environment, session, timed
 from lucid_triton.report.measure.contenders import Contender
-from lucid_triton.report.records import COMPILE, COPY, EAGER, OURS, OURS_DEFAULT, Run
+from lucid_triton.report.records import COMPILE, COPY, EAGER, OURS, OURS_DEFAULT, RunRecord
 from lucid_triton.workloads import Workload
 from lucid_triton.workloads import write as write_workloads
 
@@ -269,8 +269,8 @@ def test_peers_that_compile_sit_out_when_time_is_short(tmp_path, cuda):
 def test_time_is_kept_back_for_the_large_workloads_still_to_come(tmp_path, monkeypatch, shape, status):
     def measure(workload, device, absent, model):
         clock[0] += 1
-        run = absent(Contender(COMPILE, None, compiles=True)) or Run("ok")
-        return [cases.make_case(workload, "forward", 1, {OURS: Run("ok"), COMPILE: run})]
+        run = absent(Contender(COMPILE, None, compiles=True)) or RunRecord("ok")
+        return [cases.make_case(workload, "forward", 1, {OURS: RunRecord("ok"), COMPILE: run})]
 
     clock = [0.0]
     monkeypatch.setattr(session, "time", types.SimpleNamespace(monotonic=lambda: clock[0]))

@@ -7,7 +7,7 @@ import types
 import torch
 
 from lucid_triton.bench import idioms, timing
-from lucid_triton.cli.options import Device
+from lucid_triton.cli.options import ChosenDevice
 from lucid_triton.codegen import generate, heuristic
 from lucid_triton.configs import lookup
 from lucid_triton.engine import passes
@@ -32,7 +32,7 @@ class FakeGpu:
         cli = importlib.import_module("lucid_triton.cli.tune")
         driver = types.SimpleNamespace(get_current_target=lambda: types.SimpleNamespace(arch=90))
         monkeypatch.setenv("LUCID_TRITON_BACKEND", "triton")
-        monkeypatch.setattr(cli, "activate", lambda kind: Device("cuda", torch.device("cpu")))
+        monkeypatch.setattr(cli, "activate", lambda kind: ChosenDevice("cuda", torch.device("cpu")))
         monkeypatch.setattr(workers, "processes", contextlib.nullcontext)
         monkeypatch.setattr(workers, "count", lambda: 16)
         monkeypatch.setattr(lookup, "target_of", lambda device: self.target)

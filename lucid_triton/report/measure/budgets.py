@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from ...workloads import Workload, builtin
-from ..records import Counts, Direction, ModelledSpeed, Run, breaks
+from ..records import Direction, LaunchCounts, ModelledSpeed, RunRecord, breaks
 
 # The share is a least value, and the others are greatest ones.
 EACH = {"share": 0.90, "dram": 1.10, "cache": 3.5, "instructions": 64.0, "passes": 20.0}
@@ -26,7 +26,7 @@ def budget(workload: Workload, direction: Direction) -> dict[str, float]:
     return limits | (_HARD if workload.group == "hard" else EACH) | ({"share": _UNDERRATED_SHARE} if underrated else {})
 
 
-def faults(workload: Workload, direction: Direction, run: Run) -> list[str]:
+def faults(workload: Workload, direction: Direction, run: RunRecord) -> list[str]:
     """The figures that break the budget by name, then whatever else a real GPU would punish."""
     assert run.counts
     trips, waves = run.figure("trips") or 0, run.figure("waves") or 0
@@ -40,12 +40,14 @@ def faults(workload: Workload, direction: Direction, run: Run) -> list[str]:
 
 
 @functools.cache
-def compile_reference() -> dict[Workload, dict[str, Run]]:
+def compile_reference() -> dict[Workload, dict[str, RunRecord]]:
     """torch.compile's figures by direction, for the workloads that have them."""
     data = json.loads(Path(__file__).with_name("compile_counts.json").read_text())
 
-    def run(share: float | None = None, **counts: Any) -> Run:
-        return Run("ok", data["source"], counts=Counts(**counts), modelled=ModelledSpeed(share) if share else None)
+    def run(share: float | None = None, **counts: Any) -> RunRecord:
+        return RunRecord(
+            "ok", data["source"], counts=LaunchCounts(**counts), modelled=ModelledSpeed(share) if share else None
+        )
 
     return {
         workload: {direction: run(**figures) for direction, figures in data["counts"][workload.name].items()}

@@ -8,7 +8,7 @@ import torch
 
 from ...base import host, units
 from ...workloads import GROUPS, Workload
-from ..records import Case, Direction, Group, Run
+from ..records import CaseRecord, Direction, Group, RunRecord
 
 _BUILT_IN: dict[str, Group] = dict(zip(GROUPS, ("ops", "chains", "extra", "hard", "launch"), strict=True))
 _LAUNCH_BOUND_BYTES = 4 << 20  # an H100 moves this in less time than a launch takes
@@ -94,16 +94,20 @@ def describe(workload: Workload) -> tuple[str, str]:
 
 
 def make_case(
-    workload: Workload, direction: Direction, floor: float, runs: dict[str, Run], budget: dict[str, float] | None = None
-) -> Case:
+    workload: Workload,
+    direction: Direction,
+    floor: float,
+    runs: dict[str, RunRecord],
+    budget: dict[str, float] | None = None,
+) -> CaseRecord:
     kind = group(workload)
     series = _SERIES[workload.op] if kind == "sweep" else ""
     labels = _op_name(workload), *describe(workload)
-    return Case(workload.name, direction, kind, *labels, round(floor), runs, series, budget or {})
+    return CaseRecord(workload.name, direction, kind, *labels, round(floor), runs, series, budget or {})
 
 
-def failed(error: BaseException) -> Run:
+def failed(error: BaseException) -> RunRecord:
     if isinstance(error, torch.OutOfMemoryError | MemoryError):
-        return Run("skipped", "out of memory")
+        return RunRecord("skipped", "out of memory")
     lines = [line.strip() for line in str(error).splitlines() if line.strip()]
-    return Run("failed", f"{type(error).__name__}: {' '.join(lines[:2])}"[:300])
+    return RunRecord("failed", f"{type(error).__name__}: {' '.join(lines[:2])}"[:300])

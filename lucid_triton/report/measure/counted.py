@@ -11,7 +11,7 @@ from ... import emulator
 from ...bench.timing import Call
 from ...checking import Reference, compare, poisoned
 from ...workloads import Input, Workload, leaves
-from ..records import COMPILE, OURS, OURS_TUNED, Case, Counts, Direction, Run
+from ..records import COMPILE, OURS, OURS_TUNED, CaseRecord, Direction, LaunchCounts, RunRecord
 from . import budgets, cases, floors, kernels, modelling, probes
 from .contenders import untuned
 
@@ -34,7 +34,7 @@ class _Pass(NamedTuple):
         return 2 * sum(launch.stored_bytes for launch in self.launches[:-1])
 
 
-def count(workload: Workload) -> list[Case]:
+def count(workload: Workload) -> list[CaseRecord]:
     """A case for each direction. `case.ours` has the untuned kernels' status, counts and budget faults.
 
     The emulator must be installed, with `LUCID_TRITON_BACKEND=triton`.
@@ -58,7 +58,7 @@ def count(workload: Workload) -> list[Case]:
     return found
 
 
-def estimate(workload: Workload, blocks: int) -> dict[Direction, Run]:
+def estimate(workload: Workload, blocks: int) -> dict[Direction, RunRecord]:
     """The untuned kernels' figures from this many blocks alone, with no check of the results.
 
     DRAM comes out too high where blocks share sectors.
@@ -95,7 +95,7 @@ def _passes(workload: Workload, x: Input, upstream: torch.Tensor | None = None, 
     return passes
 
 
-def _runs(workload: Workload) -> dict[Direction, tuple[float, Run]]:
+def _runs(workload: Workload) -> dict[Direction, tuple[float, RunRecord]]:
     """The floor and the run of each direction: whole and checked at the small size, sampled at the real one."""
     small = workload.reduced()
     reference = Reference(small)
@@ -112,9 +112,9 @@ def _runs(workload: Workload) -> dict[Direction, tuple[float, Run]]:
         what = "values" if direction == "forward" else "gradients"
         mismatches = filter(None, (compare(*pair, what) for pair in zip(few.results, expected, strict=True)))
         if mismatch := next(mismatches, None):
-            run = Run("wrong", str(mismatch))
+            run = RunRecord("wrong", str(mismatch))
         elif not few.launches or not many.launches:
-            run = Run("failed", "no Triton kernel was launched")
+            run = RunRecord("failed", "no Triton kernel was launched")
         else:
             # A sample cannot tell which sectors blocks share, so DRAM is counted at the small size.
             dram = (few.dram_bytes - few.scratch_bytes) / small_floors[direction].total + many.scratch_bytes / floor
@@ -128,16 +128,16 @@ def _runs(workload: Workload) -> dict[Direction, tuple[float, Run]]:
     return found
 
 
-def _measured(sampled: _Pass, dram: float, floor: float) -> Run:
+def _measured(sampled: _Pass, dram: float, floor: float) -> RunRecord:
     counts = _counts(sampled.launches, dram, floor)
     if reason := next((launch.unprofiled for launch in sampled.launches if launch.unprofiled), None):
-        return Run("ok", reason, counts=counts)
+        return RunRecord("ok", reason, counts=counts)
     profiles = [launch.profile for launch in sampled.launches if launch.profile]
-    return Run("ok", counts=counts, modelled=modelling.speed(profiles, floor))
+    return RunRecord("ok", counts=counts, modelled=modelling.speed(profiles, floor))
 
 
-def _counts(launches: list[emulator.Launch], dram: float, floor: float) -> Counts:
-    return Counts(
+def _counts(launches: list[emulator.Launch], dram: float, floor: float) -> LaunchCounts:
+    return LaunchCounts(
         launches=len(launches),
         dram=round(dram, 2),
         cache=round(sum(launch.cache_bytes for launch in launches) / floor, 2),

@@ -7,10 +7,10 @@ from ...codegen import Config, Program
 from ...configs.lookup import Choice
 from ...engine import plans
 from ...engine.tasks import Task
-from ..records import Kernel, Trial
+from ..records import KernelRecord, TrialRecord
 
 
-def behind(call: Call) -> tuple[Kernel, ...]:
+def behind(call: Call) -> tuple[KernelRecord, ...]:
     """Makes the call once."""
     with plans.capture() as used:
         call()
@@ -24,14 +24,16 @@ def launched(call: Call) -> list[tuple[Task, Config]]:
     return [(plan.task, plan.choice.config) for plan in used if plan.choice and plan.program]
 
 
-def _planned(choice: Choice, program: Program) -> Kernel:
+def _planned(choice: Choice, program: Program) -> KernelRecord:
     source, entry = "\n\n".join(kernel.source for kernel in program.kernels), choice.entry
     if entry is None:
-        return Kernel(str(choice.config), choice.origin, source)
+        return KernelRecord(str(choice.config), choice.origin, source)
     tried = [trial for trial in entry.trials if trial.outcome != "pruned"]
     tried.sort(key=lambda trial: (trial.seconds or math.inf, trial.estimate or math.inf))
-    trials = [Trial(t.config, f"{t.outcome}: {t.note}" if t.note else t.outcome, t.seconds, t.estimate) for t in tried]
+    trials = [
+        TrialRecord(t.config, f"{t.outcome}: {t.note}" if t.note else t.outcome, t.seconds, t.estimate) for t in tried
+    ]
     origin = f"{choice.origin}: {entry.basis} for {entry.name} on {entry.gpu}, Triton {entry.triton}"
     if pruned := len(entry.trials) - len(tried):
         origin += f"; {pruned} more configs were pruned"
-    return Kernel(str(choice.config), origin, source, tuple(trials))
+    return KernelRecord(str(choice.config), origin, source, tuple(trials))

@@ -13,7 +13,7 @@ import torch
 from ...runtime.faults import DeviceLost, is_lost
 from ...workloads import Workload
 from .. import storage
-from ..records import EAGER, OURS, Case, Device, Report, Run
+from ..records import EAGER, OURS, CaseRecord, Device, Report, RunRecord
 from . import budgets, cases, environment, timed
 from .contenders import Contender
 
@@ -61,7 +61,7 @@ class Session:
         self.pending = [workload for workload in workloads if _key(workload) not in done]
         self.pending += [workload for workload in workloads if _key(workload) in retried]
 
-    def run(self) -> Iterator[list[Case]]:
+    def run(self) -> Iterator[list[CaseRecord]]:
         """Yields each workload's cases once they are saved. After `DeviceLost`, a new process can resume."""
         report = self.report
         measured: list[Workload] = []
@@ -100,23 +100,23 @@ class Session:
         pace = (self._elapsed() - self._compiling) / _effort(measured) if warm else 0
         return pace * _effort(self.pending) > self.seconds_left
 
-    def _measure(self, workload: Workload, short_of_time: bool) -> list[Case]:
+    def _measure(self, workload: Workload, short_of_time: bool) -> list[CaseRecord]:
         crashed = self.report.crashes.get(workload.name, {})
         compilers = set()
 
-        def absent(contender: Contender) -> Run | None:
+        def absent(contender: Contender) -> RunRecord | None:
             if contender.name in crashed:
-                return Run("failed", f"it brought down the CUDA context: {crashed[contender.name]}")
+                return RunRecord("failed", f"it brought down the CUDA context: {crashed[contender.name]}")
             if self._eager_only and not contender.ours and contender.name != EAGER:
-                return Run("skipped", "left out by --eager-only")
+                return RunRecord("skipped", "left out by --eager-only")
             if not contender.compiles:
                 return None
             compilers.add(contender.name)
-            return Run("skipped", "no time left to compile; raise --budget") if short_of_time else None
+            return RunRecord("skipped", "no time left to compile; raise --budget") if short_of_time else None
 
         memory = torch.cuda.mem_get_info()[1] if self._device.type == "cuda" else math.inf
         if obstacle := cases.obstacle(workload, memory):
-            return _unmeasured(workload, Run("skipped", obstacle))
+            return _unmeasured(workload, RunRecord("skipped", obstacle))
         model = not short_of_time and cases.group(workload) not in ("launch", "sweep")
         try:
             found = timed.measure(workload, self._device, absent, model) if self.report.timed else _counted(workload)
@@ -132,7 +132,7 @@ class Session:
         return found
 
 
-def _went_badly(case: Case) -> bool:
+def _went_badly(case: CaseRecord) -> bool:
     return case.ours.status != "ok" or any(run.broken for run in case.runs.values())
 
 
@@ -141,13 +141,13 @@ def _effort(workloads: Sequence[Workload]) -> int:
     return sum(_FIXED_EFFORT + min(cases.dense_bytes(workload), _MOST_EFFORT) for workload in workloads)
 
 
-def _counted(workload: Workload) -> list[Case]:
+def _counted(workload: Workload) -> list[CaseRecord]:
     from .counted import count  # needs Triton
 
     return count(workload)
 
 
-def _unmeasured(workload: Workload, run: Run) -> list[Case]:
+def _unmeasured(workload: Workload, run: RunRecord) -> list[CaseRecord]:
     return [cases.make_case(workload, direction, 0, {OURS: run}) for direction in cases.directions(workload)]
 
 
@@ -159,5 +159,5 @@ def _key(workload: Workload) -> tuple[str, ...]:
     return workload.name, *cases.describe(workload)
 
 
-def _case_key(case: Case) -> tuple[str, ...]:
+def _case_key(case: CaseRecord) -> tuple[str, ...]:
     return case.workload, case.call, case.input

@@ -18,7 +18,7 @@ from ...engine.tasks import Task
 from ...runtime.faults import DeviceLost, is_lost
 from ...workloads import Workload, leaves
 from ...workloads.tensors import randomize
-from ..records import COPY, Case, Direction, Run
+from ..records import COPY, CaseRecord, Direction, RunRecord
 from . import cases, floors, kernels, probes
 from .contenders import Contender, contenders
 
@@ -28,8 +28,8 @@ _HOPELESS_SECONDS = 5.0  # on the CPU, a peer's call this long is not repeated
 
 
 def measure(
-    workload: Workload, device: torch.device, absent: Callable[[Contender], Run | None], model: bool = False
-) -> list[Case]:
+    workload: Workload, device: torch.device, absent: Callable[[Contender], RunRecord | None], model: bool = False
+) -> list[CaseRecord]:
     """The forward case, and the backward one where there is one. `absent` says why a contender sits out, if it does.
 
     With `model`, our kernels are modelled too, once all timing is over.
@@ -49,7 +49,7 @@ def measure(
 
 class _Bench:
     def __init__(
-        self, workload: Workload, device: torch.device, timer: Timer, absent: Callable[[Contender], Run | None]
+        self, workload: Workload, device: torch.device, timer: Timer, absent: Callable[[Contender], RunRecord | None]
     ) -> None:
         self.workload, self.device, self.timer = workload, device, timer
         self.on_gpu = device.type == "cuda"
@@ -62,17 +62,17 @@ class _Bench:
         self.inputs = [self.reference.input]
         self.inputs += [workload.random(device, seed) for seed in range(1, timer.copies(min(self.floors.values())))]
 
-    def case(self, direction: Direction) -> Case:
+    def case(self, direction: Direction) -> CaseRecord:
         # Worked out first, so that neither the oracle's time nor its errors fall on a contender.
         expected = [self.reference.output] if direction == "forward" else self.reference.gradients
-        runs: dict[str, Run] = {}
+        runs: dict[str, RunRecord] = {}
         laps: dict[str, Callable[[], float]] = {}
         for contender in self.contenders:
             name = contender.name
             if name in self.absent:
                 runs[name] = self.absent[name]
             elif direction == "backward" and not contender.has_gradient:
-                runs[name] = Run("unsupported", "it has no gradients")
+                runs[name] = RunRecord("unsupported", "it has no gradients")
             else:
                 with self._guard(name, runs):
                     runs[name], lap = self._enter(contender, direction, expected)
@@ -84,16 +84,16 @@ class _Bench:
             if runs[name].status == "ok":
                 runs[name] = replace(runs[name], samples=_rounded(timings[name].samples))
         best = min(copies, key=lambda name: timings[name].median)
-        runs[COPY] = Run("ok", best, _rounded(timings[best].samples), copies[best].method)
+        runs[COPY] = RunRecord("ok", best, _rounded(timings[best].samples), copies[best].method)
         return cases.make_case(self.workload, direction, self.floors[direction], runs)
 
     @contextlib.contextmanager
-    def _guard(self, name: str, runs: dict[str, Run]) -> Iterator[None]:
+    def _guard(self, name: str, runs: dict[str, RunRecord]) -> Iterator[None]:
         """A contender's error becomes its result."""
         try:
             yield
         except Unsupported as error:
-            runs[name] = Run("unsupported", str(error))
+            runs[name] = RunRecord("unsupported", str(error))
         except Exception as error:
             runs[name] = cases.failed(error)
             if is_lost(self.device):
@@ -101,7 +101,7 @@ class _Bench:
 
     def _enter(
         self, contender: Contender, direction: Direction, expected: list[torch.Tensor]
-    ) -> tuple[Run, Lap | None]:
+    ) -> tuple[RunRecord, Lap | None]:
         """Check the contender and ready its lap. The run has every figure but the samples."""
         function = contender.build()
         bind = (
@@ -144,22 +144,22 @@ class _Bench:
             self.upstreams[key] = torch.empty_like(y).copy_(self.reference.upstream)
         return partial(torch.autograd.grad, y, leaves(x), self.upstreams[key], retain_graph=True)
 
-    def _checked(self, contender: Contender, function: Function, direction: Direction, pairs: Iterator) -> Run:
+    def _checked(self, contender: Contender, function: Function, direction: Direction, pairs: Iterator) -> RunRecord:
         """Runs outside the contender's context, which may replace the torch ops that do the checking."""
         forward, note = direction == "forward", contender.note
         for result, right in pairs:
             if mismatch := compare(result, right, "values" if forward else "gradients"):
                 if contender.ours or forward or not _rounding_apart(result, right):
-                    return Run("wrong", str(mismatch))
+                    return RunRecord("wrong", str(mismatch))
                 note = "its sums round differently from the oracle's"
         if contender.ours:  # poisoning takes torch's deterministic mode, in which peers run other code
             with contender.context():
                 mismatch = (self.reference.check_values if forward else self.reference.check_gradients)(function)
             if mismatch:
-                return Run("wrong", str(mismatch))
-        return Run("ok", note)
+                return RunRecord("wrong", str(mismatch))
+        return RunRecord("ok", note)
 
-    def _sample(self, contender: Contender, lap: Lap, runs: dict[str, Run]) -> float:
+    def _sample(self, contender: Contender, lap: Lap, runs: dict[str, RunRecord]) -> float:
         if runs[contender.name].status == "ok":
             context = contextlib.nullcontext if lap.method == "graph" else contender.context
             with self._guard(contender.name, runs), context():
@@ -187,7 +187,7 @@ def _rounding_apart(result: torch.Tensor, right: torch.Tensor) -> bool:
     return bool((result - right).abs().max() <= 2 * torch.finfo(right.dtype).eps * right.abs().max())
 
 
-def _affordable_rounds(runs: list[Run]) -> int:
+def _affordable_rounds(runs: list[RunRecord]) -> int:
     seconds = sum(run.first_call_seconds or 0 for run in runs)
     return max(_FEWEST_ROUNDS, min(_ROUNDS, int(_RACE_SECONDS / max(seconds, 1e-6))))
 

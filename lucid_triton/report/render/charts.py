@@ -13,7 +13,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, NullLocator, PercentFormatter
 
 from ...base import units
-from ..records import COMPILE, COPY, EAGER, OURS, OURS_DEFAULT, OURS_TUNED, Case, Report
+from ..records import COMPILE, COPY, EAGER, OURS, OURS_DEFAULT, OURS_TUNED, CaseRecord, Report
 
 # The HTML page swaps each of these colours for its dark twin.
 PALETTE = {
@@ -68,7 +68,9 @@ def draw(report: Report) -> dict[str, list[Chart]]:
     return {heading: charts for heading, charts in found.items() if charts}
 
 
-def _by_direction(name: str, cases: list[Case], plot: Callable[[Axes, list[Case]], None], of: str) -> list[Chart]:
+def _by_direction(
+    name: str, cases: list[CaseRecord], plot: Callable[[Axes, list[CaseRecord]], None], of: str
+) -> list[Chart]:
     charts = []
     for direction in ("forward", "backward"):
         if chosen := [case for case in cases if case.direction == direction]:
@@ -77,7 +79,7 @@ def _by_direction(name: str, cases: list[Case], plot: Callable[[Axes, list[Case]
     return charts
 
 
-def _render(name: str, title: str, plot: Callable[[Axes, list[Case]], None], cases: list[Case]) -> Chart:
+def _render(name: str, title: str, plot: Callable[[Axes, list[CaseRecord]], None], cases: list[CaseRecord]) -> Chart:
     style = {
         "svg.fonttype": "none",
         "svg.hashsalt": name,  # the same records give the same file
@@ -112,7 +114,9 @@ def _mark(name: str) -> dict:
     return {"color": _LIGHT[colour], "marker": marker, "markersize": 9 if marker == "|" else 4.5}
 
 
-def _bars(axes: Axes, cases: list[Case], value: Callable[[Case, str], float | None], rivals: dict[str, str]) -> None:
+def _bars(
+    axes: Axes, cases: list[CaseRecord], value: Callable[[CaseRecord, str], float | None], rivals: dict[str, str]
+) -> None:
     """One row a case: our figure as a bar, and each rival's as a mark under its label."""
     axes.figure.set_figheight(1.45 + 0.2 * len(cases))  # type: ignore[union-attr]
     rows = range(len(cases))
@@ -130,16 +134,16 @@ def _bars(axes: Axes, cases: list[Case], value: Callable[[Case, str], float | No
     axes.grid(axis="x")
 
 
-def _shares(rivals: list[str], where: str, axes: Axes, cases: list[Case]) -> None:
-    _bars(axes, cases, Case.share, {name: name for name in rivals})
+def _shares(rivals: list[str], where: str, axes: Axes, cases: list[CaseRecord]) -> None:
+    _bars(axes, cases, CaseRecord.share, {name: name for name in rivals})
     axes.axvline(1, color=_LIGHT["faint"], linestyle="--", linewidth=1, label="plain copy")
     axes.xaxis.set_major_formatter(PercentFormatter(1, decimals=0))
     axes.locator_params(axis="x", nbins=6)
     axes.set_xlabel(f"{where}; higher is better")
 
 
-def _figures(key: str, label: str, axes: Axes, cases: list[Case]) -> None:
-    def value(case: Case, name: str) -> float | None:
+def _figures(key: str, label: str, axes: Axes, cases: list[CaseRecord]) -> None:
+    def value(case: CaseRecord, name: str) -> float | None:
         return case.runs[name].figure(key) if name in case.runs else None
 
     _bars(axes, cases, value, {OURS_TUNED: OURS_TUNED, COMPILE: f"{COMPILE} (reference)"})
@@ -150,7 +154,7 @@ def _figures(key: str, label: str, axes: Axes, cases: list[Case]) -> None:
     axes.set_xlabel(label)
 
 
-def _sweep(where: str, axes: Axes, cases: list[Case]) -> None:
+def _sweep(where: str, axes: Axes, cases: list[CaseRecord]) -> None:
     for name in dict.fromkeys(name for case in cases for name in case.runs):
         points = sorted((case.floor_bytes, rate / 1e9) for case in cases if (rate := case.bandwidth(name)))
         if points and name != OURS_DEFAULT:

@@ -4,12 +4,12 @@ from functools import partial
 
 from ...base import units
 from ..compare import TOLERANCE, higher
-from ..records import COMPILE, OURS, OURS_TUNED, PLAIN_ROUTE, Case, Report, Run, breaks
-from .table import BLANK, NAME_COLUMNS, Cell, Row, Table, Tone, figure, name_cells
+from ..records import COMPILE, OURS, OURS_TUNED, PLAIN_ROUTE, CaseRecord, Report, RunRecord, breaks
+from .table import BLANK, NAME_COLUMNS, Cell, ReportTable, TableRow, Tone, figure, name_cells
 from .view import (
     GROUP_NAMES,
     Headline,
-    View,
+    ReportView,
     by_group,
     correctness,
     failure,
@@ -48,9 +48,9 @@ _METHOD = [
 ]
 
 
-def view(report: Report) -> View:
+def view(report: Report) -> ReportView:
     notes = dict.fromkeys(case.runs[COMPILE].note for case in report.cases if COMPILE in case.runs)
-    return View(
+    return ReportView(
         basis=f"Counted and modelled on an {report.hardware}. No kernel was timed.",
         headlines=_headlines(report),
         means=_means(report),
@@ -66,13 +66,13 @@ def view(report: Report) -> View:
     )
 
 
-def _value(case: Case, name: str, key: str) -> float | None:
+def _value(case: CaseRecord, name: str, key: str) -> float | None:
     """A case that tuning left as it was counts as tuned."""
     run = case.in_use if name == OURS_TUNED else case.runs.get(name)
     return run.figure(key) if run else None
 
 
-def _known(cases: list[Case], name: str, key: str) -> list[float]:
+def _known(cases: list[CaseRecord], name: str, key: str) -> list[float]:
     return [value for case in cases if (value := _value(case, name, key))]
 
 
@@ -108,13 +108,13 @@ def _headlines(report: Report) -> list[Headline]:
     return [*found, correctness(report)]
 
 
-def _means(report: Report) -> Table:
-    table = Table(["geometric means", "cases", *(_LABELS[key] for key in _MEANS)])
+def _means(report: Report) -> ReportTable:
+    table = ReportTable(["geometric means", "cases", *(_LABELS[key] for key in _MEANS)])
 
-    def add(label: str, cases: list[Case], name: str, limits: dict[str, float]) -> None:
+    def add(label: str, cases: list[CaseRecord], name: str, limits: dict[str, float]) -> None:
         if count := len(_known(cases, name, "dram")):
             means = [_cell(key, geometric_mean(_known(cases, name, key)), limits.get(key)) for key in _MEANS]
-            table.rows.append(Row([Cell(label), figure(count, str), *means]))
+            table.rows.append(TableRow([Cell(label), figure(count, str), *means]))
 
     for group, cases in by_group(report).items():
         add(f"{GROUP_NAMES[group]}: ours", cases, OURS, report.mean_budget if group == "ops" else {})
@@ -123,18 +123,18 @@ def _means(report: Report) -> Table:
         add(f"{GROUP_NAMES[group]}: {COMPILE}, reference", cases, COMPILE, {})
         if group == "ops":
             limits = [_cell(key, report.mean_budget.get(key)) for key in _MEANS]
-            table.rows.append(Row([Cell(f"{GROUP_NAMES[group]}: budget for the mean"), BLANK, *limits]))
+            table.rows.append(TableRow([Cell(f"{GROUP_NAMES[group]}: budget for the mean"), BLANK, *limits]))
     return table
 
 
-def _versus(ours: Run, key: str, other: float | None) -> str:
+def _versus(ours: RunRecord, key: str, other: float | None) -> str:
     if key not in _LABELS or (value := ours.figure(key)) is None or other is None:
         return key
     limit = f", limited by {limit_cell(ours).raw}" if key == "share" else ""
     return f"{_LABELS[key]}: {units.count(key, value)} against {units.count(key, other)}{limit}"
 
 
-def _behind(ours: Run, theirs: Run) -> list[str]:
+def _behind(ours: RunRecord, theirs: RunRecord) -> list[str]:
     keys = (
         [key for key in higher(ours.counts, theirs.counts) if key in _LABELS] if ours.counts and theirs.counts else []
     )
@@ -142,27 +142,27 @@ def _behind(ours: Run, theirs: Run) -> list[str]:
     return ["share", *keys] if slower else keys
 
 
-def _losses(report: Report) -> Table:
+def _losses(report: Report) -> ReportTable:
     over, behind = [], []
     for case in report.cases:
         ours, theirs = case.ours, case.runs.get(COMPILE)
         if case.broken:
-            over.append(Row([*name_cells(case), Cell("the oracle", tone="bad"), Cell(our_failure(case))], case))
+            over.append(TableRow([*name_cells(case), Cell("the oracle", tone="bad"), Cell(our_failure(case))], case))
         if ours.faults:
             reasons = [_versus(ours, key, case.budget.get(key)) for key in ours.faults]
-            over.append(Row([*name_cells(case), Cell("the budget", tone="bad"), Cell("; ".join(reasons))], case))
+            over.append(TableRow([*name_cells(case), Cell("the budget", tone="bad"), Cell("; ".join(reasons))], case))
         if theirs and (keys := _behind(ours, theirs)):
             reasons = [_versus(ours, key, theirs.figure(key)) for key in keys]
-            behind.append(Row([*name_cells(case), Cell(COMPILE), Cell("; ".join(reasons))], case))
-    return Table([*NAME_COLUMNS, "lost to", "on"], over + behind)
+            behind.append(TableRow([*name_cells(case), Cell(COMPILE), Cell("; ".join(reasons))], case))
+    return ReportTable([*NAME_COLUMNS, "lost to", "on"], over + behind)
 
 
-def _figures(run: Run, budget: dict[str, float]) -> list[Cell]:
+def _figures(run: RunRecord, budget: dict[str, float]) -> list[Cell]:
     share, *others = (_cell(key, run.figure(key), budget.get(key)) for key in (*_LABELS, "registers"))
     return [share, limit_cell(run), *others]
 
 
-def _standing(case: Case) -> Cell:
+def _standing(case: CaseRecord) -> Cell:
     if case.ours.status != "ok":
         return verdict(case.ours)
     if not case.budget:
@@ -170,35 +170,35 @@ def _standing(case: Case) -> Cell:
     return Cell("over", tone="bad") if case.ours.faults else Cell("within", tone="good")
 
 
-def _cases(report: Report) -> Table:
+def _cases(report: Report) -> ReportTable:
     others = [name for name in (OURS_TUNED, COMPILE) if any(name in case.runs for case in report.cases)]
-    table = Table([*NAME_COLUMNS, "floor", *_FIGURES, *(f"{name}, modelled" for name in others), "budget"])
+    table = ReportTable([*NAME_COLUMNS, "floor", *_FIGURES, *(f"{name}, modelled" for name in others), "budget"])
     for case in report.cases:
         floor = figure(case.floor_bytes or None, units.size)
         shares = [_cell("share", _value(case, name, "share")) for name in others]
         cells = [*name_cells(case), floor, *_figures(case.ours, case.budget), *shares, _standing(case)]
-        table.rows.append(Row(cells, case))
+        table.rows.append(TableRow(cells, case))
     return table
 
 
-def _note(run: Run) -> Cell:
+def _note(run: RunRecord) -> Cell:
     if run.status != "ok":
         return Cell(failure(run), tone="bad")
     notes = ["over budget: " + ", ".join(run.faults)] if run.faults else []
     return Cell("; ".join(filter(None, [*notes, run.note])), tone="bad" if run.faults else "muted")
 
 
-def _contenders(case: Case) -> Table:
-    table = Table(["contender", *_FIGURES, "load bytes", "store bytes", "blocks", "warps", "spills", "note"])
+def _contenders(case: CaseRecord) -> ReportTable:
+    table = ReportTable(["contender", *_FIGURES, "load bytes", "store bytes", "blocks", "warps", "spills", "note"])
     for name, run in case.runs.items():
         cells = _figures(run, {} if name == COMPILE else case.budget)
         for widths in (run.counts.load_widths, run.counts.store_widths) if run.counts else ((), ()):
             cells.append(Cell(", ".join(map(str, widths)), max(widths)) if widths else BLANK)
         cells += [figure(run.figure(key), str) for key in ("blocks", "warps", "spills")]
         note = Cell("reference data", tone="muted") if name == COMPILE else _note(run)
-        table.rows.append(Row([Cell(name), *cells, note]))
+        table.rows.append(TableRow([Cell(name), *cells, note]))
     if case.budget:
         share, *others = (_cell(key, case.budget.get(key)) for key in _LABELS)
         limits = [Cell("budget"), share, BLANK, *others]
-        table.rows.append(Row(limits + [Cell("")] * (len(table.columns) - len(limits))))
+        table.rows.append(TableRow(limits + [Cell("")] * (len(table.columns) - len(limits))))
     return table

@@ -6,8 +6,8 @@ from ...base.units import printable
 from ..records import Report
 from . import model_error, sections
 from .charts import Chart
-from .table import Cell, Table
-from .view import View
+from .table import Cell, ReportTable
+from .view import ReportView
 
 CHARTS = "charts"
 _MARKUP = re.compile(r"[\\`*\[\]<>|&~$@#!]|(?<![^\W_])_|_(?![^\W_])|:(?=[^\s\d])|(?<=www)\.")
@@ -35,7 +35,7 @@ def render(report: Report, charts: dict[str, list[Chart]]) -> str:
     return "\n\n".join(blocks) + "\n"
 
 
-def headlines(view: View) -> str:
+def headlines(view: ReportView) -> str:
     return "\n".join(f"- **{escaped(h.value)}** {escaped(h.label)} ({escaped(h.detail)})" for h in view.headlines)
 
 
@@ -51,7 +51,7 @@ def _cell(cell: Cell) -> str:
     return f"**{escaped(cell.raw)}**" if cell.tone == "bad" else escaped(cell.raw)
 
 
-def table_text(table: Table) -> str:
+def table_text(table: ReportTable) -> str:
     if not table.rows:
         return "None."
     lines = [[escaped(column) for column in table.columns], ["--:" if right else "---" for right in table.numeric]]

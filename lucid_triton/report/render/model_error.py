@@ -3,15 +3,15 @@
 import statistics
 
 from ...base import units
-from ..records import OURS, OURS_DEFAULT, Case, Report
-from .table import NAME_COLUMNS, Cell, Row, Table, figure, name_cells
+from ..records import OURS, OURS_DEFAULT, CaseRecord, Report
+from .table import NAME_COLUMNS, Cell, ReportTable, TableRow, figure, name_cells
 from .view import limit_cell
 
 HEADING = "The model against the card"
 _CLOSE = 0.05
 
 
-def table(report: Report) -> Table:
+def table(report: Report) -> ReportTable:
     """A row for each of our kernels that was both timed and modelled, the largest error first. It may have none."""
     rows = []
     for case, name, error in sorted(_errors(report), key=lambda found: -abs(found[2])):
@@ -23,8 +23,10 @@ def table(report: Report) -> Table:
             figure(error, _points, "bad" if abs(error) > 2 * _CLOSE else ""),
             limit_cell(run),
         ]
-        rows.append(Row([*name_cells(case), *cells], case))
-    return Table([*NAME_COLUMNS, "kernel", "of copy, timed", "of copy, modelled", "error", "modelled limit"], rows)
+        rows.append(TableRow([*name_cells(case), *cells], case))
+    return ReportTable(
+        [*NAME_COLUMNS, "kernel", "of copy, timed", "of copy, modelled", "error", "modelled limit"], rows
+    )
 
 
 def summary(report: Report) -> str:
@@ -40,7 +42,7 @@ def summary(report: Report) -> str:
     )
 
 
-def _errors(report: Report) -> list[tuple[Case, str, float]]:
+def _errors(report: Report) -> list[tuple[CaseRecord, str, float]]:
     found = []
     for case in report.cases:
         for name in (OURS, OURS_DEFAULT):
@@ -50,7 +52,7 @@ def _errors(report: Report) -> list[tuple[Case, str, float]]:
     return found
 
 
-def _configs(case: Case, name: str) -> list[str]:
+def _configs(case: CaseRecord, name: str) -> list[str]:
     return [kernel.config for kernel in case.runs[name].kernels]
 
 

@@ -2,10 +2,10 @@
 
 from ...base import units
 from ...bench.timing import Timing
-from ..records import Kernel, Report
+from ..records import KernelRecord, Report
 from . import counted, timed
-from .table import NAME_COLUMNS, Cell, Row, Table, figure, name_cells
-from .view import View
+from .table import NAME_COLUMNS, Cell, ReportTable, TableRow, figure, name_cells
+from .view import ReportView
 
 HOST_NOTE = (
     "Timed on the CPU, with the emulator idle so that launches return at once. This is the host's share of a warm "
@@ -17,7 +17,7 @@ _NOISY_SPREAD = _NOISY_SHARE = 0.2  # a run is noisy when this share of its time
 _TITLES = {"cuda": "GPU", "cpu": "CPU", "emulated": "emulated H100"}
 
 
-def view(report: Report) -> View:
+def view(report: Report) -> ReportView:
     return timed.view(report) if report.timed else counted.view(report)
 
 
@@ -41,15 +41,15 @@ def caveats(report: Report) -> list[str]:
     return found
 
 
-def every_contender(report: Report, view: View) -> Table:
+def every_contender(report: Report, view: ReportView) -> ReportTable:
     """The contenders of all the cases in one table."""
     tables = [(case, view.contenders(case)) for case in report.cases]
-    rows = [Row([*name_cells(case), *row.cells]) for case, table in tables for row in table.rows]
-    return Table(NAME_COLUMNS + (tables[0][1].columns if tables else []), rows).without_blank_columns()
+    rows = [TableRow([*name_cells(case), *row.cells]) for case, table in tables for row in table.rows]
+    return ReportTable(NAME_COLUMNS + (tables[0][1].columns if tables else []), rows).without_blank_columns()
 
 
-def host_time(report: Report) -> Table:
-    table = Table(["op", "called", "host time", "spread", "stock launch", "ratio"])
+def host_time(report: Report) -> ReportTable:
+    table = ReportTable(["op", "called", "host time", "spread", "stock launch", "ratio"])
     for entry in report.host:
         ours, stock = Timing(entry.samples), Timing(entry.stock_samples)
         cells = [
@@ -60,19 +60,19 @@ def host_time(report: Report) -> Table:
             figure(stock.median, units.seconds),
             figure(entry.ratio, units.times),
         ]
-        table.rows.append(Row(cells))
+        table.rows.append(TableRow(cells))
     return table
 
 
-def environment(report: Report) -> Table:
+def environment(report: Report) -> ReportTable:
     facts = {"hardware": report.hardware, "started": report.started} | report.environment | report.conditions
-    return Table(["what", "value"], [Row([Cell(key), Cell(value)]) for key, value in facts.items()])
+    return ReportTable(["what", "value"], [TableRow([Cell(key), Cell(value)]) for key, value in facts.items()])
 
 
-def trials(kernel: Kernel) -> Table:
+def trials(kernel: KernelRecord) -> ReportTable:
     timed_trials = any(trial.seconds for trial in kernel.trials)
-    table = Table(["config", "time" if timed_trials else "modelled time over a copy's", "outcome"])
+    table = ReportTable(["config", "time" if timed_trials else "modelled time over a copy's", "outcome"])
     for trial in kernel.trials:
         cost = figure(trial.seconds, units.seconds) if timed_trials else figure(trial.estimate, units.number)
-        table.rows.append(Row([Cell(trial.config, code=True), cost, Cell(trial.outcome)]))
+        table.rows.append(TableRow([Cell(trial.config, code=True), cost, Cell(trial.outcome)]))
     return table

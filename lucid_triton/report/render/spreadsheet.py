@@ -4,7 +4,7 @@ import csv
 import io
 
 from ...base.units import printable
-from ..records import Case, Report
+from ..records import CaseRecord, Report
 
 _BASES = {"cuda": "timed on a GPU", "cpu": "timed on the CPU", "emulated": "counted on the emulator"}
 _CASE = ("workload", "direction", "group", "op", "call", "input", "floor_bytes")
@@ -35,7 +35,7 @@ def render(report: Report) -> str:
     return text.getvalue()
 
 
-def _times(case: Case, name: str) -> list[float | None]:
+def _times(case: CaseRecord, name: str) -> list[float | None]:
     timing, wall, rate = case.runs[name].timing, case.runs[name].wall, case.bandwidth(name)
     if timing is None:
         return [None] * len(_TIMES)

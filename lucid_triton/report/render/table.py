@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from ...base.units import printable
-from ..records import Case
+from ..records import CaseRecord
 
 Tone = Literal["", "good", "bad", "muted"]
 
@@ -23,26 +23,26 @@ class Cell:
 
 
 @dataclass(frozen=True)
-class Row:
+class TableRow:
     cells: list[Cell]
-    case: Case | None = None
+    case: CaseRecord | None = None
 
 
 @dataclass(frozen=True)
-class Table:
+class ReportTable:
     columns: list[str]
-    rows: list[Row] = field(default_factory=list)
+    rows: list[TableRow] = field(default_factory=list)
 
     @property
     def numeric(self) -> list[bool]:
         return [any(row.cells[i].value is not None for row in self.rows) for i in range(len(self.columns))]
 
-    def without_blank_columns(self) -> "Table":
+    def without_blank_columns(self) -> "ReportTable":
         kept = [
             i for i in range(len(self.columns)) if any(row.cells[i].raw not in ("", BLANK.raw) for row in self.rows)
         ]
-        return Table(
-            [self.columns[i] for i in kept], [Row([row.cells[i] for i in kept], row.case) for row in self.rows]
+        return ReportTable(
+            [self.columns[i] for i in kept], [TableRow([row.cells[i] for i in kept], row.case) for row in self.rows]
         )
 
 
@@ -54,5 +54,5 @@ def figure(value: float | None, show: Callable[[float], str], tone: Tone = "") -
     return BLANK if value is None else Cell(show(value), value, tone)
 
 
-def name_cells(case: Case) -> list[Cell]:
+def name_cells(case: CaseRecord) -> list[Cell]:
     return [Cell(case.workload, code=True), Cell(case.op, tone="muted"), Cell(case.direction)]

@@ -6,12 +6,12 @@ from operator import attrgetter
 from ...base import units
 from ...bench.timing import Timing
 from ..compare import TOLERANCE, slower
-from ..records import COPY, EAGER, OURS, OURS_DEFAULT, Case, Report, Run
-from .table import BLANK, NAME_COLUMNS, Cell, Row, Table, Tone, figure, name_cells
+from ..records import COPY, EAGER, OURS, OURS_DEFAULT, CaseRecord, Report, RunRecord
+from .table import BLANK, NAME_COLUMNS, Cell, ReportTable, TableRow, Tone, figure, name_cells
 from .view import (
     GROUP_NAMES,
     Headline,
-    View,
+    ReportView,
     by_group,
     correctness,
     geometric_mean,
@@ -20,7 +20,7 @@ from .view import (
     verdict,
 )
 
-_Clock = Callable[[Run], Timing | None]
+_Clock = Callable[[RunRecord], Timing | None]
 _DEVICE: _Clock = attrgetter("timing")
 _WALL: _Clock = attrgetter("wall")
 _WALL_COLUMN = f"wall vs {EAGER}"
@@ -55,9 +55,9 @@ _METHOD = {
 _ROUNDS = "Rivals take turns, one sample each per round. A time is the median, and its spread the interquartile range."
 
 
-def view(report: Report) -> View:
+def view(report: Report) -> ReportView:
     where = "on a GPU" if report.device == "cuda" else "on the CPU"
-    return View(
+    return ReportView(
         basis=f"Timed {where}: {report.hardware}.",
         headlines=_headlines(report),
         means=_means(report),
@@ -73,7 +73,7 @@ def view(report: Report) -> View:
     )
 
 
-def _against(case: Case, peer: str, clock: _Clock = _DEVICE) -> Tone:
+def _against(case: CaseRecord, peer: str, clock: _Clock = _DEVICE) -> Tone:
     ours, theirs = clock(case.ours), clock(case.runs[peer]) if peer in case.runs else None
     if not ours or not theirs:
         return ""
@@ -102,8 +102,10 @@ def _headlines(report: Report) -> list[Headline]:
     return [*found, correctness(report)]
 
 
-def _means(report: Report) -> Table:
-    table = Table(["geometric means", "cases", "of copy", *(f"vs {name}" for name in _rivals(report)), _WALL_COLUMN])
+def _means(report: Report) -> ReportTable:
+    table = ReportTable(
+        ["geometric means", "cases", "of copy", *(f"vs {name}" for name in _rivals(report)), _WALL_COLUMN]
+    )
     for group, cases in by_group(report).items():
         cells = [Cell(GROUP_NAMES[group]), figure(len(cases), str)]
         cells.append(figure(geometric_mean(case.share(OURS) for case in cases), units.percent))
@@ -112,14 +114,16 @@ def _means(report: Report) -> Table:
             cell = figure(geometric_mean(ratios), units.times)
             cells.append(Cell(f"{cell.raw} (of {len(ratios)})", cell.value) if 0 < len(ratios) < len(cases) else cell)
         cells.append(figure(geometric_mean(case.wall_speedup(OURS, EAGER) for case in cases), units.times))
-        table.rows.append(Row(cells))
+        table.rows.append(TableRow(cells))
     return table.without_blank_columns()
 
 
-def _losses(report: Report) -> Table:
+def _losses(report: Report) -> ReportTable:
     """Wrong results, then losses on device time, then those on wall time alone; in each, the worst first."""
     broken = [
-        Row([*name_cells(case), BLANK, Cell("the oracle", tone="bad"), BLANK, BLANK, Cell(our_failure(case))], case)
+        TableRow(
+            [*name_cells(case), BLANK, Cell("the oracle", tone="bad"), BLANK, BLANK, Cell(our_failure(case))], case
+        )
         for case in report.cases
         if case.broken
     ]
@@ -129,10 +133,10 @@ def _losses(report: Report) -> Table:
     for rows in (behind, by_wall):
         rows.sort(key=lambda row: row.cells[len(NAME_COLUMNS)].value or 0)
     columns = [*NAME_COLUMNS, "our speed", "lost to", "our time", "their time", "note"]
-    return Table(columns, broken + behind + by_wall).without_blank_columns()
+    return ReportTable(columns, broken + behind + by_wall).without_blank_columns()
 
 
-def _loss(case: Case, peers: list[str], clock: _Clock) -> Row | None:
+def _loss(case: CaseRecord, peers: list[str], clock: _Clock) -> TableRow | None:
     seconds = {name: timing.median for name, run in case.runs.items() if (timing := clock(run))}
     winners = sorted((peer for peer in peers if _against(case, peer, clock) == "bad"), key=seconds.__getitem__)
     if not winners:
@@ -142,14 +146,14 @@ def _loss(case: Case, peers: list[str], clock: _Clock) -> Row | None:
     notes += [f"{units.times(seconds[peer] / seconds[OURS])} the speed of {peer}" for peer in others]
     cells = [figure(seconds[best] / seconds[OURS], units.times, "bad"), Cell(best)]
     cells += [figure(seconds[name], units.seconds) for name in (OURS, best)]
-    return Row([*name_cells(case), *cells, Cell("; ".join(notes), tone="muted")], case)
+    return TableRow([*name_cells(case), *cells, Cell("; ".join(notes), tone="muted")], case)
 
 
-def _spread(run: Run) -> Cell:
+def _spread(run: RunRecord) -> Cell:
     return figure(run.timing.spread / run.timing.median if run.timing else None, units.percent, "muted")
 
 
-def _speed(case: Case, name: str) -> list[Cell]:
+def _speed(case: CaseRecord, name: str) -> list[Cell]:
     return [
         figure(case.seconds(name), units.seconds),
         _spread(case.runs[name]),
@@ -158,28 +162,28 @@ def _speed(case: Case, name: str) -> list[Cell]:
     ]
 
 
-def _ratio(case: Case, name: str) -> Cell:
+def _ratio(case: CaseRecord, name: str) -> Cell:
     run = case.runs.get(name)
     if run and run.status != "ok":
         return verdict(run)
     return figure(case.speedup(OURS, name), units.times, _against(case, name))
 
 
-def _cases(report: Report) -> Table:
+def _cases(report: Report) -> ReportTable:
     rivals, on_gpu = _rivals(report), report.device == "cuda"
     columns = [*NAME_COLUMNS, "floor", "time", "spread", "GB/s", "of copy", *(f"vs {name}" for name in rivals)]
-    table = Table([*columns, *[_WALL_COLUMN] * on_gpu, "oracle"])
+    table = ReportTable([*columns, *[_WALL_COLUMN] * on_gpu, "oracle"])
     for case in report.cases:
         cells = [*name_cells(case), figure(case.floor_bytes or None, units.size), *_speed(case, OURS)]
         cells += [_ratio(case, name) for name in rivals]
         cells += [figure(case.wall_speedup(OURS, EAGER), units.times, _against(case, EAGER, _WALL))] * on_gpu
-        table.rows.append(Row([*cells, verdict(case.ours)], case))
+        table.rows.append(TableRow([*cells, verdict(case.ours)], case))
     return table
 
 
-def _contenders(case: Case) -> Table:
+def _contenders(case: CaseRecord) -> ReportTable:
     columns = ["contender", "oracle", "time", "spread", "GB/s", "of copy", "wall per call", "first call", "peak memory"]
-    table = Table([*columns, "note"])
+    table = ReportTable([*columns, "note"])
     for name, run in case.runs.items():
         notes = [run.note, "not capturable: timed outside a graph" if run.method == "events" else ""]
         cells = [
@@ -191,5 +195,5 @@ def _contenders(case: Case) -> Table:
             figure(run.peak_bytes, units.size),
             Cell("; ".join(filter(None, notes)), tone="muted"),
         ]
-        table.rows.append(Row(cells))
+        table.rows.append(TableRow(cells))
     return table

@@ -4,8 +4,8 @@ import statistics
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
-from ..records import OUR_RUNS, OURS, Case, Group, Report, Run
-from .table import BLANK, Cell, Table, Tone
+from ..records import OUR_RUNS, OURS, CaseRecord, Group, Report, RunRecord
+from .table import BLANK, Cell, ReportTable, Tone
 
 GROUP_NAMES: dict[Group, str] = {
     "ops": "single-op cases",
@@ -41,33 +41,33 @@ class Headline:
 
 
 @dataclass(frozen=True)
-class View:
+class ReportView:
     basis: str  # how the figures were obtained
     headlines: list[Headline]
-    means: Table
+    means: ReportTable
     losses_rule: str
-    losses: Table
+    losses: ReportTable
     cases_note: str
-    cases: Table
-    contenders: Callable[[Case], Table]
+    cases: ReportTable
+    contenders: Callable[[CaseRecord], ReportTable]
     method: list[str]
 
 
-def verdict(run: Run) -> Cell:
+def verdict(run: RunRecord) -> Cell:
     text, tone = _VERDICTS[run.status]
     return Cell(text, tone=tone)
 
 
-def failure(run: Run) -> str:
+def failure(run: RunRecord) -> str:
     return verdict(run).raw + (f": {run.note}" if run.note else "")
 
 
-def our_failure(case: Case) -> str:
+def our_failure(case: CaseRecord) -> str:
     name = next(name for name, run in case.runs.items() if name in OUR_RUNS and run.broken)
     return failure(case.runs[name]) + ("" if name == OURS else f" ({name})")
 
 
-def limit_cell(run: Run) -> Cell:
+def limit_cell(run: RunRecord) -> Cell:
     """What holds a kernel back most, in the model."""
     limit = run.modelled.limit if run.modelled else ""
     return Cell(_LIMITS.get(limit, limit), tone="muted" if limit == "dram" else "") if limit else BLANK
@@ -78,17 +78,17 @@ def geometric_mean(values: Iterable[float | None]) -> float | None:
     return statistics.geometric_mean(known) if known else None
 
 
-def by_group(report: Report) -> dict[Group, list[Case]]:
+def by_group(report: Report) -> dict[Group, list[CaseRecord]]:
     """The cases in which ours has figures. Size sweeps are left out: a mean over sizes says nothing."""
     groups = {group: [case for case in _measured(report) if case.group == group] for group in GROUP_NAMES}
     return {group: cases for group, cases in groups.items() if cases and group != "sweep"}
 
 
-def _measured(report: Report) -> list[Case]:
+def _measured(report: Report) -> list[CaseRecord]:
     return [case for case in report.cases if case.ours.status == "ok"]
 
 
-def leading_group(report: Report) -> tuple[str, list[Case]]:
+def leading_group(report: Report) -> tuple[str, list[CaseRecord]]:
     """The cases that the headline is about."""
     return next(
         ((GROUP_NAMES[group], cases) for group, cases in by_group(report).items()), ("cases", _measured(report))
