@@ -118,7 +118,7 @@ class IndexMap:
 
     @property
     def left_to_torch(self) -> bool:
-        """Whether there is a cast that no kernel makes. Among `parts`, each such cast stands alone."""
+        """Whether there is a cast that no kernel makes. Among `parts`, each such cast stands alone, but for reshapes."""
         return any(isinstance(stage, Cast) and not fits_kernel(stage) for stage in self.stages)
 
     @cached

@@ -1,15 +1,17 @@
 """Where a chain has to end one pass over the data and begin another."""
 
 from .casts import fits_kernel
-from .stages import Band, Cast, Repeat, Resample, Reshape, Shape, Stage, shapes_through
+from .stages import Band, Cast, Lift, Repeat, Resample, Reshape, Shape, Stage, shapes_through
 
 MOST_STEPS = 64  # in one kernel, which then has up to 400 arguments; a launch has room for a thousand
-MOST_SUMS = 8  # each is a loop inside the one before; this many pad every axis of rank 8
-MOST_SUMS_OF_AN_AXIS = 4  # a term of one then starts a loop of the next, which the compiler unrolls at a growing cost
+# Each sum of a gradient is a loop inside the one before, and multiplies the time to compile. One over a border asks the
+# whole block how long to loop, and costs most where its axis has another. This depth is twelve repeats, or borders on
+# eight axes, or six on one. Timed on the CPU, it compiles in at most 6 s, and twelve on one axis took 38 s.
+_MOST_DEPTH, _EVEN, _BORDER, _SECOND_BORDER = 24, 2, 3, 4
 _HALVES = ("float16", "bfloat16")
 
 _TOO_LONG = f"one kernel takes at most {MOST_STEPS} steps"
-_TOO_DEEP = f"one kernel nests at most {MOST_SUMS} sums, and {MOST_SUMS_OF_AN_AXIS} along one axis"
+_TOO_DEEP = "one kernel would nest too many sums to compile quickly"
 
 
 def cuts(
@@ -27,29 +29,47 @@ def cuts(
 
 
 def _ends(stages: tuple[Stage, ...], shape: Shape, transposed: bool) -> dict[int, str]:
-    ends = {}
-    for i, stage in enumerate(stages):
-        if isinstance(stage, Cast) and not fits_kernel(stage):
-            reason = f"the cast from {stage.source} to {stage.target} is torch's own, and takes a pass to itself"
-            ends |= {end: reason for end in (i, i + 1) if 0 < end < len(stages)}
-    folded = [stage.axis for stage in stages if transposed and _folds(stage)]  # type: ignore[union-attr]
-    if len(stages) <= MOST_STEPS and _shallow(folded):
+    ends = _around_casts(stages)
+    if len(stages) <= MOST_STEPS and not (transposed and sum(map(_loops, stages)) * _SECOND_BORDER > _MOST_DEPTH):
         return ends  # without a look at any size
 
-    steps, summed = 0, list[int]()
+    steps, sums = 0, list[int | None]()
     for i, (stage, before) in enumerate(zip(stages, shapes_through(stages, shape), strict=False)):
-        works = _works(stage, before)
-        sums = [stage.axis] if transposed and may_sum(stage, before) else []  # type: ignore[union-attr]
+        works, own = _works(stage, before), _sums(stage, before) if transposed else []
         if steps + works > MOST_STEPS:
             ends.setdefault(i, _TOO_LONG)
-        elif not _shallow(summed + sums):
+        elif _depth(sums + own) > _MOST_DEPTH:
             ends.setdefault(i, _TOO_DEEP)
-        steps, summed = (int(works), sums) if i in ends else (steps + works, summed + sums)
+        steps, sums = (int(works), own) if i in ends else (steps + works, sums + own)
     return ends
 
 
-def _shallow(summed: list[int]) -> bool:
-    return len(summed) <= MOST_SUMS and all(summed.count(axis) <= MOST_SUMS_OF_AN_AXIS for axis in summed)
+def _around_casts(stages: tuple[Stage, ...]) -> dict[int, str]:
+    """A cast that no kernel makes takes in only the reshapes beside it, which would otherwise be bare copies."""
+    ends: dict[int, str] = {}
+    last = None
+    for i, stage in enumerate(stages):
+        if isinstance(stage, Reshape | Lift):
+            continue
+        for cast in (last, stage):
+            if last is not None and isinstance(cast, Cast) and not fits_kernel(cast):
+                ends[i] = f"the cast from {cast.source} to {cast.target} is torch's own, and takes a pass to itself"
+        last = stage
+    return ends
+
+
+def _sums(stage: Stage, shape: Shape) -> list[int | None]:
+    """For each loop of the stage's gradient, its axis if it is over a border, and otherwise None."""
+    if not may_sum(stage, shape):
+        return []
+    if not isinstance(stage, Resample) or stage.stride == 0:
+        return [None]
+    tiles = (stage.rule, stage.start, stage.stride) == ("wrap", 0, 1) and stage.size % shape[stage.axis] == 0
+    return [None] if tiles else [stage.axis] * _loops(stage)
+
+
+def _depth(sums: list[int | None]) -> int:
+    return sum(_EVEN if a is None else _SECOND_BORDER if a in sums[:i] else _BORDER for i, a in enumerate(sums))
 
 
 def _works(stage: Stage, shape: Shape) -> bool:
@@ -58,15 +78,18 @@ def _works(stage: Stage, shape: Shape) -> bool:
     return stage.count != 1 if isinstance(stage, Repeat) else isinstance(stage, Band | Reshape)
 
 
-def _folds(stage: Stage) -> bool:
-    return isinstance(stage, Repeat) or (isinstance(stage, Resample) and (stage.rule != "fill" or stage.stride == 0))
+def _loops(stage: Stage) -> int:
+    """The most that the stage's gradient can take, whatever the sizes."""
+    if not isinstance(stage, Resample):
+        return int(isinstance(stage, Repeat))
+    return int(stage.stride == 0) if stage.rule == "fill" else 1 + (abs(stage.stride) > 1)
 
 
 def may_sum(stage: Stage, shape: Shape) -> bool:
     """False where the stage plainly reads no element of a tensor of `shape` twice."""
     if not isinstance(stage, Resample):
         return isinstance(stage, Repeat) and stage.count > 1
-    if stage.size <= 1 or not _folds(stage):
+    if stage.size <= 1 or not _loops(stage):
         return False
     length, last = shape[stage.axis], stage.start + (stage.size - 1) * stage.stride
     rolls = stage.rule == "wrap" and abs(stage.stride) == 1 and stage.size <= length

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 
+from ..base.integers import gcd
 from . import steps as rules
 from .simplify import Offsets, merge, unpack
 from .stages import Band, Lift, Permute, Repeat, Resample, Reshape, Shape, Stage, shapes_through
@@ -137,24 +138,29 @@ class Tracks:
         taken: list[Axis] = []
         while size > 1:
             if size % left[-1].size:
-                tail = [left.pop()]
-                while math.prod(factor.size for factor in tail) % size:
-                    tail.insert(0, left.pop())
-                left += self._cut(merged_factors(tail, broadcasts=not self.transposed), size)
+                halves = _cut(left[-1], gcd(size, left[-1].size))
+                left[:] = [*left[:-1], *halves] if halves else self._cut_across(left, size)
             taken.insert(0, left.pop())
             size //= taken[0].size
         return taken
 
-    def _cut(self, factors: list[Axis], run: int) -> list[Axis]:
-        """As two factors, of which the inner has size `run`; or as that one alone, where it is all."""
-        whole = self._as_one(factors)
-        if whole.size == run:
-            return [whole]
-        steps = rules.in_runs(whole.steps, run)
-        if steps is None:
-            whole, steps = self._junction([whole]), []
-        outer = Axis(whole.size // run, 0, whole.src_stride * run, tuple(steps), whole.junction)
-        return [outer, Axis(run, 0, whole.src_stride, (), whole.junction)]
+    def _cut_across(self, factors: list[Axis], run: int) -> list[Axis]:
+        """The factors, with as few inner ones as it takes joined and cut anew, so that the last has size `run`."""
+        outer, inner = list(factors), list[Axis]()
+        while (missing := run // gcd(run, math.prod(factor.size for factor in inner))) > 1:
+            outer[-1:] = _cut(outer[-1], missing) or outer[-1:]
+            inner.insert(0, outer.pop())
+        whole = self._as_one(merged_factors(inner, broadcasts=not self.transposed))
+        return outer + ([whole] if whole.size == run else _cut(whole, run) or _cut(self._junction([whole]), run))
+
+
+def _cut(factor: Axis, run: int) -> list[Axis]:
+    """Two factors for this one, of which the inner has size `run`; or none, if it does not part so."""
+    steps = rules.in_runs(factor.steps, run) if 1 < run < factor.size and factor.size % run == 0 else None
+    if steps is None:
+        return []
+    outer = Axis(factor.size // run, 0, factor.src_stride * run, tuple(steps), factor.junction)
+    return [outer, Axis(run, 0, factor.src_stride, (), factor.junction)]
 
 
 def _after(factor: Axis, steps: list[Step]) -> Axis:

@@ -47,7 +47,7 @@ def _passes(transfer: Transfer, prepare: Callable[[Transfer], Executor]) -> Exec
 
 
 def _as_real(tensor: torch.Tensor) -> torch.Tensor:
-    return torch.view_as_real(tensor.detach()) if tensor.is_complex() else tensor
+    return torch.view_as_real(tensor.detach()) if tensor.is_complex() else tensor.detach()
 
 
 def _converting(transfer: Transfer, prepare: Callable[[Transfer], Executor]) -> Executor:
@@ -58,8 +58,7 @@ def _converting(transfer: Transfer, prepare: Callable[[Transfer], Executor]) -> 
         target, source = region(transfer), region(transfer, of_source=True)
 
         def directly(src: torch.Tensor, dst: torch.Tensor) -> None:
-            values = _cast(source.read(src.detach()), dtypes[:-1])
-            target.read(dst.detach()).copy_(_real_if_due(values, dtypes[-1]))
+            _convert(source.read(src.detach()), dtypes[:-1], target.read(dst.detach()))
 
         return directly
 
@@ -77,27 +76,23 @@ def _converting(transfer: Transfer, prepare: Callable[[Transfer], Executor]) -> 
 
     def run(src: torch.Tensor, dst: torch.Tensor) -> None:
         converted = src.new_empty(source.shape, dtype=dtypes[-1])
-        converted.copy_(_cast(source.read(_as_real(src.detach())), dtypes[:-1]))
+        _convert(source.read(_as_real(src) if transfer.sums else src.detach()), dtypes[:-1], converted)
         converted = converted.flip(source.flips) if source.flips else converted
         if transfer.sums:
             totals = converted.new_empty(results)
             move(converted, totals)
-            region(transfer).read(_as_real(dst.detach())).copy_(_cast(totals, after))
+            _convert(totals, after, region(transfer).read(_as_real(dst)))
         else:
             move(converted, dst)
 
     return run
 
 
-def _cast(values: torch.Tensor, dtypes: Sequence[torch.dtype]) -> torch.Tensor:
-    for dtype in dtypes:
+def _convert(values: torch.Tensor, through: Sequence[torch.dtype], target: torch.Tensor) -> None:
+    for dtype in through:
         values = values.to(dtype)
-    return values
-
-
-def _real_if_due(values: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
-    """torch would take the real part too, with a warning that its own gradients do not give."""
-    return values.real if values.is_complex() and dtype.is_floating_point else values
+    # torch would take the real part too, with a warning that its own gradients do not give.
+    target.copy_(values.real if values.is_complex() and target.is_floating_point() else values)
 
 
 def _outermost_first(axes: list[Axis], chosen: list[int]) -> list[int]:
