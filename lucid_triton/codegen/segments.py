@@ -51,13 +51,13 @@ def plan_row(transfer: Transfer) -> Row | None:
     """None unless the destination's rows are contiguous and mostly copy contiguous runs, or fill."""
     count, last = VECTOR // transfer.itemsize, len(transfer.axes) - 1
     axis = transfer.axes[last]
-    if not transfer.strided or (axis.dst_stride, axis.src_stride) != (1, 1) or count == 1:
+    if (axis.dst_stride, axis.src_stride, axis.junction) != (1, 1, None) or count == 1:
         return None
     if transfer.sums and transfer.itemsize == 1:
         return None
     above = transfer.axes[last - 1]
     few_channels = axis.plain and above.dst_stride == above.src_stride == axis.size < 8 * count
-    joined = last > 0 and few_channels and "band" not in above.rules
+    joined = last > 0 and few_channels and above.junction is None and "band" not in above.rules
     axes, grain, axis = ((last - 1, last), axis.size, above) if joined else ((last,), 1, axis)
     if "band" in axis.rules and (set(axis.rules) != {"band"} or transfer.sums or len(transfer.fills) > 1):
         return None
@@ -90,9 +90,13 @@ def plan_row(transfer: Transfer) -> Row | None:
 def _in_phase(transfer: Transfer, outer: Sequence[Axis], bodies: Sequence[Segment]) -> bool:
     gaps = [transfer.src_offset + body.shift - transfer.dst_offset for body in bodies if body.shift is not None]
     for axis in outer:
-        gaps += (
-            [axis.src_stride - axis.dst_stride] if set(axis.rules) <= {"band"} else [axis.src_stride, axis.dst_stride]
-        )
+        if axis.junction is not None:
+            gaps.append(axis.dst_stride)
+        elif set(axis.rules) <= {"band"}:
+            gaps.append(axis.src_stride - axis.dst_stride)
+        else:
+            gaps += [axis.src_stride, axis.dst_stride]
+    gaps += [axis.src_stride for junction in transfer.junctions for axis in junction.axes if axis.junction is None]
     return all(gap * transfer.itemsize % VECTOR == 0 for gap in gaps)
 
 

@@ -66,7 +66,7 @@ def walk_estimate(transfer: Transfer, units: Transfer, unit: Unit, config: Confi
     read, written = unit.src * units.itemsize, unit.dst * units.dst_itemsize
     terms, most = terms_in_block(units.axes, config.threads * places), units.most_terms
     in_flight = terms_in_flight(units, config)
-    lines_read = lines_touched(((size, units.axes[axis].src_stride) for axis, size in sizes.items()), read)
+    lines_read = lines_touched(((size, units.distance(units.axes[axis])) for axis, size in sizes.items()), read)
     lines_written = lines_touched(((size, units.axes[axis].dst_stride) for axis, size in sizes.items()), written)
     adding = 2 * unit.src * (terms if terms >= 2 else 2 * terms - 2)
     masking = 14 * units.axes[-1].rules.count("band") * (unit.src > 1)
@@ -75,7 +75,10 @@ def walk_estimate(transfer: Transfer, units: Transfer, unit: Unit, config: Confi
         warps=config.warps,
         registers=15 + 2 * places + loads * (max(1.6, read / 4) * in_flight + (unit.src + 2) * (most > 1)),
         trips=max(1, terms / in_flight),
-        instructions=15 + places * indexing(units.axes) + 5 * config.unroll + loads * (6 * terms + adding + masking),
+        instructions=15
+        + places * indexing(units.all_axes)
+        + 5 * config.unroll
+        + loads * (6 * terms + adding + masking),
         passes=loads * terms * lines_read + config.unroll * lines_written,
         most_trips=most / in_flight,
     )

@@ -114,12 +114,23 @@ class IndexMap:
     def transpose(self) -> "IndexMap":
         """The map of the gradient. Fills are constants, so they become 0."""
         stages = tuple(replace(s, fill=0) if isinstance(s, Resample | Band) else s for s in self.stages)
-        return replace(self, stages=stages, transposed=not self.transposed)
+        return replace(self, stages=stages if self.differentiable else self._zeros(), transposed=not self.transposed)
+
+    def _zeros(self) -> tuple[Stage, ...]:
+        """Stages between the same shapes and dtypes that keep no element."""
+        casts = [stage for stage in self.stages if isinstance(stage, Cast)]
+        flat = IndexMap.identity(self.input_shape).flatten().resample(0, 0).resample(0, math.prod(self.shape))
+        return flat.reshape(self.shape).cast(casts[0].source, casts[-1].target).stages
 
     @property
     def left_to_torch(self) -> bool:
-        """Whether there is a cast that no kernel makes. Among `parts`, each such cast stands alone, but for reshapes."""
+        """Whether there is a cast that no kernel makes. Among `parts`, each has only reshapes beside it."""
         return any(isinstance(stage, Cast) and not fits_kernel(stage) for stage in self.stages)
+
+    @property
+    def differentiable(self) -> bool:
+        """False if values become integers or bool on the way, which makes the gradient 0."""
+        return all("float" in s.target or "complex" in s.target for s in self.stages if isinstance(s, Cast))
 
     @cached
     def parts(self) -> tuple["IndexMap", ...]:

@@ -106,6 +106,17 @@ class Transfer:
         """The loops, and then the axes of each junction."""
         return sum((junction.axes for junction in self.junctions), self.axes)
 
+    def distance(self, axis: Axis) -> int:
+        """How far apart in the source's memory its neighbouring coordinates lie; past a junction, most of them."""
+        apart, number = axis.src_stride, axis.junction
+        while number is not None:
+            *inner, outermost = reversed(self.junctions[number].axes)
+            while inner and abs(apart) >= inner[0].size:
+                apart //= inner.pop(0).size
+            moved = inner[0] if inner else outermost
+            apart, number = apart * moved.src_stride, moved.junction
+        return apart
+
     def with_all_axes(self, axes: Iterable[Axis]) -> "Transfer":
         """With one of `axes` in the place of each of `all_axes`."""
         stream = iter(axes)

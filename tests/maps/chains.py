@@ -114,12 +114,12 @@ def layout(tensor):
     return Layout(tuple(tensor.shape), tensor.stride())
 
 
-def run(index_map, x, kernels=False, place=lambda result: result, pick=heuristic):
+def run(index_map, x, place=lambda result: result, pick=heuristic):
     """Each pass writes into a poisoned tensor that `place` lays out."""
     for part in index_map.parts:
         result = place(torch.full(part.result_shape, 99, device=x.device).to(part.result_dtype(x.dtype)))
         transfer = lower(part, layout(x), layout(result), x.dtype)
-        if transfer.size and kernels and not part.left_to_torch:
+        if transfer.size and launch.runs_kernels(x.device) and not part.left_to_torch:
             launch.runner(generate(transfer, pick(transfer)), x.device)(x, result)
         elif transfer.size:
             cpu.prepare(transfer)(x, result)
@@ -127,7 +127,7 @@ def run(index_map, x, kernels=False, place=lambda result: result, pick=heuristic
     return x
 
 
-def check(random, index_map, dtype, device="cpu", kernels=False, keep_last=False):
+def check(random, index_map, dtype, device="cpu", keep_last=False):
     """Values are compared to the bit. The gradient's terms are 0 or 1 either way, so no order of sums changes it."""
     generator = torch.Generator().manual_seed(random.randrange(1 << 30))
     x = (100 * torch.randn(index_map.input_shape, generator=generator, dtype=torch.float64)).to(getattr(torch, dtype))
@@ -141,5 +141,5 @@ def check(random, index_map, dtype, device="cpu", kernels=False, keep_last=False
         return scattered(random, tensor.to(device), keep_last) if all(tensor.stride()) else tensor.to(device)
 
     for m, source, wanted in ((index_map, x, expected), (index_map.transpose, upstream, gradient)):
-        got = run(m, place(source.detach()), kernels, place).cpu()
+        got = run(m, place(source.detach()), place).cpu()
         assert got.dtype == wanted.dtype and torch.equal(got, wanted), m
