@@ -4,12 +4,13 @@ import shlex
 import statistics
 from collections import Counter
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from pathlib import Path
 
 from ..base import units
 from ..base.files import write_atomically
 from ..report.records import COMPILE
-from ..report.render import sections
+from ..report.render import model_error, sections
 from ..report.render.markdown import escaped, headlines, table_text
 from ..report.render.table import Cell, ReportTable, TableRow, figure
 from . import archive, training
@@ -19,6 +20,7 @@ from .stages import report, sweep, tests
 NAME = "summary.md"
 FIGURES = "\n## Every case"  # what follows this is too long for a terminal
 
+_MOST_ERRORS = 12
 _MOST_PROBLEMS = 12  # listed for each step
 _REPORTS = {
     "untuned": "Untuned core workloads",
@@ -39,7 +41,7 @@ def write(journal: Journal, folder: Path, out: Path) -> None:
 
 def render(journal: Journal, folder: Path, out: Path) -> str:
     blocks = [*_overview(journal, out), *_problems(journal)]
-    parts: list[Section] = [_skipped_tests, _headlines, _models, _tuning, _runs, _every_case]
+    parts: list[Section] = [_skipped_tests, _headlines, _models, _tuning, _model_error, _runs, _every_case]
     for part in parts:
         try:
             blocks += part(journal, folder)
@@ -135,6 +137,16 @@ def _tuning(journal: Journal, folder: Path) -> Iterator[str]:
             + f" The search of {short} was cut short by the budget; `lucid-triton tune` goes on with them."
             * bool(short)
         )
+
+
+def _model_error(journal: Journal, folder: Path) -> Iterator[str]:
+    """From the report that has the most kernels both timed and modelled."""
+    reports = [results for name in _REPORTS if (results := report.results(folder, name))]
+    best = max(reports, key=lambda results: len(model_error.table(results).rows), default=None)
+    if best and (text := model_error.summary(best)):
+        table = model_error.table(best)
+        yield from (f"## {model_error.HEADING}", escaped(text), "The largest errors are these; the report has all.")
+        yield table_text(replace(table, rows=table.rows[:_MOST_ERRORS]))
 
 
 def _runs(journal: Journal, folder: Path) -> Iterator[str]:

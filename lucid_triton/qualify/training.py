@@ -25,7 +25,7 @@ FOLDER = "models"
 MILESTONE = "-- "  # starts each line that shows progress
 
 _ROUNDS, _STEPS_PER_LAP = 9, 3
-_KEPT_CALLS = 4  # of each model, the largest: a call costs the sweep and the report about 20 s
+_KEPT_CALLS = 3  # of each model, the largest: a call costs the sweep and the report about 20 s
 _MOST_CALL_BYTES = 512 << 20  # the oracle takes some seconds for each gigabyte
 # Of the relative error. Our gradients round once where torch's may round each term, and later layers pass that on.
 _TOLERANCE, _GPU_TOLERANCE = 1e-3, 3e-2

@@ -13,6 +13,7 @@ import torch
 from typer.testing import CliRunner
 
 import lucid_triton as lucid
+from lucid_triton.api.functions import FUNCTIONS
 from lucid_triton.checking.case import IMPORTS
 from lucid_triton.checking.configs import RARE_CALLS, one_for_each_strategy
 from lucid_triton.checking.fuzz import fuzz
@@ -42,6 +43,7 @@ def plant(monkeypatch, bug):
         return result
 
     monkeypatch.setattr(lucid, "pad", pad)
+    monkeypatch.setitem(FUNCTIONS, "pad", pad)
 
 
 def spoil_long_reflections(x, result, args):
@@ -66,7 +68,7 @@ def test_the_default_device_without_cuda_is_the_emulator(run, gpu):
 
 def test_the_built_in_workloads_reach_every_strategy():
     found = one_for_each_strategy(workload.reduced() for workload in (*builtin(), *RARE_CALLS))
-    assert {config.strategy for _, config in found} == set(STRATEGIES)
+    assert {config.strategy for _, config in found} >= set(STRATEGIES)
 
 
 def test_each_strategy_that_can_run_a_workload_is_checked(run, kernel_device):

@@ -13,8 +13,11 @@ from lucid_triton.cli import app
 from lucid_triton.qualify import stages, summary, training
 from lucid_triton.qualify.journal import Journal
 from lucid_triton.qualify.stages import Setting, check, selection, sweep, tests
+from lucid_triton.report import storage
+from lucid_triton.report.records import ModelledSpeed
 
 from ..checking.test_command import plant, spoil_long_reflections
+from ..report.samples import timed_case, timed_report, timed_run
 from ..tuning.fake_gpu import FakeGpu
 from ..tuning.samples import sweep_file
 
@@ -110,6 +113,13 @@ def test_tests_go_on_after_a_lost_context_and_skips_are_told(tmp_path, pytestcon
     assert found.finished and found.note == "2 passed, 1 failed, 3 skipped" and "test_poisons" in found.failures[0]
     assert [entry.get("started") for entry in tests.entries(tmp_path)].count("test_sample.py::test_passes") == 0
     assert "| 3 | could not import 'no_such_package'" in summary.render(Journal("cuda", "a card"), tmp_path, tmp_path)
+
+
+def test_the_summary_holds_the_model_against_the_card(tmp_path):
+    case = timed_case("kind", timed_run(1.5e-4, modelled=ModelledSpeed(0.9, "l1")))
+    storage.save(timed_report(case), tmp_path / "reports" / "untuned" / "results.partial.json")
+    printed = summary.render(Journal("cuda", "a card"), tmp_path, tmp_path).partition(summary.FIGURES)[0]
+    assert "| 60% | 90% | **+30 points** |" in printed
 
 
 def test_a_model_is_compared_timed_and_recorded(tmp_path, monkeypatch):

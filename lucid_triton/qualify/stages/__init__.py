@@ -16,7 +16,7 @@ from .tests import Tests
 
 __all__ = ["Finding", "Setting", "Stage", "Step", "plan"]
 
-_BUILT_IN_SHARE = 0.75  # of the sweeps' time, and of the reports': they are about three quarters of the cases
+_BUILT_IN_SHARE = 0.8  # of the sweeps' time, and of the reports': they are about four fifths of the cases
 
 
 def plan(setting: Setting, only: Sequence[str] = ()) -> list[Step]:

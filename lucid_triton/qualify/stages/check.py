@@ -70,6 +70,7 @@ class Sanitizer(Step):
             return [Command(check, log) for log in self._logs.values()]
         # torch and Triton probe the driver with calls that may fail, and the compilers that they start use no GPU.
         options = ["--error-exitcode", "1", "--report-api-errors", "no", "--target-processes", "application-only"]
+        options += ["--kernel-name-exclude", "kns=_Z"]  # torch's own kernels, whose names are mangled
         exact_bounds = {"PYTORCH_NO_CUDA_MEMORY_CACHING": "1"}
         return [
             Command([_sanitizer(), "--tool", tool, *options, *check], self._logs[tool], exact_bounds)

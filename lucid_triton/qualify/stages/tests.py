@@ -59,7 +59,8 @@ class Tests(Step):
         workers = min(_MOST_WORKERS, self.setting.room_for(_CARD_BYTES_EACH))
         if workers > 1 and importlib.util.find_spec("xdist"):
             options += [f"-n={workers}", "--maxschedchunk=1", "--max-worker-restart=100"]
-        return [Command([sys.executable, "-m", "pytest", *options], self.log, {"OMP_NUM_THREADS": "1"})]
+        one_core_each = {"OMP_NUM_THREADS": "1", "TORCHINDUCTOR_COMPILE_THREADS": "1"}
+        return [Command([sys.executable, "-m", "pytest", *options], self.log, one_core_each)]
 
     def inspect(self, set_aside: Collection[str]) -> Finding:
         noted, tests = entries(self.setting.folder), outcomes(self.setting.folder)
