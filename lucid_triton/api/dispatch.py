@@ -60,10 +60,10 @@ def call_listed(op: Op, tensors: Any, arguments: tuple[Any, ...], out: Any = Non
         if plan:
             return run(plan, tensors)[0]
     name = op.__name__
-    if not isinstance(tensors, (list, tuple, Tracer)):
+    if not isinstance(tensors, (list, tuple)):
         raise TypeError(f"{name}: tensors must be a list or a tuple of tensors, not one {type(tensors).__name__}")
-    if isinstance(tensors, Tracer) or any(isinstance(tensor, Tracer) for tensor in tensors):
-        raise TypeError(f"{name} cannot be fused; call it before or after the fused function")
+    if traced := [tensor for tensor in tensors if isinstance(tensor, Tracer)]:
+        return _call_traced(op, traced[0], arguments, out, tensors)
     if not tensors:
         raise ValueError(f"{name}: tensors is empty, so there is no dtype or rank to give the result")
     result = _call_torch(op, _as_torch(tensors), arguments, out, listed=True)
@@ -117,17 +117,14 @@ def _call_torch(op: Op, tensors: list[torch.Tensor], arguments: tuple[Any, ...],
     return out
 
 
-def _call_traced(op: Op, a: Tracer, arguments: tuple[Any, ...], out: Any) -> Any:
+def _call_traced(op: Op, a: Tracer, arguments: tuple[Any, ...], out: Any, joined: Sequence[Any] = ()) -> Any:
     if out is not None:
         raise TypeError(f"{op.__name__}: out= cannot be used in a fused function, which keeps no intermediates")
     if any(isinstance(argument, PerElement) for argument in arguments):
         raise TypeError(
             f"{op.__name__}: a count per element cannot be fused; repeat before or after the fused function"
         )
-    try:
-        return a.applying(op, *arguments)
-    except (ValueError, TypeError) as error:
-        raise explained(error, op.__name__, a) from None
+    return a.joining(op, joined, arguments) if joined else a.applying(op, *arguments)
 
 
 def _as_torch(tensors: Sequence[Any]) -> list[torch.Tensor]:

@@ -19,6 +19,7 @@ from .fusion import Fused
 _WITHOUT_CONFIG = {
     "cpu": "torch's strided copies, with no kernel of ours",
     "empty": "nothing to move",
+    "views": "views of the upstream gradient, with no launch",
 }
 
 
@@ -26,7 +27,7 @@ _WITHOUT_CONFIG = {
 class Pass:
     """One pass over memory.
 
-    `origin` is `tuned`, `shipped`, `nearest` or `heuristic`; or, where there is no config, `cpu` or `empty`.
+    `origin` is `tuned`, `shipped`, `nearest` or `heuristic`; or, where there is no config, `cpu`, `empty` or `views`.
     """
 
     origin: str
@@ -79,13 +80,16 @@ def explain(op: Callable[..., Any] | str, tensor: Any, /, *args: Any, **kwargs: 
     plan = plans.planned(lambda: function(tensor, *args, **kwargs))
     if plan is None:
         raise TypeError(f"explain: {function.__name__} makes no plan for this input, which is not a real dense tensor")
-    gradient = plans.gradient_of(plan) if kwargs.get("out") is None else None
+    floats = [n for n, each in enumerate(plan.sources) if each.dtype.is_floating_point or each.dtype.is_complex]
+    viewed = plan.kind.viewed(plan.call, plan.results[0]) if floats and kwargs.get("out") is None else ()
+    only_views = bool(viewed) and all(viewed[number] for number in floats)
+    gradient = plans.gradient_of(plan) if kwargs.get("out") is None and not only_views else None
     source, more = plan.sources[0], len(plan.sources) - 1
     inputs = f"{name_of(source.dtype)}{list(source.shape)}" + (f" and {more} more" if more else "")
     return Explanation(
         f"{function.__name__}: {inputs} to {list(plan.results[0].shape)}",
         tuple(map(_pass, plan.passes)),
-        tuple(map(_pass, gradient.passes if gradient else ())),
+        (Pass("views"),) if only_views else tuple(map(_pass, gradient.passes if gradient else ())),
         tuple(split for each in (plan, gradient) if each for split in getattr(each.call.map, "splits", ())),
     )
 

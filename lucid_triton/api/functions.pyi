@@ -12,7 +12,20 @@ from .tensor import Tensor
 
 FUNCTIONS: dict[str, Callable[..., Any]]
 
-__all__ = ["flip", "pad", "pad_stack", "pad_to", "repeat", "roll", "tile", "transpose", "tril", "triu"]
+__all__ = [
+    "concatenate",
+    "flip",
+    "pad",
+    "pad_stack",
+    "pad_to",
+    "repeat",
+    "roll",
+    "stack",
+    "tile",
+    "transpose",
+    "tril",
+    "triu",
+]
 
 @overload
 def pad(
@@ -149,6 +162,68 @@ def repeat(
     """Repeat the elements along `axis`, or of the flattened tensor, as `numpy.repeat` does."""
 
 @overload
+def triu(
+    a: torch.Tensor, /, diagonal: SupportsIndex = 0, *, value: Number = 0, out: Tensor | torch.Tensor | None = None
+) -> torch.Tensor:
+    """Keep `column - row >= diagonal` on the last two axes, and write `value` elsewhere. `out=a` works in place."""
+
+@overload
+def triu(
+    a: Tensor | ArrayLike,
+    /,
+    diagonal: SupportsIndex = 0,
+    *,
+    value: Number = 0,
+    out: Tensor | torch.Tensor | None = None,
+) -> Tensor:
+    """Keep `column - row >= diagonal` on the last two axes, and write `value` elsewhere. `out=a` works in place."""
+
+@overload
+def tril(
+    a: torch.Tensor, /, diagonal: SupportsIndex = 0, *, value: Number = 0, out: Tensor | torch.Tensor | None = None
+) -> torch.Tensor:
+    """Keep `column - row <= diagonal` on the last two axes, and write `value` elsewhere. `out=a` works in place."""
+
+@overload
+def tril(
+    a: Tensor | ArrayLike,
+    /,
+    diagonal: SupportsIndex = 0,
+    *,
+    value: Number = 0,
+    out: Tensor | torch.Tensor | None = None,
+) -> Tensor:
+    """Keep `column - row <= diagonal` on the last two axes, and write `value` elsewhere. `out=a` works in place."""
+
+@overload
+def concatenate(
+    tensors: Sequence[torch.Tensor], /, axis: SupportsIndex | None = 0, *, out: Tensor | torch.Tensor | None = None
+) -> torch.Tensor:
+    """Join tensors along `axis`, or flattened if that is None, as `numpy.concatenate` does."""
+
+@overload
+def concatenate(
+    tensors: Sequence[Tensor | ArrayLike],
+    /,
+    axis: SupportsIndex | None = 0,
+    *,
+    out: Tensor | torch.Tensor | None = None,
+) -> Tensor:
+    """Join tensors along `axis`, or flattened if that is None, as `numpy.concatenate` does."""
+
+@overload
+def stack(
+    tensors: Sequence[torch.Tensor], /, axis: SupportsIndex = 0, *, out: Tensor | torch.Tensor | None = None
+) -> torch.Tensor:
+    """Join tensors of one shape along a new `axis`, as `numpy.stack` does. Otherwise it is like `concatenate`."""
+
+@overload
+def stack(
+    tensors: Sequence[Tensor | ArrayLike], /, axis: SupportsIndex = 0, *, out: Tensor | torch.Tensor | None = None
+) -> Tensor:
+    """Join tensors of one shape along a new `axis`, as `numpy.stack` does. Otherwise it is like `concatenate`."""
+
+@overload
 def slice(
     input: torch.Tensor,
     start: Integers,
@@ -198,40 +273,6 @@ def pad_stack(
 ) -> Tensor:
     """Pad tensors of one rank to the largest size on each axis, and stack them on a new first axis, in one launch."""
 
-@overload
-def triu(
-    a: torch.Tensor, /, diagonal: SupportsIndex = 0, *, value: Number = 0, out: Tensor | torch.Tensor | None = None
-) -> torch.Tensor:
-    """Keep `column - row >= diagonal` on the last two axes, and write `value` elsewhere. `out=a` works in place."""
-
-@overload
-def triu(
-    a: Tensor | ArrayLike,
-    /,
-    diagonal: SupportsIndex = 0,
-    *,
-    value: Number = 0,
-    out: Tensor | torch.Tensor | None = None,
-) -> Tensor:
-    """Keep `column - row >= diagonal` on the last two axes, and write `value` elsewhere. `out=a` works in place."""
-
-@overload
-def tril(
-    a: torch.Tensor, /, diagonal: SupportsIndex = 0, *, value: Number = 0, out: Tensor | torch.Tensor | None = None
-) -> torch.Tensor:
-    """Keep `column - row <= diagonal` on the last two axes, and write `value` elsewhere. `out=a` works in place."""
-
-@overload
-def tril(
-    a: Tensor | ArrayLike,
-    /,
-    diagonal: SupportsIndex = 0,
-    *,
-    value: Number = 0,
-    out: Tensor | torch.Tensor | None = None,
-) -> Tensor:
-    """Keep `column - row <= diagonal` on the last two axes, and write `value` elsewhere. `out=a` works in place."""
-
 class Methods:
     def pad(
         self,
@@ -273,6 +314,14 @@ class Methods:
         self, /, repeats: Integers, axis: SupportsIndex | None = None, *, out: Tensor | torch.Tensor | None = None
     ) -> Tensor:
         """Repeat the elements along `axis`, or of the flattened tensor, as `numpy.repeat` does."""
+    def triu(
+        self, /, diagonal: SupportsIndex = 0, *, value: Number = 0, out: Tensor | torch.Tensor | None = None
+    ) -> Tensor:
+        """Keep `column - row >= diagonal` on the last two axes, and write `value` elsewhere. `out=a` works in place."""
+    def tril(
+        self, /, diagonal: SupportsIndex = 0, *, value: Number = 0, out: Tensor | torch.Tensor | None = None
+    ) -> Tensor:
+        """Keep `column - row <= diagonal` on the last two axes, and write `value` elsewhere. `out=a` works in place."""
     def slice(
         self,
         start: Integers,
@@ -285,11 +334,3 @@ class Methods:
         out: Tensor | torch.Tensor | None = None,
     ) -> Tensor:
         """`ISliceLayer`: on each axis, output index `y < shape` reads `start + y * stride`."""
-    def triu(
-        self, /, diagonal: SupportsIndex = 0, *, value: Number = 0, out: Tensor | torch.Tensor | None = None
-    ) -> Tensor:
-        """Keep `column - row >= diagonal` on the last two axes, and write `value` elsewhere. `out=a` works in place."""
-    def tril(
-        self, /, diagonal: SupportsIndex = 0, *, value: Number = 0, out: Tensor | torch.Tensor | None = None
-    ) -> Tensor:
-        """Keep `column - row <= diagonal` on the last two axes, and write `value` elsewhere. `out=a` works in place."""

@@ -1,33 +1,48 @@
-"""Whole chains of ops as one map, and so one kernel each way."""
+"""Whole functions that only move data as one map, and so one kernel each way."""
 
 import functools
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 
-from ..engine.calls import Op
+from ..base.caches import Cache
+from ..base.dtypes import name_of
+from ..compat.eager import are_eager
 from ..maps import IndexMap
-from .dispatch import call
+from .chains import Chain
+from .conversion import plain
+from .dispatch import call, call_listed
+from .errors import explained, require_dense
 from .tensor import Tensor
-from .tracer import TorchTracer, Tracer
+from .tracer import TorchTracer, Trace, Tracer
+
+# What a function may read of its inputs, beyond the signature for which it is always traced.
+_FACTS: dict[str, Callable[[torch.Tensor], Any]] = {
+    "shape": torch.Tensor.size,
+    "strides": torch.Tensor.stride,
+    "autocast": lambda tensor: torch.is_autocast_enabled(tensor.device.type),
+}
+_MOST_TRACES = 1024  # of one function
+
+_chains: Cache[Chain] = Cache(4096)  # functions that do the same share a chain, and so its plans
 
 
-def fuse(fn: Callable[[Any], Any]) -> Callable[..., Any]:
-    """Run a chain of this library's ops, and `transpose`, in one launch with no intermediate tensor.
+def fuse(fn: Callable[..., Any]) -> Callable[..., Any]:
+    """Run a function that only moves data in one launch each way, with no intermediate tensor.
 
-    >>> @fuse
-    ... def pad_then_roll(x):
-    ...     return x.pad((0, 1), value=9).roll(1)
-    >>> pad_then_roll([1, 2, 3]).tolist()
-    [9, 1, 2, 3]
+    >>> import torch
+    >>> causal = fuse(lambda cache, x: torch.nn.functional.pad(torch.cat([cache, x[:, 1:]], 1), (1, 0)))
+    >>> causal(torch.tensor([[1, 2]]), torch.tensor([[3, 4, 5]])).tolist()
+    [[0, 1, 2, 4, 5]]
 
-    `fn` takes one tensor. It is traced once for each shape, dtype and device, so it may read those, and must not
-    depend on anything else that changes. The result also takes `out=`.
+    `fn` takes one or more tensors and returns one. It may use this library's ops, and torch's views, pads, repeats,
+    joins and casts. It is traced, and may depend on nothing that changes but its inputs' shapes, strides, dtypes and
+    devices. The result also takes `out=`.
     """
     if not callable(fn):
-        raise TypeError(f"fuse takes a function of one tensor, not {fn!r}")
+        raise TypeError(f"fuse takes a function of tensors, not {fn!r}")
     return Fused(fn)
 
 
@@ -36,22 +51,79 @@ class Fused:
 
     __name__: str
 
-    def __init__(self, fn: Callable[[Any], Any]) -> None:
+    def __init__(self, fn: Callable[..., Any]) -> None:
         self.__name__ = type(fn).__name__
         functools.update_wrapper(self, fn, updated=())
         self._fn = fn
-        self._ops: dict[tuple[type, torch.dtype, torch.device], Op] = {}
+        self._traced: Cache[Chain] = Cache(_MOST_TRACES)
+        self._facts: tuple[str, ...] = ()  # all that any trace has read
 
     def __call__(self, a: Any, /, *more: Any, out: Any = None, **named: Any) -> Any:
-        if more or named:
-            raise TypeError(f"fuse({self.__name__}) takes one tensor; bind other arguments first, as partial does")
-        if not isinstance(a, (torch.Tensor, Tensor, Tracer)):
-            a = Tensor(a)
-        signature = type(a), a.dtype, a.device
-        if torch.compiler.is_compiling():  # which keeps no plans, and would guard on `_ops`
-            return call(_as_op(self._fn, *signature), a, (), out)
-        op = self._ops.get(signature) or self._ops.setdefault(signature, _as_op(self._fn, *signature))
-        return call(op, a, (), out)
+        given = tensors = (a, *more)
+        eager = not named and are_eager(given)
+        if not eager:
+            given = self._checked(given, named)
+            if any([isinstance(each, Tracer) for each in given]):  # noqa: C419  (torch's compiler traces this)
+                return self._inlined(given, out)
+            tensors = tuple([each._torch if isinstance(each, Tensor) else each for each in given])
+        if eager or are_eager(tensors):
+            chain = self._traced.get(self._key(given, tensors)) or self._remembered(given, tensors)
+            strided = chain.has_view and not all(map(torch.Tensor.is_contiguous, tensors))
+            arguments = ([tensors[number].stride() for number in chain.used],) if strided else ()
+        else:  # sizes may be symbolic, and strides are not those that the tensors will have
+            chain, arguments = self._trace(given, tensors)[0], (False,)
+        if chain.joins:
+            result = call_listed(chain, [tensors[number] for number in chain.used], arguments, out)
+        else:
+            result = call(chain, tensors[chain.used[0]], arguments, out)
+        return Tensor.wrap(result) if isinstance(given[0], Tensor) and not isinstance(result, Tensor) else result
+
+    def _checked(self, given: Sequence[Any], named: dict[str, Any]) -> tuple[Any, ...]:
+        others = [each for each in given[1:] if not isinstance(each, (list, tuple)) and not getattr(each, "ndim", 0)]
+        if named or not all([isinstance(each, (torch.Tensor, Tensor, Tracer)) for each in others]):  # noqa: C419
+            raise TypeError(
+                f"fuse({self.__name__}) takes one tensor or several, by position; "
+                "bind other arguments first, as partial does"
+            )
+        return tuple([each if isinstance(each, (torch.Tensor, Tensor, Tracer)) else Tensor(each) for each in given])
+
+    def _inlined(self, given: Sequence[Any], out: Any) -> Any:
+        if out is not None:
+            raise TypeError(f"{self.__name__}: out= cannot be used in a fused function, which keeps no intermediates")
+        result = self._fn(*given)
+        return result.applying(_as_new) if isinstance(result, Tracer) else result
+
+    def _key(self, given: Sequence[Any], tensors: Sequence[torch.Tensor]) -> tuple[Any, ...]:
+        key = [(type(each), tensor.dtype, tensor.device, tensor.ndim) for each, tensor in zip(given, tensors)]  # noqa: B905
+        for name in self._facts:
+            key += [name, *map(_FACTS[name], tensors)]
+        return tuple(key)
+
+    def _remembered(self, given: Sequence[Any], tensors: Sequence[torch.Tensor]) -> Chain:
+        chain, facts = self._trace(given, tensors)
+        self._facts = tuple(sorted({*self._facts, *facts}))
+        key = self._key(given, tensors)
+        chain = _chains.get(chain.key) or _chains.keep(chain.key, chain)
+        # Another thread may have put back fewer facts.
+        return self._traced.keep(key, chain) if all(name in key for name in facts) else chain
+
+    def _trace(self, given: Sequence[Any], tensors: Sequence[torch.Tensor]) -> tuple[Chain, set[str]]:
+        name = f"fuse({getattr(self._fn, '__name__', type(self._fn).__name__)})"
+        try:
+            for tensor in tensors:
+                require_dense(tensor)
+            # `torch.jit.trace` gives sizes as tensors.
+            trace = Trace([IndexMap.identity(plain(t.shape), name_of(t.dtype)) for t in tensors], tensors)
+            kinds = [Tracer if isinstance(each, Tensor) else TorchTracer for each in given]
+            result = self._fn(*[kind(trace, number, tensors[number].device) for number, kind in enumerate(kinds)])
+            number = result.number_in(trace) if isinstance(result, Tracer) else None
+            if number is None:
+                is_tensor = isinstance(result, (torch.Tensor, Tensor, Tracer))
+                found = "an unrelated one" if is_tensor else type(result).__name__
+                raise TypeError(f"the function must return one tensor made from its arguments, not {found}")
+        except (ValueError, TypeError) as error:
+            raise explained(error, name, tensors[0]) from None
+        return Chain(name, len(tensors), trace.links, number), trace.facts
 
     def __reduce__(self) -> str | tuple[Any, ...]:
         """As a decorator it has taken its function's name, and goes by that."""
@@ -62,15 +134,6 @@ class Fused:
         return name if holder is self else (Fused, (self._fn,))
 
 
-def _as_op(fn: Callable[[Any], Any], kind: type, dtype: torch.dtype, device: torch.device) -> Op:
-    stand_in = TorchTracer if issubclass(kind, (torch.Tensor, TorchTracer)) else Tracer
-
-    def op(index_map: IndexMap) -> IndexMap:
-        result = fn(stand_in(index_map, dtype, device))
-        if not isinstance(result, Tracer) or result.index_map.input_shape != index_map.input_shape:
-            found = "an unrelated one" if isinstance(result, (torch.Tensor, Tensor, Tracer)) else type(result).__name__
-            raise TypeError(f"the function must return one tensor made from its argument, not {found}")
-        return result.index_map
-
-    op.__name__ = f"fuse({getattr(fn, '__name__', type(fn).__name__)})"
-    return op
+def _as_new(m: IndexMap) -> IndexMap:
+    """The result of a fused function inside another is no view, and so takes any `view`."""
+    return m

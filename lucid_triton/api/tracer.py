@@ -1,110 +1,213 @@
-"""The stand-in for a tensor while a function is traced into one index map."""
+"""The stand-ins for tensors while a function is traced."""
 
 import math
-from collections.abc import Callable
-from dataclasses import dataclass, replace
-from typing import Any, NoReturn
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
 import torch
 
-from ..maps import IndexMap
-from ..ops import OPS, arguments, reordering, repetition
-from .conversion import axis_order, plain
+from ..compat import einops_backend
+from ..maps import IndexMap, Layout, Shape
+from ..ops import reordering
+from .chains import Link, Values
+from .conversion import axis_order, names_dtype, plain, to_device, to_dtype
+from .errors import explained
+from .torch_calls import CALLS, JOINS, refuse
 
-_OPERATORS = "add sub mul truediv floordiv mod pow matmul and or xor"
-_OTHER_USES = "neg pos abs invert lt le gt ge eq ne getitem setitem iter bool int float index array"
+MOST_JOINED = 256  # tensors in a join that does more than put its inputs side by side; each is planned by itself
+
+_OPERATORS = "add sub mul truediv floordiv mod pow matmul and or xor lshift rshift"
+_OTHER_USES = "neg pos abs invert lt le gt ge eq ne setitem bool int float index array"
 
 
-@dataclass(frozen=True, eq=False)
+class Trace:
+    """The ops applied so far. `facts` names what the function has read beyond its inputs' ranks, dtypes and devices."""
+
+    def __init__(self, inputs: Sequence[IndexMap], tensors: Sequence[torch.Tensor]) -> None:
+        self.values, self.tensors = Values(inputs), tensors
+        self.links: list[Link] = []
+        self.facts: set[str] = set()
+
+    def follow(self, link: Link) -> int:
+        try:
+            self.values.follow(link)
+        except (ValueError, TypeError) as error:
+            first, name = self.values.reads[link.operands[0]].index_map, link.op.__name__.removesuffix("_axis")
+            raise explained(error, name, first, "first input" if link.joins else "input") from None
+        self.links.append(link)
+        return len(self.values.reads) - 1
+
+
 class Tracer:
     """It has a shape and no values. Its methods mean what they mean on a `Tensor`."""
 
-    index_map: IndexMap
-    dtype: torch.dtype
-    device: torch.device
+    def __init__(self, trace: Trace, number: int, device: torch.device) -> None:
+        self._trace, self._number, self.device = trace, number, device
+        self._map = trace.values.reads[number].index_map
+        self.dtype: torch.dtype = getattr(torch, str(self._map.dtype))
+        self.ndim = self._map.rank
 
-    shape = property(lambda self: self.index_map.shape)
-    ndim = property(lambda self: self.index_map.rank)
+    def reading(self, fact: str) -> bool:
+        """Notes that what the function does may depend on this."""
+        self._trace.facts.add(fact)
+        return True
+
+    def is_traced(self, other: object) -> bool:
+        return isinstance(other, Tracer)
+
+    def applying(self, op: Callable[..., IndexMap], *arguments: Any) -> Any:
+        """`op(map, *arguments)`, for one of this library's ops."""
+        return self.following(op, arguments, {}, "view" if op is reordering.transpose else "own")
+
+    def following(self, op: Any, arguments: tuple[Any, ...], keywords: dict[str, Any], layout: str = "own") -> Any:
+        keywords = {key: plain(value) for key, value in keywords.items()}
+        number = self._trace.follow(Link(op, (self._number,), plain(arguments), keywords, layout))
+        return type(self)(self._trace, number, self.device)
+
+    def joining(self, op: Any, tensors: Any, arguments: tuple[Any, ...], layout: str = "own") -> Any:
+        """`op(maps, *arguments)`, for a list that this tensor is in."""
+        numbers = tuple([each._number for each in self.operands(tensors)])
+        if len(numbers) > MOST_JOINED and numbers != tuple(range(len(numbers))):
+            raise ValueError(
+                f"a fused function can join at most {MOST_JOINED} tensors of its own making, not {len(numbers)}"
+            )
+        number = self._trace.follow(Link(op, numbers, plain(arguments), {}, layout, True))
+        return type(self)(self._trace, number, self.device)
+
+    def operands(self, tensors: Any) -> list[Any]:
+        for number, each in enumerate(tensors):
+            if not isinstance(each, Tracer) or each._trace is not self._trace:
+                raise TypeError(
+                    f"tensors[{number}] is not made from the fused function's arguments, so it cannot be fused; "
+                    "pass it in as another argument"
+                )
+            if each.device != self.device:
+                raise ValueError(f"tensors[{number}] is on device {each.device}, and another is on {self.device}")
+        return list(tensors)
+
+    def number_in(self, trace: Trace) -> int | None:
+        return self._number if self._trace is trace else None
+
+    @property
+    def shape(self) -> Shape:
+        self.reading("shape")
+        return self._map.shape
+
     size = property(lambda self: math.prod(self.shape))
     T = property(lambda self: self.applying(reordering.transpose))
     mT = property(lambda self: self.swapaxes(-2, -1))
 
     def __len__(self) -> int:
-        return self.index_map.shape[0]
+        if self.ndim == 0:
+            raise TypeError("a tensor of rank 0 has no length")
+        return self.shape[0]
 
-    def following(self, index_map: IndexMap) -> "Tracer":
-        return replace(self, index_map=index_map)
+    def __iter__(self) -> Iterator[Any]:
+        return iter(CALLS["unbind"](self))
 
-    def applying(self, op: Callable[..., IndexMap], *arguments: Any) -> "Tracer":
-        return self.following(op(self.index_map, *plain(arguments)))
+    def __getitem__(self, index: Any) -> Any:
+        return CALLS["__getitem__"](self, index)
 
-    def transpose(self, *order: Any, axes: Any = None) -> "Tracer":
+    def __repr__(self) -> str:
+        return f"<traced {self._map.dtype} tensor of shape {tuple(self._map.shape)}>"
+
+    def transpose(self, *order: Any, axes: Any = None) -> Any:
         return self.applying(reordering.transpose, axis_order(self.ndim, order, axes))
 
-    def permute(self, *order: Any, dims: Any = None) -> "Tracer":
-        return self.applying(reordering.transpose, _joined(order, dims))
+    def to(self, device: Any = None, dtype: Any = None) -> Any:
+        device, dtype = (dtype, device) if names_dtype(device) else (device, dtype)
+        return CALLS["to"](self, device=device and to_device(device), dtype=dtype and to_dtype(dtype))
 
-    def swapaxes(self, dim0: int, dim1: int) -> "Tracer":
-        return Tracer.transpose(self, dim0, dim1)
-
-    def __getattr__(self, name: str) -> Callable[..., Any]:
+    def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):
             raise AttributeError(name)
-        return _refuse(f".{name}")
+        return refuse(f".{name}")
 
     @classmethod
     def __torch_function__(cls, function: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None) -> Any:
-        method = {torch.transpose: cls.swapaxes, torch.permute: cls.permute}.get(function)
-        if method is None:
-            _refuse(f"torch's {getattr(function, '__name__', function)}")
-        return method(*args, **(kwargs or {}))  # type: ignore[operator]
+        name, keywords = getattr(function, "__name__", str(function)).split(".")[0], dict(kwargs or {})
+        if name == "numel":
+            return math.prod(args[0].shape)
+        if keywords.pop("out", None) is not None:
+            raise TypeError(f"{name}: out= cannot be used in a fused function, which keeps no intermediates")
+        if not args:
+            args = tuple([keywords.pop(key) for key in ("input", "tensors", "tensor") if key in keywords])
+        if name not in CALLS or not args:
+            refuse(f"torch's {name}")
+        if name in JOINS:
+            return CALLS[name](next(each for each in args[0] if isinstance(each, Tracer)), *args, **keywords)
+        if not isinstance(args[0], Tracer):
+            refuse(f"{name} of a tensor that is not one of the fused function's arguments")
+        return CALLS[name](*args, **keywords)
 
 
 class TorchTracer(Tracer):
     """Stands in for a `torch.Tensor`, some of whose methods share a name with `Tensor`'s and mean something else."""
 
-    def size(self, dim: int | None = None) -> Any:
+    layout = torch.strided
+    is_nested = is_sparse = is_quantized = False
+    is_cuda = property(lambda self: self.device.type == "cuda")
+    is_cpu = property(lambda self: self.device.type == "cpu")
+    itemsize = property(lambda self: self.dtype.itemsize)
+
+    @property
+    def shape(self) -> torch.Size:
+        self.reading("shape")
+        return torch.Size(self._map.shape)
+
+    def size(self, dim: int | None = None) -> Any:  # type: ignore[override]
         return self.shape if dim is None else self.shape[dim]
 
     def dim(self) -> int:
-        return self.index_map.rank
+        return self.ndim
 
-    def transpose(self, *order: Any, axes: Any = None, **dims: int) -> Tracer:
-        return self.swapaxes(*order, **dims) if dims else super().transpose(*order, axes=axes)
+    def numel(self) -> int:
+        return math.prod(self.shape)
 
-    def tile(self, *sizes: Any, dims: Any = None) -> Tracer:
-        return self.applying(OPS["tile"].positional, _joined(sizes, dims), False)
+    def is_floating_point(self) -> bool:
+        return self.dtype.is_floating_point
 
-    def repeat(self, *sizes: Any, repeats: Any = None) -> Tracer:
-        counts = arguments.integers("repeats", plain(_joined(sizes, repeats)))
-        if len(counts) < self.ndim:
-            raise ValueError(f"repeats must have at least {self.ndim} entries, as in torch, not {counts}")
-        return self.tile(counts)
+    def is_complex(self) -> bool:
+        return self.dtype.is_complex
 
-    def repeat_interleave(self, repeats: int, dim: int | None = None, *, output_size: int | None = None) -> Tracer:
-        result = self.applying(repetition.repeat, repeats, dim)
-        if output_size not in (None, result.shape[dim or 0]):
-            raise ValueError(f"output_size is {output_size}, and the result has {result.shape[dim or 0]}")
-        return result
+    def element_size(self) -> int:
+        return self.dtype.itemsize
 
-    def roll(self, shifts: Any, dims: Any = None) -> Tracer:
-        return self.applying(reordering.roll, shifts, dims)
+    ndimension, nelement = dim, numel
 
-    def flip(self, *axes: Any, dims: Any = None) -> Tracer:
-        return self.applying(reordering.flip, _joined(axes, dims))
+    def stride(self, dim: int | None = None) -> Any:
+        strides = self._layout().strides
+        return strides if dim is None else strides[dim]
 
+    def is_contiguous(self, memory_format: torch.memory_format = torch.contiguous_format) -> bool:
+        layout = self._layout()
+        return torch.empty_strided(layout.shape, layout.strides, device="meta").is_contiguous(
+            memory_format=memory_format
+        )
 
-def _joined(positional: tuple[Any, ...], keyword: Any) -> Any:
-    """`f(1, 2)`, `f((1, 2))` and `f(keyword=(1, 2))` alike."""
-    return (positional[0] if len(positional) == 1 else positional) if positional else keyword
+    def _layout(self) -> Layout:
+        self.reading("shape")
+        self.reading("strides")
+        trace = self._trace
+        return trace.values.layouts(trace.links, [tensor.stride() for tensor in trace.tensors])[self._number]
 
-
-def _refuse(what: str) -> NoReturn:
-    raise TypeError(
-        f"{what} cannot be fused. A fused function may apply only this library's "
-        f"{', '.join(name for name, op in OPS.items() if not op.listed)}; do anything else outside it"
-    )
+    def transpose(self, *order: Any, axes: Any = None, **dims: int) -> Any:
+        is_torchs = axes is None and len(order) + len(dims) == 2
+        return CALLS["transpose"](self, *order, **dims) if is_torchs else super().transpose(*order, axes=axes, **dims)
 
 
-for _name in (*_OPERATORS.split(), *(f"r{name}" for name in _OPERATORS.split()), *_OTHER_USES.split()):
-    setattr(Tracer, f"__{_name}__", lambda self, *_, _what=f"__{_name}__", **__: _refuse(_what))
+def _as_method(name: str) -> Callable[..., Any]:
+    return lambda self, *arguments, **keywords: CALLS[name](self, *arguments, **keywords)
+
+
+# `api.functions` adds this library's ops. On a torch tensor torch's meaning comes first, but it has no method `pad` or
+# `slice`, and our triangles take all that its own do.
+for _name in ("reshape", "permute", "swapaxes"):
+    setattr(Tracer, _name, _as_method(_name))
+for _name in CALLS.keys() - {"triu", "tril", "transpose"}:
+    if hasattr(torch.Tensor, _name):
+        setattr(TorchTracer, _name, _as_method(_name))
+for _name in (*[f"{side}{name}" for side in ("", "r", "i") for name in _OPERATORS.split()], *_OTHER_USES.split()):
+    setattr(Tracer, f"__{_name}__", lambda self, *_, _what=f"__{_name}__", **__: refuse(_what))
+
+einops_backend.register(Tracer, TorchTracer)

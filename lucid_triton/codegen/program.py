@@ -21,6 +21,7 @@ class Kernel:
     grid: tuple[int, int, int]
     warps: int
     exact: bool = False  # the sizes are compile-time constants
+    buffers: tuple[str, ...] = ()  # which buffer each pointer takes, if not the one of its own name
 
     @property
     def constants(self) -> dict[str, int]:
@@ -30,7 +31,7 @@ class Kernel:
 
     @property
     def pointers(self) -> tuple[str, ...]:
-        return tuple(p.name for p in self.parameters if p.type[0] == "*")
+        return self.buffers or tuple(p.name for p in self.parameters if p.type[0] == "*")
 
     @property
     def numbers(self) -> tuple[int, ...]:

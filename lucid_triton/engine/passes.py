@@ -118,13 +118,22 @@ def launcher(task: Task, program: Program, device: torch.device) -> launch.Launc
 
 
 class Route(Plan):
-    """A plan of several passes, or of one that needs copies of tensors which it cannot use as they are."""
+    """A plan of several passes, or of one that needs copies of tensors which it cannot use as they are.
 
-    __slots__ = ("_copies", "_passes")
+    Each pass takes the results of the one before, or the tensors that `reads` picks among the sources and all results.
+    """
+
+    __slots__ = ("_copies", "_passes", "_reads")
 
     def __init__(
-        self, call: Call, sources: tuple[Operand, ...], results: tuple[Operand, ...], passes: Sequence[SinglePass]
+        self,
+        call: Call,
+        sources: tuple[Operand, ...],
+        results: tuple[Operand, ...],
+        passes: Sequence[SinglePass],
+        reads: Sequence[Sequence[int]] | None = None,
     ) -> None:
+        self._reads = reads
         self.call, self.kind, self.sources, self._passes = call, kind_of(call.map), sources, passes
         self.results, self.reaches = results, [source.reach for source in sources]
         self._copies = [None if source.direct else source.copied() for source in sources]
@@ -139,8 +148,10 @@ class Route(Plan):
             source if copy is None else _copied(source, copy)
             for source, copy in zip(sources, self._copies, strict=True)
         ]
-        for each in self._passes:
-            tensors = each(*tensors)
+        every = list(tensors) if self._reads else []
+        for number, each in enumerate(self._passes):
+            tensors = each(*([every[i] for i in self._reads[number]] if self._reads else tensors))
+            every += tensors if self._reads else ()
         return [
             tensor if (tensor.stride(), tensor.device) == (result.strides, result.device) else _copied(tensor, result)
             for tensor, result in zip(tensors, self.results, strict=True)

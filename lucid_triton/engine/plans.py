@@ -38,13 +38,18 @@ def plan_for(call: Call, sources: Sequence[Any], out: Any = None, in_place: bool
 def _new_plan(call: Call, fields: Sequence[Any], out: Any, in_place: bool) -> Plan:
     sources, target, parts = tuple(map(operand, fields)), out and operand(out), call.map.parts
     kinds = {(each.device, each.dtype, each.misalignment, each.lazy): each for each in (*sources, target) if each}
-    if len(parts) == 1 and all(each.direct for each in kinds.values()):
+    reads = getattr(call.map, "reads", None)
+    alone = len(parts) == 1 and reads is None and (not target or kind_of(parts[0]).writes_to(parts[0], target))
+    if alone and all(each.direct for each in kinds.values()):
         return _new_pass(call, task_of(parts[0], sources, target, in_place))
     passes, operands = [], tuple(source if source.direct else source.copied() for source in sources)
-    for part in parts:
+    every = list(operands)
+    for number, part in enumerate(parts):
+        operands = tuple([every[i] for i in reads[number]]) if reads else operands
         passes.append(_new_pass(Call.of(part), task_of(part, operands)))
         operands = passes[-1].results
-    return Route(call, sources, kind_of(call.map).results_of(call.map, sources), passes)
+        every += operands
+    return Route(call, sources, kind_of(call.map).results_of(call.map, sources), passes, reads)
 
 
 def task_of(part: Any, sources: tuple[Operand, ...], out: Operand | None = None, in_place: bool = False) -> Task:

@@ -43,6 +43,16 @@ class Task:
         """Runs a whole map through a registered operator, for tensors that something traces, batches or intercepts."""
         raise NotImplementedError
 
+    @staticmethod
+    def writes_to(part: Any, out: Operand) -> bool:
+        """Whether a task can write to `out` with its strides as they are."""
+        return True
+
+    @staticmethod
+    def viewed(call: Any, upstream: Operand) -> Sequence[bool]:
+        """For each input, whether `backward` gives it a view of this upstream gradient."""
+        return ()
+
     @property
     def transfer(self) -> Work:
         """What kernels are generated and tuned for."""

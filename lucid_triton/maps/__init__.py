@@ -1,6 +1,7 @@
 """Index maps: what an op means (`IndexMap`), and what a kernel must do for it in memory (`Transfer`)."""
 
 from .index_map import IndexMap
+from .join_map import Join, JoinMap, Read
 from .lowering import Layout, as_view, lower
 from .runs import Run, runs
 from .stages import Band, Cast, Lift, Number, Permute, Repeat, Resample, Reshape, Shape, Stage
@@ -12,11 +13,14 @@ __all__ = [
     "Band",
     "Cast",
     "IndexMap",
+    "Join",
+    "JoinMap",
     "Junction",
     "Layout",
     "Lift",
     "Number",
     "Permute",
+    "Read",
     "Repeat",
     "Resample",
     "Reshape",

@@ -32,8 +32,8 @@ class Layout:
         return self.offset, self.offset + (reach if math.prod(self.shape) else 0)
 
 
-def lower(index_map: IndexMap, src: Layout, dst: Layout, src_dtype: torch.dtype) -> Transfer:
-    """The simplified transfer for a map that is one of `IndexMap.parts`."""
+def lower(index_map: IndexMap, src: Layout, dst: Layout, src_dtype: torch.dtype, as_sum: bool = False) -> Transfer:
+    """The simplified transfer for one of `IndexMap.parts`. A gradient that others are added to is lowered `as_sum`."""
     tracks, path = _tracks(index_map, src), _dtypes(index_map, name_of(src_dtype))
     axes, casts = tuple(tracks.loops(dst.shape, dst.strides)), shortest(path)
     transfer = Transfer(
@@ -46,7 +46,7 @@ def lower(index_map: IndexMap, src: Layout, dst: Layout, src_dtype: torch.dtype)
         casts=casts if len(casts) > 1 else (),
     )
     transfer = _with_fills(simplify(transfer), _fills(index_map, path))
-    if not index_map.transposed or not any(step.sums for step in transfer.steps()):
+    if not index_map.transposed or not (as_sum or any(step.sums for step in transfer.steps())):
         return transfer
     if path[0] in _COMPONENTS:
         return simplify(_as_real(transfer, _COMPONENTS[path[0]]))
@@ -109,7 +109,7 @@ def _summed(gradient: IndexMap) -> tuple[int, int]:
     for stage, shape in zip(reversed(gradient.stages), reversed(shapes[:-1]), strict=True):
         casts += isinstance(stage, Cast)
         places += [casts] if may_sum(stage, shape) else []
-    return (places[0], places[-1]) if places else (0, 0)
+    return (places[0], places[-1]) if places else (casts, casts)
 
 
 def _fills(index_map: IndexMap, path: list[str]) -> list[int]:

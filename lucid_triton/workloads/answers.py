@@ -8,11 +8,13 @@ import torch
 
 from .. import oracle
 from ..base.dtypes import name_of
+from ..engine.joining import Assembling
 from ..engine.moving import Moving
+from ..engine.operands import Operand
 from ..engine.repeating import Repeating
 from ..engine.stacking import Stacking
 from ..engine.tasks import Task, Tensors
-from ..maps import Shape
+from ..maps import Layout, Shape, as_view
 from ..oracle import Step
 from .spelling import stretches
 from .tensors import to_numpy, to_torch
@@ -42,6 +44,24 @@ def _(task: Stacking, sources: Tensors) -> list[torch.Tensor]:
     if stack.transposed:
         return [_rounded(x, dtype) for x in oracle.stack_gradient(_widened(sources[0]), stack.shapes, **args)]
     return [to_torch(oracle.stack([to_numpy(x) for x in sources], name_of(dtype), **args), dtype)]
+
+
+@answers.register
+def _(task: Assembling, sources: Tensors) -> list[torch.Tensor]:
+    """Term by term. Several are added up in double precision."""
+    results = [torch.zeros(result.shape, dtype=result.dtype) for result in task.results]
+    for region in task.map.regions:
+        result, terms = results[region.result], []
+        for term in region.terms:
+            index_map = term.on_whole() if term.index_map.transposed else term.index_map
+            target = Operand.new(region.view.shape, result.dtype, result.device)
+            terms += answers(Moving(index_map, (task.sources[term.source],), (target,)), [sources[term.source]])
+        view = as_view(region.view, Layout(tuple(result.shape), result.stride()))
+        if view and terms:
+            wide = torch.complex128 if result.is_complex() else torch.float64
+            total = terms[0] if len(terms) == 1 else torch.stack([each.to(wide) for each in terms]).sum(0)
+            result.as_strided(view.shape, view.strides, view.offset).copy_(total)
+    return results
 
 
 def _through(task: Task, route: list[Any], source: torch.Tensor) -> torch.Tensor:

@@ -77,7 +77,7 @@ def test_a_flattening_in_the_middle_takes_no_pass_of_its_own(device):
     ("fn", "words"),
     [
         (lambda x: x + 1, "cannot be fused"),
-        (lambda x: x[0], "cannot be fused"),
+        (lambda x: x[[0, 1]], "indexing by .* cannot be fused"),
         (lambda x: torch.relu(x), "relu cannot be fused"),
         (lambda x: x.sum(), r"\.sum cannot be fused"),
         (lambda x: np.asarray(x), "cannot be fused"),

@@ -3,7 +3,7 @@
 import functools
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ..config import Config
 from ..elements import VECTOR
@@ -30,12 +30,12 @@ def suits(sizes: Sequence[int], width: int) -> bool:
 
 
 def block_for(strategy: str, sizes: Sequence[int], width: int) -> Config:
-    return Config(strategy, warps_for(math.prod(sizes[:-1]) * 2 * cdiv(sizes[-1] * width, _PAIR)), _VECTORS)
+    return Config(strategy, warps_for(math.prod(sizes[:-1]) * lanes_of(sizes[-1], width)), _VECTORS)
 
 
 def cover(sizes: Sequence[int], width: int, reach: int, config: Config) -> Cover:
     """The box has a row's lanes in place of its units, and those units are the tiling's elements."""
-    box = [*sizes[:-1], 2 * cdiv(sizes[-1] * width, _PAIR)]
+    box = [*sizes[:-1], lanes_of(sizes[-1], width)]
     positions = math.prod(box)
     huge = max(reach // width, positions) > NARROW
     tiling = Tiling(width, VECTOR, len(box), None, 1, config.threads, config.warps, huge, config.cache)
@@ -47,8 +47,13 @@ def axes(tiling: Tiling) -> dict[str, int]:
     return {"vector": _VECTORS, "position": tiling.positions}
 
 
+def lanes_of(lengths: Any, width: int) -> Any:
+    """For a row of so many units, or an array of them."""
+    return 2 * cdiv(lengths * width, _PAIR)
+
+
 def lanes_for(w: TileWriter, length: Expr) -> Expr:
-    """As `cover` counts them."""
+    """As `lanes_of` counts them."""
     units = _PAIR // w.tiling.itemsize
     return w.let("lanes", (length + (units - 1) >> units.bit_length() - 1) * 2)
 

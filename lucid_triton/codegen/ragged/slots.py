@@ -2,6 +2,8 @@
 
 The row holds the tensor's address, then its length, stride and start in the slot on each axis. Threads follow the
 destination: the whole slot when they fill the stack, and the tensor alone on the way back.
+
+A concatenation of many tensors is `packed`: its slots all lie over the one result, and threads follow the tensors.
 """
 
 import functools
@@ -20,17 +22,26 @@ class Structure(NamedTuple):
     fill: int | None  # its bits; None for copying out of the stack
     starts: bool  # some data starts past 0; otherwise the table has no starts
     dense: bool  # the last axis has no gaps on either side, and the table no stride for it
+    packed: bool = False  # tensors have only the blocks that they need, which the table lists before its rows
 
 
 class _Slot:
     def __init__(self, structure: Structure, axes: dict[str, int] | None = None) -> None:
-        tiling, fill, self.signed, dense = structure
-        gathers = fill is not None
-        rank, name = tiling.rank, "pad_stack" if gathers else "unstack"
+        tiling, fill, self.signed, dense, packed = structure
+        gathers = fill is not None and not packed
+        rank, name = tiling.rank, "concatenate" if packed else "pad_stack" if gathers else "unstack"
         text = f"[tensors{(', fill' if gathers else ', affine') * rank}]"
         self.w = w = TileWriter(name, text, tiling, axes=axes, fill=fill or 0)
         self.padded, table = w.pointer("padded", w.pointee), w.pointer("table", "i64")
-        slot, self.block = w.divmod(w.block_id(), "blocks", 1, ("slot", "block"))
+        if packed:
+            entry = w.let("entry", call("tl.load", table + w.block_id()))
+            slot, self.block = (
+                w.let("slot", (entry >> 32).to(w.integer)),
+                w.let("block", entry.to("tl.int32").to(w.integer)),
+            )
+            table = w.let("rows", table + w.parameter("blocks"))
+        else:
+            slot, self.block = w.divmod(w.block_id(), "blocks", 1, ("slot", "block"))
         self.origin = w.parameter("padded_offset") + slot * w.parameter("slot_stride")
         self.padded_strides = w.strides("padded") | ({rank - 1: ONE} if dense else {})
 
@@ -85,18 +96,20 @@ def stack_units(structure: Structure) -> Kernel:
 
 
 @functools.lru_cache(256)
-def unstack_units(structure: Structure) -> Kernel:
-    """The tensors are contiguous."""
+def tensor_units(structure: Structure) -> Kernel:
+    """Threads follow the tensors: into a concatenation, or out of a stack, and then the tensors are contiguous."""
     slot = _Slot(structure)
     w, tensor = slot.w, slot.tensor(slot.address)
     index, coordinates, live = w.locate_within(slot.block, slot.lengths)
-    source, valid = (
-        w.let("source", offset(slot.origin, slot.to_slot(coordinates), slot.padded_strides)),
+    place, valid = (
+        w.let("place", offset(slot.origin, slot.to_slot(coordinates), slot.padded_strides)),
         w.on("position", live),
     )
-    value = w.let("value", w.load_tile(w.address(slot.padded, source, {}), valid))
-    w.store_tile(w.address(tensor, index, {}), value, valid)
-    return w.written(f"Copies each tensor out of a stack. Offsets are in units of {w.tiling.width} bytes.")
+    own = w.let("own", offset(ZERO, coordinates, slot.strides)) if structure.packed else index
+    sides = [w.address(slot.padded, place, {}), w.address(tensor, own, {})]
+    source, target = reversed(sides) if structure.packed else sides
+    w.store_tile(target, w.let("value", w.load_tile(source, valid)), valid)
+    return w.written(f"Copies each tensor {_way(structure)}. Offsets are in units of {w.tiling.width} bytes.")
 
 
 @functools.lru_cache(256)
@@ -117,17 +130,22 @@ def stack_rows(structure: Structure) -> Kernel:
 
 
 @functools.lru_cache(256)
-def unstack_rows(structure: Structure) -> Kernel:
+def tensor_rows(structure: Structure) -> Kernel:
     slot = _Slot(structure, shifting.axes(structure.tiling))
     w, (tensor, ahead) = slot.w, slot.aligned_tensor()
     lanes = shifting.lanes_for(w, slot.lengths[-1])
     _, outer, live = w.locate_within(slot.block, [*slot.lengths[:-1], lanes])
     own_lane, begin = outer.pop(len(outer) - 1), slot.origin + slot.starts[-1]
-    source = w.let("source", offset(begin, slot.to_slot(outer), slot.padded_strides) + _spread(outer, own_lane))
-    target = w.let("target", offset(ahead, outer, slot.strides) + _spread(outer, own_lane))
-    length = w.let("length", where(live, slot.lengths[-1], 0))
-    shifting.move_rows(w, (slot.padded, source), (tensor, target), length, (own_lane, lanes))
-    return w.written(f"Copies misaligned rows out of a stack. Offsets are in units of {w.tiling.itemsize} bytes.")
+    place = w.let("place", offset(begin, slot.to_slot(outer), slot.padded_strides) + _spread(outer, own_lane))
+    own = w.let("own", offset(ahead, outer, slot.strides) + _spread(outer, own_lane))
+    length, sides = w.let("length", where(live, slot.lengths[-1], 0)), [(slot.padded, place), (tensor, own)]
+    source, target = reversed(sides) if structure.packed else sides
+    shifting.move_rows(w, source, target, length, (own_lane, lanes))
+    return w.written(f"Copies misaligned rows {_way(structure)}. Offsets are in units of {w.tiling.itemsize} bytes.")
+
+
+def _way(structure: Structure) -> str:
+    return "into a concatenation" if structure.packed else "out of a stack"
 
 
 def _spread(outer: dict[int, Expr], own_lane: Expr) -> Expr:

@@ -15,7 +15,7 @@ from ..config import Config
 from ..elements import VECTOR
 from ..program import Program
 from . import shifting, slots
-from .tiles import blocks_for, bound, carrier, cover, divisors, layout_fields, named, require_offered
+from .tiles import Numbers, blocks_for, bound, carrier, cover, divisors, layout_fields, named, require_offered
 
 Column = Sequence[int]
 
@@ -55,6 +55,11 @@ class Slots(NamedTuple):
     def sizes(self) -> tuple[int, ...]:
         return self.padded.shape
 
+    @property
+    def numbers(self) -> Numbers:
+        slot_stride, *strides = self.padded.strides
+        return named("padded_stride", strides) | {"slot_stride": slot_stride, "padded_offset": self.padded.offset}
+
     def describe(self) -> str:
         rule = ", affine" if self.fill is None else ", fill"
         return f"[tensors{rule * (len(self.sizes) - 1)}], {self.itemsize}-byte elements"
@@ -75,15 +80,13 @@ class Slots(NamedTuple):
         (tensors, *sizes), gathers, width = self.sizes, self.fill is not None, self.width
         if config.strategy.endswith("_rows"):
             covered = shifting.cover(sizes, width, self.reach, config)
-            write = slots.stack_rows if gathers else slots.unstack_rows
+            write = slots.stack_rows if gathers else slots.tensor_rows
         else:
             covered = cover(
                 sizes, range(len(sizes) * gathers), carrier(self.itemsize, width), width, self.reach, config
             )
-            write = slots.stack_units if gathers else slots.unstack_units
-        numbers = covered.numbers | named("padded_stride", self.padded.strides[1:])
-        numbers |= divisors("", {"blocks": covered.blocks})
-        numbers |= {"slot_stride": self.padded.strides[0], "padded_offset": self.padded.offset}
+            write = slots.stack_units if gathers else slots.tensor_units
+        numbers = covered.numbers | self.numbers | divisors("", {"blocks": covered.blocks})
         kernel = write(slots.Structure(covered.tiling, self.fill, self.starts, self.dense))
         return Program((bound(kernel, tensors * covered.blocks, numbers),), pointers=("padded", "table"))
 

@@ -1,0 +1,298 @@
+"""torch's functions and methods on a traced tensor, in terms of ATen's operators.
+
+`CALLS[name]` takes the traced tensor, or a list of them, and then the arguments that torch's takes.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+import torch
+
+from ..base.dtypes import name_of
+from ..compat.autocast import widens
+from ..compat.operators import constant
+from ..maps import IndexMap, Lift
+from ..ops import aten, joining
+from ..ops.arguments import axis_index, integer, integers, is_sequence
+from .conversion import plain
+
+CALLS: dict[str, Callable[..., Any]] = {}
+
+_SPREAD = ("view", "reshape", "permute", "expand", "repeat", "tile", "flip", "squeeze")  # take `1, 2` for `(1, 2)`
+_KEYWORDS = {"axis": "dim", "axis0": "dim0", "axis1": "dim1"}
+_LAYOUTS = {"flip": "clone", "channel_shuffle": "format", "native_channel_shuffle": "format"}
+_FORMAT_ON_CPU = ("roll", "pixel_shuffle", "pixel_unshuffle")
+_FORMAT_RANKS = {torch.channels_last: 4, torch.channels_last_3d: 5}
+_CASTS = {
+    "half": torch.float16,
+    "bfloat16": torch.bfloat16,
+    "float": torch.float32,
+    "double": torch.float64,
+    "bool": torch.bool,
+    "byte": torch.uint8,
+    "char": torch.int8,
+    "short": torch.int16,
+    "int": torch.int32,
+    "long": torch.int64,
+    "cfloat": torch.complex64,
+    "cdouble": torch.complex128,
+}
+
+
+def refuse(what: str) -> NoReturn:
+    raise TypeError(
+        f"{what} cannot be fused. A fused function may only move data: it may view, slice, pad, repeat, reorder, join "
+        "and cast its arguments; do anything else outside it"
+    )
+
+
+def _call(*names: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    def register(function: Callable[..., Any]) -> Callable[..., Any]:
+        CALLS.update(dict.fromkeys(names or [function.__name__], function))
+        return function
+
+    return register
+
+
+def _by_rule(name: str, x: Any, *arguments: Any, **keywords: Any) -> Any:
+    if name == "view" and ("dtype" in keywords or (len(arguments) == 1 and isinstance(arguments[0], torch.dtype))):
+        refuse("a view as another dtype")
+    if name == "repeat_interleave" and any([x.is_traced(each) for each in (*arguments, *keywords.values())]):  # noqa: C419
+        refuse("repeat_interleave by a tensor of counts")
+    if name in _SPREAD and len(arguments) > 1:
+        arguments = (arguments,)
+    layout = "view" if name in aten.VIEWS else _LAYOUTS.get(name, "own")
+    layout = "format" if name in _FORMAT_ON_CPU and x.device.type == "cpu" else layout
+    keywords = {_KEYWORDS.get(key, key): value for key, value in keywords.items()}
+    if name == "broadcast_to" and "shape" in keywords:
+        keywords = {"size": keywords["shape"]}
+    return x.following(aten.RULES[name], arguments, keywords, layout)
+
+
+CALLS.update({name: functools.partial(_by_rule, name) for name in aten.RULES})
+
+
+# Views
+
+
+def _index(m: IndexMap, entries: Any) -> IndexMap:
+    """Each entry is None for a new axis, an integer, or a slice's three numbers. One reshape follows the slicing."""
+    shape, axis = list[int](), 0
+    for entry in entries:
+        if is_sequence(entry):
+            m = m if entry == (None, None, 1) else aten.slice_axis(m, axis, *entry)
+            shape.append(m.shape[axis])
+        elif entry is None:
+            shape.append(1)
+        elif not -m.shape[axis] <= entry < m.shape[axis]:
+            raise ValueError(f"index {entry} is out of range for axis {axis}, whose length is {m.shape[axis]}")
+        else:
+            m = aten.narrow(m, axis, entry, 1)
+        axis += entry is not None
+    return m.reshape((*shape, *m.shape[axis:]))
+
+
+_index.__name__ = "indexing"
+
+
+@_call("__getitem__")
+def getitem(x: Any, index: Any) -> Any:
+    given = list(index) if isinstance(index, tuple) else [index]
+    left = x.ndim - len([each for each in given if each is not None and each is not Ellipsis])
+    if left < 0 or len([each for each in given if each is Ellipsis]) > 1:
+        raise ValueError(f"the index {index!r} has more entries than the {x.ndim} axes, or more than one ellipsis")
+    entries: list[Any] = []
+    for each in given:
+        if isinstance(each, slice):
+            entries.append((each.start, each.stop, 1 if each.step is None else each.step))
+        elif each is Ellipsis:
+            entries += [(None, None, 1)] * left
+        elif each is not None and (
+            x.is_traced(each) or getattr(each, "ndim", 0) or isinstance(plain(each), (tuple, bool))
+        ):
+            refuse("indexing by a tensor, a list or a boolean")
+        else:
+            entries.append(None if each is None else integer("an index", aten.index(plain(each))))
+    return x.following(_index, (entries,), {}, "view")
+
+
+@_call("split", "split_with_sizes", "unsafe_split")
+def split(x: Any, split_size: Any = None, dim: Any = 0, **others: Any) -> tuple[Any, ...]:
+    sizes = plain(others.pop("split_size_or_sections", others.pop("split_sizes", split_size)))
+    axis = _axis(x, dim, others)
+    length = x.shape[axis]
+    if not is_sequence(sizes):
+        if integer("split_size", sizes) < (1 if length else 0):
+            raise ValueError(f"split_size must be positive, not {sizes}")
+        sizes = [min(sizes, length - i * sizes) for i in range((length + sizes - 1) // sizes)] if length else [0]
+    if sum(integers("split_sizes", sizes, least=0)) != length:
+        raise ValueError(f"split_sizes {sizes} must add up to {length}, the length of axis {axis}")
+    parts, start = [], 0
+    for size in sizes:
+        parts.append(_by_rule("narrow", x, axis, start, size))
+        start += size
+    return tuple(parts)
+
+
+@_call("chunk", "unsafe_chunk")
+def chunk(x: Any, chunks: Any, dim: Any = 0, **others: Any) -> tuple[Any, ...]:
+    (count,), axis = integers("chunks", integer("chunks", plain(chunks)), least=1), _axis(x, dim, others)
+    return split(x, (x.shape[axis] + count - 1) // count if x.shape[axis] else [0] * count, axis)
+
+
+@_call()
+def unbind(x: Any, dim: Any = 0, **others: Any) -> tuple[Any, ...]:
+    axis = _axis(x, dim, others)
+    return tuple([_by_rule("select", x, axis, i) for i in range(x.shape[axis])])
+
+
+def _axis(x: Any, dim: Any, others: dict[str, Any]) -> int:
+    dim = others.pop("axis", dim)
+    if others:
+        raise TypeError(f"there is no argument named {next(iter(others))}")
+    return axis_index("dim", plain(dim), x.ndim)
+
+
+CALLS["view_as"] = lambda x, other: _by_rule("view", x, tuple(other.shape))
+CALLS["reshape_as"] = lambda x, other: _by_rule("reshape", x, tuple(other.shape))
+CALLS["expand_as"] = lambda x, other: _by_rule("expand", x, tuple(other.shape))
+CALLS["fliplr"] = lambda x: _by_rule("flip", x, 1)
+CALLS["flipud"] = lambda x: _by_rule("flip", x, 0)
+
+
+@_call()
+def rot90(x: Any, k: Any = 1, dims: Any = (0, 1)) -> Any:
+    turns, (first, second) = integer("k", plain(k)) % 4, plain(dims)
+    flipped = _by_rule("flip", x, [(), (second,), (first, second), (first,)][turns])
+    return _by_rule("transpose", flipped, first, second) if turns % 2 else flipped
+
+
+# Copies and casts
+
+
+def _copy(m: IndexMap, dtype: str | None, keeps_format: bool) -> IndexMap:
+    """Any stage tells a later pad that it is not working on the input, whose channels-last format it would keep."""
+    if dtype is not None and dtype != m.dtype:
+        return m.cast(str(m.dtype), dtype)
+    return m if keeps_format or (m.stages and not m.keeps_format and not m.keeps_order) else m.then(Lift(0))
+
+
+_copy.__name__ = "copy"
+
+
+def _copied(x: Any, dtype: torch.dtype | None, memory_format: Any) -> Any:
+    preserves = memory_format in (None, torch.preserve_format)
+    if _FORMAT_RANKS.get(memory_format, x.ndim) != x.ndim:
+        raise ValueError(f"{memory_format} needs {_FORMAT_RANKS[memory_format]} axes, not {x.ndim}")
+    layout = "clone" if preserves else "channels_last" if memory_format in _FORMAT_RANKS else "own"
+    return x.following(_copy, (None if dtype is None else name_of(dtype), layout != "own"), {}, layout)
+
+
+@_call()
+def contiguous(x: Any, memory_format: Any = torch.contiguous_format) -> Any:
+    return _copied(x, None, memory_format)
+
+
+@_call()
+def clone(x: Any, *, memory_format: Any = None) -> Any:
+    return _copied(x, None, memory_format)
+
+
+@_call()
+def to(x: Any, *arguments: Any, dtype: Any = None, device: Any = None, memory_format: Any = None, **flags: Any) -> Any:
+    given = [each for each in arguments if isinstance(each, bool)]  # non_blocking and copy
+    for each in arguments[: len(arguments) - len(given)]:
+        if isinstance(each, torch.dtype):
+            dtype = each
+        elif hasattr(each, "dtype"):
+            dtype, device = each.dtype, each.device
+        else:
+            device = each
+    if unknown := [name for name in flags if name not in ("non_blocking", "copy")]:
+        raise TypeError(f"to has no argument named {unknown[0]}")
+    if dtype is not None and not isinstance(dtype, torch.dtype):
+        raise TypeError(f"dtype must be a torch.dtype, not {dtype!r}")
+    if device is not None and not _is_on(x, torch.device(device)):
+        refuse(f"a move from {x.device} to {device}")
+    copies = flags.get("copy") or given[1:] == [True] or memory_format not in (None, torch.preserve_format)
+    return _copied(x, dtype, memory_format) if copies or dtype not in (None, x.dtype) else x
+
+
+def _is_on(x: Any, device: torch.device) -> bool:
+    return device.type == x.device.type and (device.type == "cpu" or device.index in (None, x.device.index))
+
+
+def _cast_to(dtype: torch.dtype, x: Any, *, memory_format: Any = None) -> Any:
+    return to(x, dtype, memory_format=memory_format)
+
+
+CALLS.update({name: functools.partial(_cast_to, dtype) for name, dtype in _CASTS.items()})
+CALLS["type_as"] = lambda x, other: to(x, other)
+CALLS["type"] = lambda x, dtype, non_blocking=False: to(x, dtype=dtype)
+
+
+def _autocast(x: Any, operator: str) -> Any:
+    """torch's autocast runs some operators in float32."""
+    if x.dtype not in (torch.float16, torch.bfloat16) or not widens(operator, x.device.type):
+        return x
+    return to(x, torch.float32) if x.reading("autocast") and torch.is_autocast_enabled(x.device.type) else x
+
+
+@_call()
+def pad(x: Any, pad: Any, mode: Any = "constant", value: Any = None) -> Any:
+    if mode in ("reflect", "replicate") and is_sequence(pad) and 2 <= len(pad) <= 6:
+        x = _autocast(x, f"{'reflection' if mode == 'reflect' else 'replication'}_pad{len(pad) // 2}d")
+    if mode == "circular" or (mode != "constant" and x.device.type != "cpu"):  # these come out contiguous
+        return contiguous(x.following(aten.pad, (pad, mode, value), {}))
+    return x.following(aten.pad, (pad, mode, constant(aten.single(plain(value)))), {})
+
+
+@_call("interpolate", "upsample", "upsample_nearest")
+def interpolate(
+    x: Any,
+    size: Any = None,
+    scale_factor: Any = None,
+    mode: str = "nearest",
+    align_corners: bool | None = None,
+    recompute_scale_factor: bool | None = None,
+    antialias: bool = False,
+) -> Any:
+    if mode not in ("nearest", "nearest-exact"):
+        refuse(f"interpolate with mode={mode!r}")
+    if align_corners is not None or antialias:
+        raise ValueError(f"interpolate: mode {mode!r} takes neither align_corners nor antialias")
+    if (size is None) == (scale_factor is None) or (size is not None and recompute_scale_factor):
+        raise ValueError(f"interpolate: give size or scale_factor, not size={size!r} and scale_factor={scale_factor!r}")
+    exact, scales = mode == "nearest-exact", plain(scale_factor)
+    if 3 <= x.ndim <= 5:
+        x = _autocast(x, f"{'_upsample_nearest_exact' if exact else 'upsample_nearest'}{x.ndim - 2}d")
+    scales = tuple(map(constant, scales)) if is_sequence(scales) else constant(scales)
+    return x.following(aten.upsample, (size, scales, exact), {}, "format")
+
+
+# Joins. Each gets a traced tensor first, and then the list that it is in.
+
+
+@_call("cat", "concat", "concatenate")
+def cat(x: Any, tensors: Any, dim: Any = 0, *, axis: Any = None) -> Any:
+    return x.joining(joining.cat, tensors, (dim if axis is None else axis,), "format")
+
+
+@_call()
+def stack(x: Any, tensors: Any, dim: Any = 0, *, axis: Any = None) -> Any:
+    return x.joining(joining.stack, tensors, (dim if axis is None else axis,))
+
+
+def _side_by_side(axis: int, x: Any, tensors: Any) -> Any:
+    """`vstack`, `hstack` and `dstack`, which first give each tensor the axes that it lacks."""
+    least, widened = (2, 1, 3)[axis], []
+    for each in x.operands(tensors):
+        while each.ndim < least:
+            each = _by_rule("unsqueeze", each, 2 if each.ndim == 2 else 0)
+        widened.append(each)
+    return cat(x, widened, min(axis, widened[0].ndim - 1))
+
+
+CALLS.update({name: functools.partial(_side_by_side, axis) for axis, name in enumerate(("vstack", "hstack", "dstack"))})
+JOINS = ("cat", "concat", "concatenate", "stack", "vstack", "hstack", "dstack")

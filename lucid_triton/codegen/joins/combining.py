@@ -1,0 +1,142 @@
+"""Several kernels as one, in which each has a range of the blocks.
+
+Kernels with the same source share one body, and a tree of branches picks its arguments by the block's number.
+"""
+
+import ast
+import functools
+import textwrap
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from ..program import Kernel, Parameter, grid_of
+
+_ARGUMENT_BYTES = 4000  # of the 4,096 that every CUDA driver takes; Triton adds some pointers of its own
+
+
+class _Body(NamedTuple):
+    """A kernel's source and signature, with room for the arguments of `slots` launches."""
+
+    name: str
+    source: str
+    parameters: tuple[str, ...]
+    shared: tuple[str, ...]  # the pointers that are the same in every slot
+    slots: int
+
+
+def combined(kernels: Sequence[Kernel]) -> list[Kernel]:
+    """One kernel, unless the arguments need more. All of `kernels` have the same number of warps."""
+    groups: dict[tuple[object, ...], list[Kernel]] = {}
+    for kernel in kernels:
+        groups.setdefault((kernel.source, *((p.type, p.divisor) for p in kernel.parameters)), []).append(kernel)
+    launches, room = list[list[list[Kernel]]](), 0
+    for _, group in sorted(groups.items()):
+        each = 8 + sum(8 if p.type[0] == "*" or p.type.endswith("64") else 4 for p in group[0].parameters)
+        most = 1 << max(0, (_ARGUMENT_BYTES // each).bit_length() - 1)
+        for first in range(0, len(group), most):
+            needed = each * _slots(len(group[first : first + most]))
+            if needed > room:
+                launches.append([])
+                room = _ARGUMENT_BYTES
+            launches[-1].append(group[first : first + most])
+            room -= needed
+    return [groups[0][0] if len(groups) == len(groups[0]) == 1 else _launch(groups) for groups in launches]
+
+
+def _slots(count: int) -> int:
+    """A power of two, so that a growing number of pieces compiles few kernels."""
+    return 1 << (count - 1).bit_length()
+
+
+def _launch(groups: list[list[Kernel]]) -> Kernel:
+    bodies, parameters, blocks, slot = [], [Parameter("zero", "i32", 0, 16)], 0, 0
+    buffers: list[str] = []
+    for group in groups:
+        first, count = group[0], _slots(len(group))
+        taken = zip(first.parameters, zip(*(kernel.pointers for kernel in group), strict=True), strict=False)
+        shared = tuple(p.name for p, names in taken if len(set(names)) == 1)
+        bodies.append(_Body(first.name, first.source, tuple(p.name for p in first.parameters), shared, count))
+        for index in range(count):
+            kernel = group[min(index, len(group) - 1)]
+            own = [p for p in kernel.parameters if index == 0 or p.name not in shared]
+            buffers += [
+                name
+                for p, name in zip(kernel.parameters, kernel.pointers, strict=False)
+                if index == 0 or p.name not in shared
+            ]
+            own += [Parameter("first_block", "i32", blocks)] if slot else []
+            own += [Parameter("block_columns", "i32", kernel.grid[0])] if _has_rows(first.source) else []
+            parameters += [Parameter(f"{p.name}_{slot}", *p[1:]) for p in own]
+            blocks, slot = blocks + (kernel.grid[0] * kernel.grid[1] if index < len(group) else 0), slot + 1
+    parameters.sort(key=lambda p: p.type[0] != "*")
+    source = _module(tuple(bodies), tuple(p.name for p in parameters))
+    return Kernel("joined", source, tuple(parameters), grid_of(blocks), groups[0][0].warps, buffers=tuple(buffers))
+
+
+def _has_rows(source: str) -> bool:
+    """Whether the kernel's grid has a second axis."""
+    return "tl.program_id(1)" in source
+
+
+@functools.lru_cache(maxsize=256)
+def _module(bodies: tuple[_Body, ...], parameters: tuple[str, ...]) -> str:
+    definitions: dict[str, None] = {}  # imports, constants and device functions, each once
+    for number, body in enumerate(bodies):
+        definitions |= dict.fromkeys(_definitions(body, f"{body.name}_{number}"))
+    heads = [text for text in definitions if not text.startswith("@")]
+    signature = textwrap.fill(", ".join(parameters) + ",", 116, initial_indent="    ", subsequent_indent="    ")
+    entry = [
+        f"@triton.jit\ndef joined(\n{signature}\n):",
+        '    """Moves several pieces. Each has the arguments with its number, and blocks from `first_block` on.',
+        "",
+        "    Adding `zero` keeps the branches, which would otherwise become a selection among all the arguments.",
+        '    """',
+        "    block = tl.program_id(0)",
+        *(f"    {line}" for line in _by_body(bodies, range(len(bodies)))),
+    ]
+    functions = [text for text in definitions if text.startswith("@")]
+    return "\n\n\n".join(["\n".join(heads), *functions, "\n".join(entry)]) + "\n"
+
+
+def _definitions(body: _Body, name: str) -> Iterator[str]:
+    """The statements of a kernel's module, with its entry point as a function that is told its block."""
+    lines = body.source.splitlines()
+    for node in ast.parse(body.source).body:
+        begin = min(each.lineno for each in (node, *getattr(node, "decorator_list", ())))
+        if isinstance(node, ast.FunctionDef) and node.name == body.name:
+            statements = "\n".join(lines[node.body[0].lineno - 1 : node.end_lineno])
+            statements = statements.replace("tl.program_id(0)", "own_block").replace("tl.program_id(1)", "own_row")
+            names = ["own_block", *["own_row"] * _has_rows(body.source), *body.parameters]
+            yield f"@triton.jit\ndef {name}({', '.join(names)}):\n{statements}"
+        else:
+            yield "\n".join(lines[begin - 1 : node.end_lineno])
+
+
+def _branch(slot: int, below: list[str], above: list[str]) -> list[str]:
+    return [f"if block < first_block_{slot}:", *(f"    {s}" for s in below), "else:", *(f"    {s}" for s in above)]
+
+
+def _by_body(bodies: tuple[_Body, ...], numbers: range) -> list[str]:
+    half = len(numbers) // 2
+    first = sum(body.slots for body in bodies[: numbers[half]])
+    if half:
+        return _branch(first, _by_body(bodies, numbers[:half]), _by_body(bodies, numbers[half:]))
+    body, tag = bodies[numbers[0]], f"_of_{numbers[0]}"
+    rows = _has_rows(body.source)
+    varying = [name for name in (*body.parameters, *["block_columns"] * rows) if name not in body.shared]
+    picked = {name: f"{name}{tag}" for name in varying} if body.slots > 1 else {}
+    given = {name: picked.get(name, f"{name}_{first}") for name in (*body.parameters, "block_columns")}
+    own = (
+        [f"block{tag} % {given['block_columns']}", f"block{tag} // {given['block_columns']}"]
+        if rows
+        else [f"block{tag}"]
+    )
+    call = f"{body.name}_{numbers[0]}({', '.join([*own, *(given[name] for name in body.parameters)])})"
+    return [*_by_slot(range(first, first + body.slots), tag, list(picked)), call]
+
+
+def _by_slot(slots: range, tag: str, names: list[str]) -> list[str]:
+    if half := len(slots) // 2:
+        return _branch(slots[half], _by_slot(slots[:half], tag, names), _by_slot(slots[half:], tag, names))
+    block = f"block - first_block_{slots[0]}" if slots[0] else "block"
+    return [f"block{tag} = {block}", *(f"{name}{tag} = {name}_{slots[0]} + zero" for name in names)]

@@ -1,0 +1,143 @@
+"""The work of a launch with several pieces, and which config each piece gets."""
+
+import contextlib
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+from ...base.caches import cached
+from ...maps import Transfer
+from ..choice import block_shapes, generate, heuristic
+from ..config import Config, Unsupported
+from ..occupancy import unroll_for
+from ..program import Kernel, Program
+from ..strategies import words
+from . import together
+from .combining import combined
+
+_MINOR = 64  # a piece this many times smaller than the whole costs more in a body of its own than it can gain
+
+
+class Job(NamedTuple):
+    """Writes part of one tensor, through a transfer from each of `sources`. Several are summed, or `interleaved`.
+
+    Tensors go by their number among the launch's.
+    """
+
+    result: int
+    sources: tuple[int, ...]
+    transfers: tuple[Transfer, ...]
+    interleaved: bool = False
+
+    @property
+    def work(self) -> int:
+        return sum(transfer.size * max(1, transfer.most_terms) for transfer in self.transfers)
+
+    @property
+    def strategy(self) -> str | None:
+        """Where there is no choice of one."""
+        return None if len(self.transfers) == 1 else "interleaved" if self.interleaved else "summed"
+
+
+@dataclass(frozen=True, eq=False)
+class Jobs:
+    """A config is for the largest job, and for those like it. The others get the heuristic's, with the same warps."""
+
+    jobs: tuple[Job, ...]
+    tensors: int
+
+    @staticmethod
+    def of(jobs: Sequence[Job], tensors: int) -> "Jobs":
+        return Jobs(tuple(_with_interleaving(list(jobs))), tensors)
+
+    @cached
+    def largest(self) -> Job:
+        return max(self.jobs, key=lambda job: job.work)
+
+    @cached
+    def work(self) -> int:
+        return sum(job.work for job in self.jobs)
+
+    def configs(self) -> list[Config]:
+        job = self.largest
+        if job.strategy:
+            return [Config(job.strategy, unroll=n) for n in dict.fromkeys((self._unroll(job), 1, 2, 4, 8))]
+        (transfer,), scale = job.transfers, self.work // job.work
+        offered, outer = block_shapes(transfer), transfer.axes[0]
+        if scale > 1 and outer.plain and outer.junction is None:  # the card is as full as all the jobs make it
+            reach = transfer.src_span[1] + (scale - 1) * outer.size * abs(outer.src_stride)
+            axes = (replace(outer, size=outer.size * scale), *transfer.axes[1:])
+            config = heuristic(replace(transfer, axes=axes, src_span=(transfer.src_span[0], reach)))
+            with contextlib.suppress(Unsupported):
+                generate(transfer, config)
+                return list(dict.fromkeys([config, *offered]))
+        return offered
+
+    def _unroll(self, job: Job) -> int:
+        """About 64 bytes of loads in flight for each thread."""
+        return unroll_for(self.work * job.transfers[0].itemsize // 16, 4 if job.interleaved else 2)
+
+    def generate(self, config: Config) -> Program:
+        if self.largest.strategy not in (None, config.strategy) or (config.exact and len(self.jobs) > 1):
+            raise Unsupported(f"{config} cannot run {self.describe()}")
+        programs = [self._program(job, config) for job in self.jobs]
+        bound = [[_bound(kernel, job) for kernel in p.kernels] for job, p in zip(self.jobs, programs, strict=True)]
+        kernels = combined([own[0] for own in bound if len(own) == 1])
+        kernels += [kernel for own in bound if len(own) > 1 for kernel in own]  # long sums, finished by a second launch
+        pointers = tuple(f"tensor{number}" for number in range(self.tensors))
+        return Program(tuple(kernels), max(program.scratch_bytes for program in programs), pointers)
+
+    def _program(self, job: Job, config: Config) -> Program:
+        if job.strategy:
+            own = config if job is self.largest else replace(config, strategy=job.strategy, unroll=self._unroll(job))
+            return Program(((together.interleaved if job.interleaved else together.summed)(job.transfers, own),))
+        (transfer,) = job.transfers
+        if job is self.largest:
+            return generate(transfer, config)
+        if not self.largest.strategy and (job.work * _MINOR < self.work or _alike(transfer, self.largest.transfers[0])):
+            with contextlib.suppress(Unsupported):
+                return generate(transfer, config)
+        with contextlib.suppress(Unsupported):
+            return generate(transfer, replace(heuristic(transfer), warps=config.warps, cache=config.cache))
+        return generate(transfer, Config("gather", config.warps, 4))
+
+    def describe(self) -> str:
+        kinds = dict.fromkeys(" + ".join(transfer.describe() for transfer in job.transfers) for job in self.jobs)
+        return f"pieces: {'; '.join(kinds)}"
+
+    def key_fields(self) -> dict[str, Any]:
+        return {"pieces": [[transfer.key_fields() for transfer in job.transfers] for job in self.jobs]}
+
+    @property
+    def sizes(self) -> tuple[int, ...]:
+        return (max(1, self.work // self.largest.work), *self.largest.transfers[0].sizes)
+
+
+def _alike(a: Transfer, b: Transfer) -> bool:
+    def outline(transfer: Transfer) -> tuple[object, ...]:
+        inner = transfer.axes[-1]
+        return transfer.describe(), inner.src_stride == 1, inner.dst_stride == 1, words.widest(transfer)
+
+    return outline(a) == outline(b)
+
+
+def _bound(kernel: Kernel, job: Job) -> Kernel:
+    """With each pointer naming its tensor."""
+    tensors = {"dst": job.result, "src": job.sources[0]} | {f"src{i}": source for i, source in enumerate(job.sources)}
+    return replace(kernel, buffers=tuple(f"tensor{tensors[p]}" if p in tensors else p for p in kernel.pointers))
+
+
+def _with_interleaving(jobs: list[Job]) -> Iterator[Job]:
+    """Pieces that take turns element by element would each store a part of every sector, so they make one job."""
+    done = 0
+    while done < len(jobs):
+        first = jobs[done]
+        step = first.transfers[0].axes[-1].dst_stride
+        group = jobs[done : done + next((count for count in (2, 4, 8) if step == count), 1)]
+        transfers = tuple(job.transfers[0] for job in group)
+        if all(job.result == first.result and not job.strategy for job in group) and together.interleavable(transfers):
+            yield Job(first.result, tuple(job.sources[0] for job in group), transfers, True)
+            done += len(group)
+        else:
+            yield first
+            done += 1

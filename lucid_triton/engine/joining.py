@@ -1,0 +1,267 @@
+"""The tasks of a join map: an assembly of pieces that each have a kernel, or a concatenation through a table."""
+
+import functools
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+
+from ..base.caches import Cache, cached
+from ..codegen.joins import Job, Jobs
+from ..codegen.ragged import Packed, Pieces, Slots, slots_of
+from ..compat.eager import are_eager, copy_each
+from ..compat.operators import constant
+from ..maps import Cast, IndexMap, JoinMap, Layout, Transfer, as_view, join_encoding, lower
+from ..maps.assembly import Assembly, Concatenation, Region, Term
+from ..maps.join_map import MOST_IN_ARGUMENTS
+from ..maps.pieces import zeros
+from ..runtime import cpu
+from ..runtime.launch import Runner, upload
+from ..runtime.memory import dense_strides
+from .autograd import apply
+from .calls import Call, Op, key_of
+from .operands import Operand
+from .tasks import Task, Tensors
+
+_views: Cache[list[Layout | None]] = Cache(1024)
+
+
+class Joining(Task, runs=JoinMap):
+    """What the tasks of a join map's parts have in common."""
+
+    @staticmethod
+    def results_of(join_map: JoinMap | Assembly | Concatenation, sources: Sequence[Operand]) -> tuple[Operand, ...]:
+        return tuple(_new(result, sources[0].device) for result in join_map.results)
+
+    @staticmethod
+    def traced(join_map: JoinMap, tensors: Tensors) -> Tensors:
+        text, numbers = join_encoding.encode(join_map, constant)
+        return torch.ops.lucid_triton.join.default(list(tensors), text, numbers)
+
+    @staticmethod
+    def viewed(call: Call, upstream: Operand) -> Sequence[bool]:
+        if _only_splits(call.map):
+            return [True] * len(call.inputs)
+        return [view is not None for view in _gradient_views(call, upstream.strides)]
+
+    @staticmethod
+    def backward(call: Call, gradients: Tensors, needed: Sequence[bool]) -> Sequence[torch.Tensor | None]:
+        """Views of the upstream gradient where they will do, and one launch for the other inputs that need one."""
+        if call.transposes:
+            return apply(call.transpose, gradients)
+        (upstream,) = gradients
+        if _only_splits(call.map):
+            return split_gradient(call.map, upstream, needed)
+        results: list[torch.Tensor | None] = [None] * len(needed)
+        # The gradient of `as_strided` is wrong where the upstream gradient is expanded.
+        if are_eager(gradients) and not (upstream.requires_grad and torch.is_grad_enabled()):
+            for number, view in enumerate(_gradient_views(call, upstream.stride())):
+                if view and needed[number]:
+                    offset = upstream.storage_offset() + view.offset
+                    results[number] = upstream.as_strided(view.shape, view.strides, offset)
+        if kept := tuple([number for number, result in enumerate(results) if result is None and needed[number]]):
+            for number, gradient in zip(kept, apply(gradient_call(call, kept), gradients), strict=True):
+                results[number] = gradient
+        return results
+
+
+def _only_splits(join_map: JoinMap) -> bool:
+    """Among many pieces, torch converts those of another dtype."""
+    if not join_map.plain:
+        return False
+    dtype = join_map.result.index_map.dtype
+    return len(join_map.inputs) > MOST_IN_ARGUMENTS or all(each.dtype == dtype for each in join_map.inputs)
+
+
+def split_gradient(join_map: JoinMap, upstream: torch.Tensor, needed: Sequence[bool]) -> list[torch.Tensor | None]:
+    """For a plain join, by torch's own views."""
+    ((reads, axis, stacked),) = join_map.joins
+    parts = upstream.unbind(axis) if stacked else upstream.split_with_sizes([m.shape[axis] for _, m in reads], axis)
+    results: list[torch.Tensor | None] = []
+    for part, (_, m), own, wanted in zip(parts, reads, join_map.inputs, needed, strict=True):
+        if wanted and m.stages:
+            dtype = getattr(torch, str(own.dtype))
+            part = (part.real if part.is_complex() and not dtype.is_complex else part).reshape(own.shape).to(dtype)
+        results.append(part if wanted else None)
+    return results
+
+
+def _gradient_views(call: Call, strides: tuple[int, ...]) -> list[Layout | None]:
+    key = call.key, call.inputs, strides
+    if call.key is not None and key in _views:
+        return _views.get(key) or []
+    upstream = Layout(call.map.shape, strides)
+    views = [view and as_view(view, upstream) for view in call.map.passes.gradient_views()]
+    return views if call.key is None else _views.keep(key, views)
+
+
+def gradient_call(call: Call, kept: tuple[int, ...]) -> Call:
+    """The gradient for these inputs alone."""
+    if len(kept) == len(call.inputs):
+        return call.transpose
+    op = _linear_in(call.op, kept)
+    return Call(op, call.arguments, call.inputs, call.key and key_of(op, call.arguments), call.listed).transpose
+
+
+@functools.lru_cache(maxsize=256)
+def _linear_in(op: Op, kept: tuple[int, ...]) -> Op:
+    return lambda inputs, *arguments: op(inputs, *arguments).linear_in(kept)
+
+
+def _new(result: IndexMap, device: torch.device) -> Operand:
+    return Operand.new(
+        result.shape, getattr(torch, str(result.dtype)), device, dense_strides(result.shape, result.order)
+    )
+
+
+class Assembling(Joining, runs=Assembly):
+    map: Assembly
+
+    @staticmethod
+    def writes_to(assembly: Assembly, out: Operand) -> bool:
+        return all(as_view(region.view, out.layout) for region in assembly.regions)
+
+    def _target(self, region: Region) -> Layout:
+        layout = as_view(region.view, self.results[region.result].layout)
+        assert layout is not None
+        return layout
+
+    def _reading(self, term: Term) -> tuple[IndexMap, Layout]:
+        whole = self.sources[term.source].layout
+        view = as_view(term.view, whole) if term.view.stages else whole
+        return (term.on_whole(), whole) if view is None else (term.index_map, view)
+
+    def _job(self, region: Region) -> Job:
+        target, result = self._target(region), len(self.sources) + region.result
+        if not region.terms:
+            return Job(result, (result,), (_zeroing(target, self.results[region.result].dtype),))
+        transfers = [
+            lower(*self._reading(term), target, self.sources[term.source].dtype, len(region.terms) > 1)
+            for term in region.terms
+        ]
+        return Job(result, tuple(term.source for term in region.terms), tuple(transfers))
+
+    @cached
+    def jobs(self) -> list[Job]:
+        return [self._job(region) for region in self.map.regions]
+
+    @cached
+    def transfer(self) -> Jobs:  # type: ignore[override]
+        return Jobs.of(self.jobs, len(self.sources) + len(self.results))
+
+    def check(self) -> None:
+        self.jobs  # noqa: B018  (lowering refuses a fill that the dtype cannot hold)
+
+    def without_kernels(self) -> Runner:
+        moves = [
+            (cpu.prepare(job.transfers[0]) if len(job.sources) == 1 else self._adding(region), job.sources, job.result)
+            for job, region in zip(self.jobs, self.map.regions, strict=True)
+        ]
+
+        def run(*tensors: torch.Tensor) -> None:
+            for move, sources, result in moves:
+                move(*[tensors[source] for source in sources], tensors[result])
+
+        return run
+
+    def _adding(self, region: Region) -> Any:
+        """On the CPU path, each term is written in float32 or wider, and torch adds them up."""
+        target, dtype = self._target(region), self.results[region.result].dtype
+        wide = (
+            dtype
+            if dtype.itemsize >= (8 if dtype.is_complex else 4)
+            else torch.cfloat
+            if dtype.is_complex
+            else torch.float
+        )
+        dense, terms = Layout(target.shape, dense_strides(target.shape)), []
+        for term in region.terms:
+            (index_map, layout), source = self._reading(term), self.sources[term.source]
+            read, written = (
+                (source.dtype, dtype) if any(isinstance(s, Cast) for s in index_map.stages) else (wide, wide)
+            )
+            terms.append((cpu.prepare(lower(index_map, replace(layout, offset=0), dense, read)), layout, read, written))
+
+        def add(*tensors: torch.Tensor) -> None:
+            *sources, result = tensors
+            total = None
+            for source, (move, layout, read, written) in zip(sources, terms, strict=True):
+                reach = source.detach().as_strided(
+                    (layout.span[1] - layout.offset,), (1,), source.storage_offset() + layout.offset
+                )
+                move(reach.to(read), values := result.new_empty(target.shape, dtype=written))
+                total = values.to(wide) if total is None else total.add_(values.to(wide))
+            result.as_strided(target.shape, target.strides, result.storage_offset() + target.offset).copy_(total)  # type: ignore[arg-type]
+
+        return add
+
+
+def _zeroing(target: Layout, dtype: torch.dtype) -> Transfer:
+    return lower(zeros(IndexMap.identity((0,)), target.shape), Layout((0,), (1,)), target, dtype)
+
+
+class Concatenating(Joining, runs=Concatenation):
+    """It is `pad_stack`'s task with no padding, in which the slots of a concatenation all lie over the one result."""
+
+    map: Concatenation
+    tunable = False  # the table lists each block's piece, and so goes with one block size
+
+    @cached
+    def _present(self) -> list[int]:
+        return [number for number, source in enumerate(self.sources) if 0 not in source.shape]
+
+    @cached
+    def _converted(self) -> list[int]:
+        """The places, among those present, of the pieces that torch first converts to a contiguous tensor."""
+        dtype = self.results[0].dtype
+        return [place for place, number in enumerate(self._present) if self.sources[number].dtype != dtype]
+
+    @cached
+    def _slots(self) -> tuple[Slots | Packed, np.ndarray]:
+        (result,), axis, stacked = self.results, self.map.axis, self.map.stacked
+        pieces = [self.sources[number] for number in self._present]
+        for place in self._converted:
+            pieces[place] = Operand.new(pieces[place].shape, result.dtype, result.device)
+        shapes, strides, _, _, misalignments, _ = zip(*pieces, strict=True)
+        sizes, steps = list(zip(*shapes, strict=True)), list(zip(*strides, strict=True))
+        rooms, gaps = list(result.shape), list(result.strides)
+        starts: list[Sequence[int]] = [[0] * len(pieces)] * len(sizes)
+        if stacked:
+            del rooms[axis]
+        else:
+            starts[axis] = [0, *np.cumsum(sizes[axis][:-1]).tolist()]
+        slot_stride = gaps.pop(axis) if stacked else 0
+        order = sorted(range(len(rooms)), key=lambda number: -gaps[number])
+        columns = ([column[number] for number in order] for column in (sizes, steps, starts, rooms, gaps))
+        sizes, steps, starts, rooms, gaps = columns  # type: ignore[assignment]
+        padded = Layout((len(pieces), *rooms), (slot_stride, *gaps), result.layout.offset)
+        slots, rows = slots_of(Pieces(misalignments, sizes, steps, starts), padded, result.dtype.itemsize, 0)
+        return slots if stacked else Packed.of(slots, rows), rows
+
+    @property
+    def transfer(self) -> Slots | Packed:
+        return self._slots[0]
+
+    def buffers(self, *tensors: torch.Tensor) -> Tensors:
+        """Converted pieces come last, where no kernel takes them, so that they live until the launch."""
+        (slots, rows), result = self._slots, tensors[-1]
+        pieces, table = [tensors[number] for number in self._present], rows.copy()
+        for place in self._converted:
+            pieces[place] = pieces[place].detach().to(result.dtype, memory_format=torch.contiguous_format)
+        table[:, 0] = list(map(torch.Tensor.data_ptr, pieces))
+        table = np.concatenate([slots.blocks, table.ravel()]) if isinstance(slots, Packed) else table
+        return result, upload(table, result.device), *[pieces[place] for place in self._converted]
+
+    def without_kernels(self) -> Runner:
+        axis, stacked, present = self.map.axis, self.map.stacked, self._present
+        lengths = None if stacked else [self.sources[number].shape[axis] for number in present]
+
+        def run(*tensors: torch.Tensor) -> None:
+            result = tensors[-1].detach()
+            windows = result.unbind(axis) if lengths is None else result.split_with_sizes(lengths, axis)
+            with torch.no_grad():
+                copy_each(list(windows), [tensors[number] for number in present])
+
+        return run

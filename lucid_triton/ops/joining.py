@@ -1,0 +1,86 @@
+"""Ops that join tensors. Each takes the identity maps of its inputs."""
+
+import functools
+from collections.abc import Sequence
+from typing import Any, SupportsIndex
+
+import torch
+
+from ..base.dtypes import name_of
+from ..maps import IndexMap, Join, JoinMap, Read
+from .arguments import axis_index
+from .aten import index
+from .table import op
+
+MOST_TENSORS = 1 << 20  # each costs the host some microseconds and a row of a table
+
+
+@op(listed=True)
+def concatenate(tensors: Sequence[IndexMap], /, axis: SupportsIndex | None = 0) -> JoinMap:
+    """Join tensors along `axis`, or flattened if that is None, as `numpy.concatenate` does.
+
+    >>> import lucid_triton as lucid
+    >>> lucid.concatenate([[[1, 2]], [[3]]], axis=1).tolist()
+    [[1, 2, 3]]
+
+    Each tensor may have its own strides. Dtypes are promoted as torch promotes them, and the result is contiguous. It
+    is a `torch.Tensor` if the first of `tensors` is one, and otherwise a `Tensor`.
+    """
+    if axis is None:
+        return _joined(tensors, [m.flatten() for m in tensors], 0)
+    return _joined(tensors, tensors, _joined_axis("axis", axis, tensors[0]))
+
+
+@op(listed=True)
+def stack(tensors: Sequence[IndexMap], /, axis: SupportsIndex = 0) -> JoinMap:
+    """Join tensors of one shape along a new `axis`, as `numpy.stack` does. Otherwise it is like `concatenate`.
+
+    >>> import lucid_triton as lucid
+    >>> lucid.stack([[1, 2], [3, 4]], axis=1).tolist()
+    [[1, 3], [2, 4]]
+    """
+    return _joined(tensors, tensors, axis_index("axis", index(axis), tensors[0].rank + 1), stacked=True)
+
+
+def cat(inputs: Sequence[IndexMap], dim: Any = 0) -> JoinMap:
+    """torch's, in which a tensor of shape (0,) fits anywhere."""
+    if any([m.rank == 0 for m in inputs]):  # noqa: C419  (a list is quicker)
+        raise ValueError("a tensor of rank 0 cannot be concatenated; stack takes those")
+    first = next((m for m in inputs if m.shape != (0,)), None)
+    if first is None:
+        return _joined(inputs, inputs, 0)
+    axis = _joined_axis("dim", index(dim), first)
+    empty = (*first.shape[:axis], 0, *first.shape[axis + 1 :])
+    return _joined(inputs, [m.reshape(empty) if m.shape == (0,) else m for m in inputs], axis)
+
+
+def _joined_axis(name: str, axis: Any, first: IndexMap) -> int:
+    if first.rank == 0:
+        raise ValueError("a tensor of rank 0 cannot be concatenated; stack takes those")
+    return axis_index(name, axis, first.rank)
+
+
+def _joined(inputs: Sequence[IndexMap], maps: Sequence[IndexMap], axis: int, stacked: bool = False) -> JoinMap:
+    if len(maps) > MOST_TENSORS:
+        raise ValueError(f"at most {MOST_TENSORS:,} tensors can be joined at once, not {len(maps):,}")
+    first, end = maps[0].shape, axis if stacked else axis + 1
+    rank, before, after = len(first), first[:axis], first[end:]
+    for number, m in enumerate(maps):
+        shape = m.shape
+        if len(shape) != rank or shape[:axis] != before or shape[end:] != after:
+            raise ValueError(
+                f"tensors[{number}] has shape {tuple(shape)}, and tensors[0] has shape {tuple(first)}; "
+                + ("they must be the same" if stacked else f"they may differ only on axis {axis}")
+            )
+    dtypes = list(dict.fromkeys([str(m.dtype) for m in maps]))
+    if len(dtypes) > 1:
+        dtype = _promoted(dtypes)
+        maps = [m.cast(str(m.dtype), dtype) for m in maps]
+    return JoinMap.of(inputs, Join(tuple([Read(number, m) for number, m in enumerate(maps)]), axis, stacked))
+
+
+def _promoted(dtypes: list[str]) -> str:
+    try:
+        return name_of(functools.reduce(torch.promote_types, [getattr(torch, name) for name in dtypes]))
+    except RuntimeError:
+        raise TypeError(f"torch has no dtype to which it promotes {' and '.join(dtypes)}; convert them first") from None
