@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from ..report.records import Device
 
 
-class StageName(enum.StrEnum):
+class StageChoice(enum.StrEnum):
     check = "check"
     untuned = "untuned"
     tests = "tests"
@@ -44,14 +44,14 @@ def qualify(
     quick: QuickOption = False,
     only: OnlyOption = None,
     stage: Annotated[
-        list[StageName] | None, typer.Option(case_sensitive=False, help="Only this stage, for now. May repeat.")
+        list[StageChoice] | None, typer.Option(case_sensitive=False, help="Only this stage, for now. May repeat.")
     ] = None,
 ) -> None:
     """Test, time and tune on this card, the most valuable part first. Exits 1 if anything failed."""
     start = time.monotonic() - _start_up_seconds()
     from ..qualify import archive, summary
     from ..qualify.journal import StepRecord
-    from ..qualify.runner import Run
+    from ..qualify.runner import BudgetedRun
     from ..qualify.stages import Setting, plan
     from ..report.measure import environment
 
@@ -69,7 +69,7 @@ def qualify(
         steps = plan(setting, journal.only)
         journal.steps = {step.name: journal.steps.get(step.name, StepRecord()) for step in steps}
         facts = environment.environment(journal.device)
-        run = Run(setting, journal, out, budget, start, facts, lambda line: typer.echo(line, err=True))
+        run = BudgetedRun(setting, journal, out, budget, start, facts, lambda line: typer.echo(line, err=True))
         status = 0
         try:
             with _stopped_like_ctrl_c():

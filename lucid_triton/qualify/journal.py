@@ -37,7 +37,7 @@ class StepRecord:
 
 
 @dataclass
-class RunRecord:
+class Invocation:
     started: str
     budget: float
     environment: dict[str, str]
@@ -50,7 +50,7 @@ class Journal:
     hardware: str
     quick: bool = False
     only: list[str] = field(default_factory=list)
-    runs: list[RunRecord] = field(default_factory=list)
+    runs: list[Invocation] = field(default_factory=list)
     steps: dict[str, StepRecord] = field(default_factory=dict)
 
     @property

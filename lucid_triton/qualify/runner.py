@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Literal
 
 from . import archive, processes, summary
-from .journal import Journal, RunRecord, StepRecord
-from .stages import Finding, Setting, Step
+from .journal import Invocation, Journal, StepRecord
+from .stages import Finding, QualifyStep, Setting
 
 DEFAULT_BUDGET = 540.0  # with a machine's start-up it fits a ten-minute job
 
@@ -26,7 +26,7 @@ _PATIENCE = {"cuda": 150.0, "cpu": 300.0, "emulated": 600.0}
 Ending = list[int] | Literal["hung", "out of time"]  # exit codes, if the children ended by themselves
 
 
-class Run:
+class BudgetedRun:
     def __init__(
         self,
         setting: Setting,
@@ -43,10 +43,10 @@ class Run:
         self.deadline = start + budget - min(_CLOSING_SECONDS, max(3, budget / 8))
         self.patience = _PATIENCE[journal.device]
         now = datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds")
-        journal.runs.append(RunRecord(now, budget, environment))
+        journal.runs.append(Invocation(now, budget, environment))
         self._saved = start
 
-    def work(self, steps: Sequence[Step]) -> None:
+    def work(self, steps: Sequence[QualifyStep]) -> None:
         """First each step has its `first_turn`, so that a slow one starves no other. Then they share what is left."""
         for step in steps:
             self._reopen(step)
@@ -67,17 +67,17 @@ class Run:
         archive.pack(self.setting.folder, self.out / archive.NAME)
         summary.write(self.journal, self.setting.folder, self.out)
 
-    def _record(self, step: Step) -> StepRecord:
+    def _record(self, step: QualifyStep) -> StepRecord:
         return self.journal.steps.setdefault(step.name, StepRecord())
 
-    def _reopen(self, step: Step) -> None:
+    def _reopen(self, step: QualifyStep) -> None:
         """What was missing may have been installed, and what failed may have been mended."""
         record = self._record(step)
         if record.status == "skipped" or (record.problems and record.source != self.source):
             step.forget()
             self.journal.steps[step.name] = StepRecord()
 
-    def _turn(self, step: Step, most_seconds: float) -> None:
+    def _turn(self, step: QualifyStep, most_seconds: float) -> None:
         record, least = self._record(step), min(_LEAST_TURN, self.budget / 10)
         if record.status == "left" and (obstacle := step.obstacle()):
             record.status, record.note = "skipped", obstacle
@@ -96,7 +96,7 @@ class Run:
                 f"{step.name}: {record.status} after {record.seconds:.0f} s" + f": {record.note}" * bool(record.note)
             )
 
-    def _attempt(self, step: Step, record: StepRecord, deadline: float) -> None:
+    def _attempt(self, step: QualifyStep, record: StepRecord, deadline: float) -> None:
         record.source = self.source
         before = step.inspect(record.set_aside)
         commands = [] if before.finished else step.commands(record.set_aside, self._pace(step))
@@ -125,7 +125,7 @@ class Run:
                 record.status, record.note, record.failures, record.incidents = "skipped", obstacle, [], []
 
     def _watch(
-        self, step: Step, record: StepRecord, children: processes.Children, done: int, deadline: float
+        self, step: QualifyStep, record: StepRecord, children: processes.Children, done: int, deadline: float
     ) -> Ending:
         while True:
             start = time.monotonic()
@@ -143,12 +143,12 @@ class Run:
             if now - self._saved > _SAVE_SECONDS and deadline - now > _CLOSING_SECONDS:
                 self.save()
 
-    def _inspect(self, step: Step, record: StepRecord) -> Finding:
+    def _inspect(self, step: QualifyStep, record: StepRecord) -> Finding:
         found = step.inspect(record.set_aside)
         record.note, record.failures = found.note, found.failures
         return found
 
-    def _pace(self, step: Step) -> float:
+    def _pace(self, step: QualifyStep) -> float:
         """The seconds that a step which can stretch should aim at. They may reach into the next run."""
         runs, share = step.pace
         spent = sum(run.seconds for run in self.journal.runs[:-1]) + time.monotonic() - self.start

@@ -7,12 +7,12 @@ import pytest
 from lucid_triton.qualify import archive, runner
 from lucid_triton.qualify.journal import Journal
 from lucid_triton.qualify.processes import Command
-from lucid_triton.qualify.stages import Finding, Setting, Step
+from lucid_triton.qualify.stages import Finding, QualifyStep, Setting
 
 fcntl = pytest.importorskip("fcntl")
 
 
-class Script(Step):
+class Script(QualifyStep):
     """Runs each item's script and then prints `did ITEM`."""
 
     def __init__(self, name, setting, stage="check", **scripts):
@@ -42,7 +42,7 @@ def setting(tmp_path, monkeypatch):
 def work(*steps, journal=None, seconds=60, patience=60, source="one"):
     setting, journal = steps[0].setting, journal or Journal("emulated", "a card")
     out = setting.folder.with_name("out")
-    run = runner.Run(setting, journal, out, 60, time.monotonic(), {"source digest": source}, print)
+    run = runner.BudgetedRun(setting, journal, out, 60, time.monotonic(), {"source digest": source}, print)
     run.deadline, run.patience = time.monotonic() + seconds, patience
     run.work(steps)
     return archive.unpack(out / archive.NAME, setting.folder.with_name("unpacked"))

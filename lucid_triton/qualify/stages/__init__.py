@@ -10,16 +10,16 @@ from .check import Check, Sanitizer
 from .models import Model
 from .report import Measure
 from .selection import ModelCalls, Selection
-from .step import Finding, Setting, Stage, Step
+from .step import Finding, QualifyStep, Setting, StageName
 from .sweep import Tune
 from .tests import Tests
 
-__all__ = ["Finding", "Setting", "Stage", "Step", "plan"]
+__all__ = ["Finding", "QualifyStep", "Setting", "StageName", "plan"]
 
 _BUILT_IN_SHARE = 0.8  # of the sweeps' time, and of the reports': they are about four fifths of the cases
 
 
-def plan(setting: Setting, only: Sequence[str] = ()) -> list[Step]:
+def plan(setting: Setting, only: Sequence[str] = ()) -> list[QualifyStep]:
     """`only` picks among the built-in workloads."""
     chosen = workloads.select(workloads.builtin(), only)
     measured = cases.one_per_op(chosen) if setting.quick and not only else chosen

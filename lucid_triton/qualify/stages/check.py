@@ -8,7 +8,7 @@ from pathlib import Path
 
 from ..processes import Command
 from .selection import Selection
-from .step import Finding, Setting, Stage, Step, text_of
+from .step import Finding, QualifyStep, Setting, StageName, text_of
 
 _VERDICT = re.compile(r"^(\S+) +[\dx]* +\w+ +(values.*|WRONG: .*|skipped: .*)$", re.MULTILINE)
 _CLOSING_LINE = re.compile(r"^\w+: \d+ right, \d+ wrong|brought down the CUDA context", re.MULTILINE)
@@ -21,10 +21,10 @@ def _wrong(output: str) -> list[str]:
     return [f"{name}: {text}" for name, text in dict(_VERDICT.findall(output)).items() if text.startswith("WRONG")]
 
 
-class Check(Step):
+class Check(QualifyStep):
     first_turn = 150.0
 
-    def __init__(self, name: str, stage: Stage, setting: Setting, selection: Selection, small: bool) -> None:
+    def __init__(self, name: str, stage: StageName, setting: Setting, selection: Selection, small: bool) -> None:
         super().__init__(name, stage, setting)
         self.selection, self.small = selection, small
 
@@ -49,7 +49,7 @@ class Check(Step):
         return [workload.name for workload in self.selection.workloads() if workload.name not in done]
 
 
-class Sanitizer(Step):
+class Sanitizer(QualifyStep):
     """A kernel of each strategy under `compute-sanitizer`, or on the emulator, which has its own such checks."""
 
     def __init__(self, setting: Setting) -> None:

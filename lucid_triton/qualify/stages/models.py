@@ -5,10 +5,10 @@ from collections.abc import Collection
 
 from .. import training
 from ..processes import Command
-from .step import Finding, Setting, Step
+from .step import Finding, QualifyStep, Setting
 
 
-class Model(Step):
+class Model(QualifyStep):
     def __init__(self, model: str, setting: Setting) -> None:
         super().__init__(f"model-{model}", "models", setting)
         self.model, self._folder = model, setting.folder / training.FOLDER

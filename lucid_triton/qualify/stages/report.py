@@ -9,7 +9,7 @@ from ...report.measure.session import PARTIAL
 from ...report.records import Report
 from ..processes import Command
 from .selection import Selection
-from .step import Finding, Setting, Stage, Step
+from .step import Finding, QualifyStep, Setting, StageName
 
 
 def results(folder: Path, name: str) -> Report | None:
@@ -22,8 +22,8 @@ def results(folder: Path, name: str) -> Report | None:
     return None
 
 
-class Measure(Step):
-    def __init__(self, name: str, stage: Stage, setting: Setting, selection: Selection, share: float = 1.0) -> None:
+class Measure(QualifyStep):
+    def __init__(self, name: str, stage: StageName, setting: Setting, selection: Selection, share: float = 1.0) -> None:
         super().__init__(name, stage, setting)
         self.selection, self.pace, self._out = selection, (3, share), setting.folder / "reports" / name
         if stage == "untuned":

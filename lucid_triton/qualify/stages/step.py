@@ -15,7 +15,7 @@ from ...report.records import Device
 from ..archive import read_log
 from ..processes import Command
 
-Stage = Literal["check", "untuned", "tests", "models", "sweep", "report"]
+StageName = Literal["check", "untuned", "tests", "models", "sweep", "report"]
 
 _HOST_BYTES_EACH = 4e9  # torch, Triton, a CUDA context and the oracle's arrays
 _ROOT = Path(__file__).parents[3]
@@ -60,12 +60,12 @@ class Finding:
     next_item: str = ""  # the one to blame for a crash or a hang
 
 
-class Step:
+class QualifyStep:
     first_turn = math.inf  # seconds, after which a step that can resume lets the later ones go first
-    needs: tuple[Stage, ...] = ()
+    needs: tuple[StageName, ...] = ()
     pace = 3, 1.0  # it should end within so many runs, and leave all but this share of that time to later steps
 
-    def __init__(self, name: str, stage: Stage, setting: Setting) -> None:
+    def __init__(self, name: str, stage: StageName, setting: Setting) -> None:
         self.name, self.stage, self.setting = name, stage, setting
         self.log = setting.folder / "logs" / f"{name}.log"
 

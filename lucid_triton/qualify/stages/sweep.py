@@ -8,7 +8,7 @@ from ...configs import store
 from ...configs.entries import Entry
 from ..processes import Command
 from .selection import Selection
-from .step import Finding, Setting, Step
+from .step import Finding, QualifyStep, Setting
 
 _PROGRESS = re.compile(r"^\[\d+/\d+\] (\S+) (.+): (\w+)$", re.MULTILINE)  # workload, direction, status
 _TOTALS = re.compile(r"^\d+ tuned, .* failed\..*$", re.MULTILINE)
@@ -20,7 +20,7 @@ def entries(folder: Path) -> list[Entry]:
     return [entry for path in sorted(folder.glob("cache/tuning/*/*.json")) for entry in store.read_table(path)]
 
 
-class Tune(Step):
+class Tune(QualifyStep):
     def __init__(self, name: str, setting: Setting, selection: Selection, share: float) -> None:
         super().__init__(name, "sweep", setting)
         self.selection, self.pace = selection, (2, share)

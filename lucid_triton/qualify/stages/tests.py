@@ -11,7 +11,7 @@ from typing import Any
 
 from ...base.files import write_atomically
 from ..processes import Command
-from .step import Finding, Setting, Step
+from .step import Finding, QualifyStep, Setting
 
 LEDGER = "tests.jsonl"
 
@@ -33,7 +33,7 @@ def outcomes(folder: Path) -> dict[str, dict[str, Any]]:
     return {entry["test"]: entry for entry in entries(folder) if "outcome" in entry}
 
 
-class Tests(Step):
+class Tests(QualifyStep):
     first_turn = 210.0
 
     def __init__(self, setting: Setting) -> None:
