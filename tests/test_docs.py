@@ -9,11 +9,16 @@ import pytest
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *ROOT.glob("docs/*.md"), *ROOT.glob("[!.]*/README.md")]
+ON_THE_EMULATOR = ("docs/emulator.md", "docs/tuning.md")
 WITH_EXAMPLES = [path for path in ROOT.glob("lucid_triton/**/*.py") if ">>> " in path.read_text()]
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/api.md", "docs/adding-an-op.md"])
-def test_examples_in_pages(page):
+@pytest.mark.parametrize("page", [str(page.relative_to(ROOT)) for page in sorted(PAGES) if ">>> " in page.read_text()])
+def test_examples_in_pages(page, request, monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("LUCID_TRITON_CACHE", str(tmp_path / "cache"))
+    if page in ON_THE_EMULATOR:
+        request.getfixturevalue("gpu")
     text = (ROOT / page).read_text().replace("```", "")
     result = doctest.DocTestRunner().run(doctest.DocTestParser().get_doctest(text, {}, page, page, 0))
     assert result.attempted
