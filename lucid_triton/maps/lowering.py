@@ -12,6 +12,7 @@ from .index_map import IndexMap
 from .passes import may_sum
 from .simplify import simplify, unpack
 from .stages import Band, Cast, Repeat, Resample, Reshape, Shape, Stage, shapes_through
+from .steps import LONGEST
 from .tracks import Tracks, merged_factors
 from .transfer import Axis, Junction, Transfer
 
@@ -46,6 +47,8 @@ def lower(index_map: IndexMap, src: Layout, dst: Layout, src_dtype: torch.dtype,
         casts=casts if len(casts) > 1 else (),
     )
     transfer = _with_fills(simplify(transfer), _fills(index_map, path))
+    if max([0, *(max(s.size, s.length) for s in transfer.steps()), *(j.size for j in transfer.junctions)]) >= LONGEST:
+        raise ValueError("a tensor along the way is too large to address")
     if not index_map.transposed or not (as_sum or any(step.sums for step in transfer.steps())):
         return transfer
     if path[0] in _COMPONENTS:

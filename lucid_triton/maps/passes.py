@@ -75,7 +75,7 @@ def _depth(sums: list[int | None]) -> int:
 def _works(stage: Stage, shape: Shape) -> bool:
     if isinstance(stage, Resample):
         return (stage.size, stage.start, stage.stride) != (shape[stage.axis], 0, 1)
-    return stage.count != 1 if isinstance(stage, Repeat) else isinstance(stage, Band | Reshape)
+    return stage.count != 1 if isinstance(stage, Repeat) else isinstance(stage, Band | Reshape | Cast)
 
 
 def _loops(stage: Stage) -> int:

@@ -9,6 +9,7 @@ from .stages import Resample
 PERIODIC = ("wrap", "reflect", "symmetric")
 _FOLDS = ("edge", "repeat", *PERIODIC)
 _RUN_KEEPING = ("fill", "wrap", "unwrap", "affine")
+LONGEST = 2**62  # coordinates of a step; a kernel adds two of them in 64 bits
 _LOOKS = 4  # places that a gradient may look at, for each element that it reads or writes
 
 
@@ -128,7 +129,8 @@ def _resample(rule: str, size: int, length: int, start: int, stride: int) -> lis
     if not 0 <= start < period or stride >= period:
         return _resample(rule, size, length, start % period, stride % period)
     span = last - start + 1
-    return [Step("affine", size, span, 0, stride), Step(rule, span, length, start)]
+    steps = [Step("affine", size, span, 0, stride), Step(rule, span, length, start)]
+    return steps if span < LONGEST else _within_a_period(*steps)
 
 
 def _inside(size: int, length: int, start: int, stride: int) -> tuple[int, int]:

@@ -69,6 +69,12 @@ def test_too_long_a_chain_is_refused_while_it_is_traced():
         lucid.fuse(pads(10**9))(torch.ones(3))
 
 
+def test_a_tensor_along_the_way_that_no_index_can_count():
+    fused = lucid.fuse(lambda x: slice_layer(x.repeat(2**40).pad(1).repeat(2**40), (5,), (3,), (2**70,)))
+    with pytest.raises(ValueError, match="too large"):
+        fused(lucid.Tensor([1.0, 2.0]))
+
+
 @pytest.mark.parametrize("mode", ["wrap", "reflect"])
 def test_the_gradient_of_a_long_stride(device, mode):
     n, size, start, stride = 1000, 1300, 7, 996
