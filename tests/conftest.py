@@ -1,10 +1,12 @@
 """Where tests run: kernels go to CUDA where there is one, and to the emulated H100 otherwise."""
 
+import contextlib
 import importlib.util
 import os
 import subprocess
 import sys
 import textwrap
+import warnings
 
 import numpy as np
 import pytest
@@ -19,6 +21,7 @@ HAS_TRITON = importlib.util.find_spec("triton") is not None
 
 
 def pytest_addoption(parser):
+    parser.addoption("--sass", action="store_true", help="hold each emulated launch's SASS against its PTX")
     parser.addoption("--all-workloads", action="store_true", help="hold every workload against its budgets")
     parser.addoption("--all-configs", action="store_true", help="check every block shape of every strategy")
     parser.addoption("--all-targets", action="store_true", help="compile every strategy's cases for other GPUs")
@@ -54,14 +57,18 @@ def _private_settings(tmp_path_factory):
 
 
 @pytest.fixture
-def gpu(monkeypatch):
+def gpu(monkeypatch, request):
     """The emulated H100, with every tensor sent to the Triton kernels."""
     if HAS_CUDA or not HAS_TRITON:
         pytest.skip("needs the emulator")
     from lucid_triton import emulator
 
     monkeypatch.setenv("LUCID_TRITON_BACKEND", "triton")
-    return emulator.install()
+    gpu = emulator.install()
+    with gpu.record(replay=True) if request.config.getoption("--sass") else contextlib.nullcontext([]) as launches:
+        yield gpu
+    for reason in {launch.unreplayed for launch in launches} - {""}:
+        warnings.warn(f"some SASS was not checked; {reason}", stacklevel=1)
 
 
 @pytest.fixture

@@ -2,7 +2,8 @@
 
 import contextlib
 import time
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Annotated
 
@@ -41,6 +42,9 @@ def check(
         bool, typer.Option("--strategies", help="Check one small call with each strategy, as for compute-sanitizer.")
     ] = False,
     seed: Annotated[int, typer.Option(min=0, help="The seed of the data, or of the first random call.")] = 0,
+    sass: Annotated[
+        bool, typer.Option("--sass", help="On the emulator, also run the assembled code, which must store the same.")
+    ] = False,
 ) -> None:
     """Hold the kernels against the NumPy oracle, values and gradients. Exits 1 on a mismatch."""
     if strategies and (fuzz is not None or device == DeviceKind.cpu):
@@ -52,14 +56,32 @@ def check(
             if strategies
             else [(case, None) for case in cases]
         )
-        wrong = _check_workloads(calls, activate(device), quick, seed)
+        with _activated(device, sass) as active:
+            wrong = _check_workloads(calls, active, quick, seed)
     elif workloads:
         fail("--fuzz makes up its own calls, so it does not take --workloads")
     elif not fuzz >= 0:
         fail(f"--fuzz takes a number of seconds, not {fuzz:g}")
     else:
-        wrong = _check_random_calls(fuzz, only or [], activate(device), quick, seed)
+        with _activated(device, sass) as active:
+            wrong = _check_random_calls(fuzz, only or [], active, quick, seed, sass)
     raise typer.Exit(1 if wrong else 0)
+
+
+@contextlib.contextmanager
+def _activated(kind: DeviceKind, sass: bool) -> Iterator[ChosenDevice]:
+    device = activate(kind)
+    if not sass:
+        yield device
+        return
+    if device.kind != "emulated":
+        fail("--sass is for --device emulated: a GPU runs the assembled code anyway, and the CPU path has none")
+    from .. import emulator
+
+    with emulator.install().record(replay=True) as launches:
+        yield device
+    for reason, count in Counter(launch.unreplayed for launch in launches if launch.unreplayed).items():
+        typer.echo(f"The SASS of {count} of {len(launches)} launches could not be checked; {reason}", err=True)
 
 
 def _one_for_each_strategy(cases: Sequence[Workload], built_in: bool) -> Sequence[tuple[Workload, Config | None]]:
@@ -101,14 +123,18 @@ def _check_workloads(
     return wrong
 
 
-def _check_random_calls(seconds: float, only: Sequence[str], device: ChosenDevice, quick: bool, seed: int) -> int:
+def _check_random_calls(
+    seconds: float, only: Sequence[str], device: ChosenDevice, quick: bool, seed: int, sass: bool
+) -> int:
     from ..checking.case import IMPORTS
     from ..checking.fuzz import fuzz
     from ..checking.generate import OPS
 
     for op in set(only) - set(OPS):
         fail(f"with --fuzz, --only takes an op, not {op!r}: {', '.join(sorted(set(OPS)))}")
-    replay = " ".join([f"--device {device.kind}", *(f"--only {op}" for op in only), *["--quick"] * quick])
+    replay = " ".join(
+        [f"--device {device.kind}", *(f"--only {op}" for op in only), *["--quick"] * quick, *["--sass"] * sass]
+    )
     count = wrong = 0
     spoke = time.monotonic()
     for count, failure in enumerate(fuzz(seconds, device.torch, seed, only or OPS, False if quick else None), 1):

@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 
 import triton
 
-from . import driver, latency, sass
+from ..base.locks import Lock
+from . import driver, sass
 from .launch import Launch, LoadedKernel, run
 
 _DISASSEMBLED_TOGETHER = 24  # of the kernels loaded last: each adds a twentieth to the cost of the first
@@ -19,6 +20,7 @@ class _Recording(NamedTuple):
     sample: int | None
     profile: bool
     whole: Collection[str]
+    replay: bool
 
 
 class Device:
@@ -29,7 +31,7 @@ class Device:
         self._kernels: dict[int, LoadedKernel] = {}  # by function handle
         self._recordings: dict[int | None, list[_Recording]] = {}  # by thread, outermost first
         self._loading = threading.local()
-        self._running = threading.Lock()  # threads would only fight over the GIL
+        self._running = Lock()  # threads would only fight over the GIL
         self._state = driver.State(launch=self._launch, capability=capability)
         active = driver.create(self._state)
         self._real_load_binary, active.utils.load_binary = active.utils.load_binary, self._load_binary
@@ -38,18 +40,18 @@ class Device:
 
     @contextlib.contextmanager
     def record(
-        self, sample: int | None = None, profile: bool = False, whole: Collection[str] = ()
+        self, sample: int | None = None, profile: bool = False, whole: Collection[str] = (), replay: bool = False
     ) -> Iterator[list[Launch]]:
         """Collect the launches inside. With `sample`, only that many blocks of each run, first and last included.
 
         Kernels named in `whole` are not sampled, which suits those that build a table for later ones. With `profile`,
-        each launch also gets what `latency.model` takes.
+        each launch also gets what `latency.model` takes. With `replay`, its SASS must store what its PTX did.
 
         Recordings nest, and belong to their thread; the main thread's also cover threads that have none.
         """
         if sample is not None and sample < 1:
             raise ValueError(f"sample must be a positive number of blocks or None, got {sample}")
-        thread, recording = threading.get_ident(), _Recording([], sample, profile, whole)
+        thread, recording = threading.get_ident(), _Recording([], sample, profile, whole, replay)
         stack = self._recordings.setdefault(thread, [])
         stack.append(recording)
         try:
@@ -85,19 +87,20 @@ class Device:
         recordings = list(own or self._recordings.get(threading.main_thread().ident, []))
         kernel, profiling = self._kernels[function], any(each.profile for each in recordings)
         sample = recordings[-1].sample if recordings and kernel.name not in recordings[-1].whole else None
+        replaying = any(each.replay for each in recordings)
         with self._running:
-            if profiling:
-                latency.disassemble(
-                    [kernel.files], (k.files for k in [*self._kernels.values()][-_DISASSEMBLED_TOGETHER:])
-                )
-            launch = run(kernel, grid, threads, shared_bytes, parameters, sample, bool(recordings), profiling)
+            if profiling or replaying:
+                sass.disassemble([kernel.files], (k.files for k in [*self._kernels.values()][-_DISASSEMBLED_TOGETHER:]))
+            launch = run(
+                kernel, grid, threads, shared_bytes, parameters, sample, bool(recordings), profiling, replaying
+            )
         if launch is not None:
             for recording in recordings:
                 recording.launches.append(launch)
 
 
 _device: Device | None = None
-_installing = threading.Lock()
+_installing = Lock()
 
 
 def install(capability: int | None = None) -> Device:

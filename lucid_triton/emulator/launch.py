@@ -19,6 +19,7 @@ from .parse import parse
 from .storages import Storages
 
 _THREADS_PER_BATCH = 1 << 14
+_REPLAYED = 96  # blocks
 
 
 class LoadedKernel(NamedTuple):
@@ -45,6 +46,7 @@ class Launch:
     files: dict[str, str] = field(repr=False)  # the compiler's outputs, by suffix
     profile: latency.BlockProfile | None = None  # what `latency.model` takes, if it was asked for
     unprofiled: str = ""  # why there is none although it was asked for
+    unreplayed: str = ""  # likewise, why its SASS could not be held against its PTX
 
     @property
     def instructions(self) -> float:
@@ -71,6 +73,7 @@ def run(
     sample: int | None,
     counting: bool,
     profiling: bool = False,
+    replaying: bool = False,
 ) -> Launch | None:
     """Run `kernel` on the arguments that CUDA's array of pointers at `parameters` leads to."""
     machine, total = _machine(kernel.files[".ptx"]), math.prod(grid)
@@ -87,10 +90,16 @@ def run(
             machine.run(Batch(machine.registers, arguments, memory, some, grid, threads, shared_bytes), issued)
     if issued is None:
         return None
-    profile, unprofiled = None, ""
+    profile, unprofiled, unreplayed = None, "", ""
+    start = grid, threads, shared_bytes, _packed(values, sizes), memory
+    if replaying:
+        try:
+            sass.replay(kernel.files, np.array(blocks)[_spread(len(blocks), min(len(blocks), _REPLAYED))], *start)
+        except NotImplementedError as error:
+            unreplayed = str(error)
     if profiling:
         try:
-            profile = latency.profile(kernel.files, grid, threads, shared_bytes, _packed(values, sizes), memory)
+            profile = latency.profile(kernel.files, *start)
         except NotImplementedError as error:
             unprofiled = str(error)
     scale, loads, stores = total / len(blocks), memory.loads, memory.stores
@@ -110,6 +119,7 @@ def run(
         files=kernel.files,
         profile=profile,
         unprofiled=unprofiled,
+        unreplayed=unreplayed,
     )
 
 

@@ -73,6 +73,13 @@ def join(*parts: np.ndarray) -> np.ndarray:
     return whole
 
 
+def same_values(a: np.ndarray, b: np.ndarray) -> bool:
+    """In bits, or as floats: adding the same numbers in another order may give another NaN."""
+    kinds = (kind for kind in ("f32", "f64", "f16", "bf16") if bits(kind) <= 8 * a.itemsize)
+    floats = ([decode(x.ravel().view(unsigned(bits(kind))), kind) for x in (a, b)] for kind in kinds)
+    return a.tobytes() == b.tobytes() or any(np.array_equal(x, y, equal_nan=True) for x, y in floats)
+
+
 @functools.cache
 def _float8_values(kind: str) -> np.ndarray:
     mantissa, bias, largest = _FLOAT8[kind]

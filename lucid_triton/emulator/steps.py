@@ -8,7 +8,7 @@ import numpy as np
 from . import alu
 from .batch import SPECIAL, Batch, Mask
 from .memory import KernelFault
-from .numbers import bits, decode, encode, is_float, join, native, split, unsigned
+from .numbers import bits, decode, encode, is_float, join, native, same_values, split, unsigned
 from .parse import Instruction, PtxProgram
 from .races import SharedAccess
 
@@ -213,7 +213,7 @@ class Decoder:
             memory, cells = locate(batch, threads)
             values = rows.view(memory.dtype) if mask is None else rows.view(memory.dtype).take(threads)
             memory.put(cells, values)
-            if shared and not _same(memory.take(cells), values):
+            if shared and not same_values(memory.take(cells), values):
                 raise KernelFault("shared-memory race: two threads store different values at one address")
 
         return store
@@ -284,13 +284,6 @@ class Decoder:
 
 def _constant(value: int, width: int) -> np.ndarray:
     return np.array([value % (1 << width)], unsigned(width))
-
-
-def _same(a: np.ndarray, b: np.ndarray) -> bool:
-    """In bits, or as floats: threads that add the same numbers in another order may get another NaN."""
-    kinds = (kind for kind in ("f32", "f64", "f16", "bf16") if bits(kind) <= 8 * a.itemsize)
-    floats = ([decode(x.ravel().view(unsigned(bits(kind))), kind) for x in (a, b)] for kind in kinds)
-    return a.tobytes() == b.tobytes() or any(np.array_equal(x, y, equal_nan=True) for x, y in floats)
 
 
 def _is_shared(op: Instruction) -> bool:

@@ -60,7 +60,7 @@ def screen_each(
         results = [_awaited(future) for future in futures]
     compiled = [each for each in results if isinstance(each, _Compiled)]
     with contextlib.suppress(OSError, subprocess.SubprocessError):  # each config then says why it has no estimate
-        latency.disassemble(files for each in compiled for files in each.files)
+        sass.disassemble(files for each in compiled for files in each.files)
     with workers.started(_emulate, compiled) as emulated:
         screenings = map(_awaited, emulated)
         return [next(screenings) if isinstance(each, _Compiled) else each for each in results]

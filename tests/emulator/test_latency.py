@@ -13,7 +13,8 @@ from . import kernels
 from .kernels import sample
 
 latency = pytest.importorskip("lucid_triton.emulator.latency")
-disassembly, execution, waits = latency.disassembly, latency.execution, latency.waits
+sass = pytest.importorskip("lucid_triton.emulator.sass")
+disassembly, execution, waits = sass.disassembly, sass.execution, latency.waits
 
 
 def profiled(gpu, launch, blocks=2):
@@ -82,7 +83,7 @@ def test_the_sass_finds_the_addresses_that_the_ptx_does(gpu, dtype):
 
 
 def test_what_is_not_modelled_is_said_and_the_counts_stay(gpu, monkeypatch):
-    monkeypatch.delitem(latency.arithmetic._OPCODES, "ISETP")
+    monkeypatch.delitem(sass.arithmetic._OPCODES, "ISETP")
     x, y = torch.ones(1024), torch.zeros(1024)
     with gpu.record(profile=True) as launches:
         kernels.copy[(1,)](x, y, 1024, 0, 1024, False)
@@ -98,8 +99,8 @@ def test_kernels_are_disassembled_together_and_once_unless_the_listing_is_damage
             Path(path).write_bytes(Path(files[suffix]).read_bytes())
     runs, run = [], subprocess.run
     monkeypatch.setattr(subprocess, "run", lambda *args, **options: runs.append(args) or run(*args, **options))
-    latency.disassemble(copies)
-    latency.disassemble(copies)
+    sass.disassemble(copies)
+    sass.disassemble(copies)
     whole = disassembly.listing(copies[1])
     assert len(runs) == 1
     next(tmp_path.glob("1.*.listing")).write_text("EXIT")

@@ -48,7 +48,7 @@ def test_configs_for_a_gpu_that_the_model_lacks_compile_and_get_no_estimate(gpu,
 
 def test_an_opcode_that_the_model_lacks_only_costs_the_estimate(monkeypatch):
     transfer = padding(3, 10)
-    monkeypatch.delitem(screening.latency.arithmetic._OPCODES, "ISETP")
+    monkeypatch.delitem(screening.sass.arithmetic._OPCODES, "ISETP")
     (found,) = screening.screen(transfer, [heuristic(transfer)], target_named("90"))
     assert not found.error and found.estimate is None and "not modelled: ISETP" in found.uncounted
 

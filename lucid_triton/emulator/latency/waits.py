@@ -10,10 +10,10 @@ import numpy as np
 from ...base import h100
 from .. import sass
 from ..memory import GlobalMemory
-from .disassembly import Files
-from .execution import Access, Blocks, SassStretch, load
-from .instructions import GLOBAL, NO_SCOREBOARD, THROUGH_L1, SassInstruction
-from .registers import WARP
+from ..sass.disassembly import Files
+from ..sass.execution import Access, Blocks, SassStretch, load
+from ..sass.instructions import GLOBAL, NO_SCOREBOARD, THROUGH_L1, SassInstruction
+from ..sass.registers import WARP
 
 _SAMPLED_WARPS, _FEWEST_BLOCKS = 768, 48
 _BLOCK_BITS, _BANKS = 12, 32

@@ -1,4 +1,4 @@
-"""Runs some blocks of a kernel's SASS in lock step, far enough to know their branches and addresses.
+"""Runs some blocks of a kernel's SASS in lock step, with their data or only far enough to know their addresses.
 
 It stores nothing in global memory.
 """
@@ -59,18 +59,20 @@ class Visit(NamedTuple):
 class Code(NamedTuple):
     stretches: dict[int, SassStretch]
     arguments_at: int
+    with_data: bool
 
 
 @functools.lru_cache(maxsize=256)
-def load(cubin: str, ptx: str) -> Code:
+def load(cubin: str, ptx: str, with_data: bool = False) -> Code:
     found = listing({".cubin": cubin, ".ptx": ptx})
-    code, needed = found.instructions, relevant(found.instructions)
+    code = found.instructions
+    needed = [bool(op.targets) or op.name in STORES for op in code] if with_data else relevant(code)
     edges = {0, len(code), *(at + 1 for at, op in enumerate(code) if op.name in JUMPS)}
     edges |= {int(op.sources[-1]) for op in code if op.name == "BRA"}
     stretches = {}
     for start, end in itertools.pairwise(sorted(edges)):
         stretches[start] = _stretch(start, code[start:end], needed[start:end])
-    return Code(stretches, found.arguments_at)
+    return Code(stretches, found.arguments_at, with_data)
 
 
 def _stretch(start: int, code: list[SassInstruction], needed: list[bool]) -> SassStretch:
@@ -104,18 +106,19 @@ class Blocks:
         memory: GlobalMemory,
     ) -> None:
         constants = np.array([threads, 1, 1, *grid], np.uint32).tobytes().ljust(code.arguments_at, b"\0") + arguments
-        self._stretches, self._memory, self._registers = (
+        self._stretches, self.memory, self.registers = (
             code.stretches,
             memory,
             SassRegisters(blocks, grid, threads, constants),
         )
         stride = -(-shared_bytes // 16) * 16 + _RESERVED_SHARED
         self._shared, self._homes = np.zeros(len(blocks) * stride, np.uint8), np.arange(len(blocks))[:, None] * stride
+        self._with_data = code.with_data
         self._local: dict[int, np.ndarray] = {}
 
     def visits(self) -> Iterator[Visit]:
         """Raises `NotImplementedError` at an instruction that is not modelled."""
-        r, waiting = self._registers, {0: TRUE}
+        r, waiting = self.registers, {0: TRUE}
         while waiting:
             stretch = self._stretches[min(waiting)]  # lowest first, so that diverged threads meet again
             active, accesses = _simplified(waiting.pop(stretch.start)), {}
@@ -131,17 +134,20 @@ class Blocks:
                 if threads.any():
                     waiting[target] = waiting[target] | threads if target in waiting else threads
 
+    def stored(self, op: SassInstruction, lanes: np.ndarray, addresses: np.ndarray) -> None:
+        """Called for each store to global memory, with the lanes that make it and their addresses."""
+
     def _successors(self, stretch: SassStretch, active: np.ndarray) -> list[tuple[int, np.ndarray]]:
         op, end = stretch.instructions[-1], stretch.start + len(stretch.instructions)
         if op.name not in JUMPS or "DIV" in op.modifiers:  # in lock step, no warp is left diverged
             return [(end, active)]
         taken = active
         for condition in filter(is_predicate, (op.guard or "", *op.sources)):
-            taken = taken & self._registers[condition]
+            taken = taken & self.registers[condition]
         return [(end, active & ~taken), *([(int(op.sources[-1]), taken)] if op.name == "BRA" else [])]
 
     def _execute(self, op: SassInstruction, mask: np.ndarray, needed: bool) -> Access | None:
-        r, access = self._registers, None
+        r, access = self.registers, None
         values: Sequence[np.ndarray] = ()
         if op.name in GLOBAL:
             access, values = self._global(op, mask, needed)
@@ -159,45 +165,53 @@ class Blocks:
         elif _is_unknown(op):
             raise NotImplementedError
         else:
-            values = arithmetic.compute(op, r)
+            values = arithmetic.compute(op, r, self._with_data)
         for target, value in zip(op.targets, values, strict=False):
             r.write(target, value, mask)
         return access
 
     def _global(self, op: SassInstruction, mask: np.ndarray, needed: bool) -> tuple[Access | None, list[np.ndarray]]:
-        r, blocks = self._registers, self._registers.shape[0]
+        r, blocks = self.registers, self.registers.shape[0]
         if op.name == "LDG" and len(op.sources) > 1:  # a second guard
             mask = mask & r[op.sources[1]]
         lanes, addresses = r.by_warp(mask, blocks), r.by_warp(r.address(op.sources[0]), blocks)
         if not (used := addresses.ravel() if mask is TRUE else addresses[lanes]).size:
             return None, []
         values = []
-        if needed:
-            window, cells = self._memory.window(used, op.size)
+        if op.name == "STG":
+            self.stored(op, lanes, used)
+        elif needed:
+            window, cells = self.memory.window(used, op.size)
             rows = np.frombuffer(window, f"u{min(4, op.size)}").reshape(-1, len(op.targets)).take(cells, axis=0)
             for column in rows.T:
                 values.append(np.zeros(r.shape, np.uint32))
                 values[-1].reshape(-1, WARP)[lanes] = arithmetic.extended(op, column)
-        return Access(lanes, addresses - self._memory.misalignment(used, addresses, op.size)), values
+        return Access(lanes, addresses - self.memory.misalignment(used, addresses, op.size)), values
 
     def _shared_words(self, op: SassInstruction, mask: np.ndarray, addresses: np.ndarray) -> list[np.ndarray]:
-        r, size = self._registers, min(4, op.size)
-        memory, first = self._shared.view(f"u{size}"), np.broadcast_to((self._homes + addresses) // size, r.shape)
-        if op.name not in ("LDSM", "STSM"):
-            cells = [first + i for i in range(max(1, op.size // 4))]
-        else:  # those that transpose move data, so it does not matter that the halves land elsewhere
-            lane, rows = np.arange(WARP), first.reshape(-1, WARP)
-            cells = [(rows[:, 8 * i + lane // 4] + lane % 4).reshape(r.shape) for i in range(matrices(op.modifiers))]
+        r = self.registers
+        first = np.broadcast_to(self._homes + addresses, r.shape)
+        if op.name in ("LDSM", "STSM"):  # a register holds two halves of a row, or of a column if it transposes
+            lane, rows = np.arange(WARP)[:, None], first.reshape(-1, WARP)
+            row, column = np.broadcast_arrays(lane // 4, lane % 4 * 2 + np.arange(2))
+            row, column = (column, row) if "MT88" in op.modifiers else (row, column)
+            memory, count = self._shared.view(np.uint16), matrices(op.modifiers)
+            cells = [(rows[:, 8 * i + row] // 2 + column).reshape(*r.shape, 2) for i in range(count)]
+        else:
+            memory = self._shared.view(f"u{min(4, op.size)}")
+            cells = [first[..., None] // memory.itemsize + i for i in range(max(1, op.size // 4))]
+        word = np.dtype(f"u{min(4, op.size)}")
         if op.name not in STORES:
-            return [arithmetic.extended(op, memory.take(each, mode="clip")) for each in cells]
+            return [arithmetic.extended(op, memory.take(each, mode="clip").view(word)[..., 0]) for each in cells]
         lanes = np.broadcast_to(mask, r.shape)
         for each, source in zip(cells, registers_from(op.sources[1], len(cells)), strict=True):
-            memory.put(each[lanes], np.broadcast_to(r[source], r.shape)[lanes].astype(memory.dtype), mode="clip")
+            values = np.broadcast_to(r[source], r.shape)[lanes].astype(word)
+            memory.put(each[lanes], values.view(memory.dtype), mode="clip")
         return []
 
     def _local_words(self, op: SassInstruction, mask: np.ndarray) -> list[np.ndarray]:
         """Spills, which every thread keeps at one place."""
-        r = self._registers
+        r = self.registers
         first = int(r.address(op.sources[0]).flat[0])
         places = range(first, first + op.size, 4)
         if op.name == "LDL":
@@ -207,7 +221,7 @@ class Blocks:
         return []
 
     def _vote(self, op: SassInstruction, mask: np.ndarray) -> list[np.ndarray]:
-        r = self._registers
+        r = self.registers
         everyone, ayes = (
             np.packbits(r.by_warp(lanes, r.shape[0]), axis=1, bitorder="little").view(np.uint32)
             for lanes in (mask, mask & r[op.sources[0]])

@@ -1,4 +1,7 @@
-"""SASS arithmetic: each opcode is one function from the registers to the values of the instruction's targets."""
+"""SASS's integer arithmetic: each opcode is one function from the registers to the values of its targets.
+
+One that is given a floating-point form of its opcode returns none.
+"""
 
 import functools
 from collections.abc import Callable, Iterable, Sequence
@@ -6,6 +9,7 @@ from collections.abc import Callable, Iterable, Sequence
 import numpy as np
 
 from ..alu import PERMUTE_MODES, bit_length, permute, reverse_bits
+from . import floats
 from .instructions import SassInstruction, is_predicate
 from .registers import TRUE, WARP, ZERO, SassRegisters, is_number, joined
 
@@ -22,13 +26,14 @@ _COMBINE = {
 _OPCODES: dict[str, Opcode] = {}
 
 
-def compute(op: SassInstruction, r: SassRegisters) -> Values:
-    """Raises `NotImplementedError` for an unknown opcode. Floating-point data never reaches an address, so it is 0."""
-    if opcode := _OPCODES.get(op.name) or _OPCODES.get(op.name.removeprefix("U")):
-        return opcode(op, r)
-    if op.name.startswith(("F", "H", "D", "I2")):
-        return [~TRUE if is_predicate(target) else ZERO for target in op.targets]
-    raise NotImplementedError
+def compute(op: SassInstruction, r: SassRegisters, with_data: bool) -> Values:
+    """Raises `NotImplementedError` for an unknown opcode. Without data, what only data passes through gives 0."""
+    opcode = _OPCODES.get(op.name) or _OPCODES.get(op.name.removeprefix("U"))
+    if opcode and (values := opcode(op, r)):
+        return values
+    if with_data or not op.name.startswith(("F", "H", "D", "I2", "MUFU")):
+        return floats.compute(op, r)
+    return [~TRUE if is_predicate(target) else ZERO for target in op.targets]
 
 
 def _opcode(*names: str) -> Callable[[Opcode], Opcode]:
@@ -71,8 +76,8 @@ def _move(op: SassInstruction, r: SassRegisters) -> Values:
 @_opcode("HFMA2")
 def _move_halves(op: SassInstruction, r: SassRegisters) -> Values:
     """With factors of zero, it loads a constant."""
-    if op.sources[:2] != ("-RZ", "RZ") or len(op.sources) != 4:
-        return [ZERO]
+    if op.sources[:2] != ("-RZ", "RZ") or len(op.sources) != 4 or "BF16_V2" in op.modifiers:
+        return []
     return [np.array([[float(op.sources[3]), float(op.sources[2])]], np.float16).view(np.uint32)]
 
 
@@ -206,7 +211,7 @@ def _reciprocal_step(op: SassInstruction, r: SassRegisters) -> Values:
             return [np.reciprocal(r[op.sources[0]].view(np.float32)).view(np.uint32)]
         case "F2I", ("FTZ", "U32", "TRUNC", "NTZ"):
             return [r[op.sources[0]].view(np.float32).astype(np.int64).clip(0, 0xFFFFFFFF)]
-    return [ZERO] * len(op.targets)
+    return []
 
 
 @_opcode("PRMT")

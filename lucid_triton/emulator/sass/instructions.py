@@ -53,13 +53,19 @@ def _fields(text: str) -> tuple[str | None, str, tuple[str, ...], tuple[str, ...
     targets, words = operands[:count], size // 4
     if name in ("LDSM", "STSM"):
         size, words = 16, matrices(tuple(modifiers))
-    elif "WIDE" in modifiers or (name == "CS2R" and "32" not in modifiers):
+    elif _gives_two_words(name, modifiers):
         words = 2
     if name == "R2P":
         targets = [f"P{i}" for i in range(7) if int(operands[2], 0) >> i & 1]
     elif targets:
         targets[1:1] = registers_from(targets[0], words)[1:]
     return statement[1], name, tuple(modifiers), tuple(targets), tuple(operands[count:]), size
+
+
+def _gives_two_words(name: str, modifiers: list[str]) -> bool:
+    if name in ("F2F", "I2F"):
+        return modifiers[:1] == ["F64"]
+    return "WIDE" in modifiers or name in ("DADD", "DMUL") or (name == "CS2R" and "32" not in modifiers)
 
 
 def _target_count(name: str, operands: list[str]) -> int:

@@ -1,0 +1,48 @@
+"""Holds the assembler to account: a kernel's SASS must store what its PTX did.
+
+The emulator runs PTX, and a GPU runs what `ptxas` makes of that. `ptxas` 12.9 is known to get one pattern wrong.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from ..memory import GlobalMemory, KernelFault
+from ..numbers import same_values
+from .disassembly import Files
+from .execution import Blocks, load
+from .instructions import SassInstruction, registers_from
+
+
+class _Replaying(Blocks):
+    def stored(self, op: SassInstruction, lanes: np.ndarray, addresses: np.ndarray) -> None:
+        r, word = self.registers, np.dtype(f"u{min(4, op.size)}")
+        sources = registers_from(op.sources[1], op.size // word.itemsize)
+        values = np.stack([r.by_warp(r[source], r.shape[0])[lanes] for source in sources], axis=1).astype(word)
+        window, cells = self.memory.window(addresses, op.size)
+        cell = np.dtype(f"V{op.size}")
+        if not same_values(np.frombuffer(window, cell).take(cells), values.view(cell)):
+            raise _Differs(op.text)
+
+
+class _Differs(Exception):
+    pass
+
+
+def replay(
+    files: Files,
+    blocks: np.ndarray,
+    grid: Sequence[int],
+    threads: int,
+    shared_bytes: int,
+    arguments: bytes,
+    memory: GlobalMemory,
+) -> None:
+    """Runs these blocks again once the PTX has. Raises `KernelFault`, or `NotImplementedError` if it cannot tell."""
+    code = load(files[".cubin"], files[".ptx"], with_data=True)
+    try:
+        with np.errstate(all="ignore"):
+            for _ in _Replaying(code, blocks, grid, threads, shared_bytes, arguments, memory).visits():
+                pass
+    except _Differs as store:
+        raise KernelFault(f"the SASS in {files['.cubin']} stores other values than its PTX: {store}") from None
