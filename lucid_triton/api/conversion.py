@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 import torch
 
+from ..base.dtypes import to_dtype as to_dtype
 from ..compat.eager import is_eager
 from ..engine.operands import require_storage
 from ..ops.arguments import axis_index
 
-_PYTHON_DTYPES = {bool: torch.bool, int: torch.int64, float: torch.float32, complex: torch.complex64}
 _MOST_ARGUMENTS = 1024  # elements of an array that is passed as an argument
 _NARROWED = {torch.float64: torch.float32, torch.complex128: torch.complex64}
 
@@ -21,18 +21,6 @@ class Wrapper:
 
     __slots__ = ("__weakref__", "_torch")
     _torch: torch.Tensor
-
-
-def to_dtype(dtype: Any) -> torch.dtype:
-    """From a torch dtype, its name, a NumPy dtype, or bool, int, float or complex."""
-    if isinstance(dtype, type) and dtype in _PYTHON_DTYPES:
-        return _PYTHON_DTYPES[dtype]
-    is_numpy = isinstance(dtype, np.dtype) or (isinstance(dtype, type) and issubclass(dtype, np.generic))
-    name = np.dtype(dtype).name if is_numpy else dtype
-    found = getattr(torch, name, None) if isinstance(name, str) else name
-    if not isinstance(found, torch.dtype):
-        raise TypeError(f"dtype must be a torch or NumPy dtype, or the name of one, not {dtype!r}")
-    return found
 
 
 def names_dtype(value: Any) -> bool:

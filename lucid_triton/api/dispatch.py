@@ -17,7 +17,7 @@ from ..engine.operands import fields_of
 from ..engine.outputs import plan_into, write
 from ..engine.passes import Plan
 from ..engine.plans import MOST_CACHED_SOURCES, cache, plan_for
-from ..maps import IndexMap
+from ..maps import IndexMap, Permute
 from ..maps.ragged import PerElement
 from .conversion import plain
 from .errors import explained, require_dense
@@ -71,15 +71,17 @@ def call_listed(op: Op, tensors: Any, arguments: tuple[Any, ...], out: Any = Non
 
 
 def view(op: Op, a: Any, arguments: tuple[Any, ...]) -> Any:
-    """For an op that only permutes axes, which outside a fused function needs no copy."""
+    """For an op that only permutes axes or only reshapes, which outside a fused function needs no copy."""
     if isinstance(a, Tracer):
         return _call_traced(op, a, arguments, None)
     data = a if isinstance(a, torch.Tensor) else Tensor(a)._torch
     try:
-        (stage,) = op(IndexMap.identity(plain(data.shape)), *plain(arguments)).stages
+        m = op(IndexMap.identity(plain(data.shape)), *plain(arguments))
     except (ValueError, TypeError) as error:
         raise explained(error, op.__name__, data) from None
-    return data.permute(stage.order) if a is data else Tensor.wrap(data.permute(stage.order))
+    stage = m.stages[0] if m.stages else None
+    result = data.permute(stage.order) if isinstance(stage, Permute) else data.reshape(m.shape)
+    return result if a is data else Tensor.wrap(result)
 
 
 def plan_of(op: Op, a: torch.Tensor, arguments: tuple[Any, ...], out: torch.Tensor | None = None) -> Plan:

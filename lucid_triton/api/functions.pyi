@@ -14,11 +14,14 @@ FUNCTIONS: dict[str, Callable[..., Any]]
 
 __all__ = [
     "concatenate",
+    "copy",
     "flip",
     "pad",
     "pad_stack",
     "pad_to",
+    "rearrange",
     "repeat",
+    "reshape",
     "roll",
     "stack",
     "tile",
@@ -33,7 +36,7 @@ def pad(
     /,
     pad_width: Widths,
     mode: Modes = "constant",
-    value: Number = 0,
+    value: Fills = 0,
     *,
     axes: Integers | None = None,
     out: Tensor | torch.Tensor | None = None,
@@ -46,7 +49,7 @@ def pad(
     /,
     pad_width: Widths,
     mode: Modes = "constant",
-    value: Number = 0,
+    value: Fills = 0,
     *,
     axes: Integers | None = None,
     out: Tensor | torch.Tensor | None = None,
@@ -63,7 +66,7 @@ def pad_to(
     axes: Integers | None = None,
     align: Alignment = "start",
     mode: Modes = "constant",
-    value: Number = 0,
+    value: Fills = 0,
     out: Tensor | torch.Tensor | None = None,
 ) -> torch.Tensor:
     """Pad or trim to `shape`, or pad up to a `multiple`. `align` puts the data at the `start`, `center` or `end`."""
@@ -78,7 +81,7 @@ def pad_to(
     axes: Integers | None = None,
     align: Alignment = "start",
     mode: Modes = "constant",
-    value: Number = 0,
+    value: Fills = 0,
     out: Tensor | torch.Tensor | None = None,
 ) -> Tensor:
     """Pad or trim to `shape`, or pad up to a `multiple`. `align` puts the data at the `start`, `center` or `end`."""
@@ -224,6 +227,48 @@ def stack(
     """Join tensors of one shape along a new `axis`, as `numpy.stack` does. Otherwise it is like `concatenate`."""
 
 @overload
+def copy(
+    a: torch.Tensor,
+    /,
+    *,
+    dtype: DType | None = None,
+    memory_format: MemoryFormat = torch.contiguous_format,
+    out: Tensor | torch.Tensor | None = None,
+) -> torch.Tensor:
+    """Copy any view into a new dense tensor, converted to `dtype` if that is given."""
+
+@overload
+def copy(
+    a: Tensor | ArrayLike,
+    /,
+    *,
+    dtype: DType | None = None,
+    memory_format: MemoryFormat = torch.contiguous_format,
+    out: Tensor | torch.Tensor | None = None,
+) -> Tensor:
+    """Copy any view into a new dense tensor, converted to `dtype` if that is given."""
+
+@overload
+def rearrange(
+    a: torch.Tensor, /, pattern: str, *, out: Tensor | torch.Tensor | None = None, **sizes: SupportsIndex
+) -> torch.Tensor:
+    """Split, reorder, merge and repeat axes by a pattern of einops' `rearrange` or `repeat`, into a new tensor."""
+
+@overload
+def rearrange(
+    a: Tensor | ArrayLike, /, pattern: str, *, out: Tensor | torch.Tensor | None = None, **sizes: SupportsIndex
+) -> Tensor:
+    """Split, reorder, merge and repeat axes by a pattern of einops' `rearrange` or `repeat`, into a new tensor."""
+
+@overload
+def reshape(a: torch.Tensor, /, shape: Integers) -> torch.Tensor:
+    """Give the elements another shape, in which one size may be -1. Outside a fused function this is torch's `reshape`."""
+
+@overload
+def reshape(a: Tensor | ArrayLike, /, shape: Integers) -> Tensor:
+    """Give the elements another shape, in which one size may be -1. Outside a fused function this is torch's `reshape`."""
+
+@overload
 def slice(
     input: torch.Tensor,
     start: Integers,
@@ -279,7 +324,7 @@ class Methods:
         /,
         pad_width: Widths,
         mode: Modes = "constant",
-        value: Number = 0,
+        value: Fills = 0,
         *,
         axes: Integers | None = None,
         out: Tensor | torch.Tensor | None = None,
@@ -294,7 +339,7 @@ class Methods:
         axes: Integers | None = None,
         align: Alignment = "start",
         mode: Modes = "constant",
-        value: Number = 0,
+        value: Fills = 0,
         out: Tensor | torch.Tensor | None = None,
     ) -> Tensor:
         """Pad or trim to `shape`, or pad up to a `multiple`. `align` puts the data at the `start`, `center` or `end`."""
@@ -322,6 +367,17 @@ class Methods:
         self, /, diagonal: SupportsIndex = 0, *, value: Number = 0, out: Tensor | torch.Tensor | None = None
     ) -> Tensor:
         """Keep `column - row <= diagonal` on the last two axes, and write `value` elsewhere. `out=a` works in place."""
+    def copy(
+        self,
+        /,
+        *,
+        dtype: DType | None = None,
+        memory_format: MemoryFormat = torch.contiguous_format,
+        out: Tensor | torch.Tensor | None = None,
+    ) -> Tensor:
+        """Copy any view into a new dense tensor, converted to `dtype` if that is given."""
+    def rearrange(self, /, pattern: str, *, out: Tensor | torch.Tensor | None = None, **sizes: SupportsIndex) -> Tensor:
+        """Split, reorder, merge and repeat axes by a pattern of einops' `rearrange` or `repeat`, into a new tensor."""
     def slice(
         self,
         start: Integers,

@@ -18,7 +18,10 @@ def public_function(operation: Operation) -> Callable[..., Any]:
 
     def passed(p: inspect.Parameter) -> str:
         value = f"tuple({p.name}.items())" if p.kind is p.VAR_KEYWORD else p.name
-        return f"_read_{p.name}({value})" if p.name in operation.readers else value
+        if p.name not in operation.readers:
+            return value
+        takes_out = "out" in inspect.signature(operation.readers[p.name]).parameters
+        return f"_read_{p.name}({value}{', out' * takes_out})"
 
     arguments = "".join(f"{passed(p)}, " for p in parameters)
     # The defaults are set afterwards, since not every one can be written as text.

@@ -1,11 +1,12 @@
-"""Fill values as the bits of a dtype."""
+"""The names of dtypes, and fill values as their bits."""
 
 import functools
 import math
 import re
 import struct
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 
 Number = bool | int | float | complex
@@ -36,7 +37,20 @@ _FLOATS = {
     "float8_e8m0fnu": _Float(0, -127, 0xFE, 0, nan=0xFF, has_zero=False),
     "float4_e2m1fn_x2": _Float(1, 0, 0x7, 0x8, copies=0x11),
 }
+_PYTHON_DTYPES = {bool: torch.bool, int: torch.int64, float: torch.float32, complex: torch.complex64}
 _PAYLOADS = {"float64": "<d", "float32": "<f"}  # formats in which a NaN keeps its payload
+
+
+def to_dtype(dtype: Any) -> torch.dtype:
+    """From a torch dtype, its name, a NumPy dtype, or bool, int, float or complex."""
+    if isinstance(dtype, type) and dtype in _PYTHON_DTYPES:
+        return _PYTHON_DTYPES[dtype]
+    is_numpy = isinstance(dtype, np.dtype) or (isinstance(dtype, type) and issubclass(dtype, np.generic))
+    name = np.dtype(dtype).name if is_numpy else dtype
+    found = getattr(torch, name, None) if isinstance(name, str) else name
+    if not isinstance(found, torch.dtype):
+        raise TypeError(f"dtype must be a torch or NumPy dtype, or the name of one, not {dtype!r}")
+    return found
 
 
 def name_of(dtype: torch.dtype) -> str:

@@ -4,6 +4,19 @@ from typing import Any
 
 from ..maps import Number
 
+_DICT = "dict of"
+
+
+def from_dict(value: Any) -> Any:
+    """A reader for an argument that may be a dict, since only calls with numbers, strings and tuples are cached."""
+    return (_DICT, *value.items()) if isinstance(value, dict) else value
+
+
+def to_dict(value: Any) -> Any:
+    """Undoes `from_dict`."""
+    marked = isinstance(value, tuple) and len(value) > 0 and isinstance(value[0], str) and value[0] == _DICT
+    return dict(value[1:]) if marked else value
+
 
 def is_sequence(value: object) -> bool:
     return isinstance(value, (list, tuple))

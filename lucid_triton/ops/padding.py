@@ -7,18 +7,19 @@ from typing import Any, get_args
 import numpy as np
 
 from ..maps import IndexMap, Number
-from .arguments import distinct_axes, integers, is_sequence, number, one_of, per_axis
+from .arguments import distinct_axes, from_dict, integers, is_sequence, number, one_of, per_axis, to_dict
 from .table import op
-from .types import Alignment, Integers, Mode, Modes, Widths
+from .types import Alignment, Fills, Integers, Mode, Modes, Widths
 
 MODES, ALIGNMENTS = get_args(Mode), get_args(Alignment)
+_COMPUTING_MODES = ("linear_ramp", "maximum", "mean", "median", "minimum")  # NumPy has these too
 _TENSORRT_DTYPES = ("int8", "int32", "float16", "float32")
 _TENSORRT_ELEMENTS = 2**31 - 1
 
 
-@op()
+@op(pad_width=from_dict)
 def pad(
-    a: IndexMap, /, pad_width: Widths, mode: Modes = "constant", value: Number = 0, *, axes: Integers | None = None
+    a: IndexMap, /, pad_width: Widths, mode: Modes = "constant", value: Fills = 0, *, axes: Integers | None = None
 ) -> IndexMap:
     """Grow each axis at both ends, first axis first. A negative width trims.
 
@@ -28,13 +29,21 @@ def pad(
     >>> lucid.pad([[1, 2], [3, 4]], ((1, 0), (0, 1)), mode=("constant", "wrap")).tolist()
     [[0, 0, 0], [1, 2, 1], [3, 4, 3]]
 
-    `pad_width` is one width, one `(before, after)` pair, a flat before and after for each axis, or an entry per axis.
-    `mode` is `constant`, `reflect`, `symmetric`, `edge` or `wrap`, or one of them per axis. `axes` limits the axes.
+    `pad_width` is one width, one `(before, after)` pair, a flat before and after for each axis, an entry per axis, or
+    `{axis: width}`. `mode` is `constant`, `reflect`, `symmetric`, `edge` or `wrap`, or one of them per axis. `value` is
+    one fill, a `(before, after)` pair, or an entry per axis. `axes` limits the axes.
     """
+    pad_width = to_dict(pad_width)
+    if isinstance(pad_width, dict) and axes is not None:
+        raise ValueError(f"pad_width {pad_width!r} names its axes, so axes={axes!r} cannot be given too")
     axes = distinct_axes("axes", axes, a.rank)
-    widths = widths_of(pad_width, len(axes))
+    widths, rules = widths_of(pad_width, len(axes)), _rules(mode, len(axes))
+    fills = fills_of(value if "fill" in rules else 0, len(axes))
+    # Of several fills, a corner gets that of the axis which is padded last.
+    places = [axes.index(axis) for axis in sorted(axes)] if is_sequence(value) else range(len(axes))
     keeps_format = a.keeps_format or len(a.stages) == 0
-    for axis, (before, after), rule in zip(axes, widths, _rules(mode, len(axes)), strict=True):
+    for place in places:
+        axis, (before, after), rule = axes[place], widths[place], rules[place]
         size = a.shape[axis] + before + after
         if size < 0:
             raise ValueError(f"pad_width {pad_width!r} gives axis {axis} a negative size, {size}")
@@ -45,37 +54,83 @@ def pad(
             raise ValueError(
                 f"mode {rule!r} with pad_width {pad_width!r} draws values from axis {axis}, which is empty"
             )
-        a = a.resample(axis, size, -before, rule=rule, fill=number("value", value) if rule == "fill" else 0)
+        first, fill = fills[place] if rule == "fill" else (0, 0)
+        if is_sequence(value) and not _same_fill(first, fill) and before > 0:
+            if after > 0:
+                a, before = a.resample(axis, a.shape[axis] + before, -before, fill=first), 0
+            else:
+                fill = first
+        a = a.resample(axis, size, -before, rule=rule, fill=fill)
     return IndexMap(a.input_shape, a.shape, a.stages, keeps_format, dtype=a.dtype)
+
+
+def _same_fill(a: Number, b: Number) -> bool:
+    """0.0 and -0.0 are equal, and differ."""
+    if isinstance(a, complex) or isinstance(b, complex):
+        return repr(a) == repr(b)
+    return a == b and (a != 0 or math.copysign(1, a) == math.copysign(1, b))
 
 
 def _rules(mode: Any, count: int) -> list[str]:
     if is_sequence(mode) and len(mode) != count:
         raise ValueError(f"mode must be one name, or one for each of the {count} padded axes, not {mode!r}")
-    names = [one_of("mode", name, MODES) for name in (mode if is_sequence(mode) else [mode])]
-    return ["fill" if name == "constant" else name for name in (names if is_sequence(mode) else names * count)]
+    rules = [_rule(name) for name in (mode if is_sequence(mode) else [mode])]
+    return rules if is_sequence(mode) else rules * count
 
 
-def widths_of(pad_width: Any, count: int) -> list[tuple[int, int]]:
+def _rule(mode: Any) -> str:
+    if callable(mode) or (isinstance(mode, str) and mode in _COMPUTING_MODES):
+        raise ValueError(
+            f"mode {mode!r} computes new values, and this library only moves them; its modes are {', '.join(MODES)}"
+        )
+    return "fill" if one_of("mode", mode, MODES) == "constant" else one_of("mode", mode, MODES)
+
+
+def _sides(given: Any, count: int) -> list[tuple[Any, Any]] | None:
+    """(before, after) for each of `count` axes, from the forms that NumPy broadcasts to that."""
+    entries = given if is_sequence(given) else [given]
+    if not any([is_sequence(entry) for entry in entries]):  # noqa: C419  (a list is quicker)
+        return [(entries[0], entries[-1])] * count if len(entries) in (1, 2) else None
+    sides = [entry if is_sequence(entry) else [entry] for entry in entries]
+    if len(sides) not in (1, count) or any(len(each) not in (1, 2) or any(map(is_sequence, each)) for each in sides):
+        return None
+    return [(each[0], each[-1]) for each in sides] * (1 if len(sides) == count else count)
+
+
+def widths_of(pad_width: Any, count: int) -> list[tuple[int, ...]]:
     """(before, after) for each of `count` axes."""
     entries = pad_width if is_sequence(pad_width) else [pad_width]
-    if any(is_sequence(entry) for entry in entries):
-        if all(len(e) == 2 and not any(is_sequence(x) for x in e) for e in entries if is_sequence(e)):
-            sides = [integers("pad_width", entry) for entry in entries]
-            pairs = [(entry[0], entry[-1]) for entry in sides]
-            if len(pairs) in (1, count):
-                return pairs if len(pairs) == count else pairs * count
+    if isinstance(pad_width, dict):
+        named = distinct_axes("pad_width", tuple(pad_width), count)
+        widths = [width if is_sequence(width) else [width] for width in pad_width.values()]
+        pairs = _sides([widths[named.index(axis)] if axis in named else [0] for axis in range(count)] or 0, count)
+    elif any([is_sequence(entry) for entry in entries]):  # noqa: C419
+        pairs = _sides(pad_width, count)
     else:
         flat = integers("pad_width", pad_width)
         if len(flat) in (1, 2):
             return [(flat[0], flat[-1])] * count
-        if len(flat) == 2 * count:
-            return [(flat[2 * i], flat[2 * i + 1]) for i in range(count)]
-    raise ValueError(
-        f"pad_width {pad_width!r} does not fit {count} padded axes. Its forms are: w or (w,); (before, after) or "
-        f"((before, after),); {2 * count} integers, before and after for each axis, first axis first; "
-        f"or {count} entries, one per axis, at least one of them a (before, after) pair"
-    )
+        pairs = [(flat[2 * i], flat[2 * i + 1]) for i in range(count)] if len(flat) == 2 * count else None
+    if pairs is None:
+        raise ValueError(
+            f"pad_width {pad_width!r} does not fit {count} padded axes. Its forms are: w or (w,); (before, after) or "
+            f"((before, after),); {2 * count} integers, before and after for each axis, first axis first; "
+            f"{count} entries, one per axis, at least one of them a (before, after) pair or (w,); or {{axis: width}}"
+        )
+    return [integers("pad_width", pair) for pair in pairs]
+
+
+def fills_of(value: Any, count: int) -> list[tuple[Number, Number]]:
+    """The fills before and after each of `count` axes."""
+    if not is_sequence(value):
+        return [(number("value", value), value)] * count
+    pairs = _sides(value, count)
+    if pairs is None:
+        raise ValueError(
+            f"value {value!r} does not fit {count} padded axes. Its forms are: one number; (before, after) or "
+            f"((before, after),); or {count} entries, one per axis, each (before, after) or (both,)"
+        )
+    return [(number("value", before), number("value", after)) for before, after in pairs]
 
 
 @op()
@@ -88,7 +143,7 @@ def pad_to(
     axes: Integers | None = None,
     align: Alignment = "start",
     mode: Modes = "constant",
-    value: Number = 0,
+    value: Fills = 0,
 ) -> IndexMap:
     """Pad or trim to `shape`, or pad up to a `multiple`. `align` puts the data at the `start`, `center` or `end`.
 

@@ -16,7 +16,7 @@ class Operation:
     module: str  # where users find it
     listed: bool  # it takes a list of tensors
     view: bool  # outside a fused function it gives a view, and moves nothing
-    readers: Mapping[str, Callable[[Any], Any]]  # by parameter: what first converts the caller's value
+    readers: Mapping[str, Callable[..., Any]]  # by parameter: what first converts the caller's value; may take `out`
 
     @property
     def parameters(self) -> list[inspect.Parameter]:

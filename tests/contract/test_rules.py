@@ -15,6 +15,7 @@ from lucid_triton.workloads.calls import function
 WINDOW = {"start": [0, 0], "shape": [2, 2], "stride": [1, 1]}
 WITH_OUT = {"pad": {"pad_width": 1}, "tile": {"reps": 2}, "repeat": {"repeats": 2, "axis": 0}, "triu": {}, "tril": {}}
 WITH_OUT |= {"roll": {"shift": 1, "axis": 0}, "flip": {}, "pad_to": {"multiple": 4}}
+WITH_OUT |= {"rearrange": {"pattern": "a b -> b (a 2)"}}
 EVERY = WITH_OUT | {"slice": WINDOW}
 
 # The first argument of each is the one at fault.
@@ -34,7 +35,29 @@ REFUSED = [
     ("pad", {"axes": (1, -1), "pad_width": 1}),
     ("pad", {"value": "seven", "pad_width": 1}),
     ("pad", {"value": 1j, "pad_width": 1}),
-    ("pad", {"value": [1, 2], "pad_width": 1}),
+    ("pad", {"value": [1, 2, 3], "pad_width": 1}),
+    ("pad", {"value": [[1, 2], [3, 4, 5]], "pad_width": 1}),
+    ("pad", {"pad_width": {0: (1, 2, 3)}}),
+    ("pad", {"pad_width": {0: 1}, "axes": 0}),
+    ("pad", {"mode": "linear_ramp", "pad_width": 1}),
+    ("copy", {"dtype": "float7"}),
+    ("copy", {"dtype": 3}),
+    ("copy", {"memory_format": "rows"}),
+    ("rearrange", {"pattern": "a b c -> c b a"}),
+    ("rearrange", {"pattern": "a b -> a"}),
+    ("rearrange", {"pattern": "a b -> a b c"}),
+    ("rearrange", {"pattern": "a b"}),
+    ("rearrange", {"pattern": "a (b -> a b"}),
+    ("rearrange", {"pattern": "a (b c) -> a b c"}),
+    ("rearrange", {"pattern": "a (b c) -> a b c", "c": 2}),
+    ("rearrange", {"pattern": "a (b c) -> a b c", "c": 0}),
+    ("rearrange", {"pattern": "a b -> b a", "a": 4}),
+    ("rearrange", {"pattern": "a b -> b a", "c": 4}),
+    ("rearrange", {"pattern": "a 1 -> a"}),
+    ("rearrange", {"pattern": None}),
+    ("rearrange", {"copies": -1, "pattern": "a b -> a b copies"}),
+    ("rearrange", {"copies": 1.5, "pattern": "a b -> a b copies"}),
+    ("reshape", {"shape": (4, 4)}),
     ("tile", {"reps": (2, 3, 4)}),
     ("tile", {"reps": (2,)}),
     ("tile", {"reps": (2, -1)}),
