@@ -16,8 +16,7 @@ _Plan = TypeVar("_Plan")
 
 FULL_CARD = 1 << 15  # threads: about eight warps on each multiprocessor
 
-_STALL = 1.8  # cycles from one instruction of a warp to its next: the mean of these kernels' stall counts
-_START = 70  # cycles that a warp waits for its thread number and the kernel's arguments
+_STALL = 1.7  # cycles from one instruction of a warp to its next: the mean in these kernels
 _ISSUED = 3.6  # warp instructions a cycle: four schedulers, but over half of ours need a pipe that takes only two
 _FEW_TRIPS = 8  # more than the mean, which the other blocks hide
 _STEP_INSTRUCTIONS = {"affine": 1, "fill": 3, "edge": 2, "band": 3, "repeat": 2, "wrap": 5, "unrepeat": 1}
@@ -40,7 +39,7 @@ class Forecast(NamedTuple):
         each = moved / self.blocks
         cycles = each / h100.BYTES_A_CYCLE / self.warps  # that a warp may take of any one unit
         cap = min(1.0, cycles * _ISSUED / self.instructions, cycles / self.passes, each / h100.SMALLEST_BLOCK)
-        life = h100.TURNAROUND + _START + h100.TRIP * self.trips + _STALL * self.instructions
+        life = h100.TURNAROUND + h100.TRIP * self.trips + _STALL * self.instructions
         resident = h100.resident_blocks(self.warps, self.registers, self.shared_bytes)
         share = h100.share_of_copy(self.blocks, resident, each, life, cap)
         if self.most_trips > self.trips + _FEW_TRIPS:

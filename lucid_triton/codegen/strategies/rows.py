@@ -70,10 +70,11 @@ def estimate(transfer: Transfer, config: Config) -> float:
     adding = (terms - 1 + summing) * 2 * VECTOR / transfer.itemsize
     loads = 1 if row.in_phase else 2
     lines = min(rows * segments * (1 + (lanes / segments - 1) / 8), 1 + rows * row.size * transfer.itemsize / LINE)
-    ends = min(rows * segments * (1 + 1 / turns), 1 + rows * row.size * transfer.itemsize / LINE)
-    copying = 16 + (4 * loads + 1.5) * unroll + turns * (1 + min(across, _UNROLLED_BORDER))
+    ends = min(rows * segments * (1 + 1 / turns**2), 1 + rows * row.size * transfer.itemsize / LINE)
+    borders = sum(segment.border for segment in row.segments) / lanes  # turns that have anything to move
+    copying = 9 + (4 * loads + 2) * unroll + turns * (1.5 + min(across, _UNROLLED_BORDER))
     held = min(unroll, _SUMMED_AT_ONCE)
-    holding = 26 + 16 * held + 2 * turns * min(across, _UNROLLED_BORDER) * held / unroll
+    holding = 24 + 18 * held + 3 * turns * min(across, _UNROLLED_BORDER) * held / unroll + 10 * (held < unroll)
     forecast = Forecast(
         blocks=cdiv(transfer.size // row.size * lanes, config.threads),
         warps=config.warps,
@@ -83,7 +84,7 @@ def estimate(transfer: Transfer, config: Config) -> float:
             25 + indexing(outer) + 20 * (segments - 1) + 40 * summing * parts
             + unroll * (5 + terms * vector + adding) + turns * (8 + terms * element)
         ),
-        passes=unroll * lines * (1 + terms * loads) + turns * ends * (1 + terms * (1 + border_terms) / 2),
+        passes=unroll * lines * (1 + terms * loads) + max(1, borders) * ends * (1 + terms * (1 + border_terms) / 2),
         most_trips=most * parts * cdiv(across, 4),
     )  # fmt: skip
     return forecast.share(traffic(transfer))

@@ -53,6 +53,19 @@ class _Staging:
         return cdiv(self.planes.periods * self.planes.period, self.part * self.batch)
 
 
+def _pooled_terms(planes: Planes, unit: int) -> int:
+    """The terms that only the ends of a row have, if a thread holds two elements and at most one is an end."""
+    row = planes.transfer.axes[-1]
+    paired = unit == 2 and planes.aligned and row.rules == ("unedge",) and row.size % 2 == 0 and row.size > 2
+    return row.steps[0].most_terms - 1 if paired else 0
+
+
+def _gathers(planes: Planes, unit: int) -> int:
+    """From shared memory, for each element."""
+    rows = planes.transfer.most_terms // ((pooled := _pooled_terms(planes, unit)) + 1)
+    return rows + cdiv(rows * pooled, 2)
+
+
 def _staging(planes: Planes, config: Config) -> _Staging | None:
     transfer, src, dst = planes.transfer, planes.axis.src_stride, planes.axis.dst_stride
     count, unit = VECTOR // transfer.itemsize, config.width // transfer.itemsize
@@ -75,7 +88,7 @@ def _staging(planes: Planes, config: Config) -> _Staging | None:
         for window in (whole // 2, whole):
             run = min(longest, (window - count - margin) * dst // src // grain * grain)
             if window <= most and 2 * run > cells:
-                batch = min(config.unroll, most // window, power_below(_GATHERED // (unit * transfer.most_terms)))
+                batch = min(config.unroll, most // window, power_below(_GATHERED // (unit * _gathers(planes, unit))))
                 reach = min(window - count, run * src // dst + margin + 1)
                 options.append(_Staging(planes, part, cells, run, low, reach, window, batch))
     # An idle cell wastes about three times the instructions of an unread element of the window.
@@ -111,11 +124,12 @@ def configs(transfer: Transfer) -> list[Config]:
 
 def estimate(transfer: Transfer, config: Config) -> float:
     staging = _offered(transfer)[config]
-    planes, size, terms = staging.planes, transfer.itemsize, transfer.most_terms
+    planes, size = staging.planes, transfer.itemsize
+    terms = _gathers(planes, config.width // size)
     unit, parts = config.width // size, staging.rounds * staging.batch
     loads = cdiv(staging.batch * staging.window * size, config.threads * VECTOR)  # of a thread, in one trip
     gathering = unit * terms * (3 if transfer.sums else 1.5 if size < 4 else 1)
-    placing = unit * (indexing(planes.transfer.axes) + 4 * terms)
+    placing = unit * (indexing(planes.transfer.axes) + 4 * transfer.most_terms)
     # Threads that are more than a word apart in the window meet in a bank, and so do those that cross rows.
     conflicts = max(1, config.width / max(4, size) * abs(transfer.axes[-1].src_stride)) * max(1, size / 4) * 1.15
     filling = loads * (4 * min(4, 4 // size if transfer.sums and size < 4 else 1) + 5 * staging.reach / staging.window)
@@ -211,11 +225,24 @@ def _write_parts(w: Writer, staging: _Staging, job: _Job) -> None:
     cell = w.let("cell", arange(cells))
     live = w.let("live", cell < stores * unit)
     coordinates = decode(w, w.let("index", first + cell), loops_of(transfer))
-    places, starts = [], w.let("starts", arange(batch).along(0, 2) * words)
-    for source in UnrolledReader(w, transfer, live).sources(coordinates, origin(w, transfer, coordinates, (cells,))):
-        place = w.let("place", where(source.mask(live), w.let("source", source.offset) - low * count, window - 1))
-        places.append(w.let("places", call("tl.ravel", starts + (place >> per_word // 2))))
-    in_word = w.let("in_word", call("tl.ravel", call("tl.zeros_like", starts) + (place & per_word - 1)))
+    sources = UnrolledReader(w, transfer, live).sources(coordinates, origin(w, transfer, coordinates, (cells,)))
+    places = [
+        w.let("place", where(source.mask(live), w.let("source", source.offset) - low * count, window - 1))
+        for source in sources
+    ]
+    own, pooled = len(places), _pooled_terms(planes, unit)
+    if pooled:
+        w.comment("Of two neighbours only one can be an end of the row, so they share the gathers that ends need.")
+        pairs = [_halves(w, place) for k, place in enumerate(places) if k % (pooled + 1)]
+        shared = [w.let("either", minimum(*pair)) for pair in pairs]
+        shared += [call("tl.full", str((cells // 2,)), window - 1, "tl.int32")] * (len(shared) % 2)
+        places, own = places[:: pooled + 1], own - len(pairs)
+        places += [w.let("place", call("tl.interleave", *shared[k : k + 2])) for k in range(0, len(shared), 2)]
+        column = coordinates[len(transfer.axes) - 1]
+        at_end = column.equals(0) | column.equals(w.parameter("last_column", transfer.axes[-1].size - 1))
+        at_end = w.let("at_end", _in_each_part(at_end.to("tl.int32"), batch).differs(0))
+    in_word = w.let("in_word", _in_each_part(places[0] & per_word - 1, batch))
+    places = [w.let("places", _in_each_part(place >> per_word // 2, batch, words)) for place in places]
 
     stored, each = cells // per_word, unit // per_word
     slot = w.let("slot", arange(batch * stored))
@@ -224,15 +251,19 @@ def _write_parts(w: Writer, staging: _Staging, job: _Job) -> None:
     dst_end = w.parameter("dst_end", (planes.first + planes.periods * planes.period) * axis.dst_stride // unit) * each
     loops = batch < w.config.unroll
     with w.loop("round", call("range", w.parameter("rounds", staging.rounds))) if loops else nullcontext():
-        value, *others = _gathered(w, windows, places)
+        terms = _gathered(w, windows, places)
         if loops:
             w.update(reading, reading + src_part * (batch * lanes))
             w.update(windows, load)
         if transfer.sums:
-            total = sum((elements.to_total(transfer, term) for term in others), elements.to_total(transfer, value))
-            value = elements.from_total(transfer, w.let("total", total))
-        elif per_word > 1:
-            value = call("pack", value, in_word, per_word)
+            terms = [elements.to_total(transfer, term) for term in terms]
+            total = w.let("total", sum(terms[:own], ZERO))
+            if pooled:
+                extra = w.let("extra", sum(_halves(w, w.let("extras", sum(terms[own:], ZERO))), ZERO))
+                total = w.let("total", where(at_end, total + call("tl.interleave", extra, extra), total))
+            value = elements.from_total(transfer, total)
+        else:
+            value = call("pack", terms[0], in_word, per_word) if per_word > 1 else terms[0]
         w.store(dst + writing, w.let("value", value), writes & (writing < dst_end))
         if loops:
             w.update(writing, writing + dst_part * (batch * each))
@@ -244,8 +275,19 @@ def _gathered(w: Writer, windows: Expr, places: list[Expr]) -> list[Expr]:
         return [w.let("terms", call("tl.gather", windows, places[0], 0))]
     even = [*places, *places[: len(places) % 2]]
     pairs = [w.let("places", call("tl.interleave", a, b)) for a, b in zip(even[::2], even[1::2], strict=True)]
-    halves = [w.let("pair", call("pairs_of", values)) for values in _gathered(w, windows, pairs)]
-    return [lift(f"{pair}[{i}]") for pair in halves for i in (0, 1)][: len(places)]
+    return [half for values in _gathered(w, windows, pairs) for half in _halves(w, values)][: len(places)]
+
+
+def _halves(w: Writer, values: Expr) -> tuple[Expr, Expr]:
+    """The even and the odd ones."""
+    pair = w.let("pair", call("pairs_of", values))
+    return lift(f"{pair}[0]"), lift(f"{pair}[1]")
+
+
+def _in_each_part(values: Expr, batch: int, step: int = 0) -> Expr:
+    """A value for each cell, repeated for each part of a batch, and greater by `step` each time."""
+    parts = arange(batch).along(0, 2) * step if step else call("tl.zeros", str((batch, 1)), "tl.int32")
+    return call("tl.ravel", parts + values)
 
 
 def _write_rest(w: Writer, planes: Planes, job: _Job, number: Expr) -> None:
