@@ -43,11 +43,12 @@ def walk(transfer: Transfer, units: Transfer, unit: Unit, config: Config, method
         if axis.src_stride:
             src += w.scaled(ahead, w.parameter(f"src_stride{walked}", axis.src_stride)) * tile.src_lanes
 
-    address = w.let("address", tile.dst_address(dst, destination(w, units, coordinates, (per_block,))))
+    target = destination(w, units, coordinates, (per_block,))
     moves = walked is not None and units.axes[walked].src_stride != 0
     for reader in paths(w, units, live, coordinates, range(len(units.axes))):
         value, changed = tile.fetch(reader, coordinates, src, valid if moves else None)
         value, mask = tile.stored(reader, value), tile.per_position(changed)
+        address = w.let("address", tile.dst_address(dst, target))  # only now, so that it takes no registers earlier
         if valid is None:
             w.store(address, value, mask)
         else:

@@ -195,10 +195,10 @@ def _write_parts(w: Writer, staging: _Staging, job: _Job) -> None:
     planes, transfer, axis = staging.planes, staging.planes.transfer, staging.planes.axis
     count, unit = VECTOR // transfer.itemsize, w.config.width // transfer.itemsize
     batch, cells, window = staging.batch, staging.cells, staging.window
-    # Triton writes narrow elements to shared memory a few at a time, so bits that only move are held as words.
-    word = transfer.itemsize if transfer.sums else elements.word_size(transfer, VECTOR)
+    # Windows hold words: narrower values reach shared memory in many small stores, which ptxas can merge wrongly.
+    word = elements.word_size(transfer, VECTOR)
     per_word, (fill,) = word // transfer.itemsize, elements.fill_words(w, transfer, word)
-    src, dst = (p.to(f"tl.pointer_type(tl.int{8 * word})") if per_word > 1 else p for p in (job.src, job.dst))
+    src, dst = (pointer.to(f"tl.pointer_type(tl.int{8 * word})") for pointer in (job.src, job.dst))
 
     head = w.parameter("head", planes.first * axis.dst_stride // unit)
     run = w.parameter("run", staging.run // unit)
@@ -219,7 +219,8 @@ def _write_parts(w: Writer, staging: _Staging, job: _Job) -> None:
     lowest = w.parameter("src_begin", cdiv(transfer.src_span[0], count)) * lanes
     end = w.parameter("src_end", transfer.src_span[1] // count) * lanes
     load = w.load(src + reading, needed & (reading >= lowest) & (reading < end), fill)
-    windows = w.variable("windows", load)
+    loops = batch < w.config.unroll
+    windows = load if loops else w.let("windows", load)
 
     w.comment("While they load: where in them each term of each element is found.")
     cell = w.let("cell", arange(cells))
@@ -241,31 +242,29 @@ def _write_parts(w: Writer, staging: _Staging, job: _Job) -> None:
         column = coordinates[len(transfer.axes) - 1]
         at_end = column.equals(0) | column.equals(w.parameter("last_column", transfer.axes[-1].size - 1))
         at_end = w.let("at_end", _in_each_part(at_end.to("tl.int32"), batch).differs(0))
-    in_word = w.let("in_word", _in_each_part(places[0] & per_word - 1, batch))
+    in_word = [w.let("in_word", _in_each_part(place & per_word - 1, batch)) for place in places]
     places = [w.let("places", _in_each_part(place >> per_word // 2, batch, words)) for place in places]
 
-    stored, each = cells // per_word, unit // per_word
+    # Sums are stored as elements, and bits as words.
+    dst, stored, each = (job.dst, cells, unit) if transfer.sums else (dst, cells // per_word, unit // per_word)
     slot = w.let("slot", arange(batch * stored))
     writing = w.variable("writing", (begin + slot // stored * dst_part) * each + slot % stored)
     writes = w.let("writes", slot % stored < stores * each)
     dst_end = w.parameter("dst_end", (planes.first + planes.periods * planes.period) * axis.dst_stride // unit) * each
-    loops = batch < w.config.unroll
     with w.loop("round", call("range", w.parameter("rounds", staging.rounds))) if loops else nullcontext():
-        terms = _gathered(w, windows, places)
-        if loops:
-            w.update(reading, reading + src_part * (batch * lanes))
-            w.update(windows, load)
+        terms = _gathered(w, w.let("windows", windows), places)
         if transfer.sums:
-            terms = [elements.to_total(transfer, term) for term in terms]
+            terms = [w.let("term", _as_total(transfer, *term)) for term in zip(terms, in_word, strict=True)]
             total = w.let("total", sum(terms[:own], ZERO))
             if pooled:
                 extra = w.let("extra", sum(_halves(w, w.let("extras", sum(terms[own:], ZERO))), ZERO))
                 total = w.let("total", where(at_end, total + call("tl.interleave", extra, extra), total))
             value = elements.from_total(transfer, total)
         else:
-            value = call("pack", terms[0], in_word, per_word) if per_word > 1 else terms[0]
+            value = call("pack", terms[0], in_word[0], per_word) if per_word > 1 else terms[0]
         w.store(dst + writing, w.let("value", value), writes & (writing < dst_end))
         if loops:
+            w.update(reading, reading + src_part * (batch * lanes))
             w.update(writing, writing + dst_part * (batch * each))
 
 
@@ -276,6 +275,16 @@ def _gathered(w: Writer, windows: Expr, places: list[Expr]) -> list[Expr]:
     even = [*places, *places[: len(places) % 2]]
     pairs = [w.let("places", call("tl.interleave", a, b)) for a, b in zip(even[::2], even[1::2], strict=True)]
     return [half for values in _gathered(w, windows, pairs) for half in _halves(w, values)][: len(places)]
+
+
+def _as_total(transfer: Transfer, words: Expr, in_word: Expr) -> Expr:
+    """Element number `in_word` of each word, ready to be added."""
+    kind = f"tl.{transfer.dtype}"
+    if transfer.itemsize == 1:
+        return elements.to_total(transfer, (words >> in_word * 8).to("tl.int8"))
+    if transfer.itemsize == 2:
+        return call("tl.ravel", call("unpack_halves", call("pack", words, in_word, 2), kind))
+    return call("tl.cast", words, kind, bitcast=True)
 
 
 def _halves(w: Writer, values: Expr) -> tuple[Expr, Expr]:
