@@ -16,8 +16,9 @@ _Plan = TypeVar("_Plan")
 
 FULL_CARD = 1 << 15  # threads: about eight warps on each multiprocessor
 
-_STALL = 1.7  # cycles from one instruction of a warp to its next: the mean in these kernels
-_ISSUED = 3.6  # warp instructions a cycle: four schedulers, but over half of ours need a pipe that takes only two
+_STALL = 1.5  # cycles from one instruction of a warp to its next: the mean in these kernels
+_ISSUED = 3.5  # warp instructions a cycle: four schedulers, but over half of ours need a pipe that takes only two
+_NO_ROOM = 0.97  # for a kernel that uses over half of the instructions or passes, which is all that newer cards have
 _FEW_TRIPS = 8  # more than the mean, which the other blocks hide
 _STEP_INSTRUCTIONS = {"affine": 1, "fill": 3, "edge": 2, "band": 3, "repeat": 2, "wrap": 5, "unrepeat": 1}
 
@@ -38,10 +39,11 @@ class Forecast(NamedTuple):
         """The share of copy speed, at most 1, for a launch whose least traffic is `moved` bytes."""
         each = moved / self.blocks
         cycles = each / h100.BYTES_A_CYCLE / self.warps  # that a warp may take of any one unit
-        cap = min(1.0, cycles * _ISSUED / self.instructions, cycles / self.passes, each / h100.SMALLEST_BLOCK)
+        room = min(cycles * _ISSUED / self.instructions, cycles / self.passes)
+        cap = min(1.0, room, each / h100.SMALLEST_BLOCK)
         life = h100.TURNAROUND + h100.TRIP * self.trips + _STALL * self.instructions
         resident = h100.resident_blocks(self.warps, self.registers, self.shared_bytes)
-        share = h100.share_of_copy(self.blocks, resident, each, life, cap)
+        share = h100.share_of_copy(self.blocks, resident, each, life, cap) * (_NO_ROOM if room < 2 else 1)
         if self.most_trips > self.trips + _FEW_TRIPS:
             return min(share, moved / (h100.BYTES_A_CYCLE * MULTIPROCESSORS * h100.TRIP * self.most_trips))
         return share

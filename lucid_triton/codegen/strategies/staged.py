@@ -104,7 +104,7 @@ def _offered(transfer: Transfer) -> dict[Config, _Staging]:
     options = list(planes_of(transfer))
     # Neighbouring threads that store 4 bytes gather from neighbouring banks. Wider stores only make the run longer.
     width = max(4, transfer.itemsize)
-    shapes = (8, 16, 1), (16, 16, 1), (8, 32, 1), (8, 8, 1), (16, 8, 1), (16, 8, 2), (4, 4, 1)
+    shapes = (8, 16, 1), (16, 16, 1), (8, 32, 1), (8, 8, 1), (16, 8, 2), (4, 4, 1)
     offered = {}
     for warps, unroll, wider in shapes if options else ():
         config = Config("staged", warps, unroll, width * wider)
@@ -123,29 +123,24 @@ def configs(transfer: Transfer) -> list[Config]:
 
 
 def estimate(transfer: Transfer, config: Config) -> float:
-    staging = _offered(transfer)[config]
-    planes, size = staging.planes, transfer.itemsize
-    terms = _gathers(planes, config.width // size)
-    unit, parts = config.width // size, staging.rounds * staging.batch
-    loads = cdiv(staging.batch * staging.window * size, config.threads * VECTOR)  # of a thread, in one trip
-    gathering = unit * terms * (3 if transfer.sums else 1.5 if size < 4 else 1)
-    placing = unit * (indexing(planes.transfer.axes) + 4 * transfer.most_terms)
-    # Threads that are more than a word apart in the window meet in a bank, and so do those that cross rows.
-    conflicts = max(1, config.width / max(4, size) * abs(transfer.axes[-1].src_stride)) * max(1, size / 4) * 1.15
-    filling = loads * (4 * min(4, 4 // size if transfer.sums and size < 4 else 1) + 5 * staging.reach / staging.window)
-    rest = cdiv(planes.rest, config.threads)
-    working = staging.blocks / (staging.blocks + rest)
+    staging, size = _offered(transfer)[config], transfer.itemsize
+    planes, unit, rounds = staging.planes, config.width // size, staging.rounds
+    gathers = unit * _gathers(planes, unit)  # of a thread, in one part
+    loads = cdiv(staging.batch * staging.window * size, config.threads * VECTOR)  # of a thread, in one round
+    placing = unit * (indexing(planes.transfer.axes) + 6 * transfer.most_terms)
+    gathering = 6 + gathers * (1 + 0.6 * (size < 4) + transfer.sums * (2 if size < 4 else 1))
+    # Threads that are more than a word apart in the window meet in a bank, and so do some that cross rows.
+    conflicts = (1.3 if transfer.sums else 1.05) * max(1, config.width / 4 * min(2, abs(transfer.axes[-1].src_stride)))
+    filling = loads * (4 + 5 * staging.reach / staging.window)
+    blocks = staging.blocks + cdiv(planes.rest, config.threads)
+    busy = staging.blocks / blocks
     forecast = Forecast(
-        blocks=(staging.blocks + rest) * planes.jobs,
+        blocks=blocks * planes.jobs,
         warps=config.warps,
-        registers=22
-        + max(4 * loads, staging.batch * unit * 0.7)
-        + (staging.batch < config.unroll) * (4 * loads + unit * terms),
-        trips=staging.rounds * working + (1 - working) * min(terms, 2),
-        instructions=50
-        + working
-        * (placing + 11 * loads * (staging.rounds + (staging.batch < config.unroll)) + parts * (6 + gathering)),
-        passes=4 + working * (staging.rounds * filling + parts * (unit * terms * conflicts + 0.5 + config.width / 4)),
+        registers=max(20 + 4 * loads, min(64, 10 + 5.3 * math.sqrt(staging.batch * gathers))) + 10 * (rounds > 1),
+        trips=busy * rounds + (1 - busy) * min(2, transfer.most_terms),
+        instructions=25 + busy * (placing + rounds * (11 * loads + staging.batch * gathering)),
+        passes=4 + busy * rounds * (filling + staging.batch * (gathers * conflicts + config.width / 4)),
         shared_bytes=staging.batch * staging.window * size,
     )
     return forecast.share(traffic(transfer))
