@@ -35,13 +35,15 @@ def elements_of(words, ELEMENT: tl.constexpr):
     return words
 ''',
     "with_element": '''
-def with_element(words, element, n):
-    """Rows of words, with the bits of each row's `element` added as its element number `n`."""
+def with_element(words, element, n, wanted):
+    """Rows of words, with `element` as element number `n` of each row that is `wanted`."""
     bits: tl.constexpr = element.dtype.primitive_bitwidth
     per_word: tl.constexpr = words.dtype.primitive_bitwidth // bits
+    changed = element[:, None]
     if per_word > 1:
-        element = (element.to(tl.int32) & ((1 << bits) - 1)) << (n % per_word * bits)
-    return words | tl.where(tl.arange(0, words.shape[1]) == n // per_word, element[:, None], 0)
+        shift = tl.cast(n % per_word * bits, tl.int32)
+        changed = words ^ ((((words >> shift) ^ changed) & ((1 << bits) - 1)) << shift)
+    return tl.where(wanted[:, None] & (tl.arange(0, words.shape[1]) == n // per_word), changed, words)
 ''',
     "columns_of": '''
 def columns_of(rows):
@@ -138,6 +140,28 @@ def permute_bytes(low, high, choice):
 def pairs_of(values):
     return tl.split(tl.reshape(values, (values.shape[0] // 2, 2)))
 """,
+    "dealt": '''
+def dealt(words, PER_WORD: tl.constexpr):
+    """A row of words with their even elements in its first half, and their odd ones in its second."""
+    even, odd = pairs_of(words)
+    if PER_WORD > 1:
+        evens = tl.full(even.shape, 0x5410 if PER_WORD == 2 else 0x6420, tl.int32)
+        odds = tl.full(even.shape, 0x7632 if PER_WORD == 2 else 0x7531, tl.int32)
+        even, odd = permute_bytes(even, odd, evens), permute_bytes(even, odd, odds)
+    words = tl.reshape(tl.trans(tl.join(even, odd)), words.shape)
+    if PER_WORD == 2:  # neighbouring words go to neighbouring registers, which makes one store of them
+        first, second = pairs_of(words)
+        words = tl.reshape(tl.join(first, second), words.shape)
+    return words
+''',
+    "pack_halves": '''
+def pack_halves(words, byte):
+    """The half of each of `words` that bit 1 of `byte` names, packed into words again."""
+    even, odd = pairs_of(words)
+    first, second = pairs_of(byte)
+    both = permute_bytes(first, second, tl.full(first.shape, 0x40, tl.int32))
+    return permute_bytes(even, odd, 0x5410 + (both & 0x202) * 0x11)
+''',
     "pack": '''
 def pack(words, in_word, PER_WORD: tl.constexpr):
     """Element number `in_word` of each of `words`, packed into words again."""

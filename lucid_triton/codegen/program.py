@@ -22,6 +22,7 @@ class Kernel:
     warps: int
     exact: bool = False  # the sizes are compile-time constants
     buffers: tuple[str, ...] = ()  # which buffer each pointer takes, if not the one of its own name
+    registers: int = 255  # the most that a thread may take
 
     @property
     def constants(self) -> dict[str, int]:

@@ -87,7 +87,7 @@ def compile_kernel(kernel: Kernel, target: Any = None) -> Any:
     source = triton.compiler.ASTSource(function_of(kernel, target.backend), signature, constants, facts)
     options = {"num_warps": kernel.warps, "num_stages": 1, "enable_fp_fusion": False, "sanitize_overflow": False}
     # Left to itself, ptxas saves registers by putting loads after the first wait for DRAM. Any stated limit stops that.
-    options["maxnreg"] = min(255, 2048 // kernel.warps)  # all that a block of this size can have; AMD ignores it
+    options["maxnreg"] = min(kernel.registers, 2048 // kernel.warps)  # or all that a block can have; AMD ignores it
     with cache_errors():
         try:
             return _whole(triton.compile(source, target, options))
@@ -127,7 +127,7 @@ def cache_errors() -> Iterator[None]:
 def load_kernel(kernel: Kernel, driver: Any, device: int) -> Loaded:
     """The compiled kernel, loaded on `device`, which must be current."""
     signature = tuple((p.type, p.divisor) for p in kernel.parameters)
-    key = (kernel.source, signature, kernel.warps, tuple(kernel.constants.values()), driver, device)
+    key = (kernel.source, signature, kernel.warps, kernel.registers, tuple(kernel.constants.values()), driver, device)
     if loaded := _loaded.get(key):  # without waiting for another thread's compile
         return loaded
     with _lock, cache_errors():

@@ -81,6 +81,10 @@ CASES = {
         "into a view": call("triu", (2, 20, 34), "float32", layout=TRANSPOSED, out="gaps"),
         "aligned": pad((2, 32, 48), "int8", [[16, 0], [0, 16]], value=1, layout=TRANSPOSED),
     },
+    "permute": {
+        "odd matrices": chain((2, 301, 75), "float16", ("transpose", {"axes": [0, 2, 1]})),
+        "padded bytes": pad((2, 37, 45), "int8", ONE, value=-3, layout=TRANSPOSED | {"offset": 3}),
+    },
     "reduce": {
         "down columns": call("tile", (1, 24), "bfloat16", reps=[300, 1], interleave=False),
         "along rows": call("repeat", (5,), "float32", repeats=400, axis=0),

@@ -6,7 +6,7 @@
 """
 
 from ...maps import Transfer
-from . import gather, interleave, reduce, replicate, rows, staged, transpose, triangle, words
+from . import gather, interleave, permute, reduce, replicate, rows, staged, transpose, triangle, words
 
 # Where estimates tie, the earlier wins: those with wide accesses and few instructions come first.
 STRATEGIES = {
@@ -16,12 +16,13 @@ STRATEGIES = {
     "replicate": replicate,
     "reduce": reduce,
     "transpose": transpose,
+    "permute": permute,
     "rows": rows,
     "staged": staged,
     "gather": gather,
 }
 # The others are never asked about such transfers, and need not look for them.
-_CONVERTING = ("words", "gather")
+_CONVERTING = ("words", "permute", "gather")
 _RESHAPING = ("words", "gather")
 
 
