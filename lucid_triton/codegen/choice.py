@@ -6,12 +6,15 @@ from types import ModuleType
 from ..maps import Transfer
 from .config import CACHE_HINTS, Config, Unsupported
 from .elements import SUMMABLE
+from .occupancy import traffic
 from .program import Program
 from .strategies import STRATEGIES, takes
 from .work import Work
 
 _SMALL = 1 << 14  # elements read or written; below this a launch costs more than any strategy saves
+_GOOD_ENOUGH = 0.965  # of copy speed; nothing could be much better, and looking further costs the host time
 _AS_GOOD = 0.975  # of the best estimate; forecasts cannot tell closer ones apart, and fewer choices compile less
+_UNNOTICED = 750_000  # bytes that a copy moves in a quarter of a microsecond, which is a tenth of the shortest launch
 
 
 def generate(transfer: Work, config: Config) -> Program:
@@ -33,14 +36,15 @@ def heuristic(transfer: Work) -> Config:
         return transfer.configs()[0]
     if transfer.size * transfer.most_terms < _SMALL:
         return (STRATEGIES["words"].configs(transfer) or STRATEGIES["gather"].configs(transfer))[0]
-    shares = {}
+    shares, slack = {}, _UNNOTICED / traffic(transfer)
     for strategy in _strategies(transfer):
         for config in strategy.configs(transfer):
             shares[config] = strategy.estimate(transfer, config)
-            if shares[config] >= _AS_GOOD:
+            if shares[config] >= min(_GOOD_ENOUGH, 1 / (1 + slack)):
                 return config
     best = max(shares.values())
-    return next(config for config, share in shares.items() if share >= best * _AS_GOOD)
+    least = min(best * _AS_GOOD, best / (1 + best * slack))
+    return next(config for config, share in shares.items() if share >= least)
 
 
 def _strategies(transfer: Transfer) -> list[ModuleType]:

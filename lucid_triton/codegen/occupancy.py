@@ -18,7 +18,7 @@ FULL_CARD = 1 << 15  # threads: about eight warps on each multiprocessor
 
 _STALL = 1.5  # cycles from one instruction of a warp to its next: the mean in these kernels
 _ISSUED = 3.5  # warp instructions a cycle: four schedulers, but over half of ours need a pipe that takes only two
-_NO_ROOM = 0.97  # for a kernel that uses over half of the instructions or passes, which is all that newer cards have
+_NO_ROOM = 0.98  # for a kernel that uses over half of the instructions or passes, which is all that newer cards have
 _FEW_TRIPS = 8  # more than the mean, which the other blocks hide
 _STEP_INSTRUCTIONS = {"affine": 1, "fill": 3, "edge": 2, "band": 3, "repeat": 2, "wrap": 5, "unrepeat": 1}
 

@@ -1,6 +1,6 @@
 """Ways to turn a transfer into kernels, one a file. Each module has three functions.
 
-`configs(transfer)` lists its block shapes, the likeliest first, or nothing if it cannot run the transfer.
+`configs(transfer)` gives its block shapes, the likeliest first, or nothing if it cannot run the transfer.
 `estimate(transfer, config)` is the share of copy speed that it expects of one of those; see `occupancy.Forecast`.
 `generate(transfer, config)` writes the program, and raises `Unsupported` for a config that does not fit.
 """

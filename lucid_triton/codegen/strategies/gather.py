@@ -4,15 +4,16 @@ from ...maps import Transfer
 from ..config import Config
 from ..fetch import Unit
 from ..indexing import branches
-from ..occupancy import FULL_CARD, unroll_for
+from ..occupancy import FULL_CARD
 from ..program import Program
 from ..walk import walk, walk_estimate
 
 
 def configs(transfer: Transfer) -> list[Config]:
-    best = max(2, unroll_for(transfer.size, 8))
-    warps = 1 if transfer.size >= FULL_CARD and branches(transfer, range(len(transfer.axes))) else 4
-    return [Config("gather", warps, unroll) for unroll in dict.fromkeys((best, 16, 8, 4, 2, 32))]
+    if transfer.size < 4 * FULL_CARD:
+        return [Config("gather", unroll=unroll) for unroll in (2, 8, 4, 16)]
+    warps = 1 if branches(transfer, range(len(transfer.axes))) else 4
+    return [Config("gather", warps, unroll) for unroll in (8, 16, 32, 4, 2)]
 
 
 def estimate(transfer: Transfer, config: Config) -> float:

@@ -37,6 +37,7 @@ from ..writer import Writer, cdiv
 
 _UNROLLED_BORDER = 4  # terms; more would cost a register each, so they take a loop
 _SUMMED_AT_ONCE = 2  # vectors; a sum holds 16 registers for each, which blocks that only copy must reserve too
+_MANY_WAVES = 1 << 24  # bytes written: two waves of threads that take four vectors each
 
 _planned = kept_for_last(plan_row)
 
@@ -46,47 +47,49 @@ def configs(transfer: Transfer) -> list[Config]:
     if row is None:
         return []
     warps = 1 if branches(transfer, range(row.axes[0])) else 4
-    # Few lanes to a row make each request touch many lines.
-    order = (4, 2, 8, 1) if row.lanes(4) >= 8 else (2, 4, 1)
-    return [Config("rows", warps, unroll) for unroll in order]
+    # Four vectors a thread take fewer instructions than two, but need lanes enough to fill a line, and many waves.
+    long = row.lanes(4) * VECTOR >= LINE and transfer.size * transfer.itemsize >= _MANY_WAVES
+    return [Config("rows", warps, unroll) for unroll in ((4, 2, 8, 1) if long else (2, 4, 1))]
 
 
 def estimate(transfer: Transfer, config: Config) -> float:
-    row = _planned(transfer)
+    row, unroll = _planned(transfer), config.unroll
     assert row is not None
-    outer, inner, unroll = transfer.axes[: row.axes[0]], transfer.axes[row.axes[0] :], config.unroll
+    outer, inner = transfer.axes[: row.axes[0]], transfer.axes[row.axes[0] :]
     lanes, turns, segments = row.lanes(unroll), row.turns(unroll), len(row.segments)
-    rows = 32 / lanes  # in a warp
-    terms = terms_in_block(outer, rows * config.warps)
-    most, across = most_terms(transfer, range(len(outer))), most_terms(transfer, row.axes)
-    summing = min(1.0, (terms - 1) / min(max(most - 1, 1), 2)) if terms < most else float(most > 1)  # of the warps
-    parts = 1 + summing * (cdiv(unroll, _SUMMED_AT_ONCE) - 1)
+    rows, loads = 32 / lanes, 1 if row.in_phase else 2  # in a warp; for a vector
 
-    looped = across > _UNROLLED_BORDER
-    border_terms = 1 + (across - 1) * min(1, 2 * rows) if looped else across
-    shifting = 0 if row.in_phase else 2 * min(3, 8 // transfer.itemsize) + 14
-    vector = 6 + shifting + 14 * inner[-1].rules.count("band") + 4 * (not transfer.sums)
-    element = indexing(inner) + 2 + 8 * border_terms
-    adding = (terms - 1 + summing) * 2 * VECTOR / transfer.itemsize
-    loads = 1 if row.in_phase else 2
-    lines = min(rows * segments * (1 + (lanes / segments - 1) / 8), 1 + rows * row.size * transfer.itemsize / LINE)
-    ends = min(rows * segments * (1 + 1 / turns**2), 1 + rows * row.size * transfer.itemsize / LINE)
-    borders = sum(segment.border for segment in row.segments) / lanes  # turns that have anything to move
-    copying = 9 + (4 * loads + 2) * unroll + turns * (1.5 + min(across, _UNROLLED_BORDER))
+    # A destination row sums `terms` source rows in the mean, and a border element `across` elements of each.
+    most, terms = most_terms(transfer, range(len(outer))), terms_in_block(outer, rows * config.warps)
+    summing = min(1.0, (terms - 1) / min(most - 1, 2)) if terms < most else float(most > 1)  # of the warps
     held = min(unroll, _SUMMED_AT_ONCE)
-    holding = 24 + 18 * held + 3 * turns * min(across, _UNROLLED_BORDER) * held / unroll + 10 * (held < unroll)
+    widest = transfer.most_terms // most
+    at_once = min(widest, _UNROLLED_BORDER)
+    across = widest if widest == at_once else 1 + (widest - 1) * min(1, 2 * rows)
+    border_trips = max(0, across - at_once) * transfer.itemsize / SECTOR
+
+    shifting = 0 if row.in_phase else 14 + 2 * min(3, 8 // transfer.itemsize)
+    vector = 8 + shifting + 14 * inner[-1].rules.count("band")
+    adding = (terms - 1 + summing) * 2 * VECTOR / transfer.itemsize
+    setup = 25 + indexing(outer) + 20 * (segments - 1) + 40 * summing * unroll / held
+    element = indexing(inner) + 2 + 8 * across
+
+    spanned = 1 + rows * row.size * transfer.itemsize / LINE
+    body_lines = min(spanned, rows * (segments + (lanes - segments) * VECTOR / LINE))
+    border_lines = min(spanned, rows * segments * (1 + 1 / turns**2))
+    border_lines *= max(1, sum(segment.border for segment in row.segments) / lanes)
+
+    copying = 5 + 4 * any(step.fills for step in transfer.steps()) + (4 * loads + 2) * unroll + turns * (1.5 + at_once)
+    holding = 24 + 18 * held + 1.5 * turns * at_once**2 * held / unroll + 10 * (held < unroll)
     forecast = Forecast(
         blocks=cdiv(transfer.size // row.size * lanes, config.threads),
         warps=config.warps,
         registers=max(copying, holding) if most > 1 else copying,
-        trips=1 + (terms - 1 + summing) * parts - summing + (border_terms - 1) * transfer.itemsize / SECTOR * looped,
-        instructions=(
-            25 + indexing(outer) + 20 * (segments - 1) + 40 * summing * parts
-            + unroll * (5 + terms * vector + adding) + turns * (8 + terms * element)
-        ),
-        passes=unroll * lines * (1 + terms * loads) + max(1, borders) * ends * (1 + terms * (1 + border_terms) / 2),
-        most_trips=most * parts * cdiv(across, 4),
-    )  # fmt: skip
+        trips=1 - summing + (terms - 1 + summing) * unroll / held + border_trips,
+        instructions=setup + unroll * (5 + terms * vector + adding) + turns * (8 + terms * element),
+        passes=unroll * body_lines * (1 + terms * loads) + border_lines * (1 + terms * (1 + across) / 2),
+        most_trips=most * unroll / held * widest / at_once,
+    )
     return forecast.share(traffic(transfer))
 
 

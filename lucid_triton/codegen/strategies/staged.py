@@ -6,9 +6,8 @@ one trip, gathers from them and stores. The last element of each window holds th
 """
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import nullcontext
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from ...base.integers import lcm
@@ -28,11 +27,11 @@ _SHARED_BYTES = 1 << 16  # what every supported GPU can give a block
 _LOADED_BYTES = 128  # that a thread has in flight, which takes 32 registers
 _GATHERED = 128  # terms that a thread gathers in one go; the compiler keeps many of them in registers at once
 _WASTE = 1.08  # how much traffic a window that spans unread memory may cause, over what is needed
+_SHAPES = (8, 16, 1), (16, 16, 1), (8, 32, 1), (8, 8, 1), (16, 8, 2), (4, 4, 1)  # warps, parts, words in a store
 _POINT = 24  # fraction bits in the ratio of source to destination
 
 
-@dataclass(frozen=True)
-class _Staging:
+class _Staging(NamedTuple):
     """How the blocks share a job. Sizes are in elements."""
 
     planes: Planes
@@ -100,30 +99,31 @@ def _first_staging(options: Iterable[Planes], config: Config) -> _Staging | None
 
 
 @kept_for_last
-def _offered(transfer: Transfer) -> dict[Config, _Staging]:
-    options = list(planes_of(transfer))
+def _options(transfer: Transfer) -> list[Planes]:
+    return list(planes_of(transfer))
+
+
+def configs(transfer: Transfer) -> Iterator[Config]:
+    options = _options(transfer)
     # Neighbouring threads that store 4 bytes gather from neighbouring banks. Wider stores only make the run longer.
     width = max(4, transfer.itemsize)
-    shapes = (8, 16, 1), (16, 16, 1), (8, 32, 1), (8, 8, 1), (16, 8, 2), (4, 4, 1)
-    offered = {}
-    for warps, unroll, wider in shapes if options else ():
+    for warps, unroll, wider in _SHAPES if options else ():
         config = Config("staged", warps, unroll, width * wider)
-        if (staging := _first_staging(options, config)) and 2 * staging.planes.periods >= unroll:
-            planes = staging.planes
-            spanned = (
-                planes.axis.size * planes.axis.src_stride * math.prod(a.size for a in planes.outer if a.src_stride)
-            )
-            if (spanned + transfer.size) * transfer.itemsize <= _WASTE * traffic(transfer):
-                offered[config] = staging
-    return offered
+        staging = _first_staging(options, config)
+        if staging and 2 * staging.planes.periods >= unroll and not _wasteful(transfer, staging.planes):
+            yield config
 
 
-def configs(transfer: Transfer) -> list[Config]:
-    return list(_offered(transfer))
+def _wasteful(transfer: Transfer, planes: Planes) -> bool:
+    """Whether windows would load much that nothing needs, such as the rows that a stride skips."""
+    sources = math.prod(axis.size for axis in planes.outer if axis.src_stride)
+    spanned = sources * planes.axis.size * planes.axis.src_stride
+    return (spanned + transfer.size) * transfer.itemsize > _WASTE * traffic(transfer)
 
 
 def estimate(transfer: Transfer, config: Config) -> float:
-    staging, size = _offered(transfer)[config], transfer.itemsize
+    staging, size = _first_staging(_options(transfer), config), transfer.itemsize
+    assert staging is not None
     planes, unit, rounds = staging.planes, config.width // size, staging.rounds
     gathers = unit * _gathers(planes, unit)  # of a thread, in one part
     loads = cdiv(staging.batch * staging.window * size, config.threads * VECTOR)  # of a thread, in one round

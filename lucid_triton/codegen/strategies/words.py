@@ -5,7 +5,7 @@ from ..config import Config, Unsupported
 from ..elements import VECTOR, widest_item
 from ..fetch import Unit
 from ..indexing import branches
-from ..occupancy import unroll_for
+from ..occupancy import FULL_CARD
 from ..program import Program
 from ..units import widen
 from ..walk import walk, walk_estimate
@@ -26,9 +26,10 @@ def configs(transfer: Transfer) -> list[Config]:
     if width == widest_item(transfer):
         return []
     reused = any(axis.plain and axis.src_stride == 0 and axis.size >= 8 for axis in transfer.axes)
-    best = unroll_for(transfer.size * widest_item(transfer) // width, 8 if width < VECTOR or reused else 4)
+    # Each choice is another compile, so there are two: one word a thread, or as many as it can usefully take.
+    best = 1 if transfer.size * widest_item(transfer) < 2 * FULL_CARD * width else 8 if width < VECTOR or reused else 4
     warps = 1 if branches(transfer, range(len(transfer.axes))) else 4
-    return [Config("words", warps, unroll, width) for unroll in (best, 1, 2, 4, 8)]
+    return [Config("words", warps, unroll, width) for unroll in dict.fromkeys((best, 4, 1, 2, 8))]
 
 
 def estimate(transfer: Transfer, config: Config) -> float:
