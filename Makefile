@@ -10,7 +10,7 @@ PY ?= $(VENV_PY)
 SETUP := $(if $(filter $(VENV_PY),$(PY)),.venv/installed)
 ARGS ?=
 
-.PHONY: report test lint gpu gpu-test gpu-tune gpu-report adopt kernels compiler
+.PHONY: report test lint gpu gpu-test gpu-tune gpu-report adopt kernels stubs compiler
 .NOTPARALLEL:
 
 # Generate, tune, check and measure the kernels: on the GPU if there is one, else on the emulator.
@@ -25,6 +25,8 @@ lint: $(SETUP)
 	$(PY) -m ruff check .
 	$(PY) -m ruff format --check .
 	$(PY) -m mypy
+	$(PY) -m mypy examples/typed.py
+	$(PY) -c 'from importlinter.cli import lint_imports_command as check; check()' --no-logo --no-cache
 
 # Test, time and tune within nine minutes. It carries on from RESUME, or from the archive in OUT.
 gpu: compiler $(SETUP)
@@ -49,6 +51,10 @@ gpu-report: compiler $(SETUP)
 kernels: $(SETUP)
 	$(PY) -m tests.kernels.gallery
 	$(PY) -m ruff format --quiet kernels
+
+# Rewrite the ops' type stub after a change to their signatures.
+stubs: $(SETUP)
+	$(PY) -m tests.stubs
 
 compiler:
 	@test "$$(uname)" != Linux || command -v $${CC:-gcc} >/dev/null || { test -z "$$CC" && command -v clang >/dev/null; } \

@@ -7,35 +7,40 @@ from typing import Any
 
 import torch
 
-from ..base.settings import snapshot
+from ..base.settings import BACKEND, CACHE, TUNING, raw
 from ..compat.eager import are_eager, is_eager
 from ..configs import store
 from ..engine.autograd import apply, record, run
-from ..engine.calls import Call, Op, is_plain, key_of
+from ..engine.calls import Call, Op, key_of
 from ..engine.context import context
-from ..engine.operands import fields_of
+from ..engine.operands import Operand, fields_of
 from ..engine.outputs import plan_into, write
 from ..engine.passes import Plan
-from ..engine.plans import MOST_CACHED_SOURCES, cache, plan_for
+from ..engine.plans import MOST_CACHED_SOURCES, cache, conditions, new_plan, plan_for
 from ..maps import IndexMap, Permute
 from ..maps.ragged import PerElement
+from ..runtime.launch import ALIGNMENT
 from .conversion import plain
 from .errors import explained, require_dense
 from .tensor import Tensor
 from .tracer import Tracer
 
+_cached, _MISALIGNED = cache.get, ALIGNMENT - 1
+
 
 def call(op: Op, a: Any, arguments: tuple[Any, ...], out: Any = None) -> Any:
     """`op(map, *arguments)` applied to `a`, which sets the kind of the result."""
     if out is None and is_eager(a):
-        try:  # the key of `plan_for`, spelled out
-            plan = cache.get(
-                ((op, dumps(arguments, 2)), (snapshot(), store.version, context.chooser_number), fields_of(a))
-            )
+        try:  # the key of `plan_for`, spelled out, since a Python call costs a twentieth of all this
+            address = a.data_ptr()
+            key = (
+                op, dumps(arguments, 2), raw(BACKEND), raw(TUNING), raw(CACHE), store.version, context.chooser_number,
+                a.shape, a.stride(), a.dtype, a.device, address & _MISALIGNED, a.is_conj() or a.is_neg(),
+            )  # fmt: skip
         except (ValueError, RuntimeError):  # arguments that are not plain, or a tensor that is not dense
-            plan = None
-        try:
-            plan = plan or plan_of(op, a, arguments)
+            address = 0
+        try:  # with no address, it may be torch's lazy zeros
+            plan = (_cached(key) or _plan_under(key, a, arguments)) if address else plan_of(op, a, arguments)
             if context.observers:
                 context.announce(plan, (a,))
             return record(plan, a) if a.requires_grad and torch.is_grad_enabled() else plan.move(a)
@@ -49,12 +54,22 @@ def call(op: Op, a: Any, arguments: tuple[Any, ...], out: Any = None) -> Any:
     return out if isinstance(out, Tensor) else Tensor.wrap(result)
 
 
+def _plan_under(key: tuple[Any, ...], a: torch.Tensor, arguments: tuple[Any, ...]) -> Plan:
+    """`plan_of`, from what the key has read already."""
+    op, fields = key[0], key[-len(Operand._fields) :]
+    known = key_of(op, arguments, key[1])
+    if known is None or a.is_quantized:
+        return plan_of(op, a, arguments)
+    call = Call(op, arguments, ((fields[0], fields[2]),), known)
+    return cache.keep(key, new_plan(call, (fields,), key[2 : -len(fields)]))
+
+
 def call_listed(op: Op, tensors: Any, arguments: tuple[Any, ...], out: Any = None) -> Any:
     """`op(maps, *arguments)` applied to a list of tensors, of which the first sets the kind of the result."""
     if out is None and type(tensors) is list and 0 < len(tensors) <= MOST_CACHED_SOURCES and are_eager(tensors):
         try:
-            conditions = snapshot(), store.version, context.chooser_number
-            plan = cache.get(((op, dumps(arguments, 2)), conditions, *map(fields_of, tensors)))
+            first, *others = map(fields_of, tensors)
+            plan = cache.get((op, dumps(arguments, 2), *conditions(), *first, *others))
         except (ValueError, RuntimeError):
             plan = None
         if plan:
@@ -97,15 +112,11 @@ def call_of(op: Op, tensors: Sequence[torch.Tensor], arguments: tuple[Any, ...],
             raise ValueError(f"tensors[{i}] is on device {tensor.device}, and tensors[0] is on {tensors[0].device}")
     if torch.compiler.is_compiling() or torch.jit.is_tracing():  # which gives sizes as tensors
         return Call(op, plain(arguments), tuple([(plain(t.shape), t.dtype) for t in tensors]), None, listed)
-    # The key is of the arguments as given, if it can be, since that is how a warm call looks for it.
-    arguments = arguments if is_plain(arguments) else plain(arguments)
-    key = key_of(op, arguments)
-    return Call(op, _tuples(arguments), tuple([(t.shape, t.dtype) for t in tensors]), key, listed)
-
-
-def _tuples(arguments: tuple[Any, ...]) -> tuple[Any, ...]:
-    """A copy that a later change to the caller's lists cannot reach."""
-    return tuple([_tuples(value) if type(value) in (list, tuple) else value for value in arguments])
+    inputs = tuple([(t.shape, t.dtype) for t in tensors])
+    if known := key_of(op, arguments):  # as given, since that is how a warm call looks for it
+        return Call(op, arguments, inputs, known, listed)
+    arguments = plain(arguments)
+    return Call(op, arguments, inputs, key_of(op, arguments), listed)
 
 
 def _call_torch(op: Op, tensors: list[torch.Tensor], arguments: tuple[Any, ...], out: Any, listed: bool = False) -> Any:

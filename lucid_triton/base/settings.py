@@ -7,13 +7,13 @@ from pathlib import Path
 _NAMES = ("LUCID_TRITON_BACKEND", "LUCID_TRITON_TUNING", "LUCID_TRITON_CACHE")
 
 # `os.environ.get` costs most of a microsecond for a missing name, so calls read the dictionary behind it.
-_lookup = os.environ._data.get  # type: ignore[attr-defined]
-_BACKEND, _TUNING, _CACHE = map(os.environ.encodekey, _NAMES)
+raw = os.environ._data.get  # type: ignore[attr-defined]
+BACKEND, TUNING, CACHE = map(os.environ.encodekey, _NAMES)
 
 
 def snapshot() -> tuple[object, ...]:
     """The raw settings, for use in a cache key."""
-    return _lookup(_BACKEND), _lookup(_TUNING), _lookup(_CACHE)
+    return raw(BACKEND), raw(TUNING), raw(CACHE)
 
 
 def backend() -> str:

@@ -10,7 +10,7 @@ from torch.autograd import forward_ad, profiler
 Allocator = Callable[[tuple[int, ...], tuple[int, ...], torch.dtype], torch.Tensor]
 
 _ORDINARY = (torch.Tensor, torch.nn.Parameter)
-_is_compiling = torch.compiler.is_compiling
+_is_compiling = torch.compiler.is_dynamo_compiling  # other compilers trace with modes or with tensors of their own
 _transforms_active = torch._C._are_functorch_transforms_active
 _dispatch_modes = torch._C._len_torch_dispatch_stack
 _is_tracing = torch._C._is_tracing

@@ -1,6 +1,5 @@
 """Which config a call uses. This runs for each new plan, so it never compiles or times anything."""
 
-import functools
 import math
 from collections import Counter
 from collections.abc import Hashable, Sequence
@@ -10,6 +9,7 @@ from typing import NamedTuple
 import torch
 
 from ..base import settings
+from ..base.caches import cached
 from ..codegen import Config, heuristic
 from ..runtime import launch
 from ..runtime.compiler import import_triton
@@ -40,7 +40,7 @@ class Choice:
     hint: str = ""  # why the entry's measurement may no longer hold, if it may not
     outdated: bool = False  # the config now generates other code than was measured
 
-    @functools.cached_property
+    @cached
     def torch_is_faster(self) -> bool:
         """Whether a sweep timed torch eager ahead of the best config, on this very call."""
         entry = self.entry

@@ -88,8 +88,8 @@ class SinglePass(Plan):
     def move(self, source: torch.Tensor) -> torch.Tensor:
         if source.untyped_storage().nbytes() < source.storage_offset() * source.itemsize + self.reaches[0]:
             self.require_storage([source])
-        shape, strides, dtype, _, _, _ = self.results[0]
-        result = self._allocate(shape, strides, dtype)
+        like = self.results[0]
+        result = self._allocate(like[0], like[1], like[2])
         self.launch(self.sizes, source, result)
         return result
 

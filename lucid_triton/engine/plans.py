@@ -1,7 +1,7 @@
 """Making plans, and keeping them."""
 
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
@@ -10,38 +10,53 @@ from ..base.caches import Cache
 from ..codegen import Config, heuristic
 from ..configs import lookup, store
 from ..configs.lookup import Choice
+from . import templates
 from .calls import Call
 from .context import context
-from .operands import Operand, operand
+from .operands import operand
 from .passes import Plan, Route, SinglePass
-from .tasks import Task, Tensors, kind_of
+from .tasks import Task, Tensors, kind_of, single_task, task_of
 
 MOST_CACHED_SOURCES = 256  # a plan for more is large, and seldom used twice
 
-cache: Cache[Plan] = Cache(4096)
+
+class _Plans(Cache[Plan]):
+    def clear(self) -> None:
+        super().clear()
+        templates.clear()
+
+
+cache = _Plans(4096)
 choosing = context.choosing
 
 
 def conditions() -> tuple[Any, ...]:
     """All that a plan depends on, apart from the call and its tensors."""
-    return settings.snapshot(), store.version, context.chooser_number
+    return *settings.snapshot(), store.version, context.chooser_number
 
 
 def plan_for(call: Call, sources: Sequence[Any], out: Any = None, in_place: bool = False) -> Plan:
     """`sources` and `out` are operands, or their fields. With `in_place`, `out` is the source itself."""
+    operands = sources if out is None else (*sources, out)
     if call.key is None or len(sources) > MOST_CACHED_SOURCES:
-        return _new_plan(call, sources, out, in_place)
-    key = (call.key, conditions(), *sources) if out is None else (call.key, conditions(), in_place, out, *sources)
-    return cache.get(key) or cache.keep(key, _new_plan(call, sources, out, in_place))
+        return _afresh(call, operands, out is not None, in_place)
+    now = conditions()
+    key = (*call.key, *now, *sources[0], *sources[1:], *(() if out is None else (out, in_place)))
+    return cache.get(key) or cache.keep(key, new_plan(call, operands, now, out is not None, in_place))
 
 
-def _new_plan(call: Call, fields: Sequence[Any], out: Any, in_place: bool) -> Plan:
-    sources, target, parts = tuple(map(operand, fields)), out and operand(out), call.map.parts
-    kinds = {(each.device, each.dtype, each.misalignment, each.lazy): each for each in (*sources, target) if each}
-    reads = getattr(call.map, "reads", None)
-    alone = len(parts) == 1 and reads is None and (not target or kind_of(parts[0]).writes_to(parts[0], target))
-    if alone and all(each.direct for each in kinds.values()):
-        return _new_pass(call, task_of(parts[0], sources, target, in_place))
+def new_plan(call: Call, operands: Sequence[Any], now: Hashable, writes: bool = False, in_place: bool = False) -> Plan:
+    """For a call that the cache lacks, under the conditions `now`. With `writes`, the last operand is its `out`."""
+    if context.chooser:
+        return _afresh(call, operands, writes, in_place)
+    return templates.plan(call, operands, writes, in_place, now, _afresh)
+
+
+def _afresh(call: Call, fields: Sequence[Any], writes: bool, in_place: bool) -> Plan:
+    sources = tuple(map(operand, fields[: len(fields) - writes]))
+    if task := single_task(call.map, sources, operand(fields[-1]) if writes else None, in_place):
+        return _new_pass(call, task)
+    parts, reads = call.map.parts, getattr(call.map, "reads", None)
     passes, operands = [], tuple(source if source.direct else source.copied() for source in sources)
     every = list(operands)
     for number, part in enumerate(parts):
@@ -50,16 +65,6 @@ def _new_plan(call: Call, fields: Sequence[Any], out: Any, in_place: bool) -> Pl
         operands = passes[-1].results
         every += operands
     return Route(call, sources, kind_of(call.map).results_of(call.map, sources), passes, reads)
-
-
-def task_of(part: Any, sources: tuple[Operand, ...], out: Operand | None = None, in_place: bool = False) -> Task:
-    kind, device = kind_of(part), sources[0].device
-    results = kind.results_of(part, sources) if out is None else (out,)
-    if device.type != "meta" and not kind.takes_kernels(part, device):  # the CPU path counts from each first element
-        sources, results = (tuple(each._replace(misalignment=0) for each in side) for side in (sources, results))
-    task = kind(part, sources, results, in_place)
-    task.check()
-    return task
 
 
 def _new_pass(call: Call, task: Task) -> SinglePass:

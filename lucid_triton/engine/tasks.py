@@ -87,3 +87,23 @@ class Task:
 
 def kind_of(linear_map: Any) -> type[Task]:
     return _KINDS[type(linear_map)]
+
+
+def task_of(part: Any, sources: tuple[Operand, ...], out: Operand | None = None, in_place: bool = False) -> Task:
+    kind, device = kind_of(part), sources[0].device
+    results = kind.results_of(part, sources) if out is None else (out,)
+    if device.type != "meta" and not kind.takes_kernels(part, device):  # the CPU path counts from each first element
+        sources, results = (tuple(each._replace(misalignment=0) for each in side) for side in (sources, results))
+    task = kind(part, sources, results, in_place)
+    task.check()
+    return task
+
+
+def single_task(linear_map: Any, sources: tuple[Operand, ...], out: Operand | None, in_place: bool) -> Task | None:
+    """The task of a map that takes one pass and can use these tensors' memory as it is; otherwise None."""
+    parts, operands = linear_map.parts, (*sources, out) if out else sources
+    if len(parts) > 1 or getattr(linear_map, "reads", None) or (out and not kind_of(parts[0]).writes_to(parts[0], out)):
+        return None
+    if any(each.lazy or each.misalignment % each.dtype.itemsize for each in operands) or not sources[0].direct:
+        return None
+    return task_of(parts[0], sources, out, in_place)

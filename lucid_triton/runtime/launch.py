@@ -99,14 +99,14 @@ def launcher(program: Program, device: torch.device) -> Launcher:
 
     if picks != [[0, 1]] or len(program.pointers) != 2:
         return launch
-    (start,) = starts
+    (start,), mask = starts, -ALIGNMENT
 
     def launch_one(sizes: Sizes, src: torch.Tensor, dst: torch.Tensor) -> object:
         """Most programs are one kernel on two pointers, and the loops above would double its cost."""
         if current_device() != index:
             return launch(sizes, src, dst)
         ((grid, numbers),) = sizes.launches
-        return start(grid, current_stream(index), (src.data_ptr() & -ALIGNMENT, dst.data_ptr() & -ALIGNMENT, *numbers))
+        return start(grid, current_stream(index), (src.data_ptr() & mask, dst.data_ptr() & mask) + numbers)  # noqa: RUF005
 
     return launch_one
 

@@ -3,10 +3,11 @@
 import ast
 import importlib.util
 
-import pytest
 import torch
 
 from lucid_triton.checking import compare
+from lucid_triton.codegen import generate, heuristic
+from lucid_triton.tuning.cases import cases_of
 
 from . import gallery
 
@@ -19,12 +20,13 @@ def test_the_folder_is_current():
     assert not stale, "run `make kernels`"
 
 
-@pytest.mark.parametrize(("name", "pointee"), [("pad_reflect", torch.int16), ("fuse", torch.int32)])
-def test_a_file_runs_through_a_stock_launch(kernel_device, tmp_path, name, pointee):
-    workload = gallery.workload_of(name).reduced()
-    (kernel,) = dict(gallery.programs_of(workload))["forward"].kernels
+def test_a_file_runs_through_a_stock_launch(kernel_device, tmp_path):
+    workload = gallery.workload_named("vae_downsample").reduced()
+    task = cases_of(workload)[0].task
+    config = heuristic(task.transfer)
+    pointee = getattr(torch, generate(task.transfer, config).kernels[0].parameters[0].type.replace("*i", "int"))
     path = tmp_path / "standalone.py"
-    path.write_text(gallery.module("A test.", kernel, gallery.launcher(kernel)))
+    path.write_text(gallery.module(workload, task, config))
     spec = importlib.util.spec_from_file_location("standalone", path)
     standalone = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(standalone)

@@ -105,8 +105,11 @@ def test_the_command_on_the_emulator(gpu, tmp_path, monkeypatch):
     report = storage.load(tmp_path / "results.json")
     assert [case.direction for case in report.cases] == ["forward", "backward"]
     assert all(case.ours.counts and case.runs[COMPILE].counts and not case.ours.samples for case in report.cases)
-    routes = ("on a torch tensor", "with autograd", "through Tensor")
+    routes = ("on a torch tensor", "with autograd", "through Tensor", "on a new shape each time")
     wanted = {(op, route) for op in ("pad", "tile", "triu", "fused pad + roll") for route in routes}
-    assert {(entry.op, entry.route) for entry in report.host} == wanted | {("stock launch", "with autograd")}
+    assert {(entry.op, entry.route) for entry in report.host} == wanted | {
+        ("stock launch", "with autograd"),
+        ("pad_stack of 8", "on a list"),
+    }
     assert "[1/1] swin_window: ok" in result.stderr
     assert "@triton.jit" in (tmp_path / "report.html").read_text()

@@ -1,6 +1,8 @@
-"""The host's share of a warm call, timed on the idle emulator beside a stock Triton launch."""
+"""The host's share of a call, timed on the idle emulator beside a stock Triton launch."""
 
+import random
 import time
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -21,7 +23,8 @@ _ROUNDS = 201
 _BATCH = 8  # calls in a sample: few enough that a busy machine leaves most samples alone
 _WIDTHS = ((1, 1), (1, 1))
 _STOCK = ("stock launch", PLAIN_ROUTE)
-_AUTOGRAD = "with autograd"
+_AUTOGRAD, _NEW_SHAPE = "with autograd", "on a new shape each time"
+_ROWS, _SHORTEST = 32, 600  # of the new shapes, which are too large for the kernel of small calls
 
 
 @triton.jit
@@ -63,11 +66,21 @@ def host_times() -> list[HostTime]:
         for route, tensor in inputs.items()
         for op, (function, *arguments) in ops.items()
     }
+    calls |= {(op, _NEW_SHAPE): _on_new_shapes(*call) for op, call in ops.items()}
+    calls["pad_stack of 8", "on a list"] = partial(lucid_triton.pad_stack, [x[n:] for n in range(8)])
     calls[_STOCK] = partial(_stock, x)
     calls[_STOCK[0], _AUTOGRAD] = partial(_StockFunction.apply, leaf)
     with emulator.install().idle():
         timings = race({key: partial(_sample, call) for key, call in calls.items()}, _ROUNDS)
     return [HostTime(*key, timings[key].samples, timings[_STOCK].samples) for key in calls if key != _STOCK]
+
+
+def _on_new_shapes(function: Callable[..., Any], *arguments: Any) -> Call:
+    lengths = list(range(_SHORTEST, _SHORTEST + _ROUNDS * (_BATCH + 1)))
+    memory = torch.empty(_ROWS * lengths[-1])
+    random.Random(0).shuffle(lengths)
+    inputs = iter([memory[: _ROWS * length].view(_ROWS, length) for length in lengths])
+    return lambda: function(next(inputs), *arguments)
 
 
 def _sample(call: Call) -> float:

@@ -8,8 +8,9 @@ from .table import NAME_COLUMNS, Cell, ReportTable, TableRow, figure, name_cells
 from .view import ReportView
 
 HOST_NOTE = (
-    "Timed on the CPU, with the emulator idle so that launches return at once. This is the host's share of a warm "
+    "Timed on the CPU, with the emulator idle so that launches return at once. This is the host's share of a "
     "call on a small tensor, allocation included, beside torch.empty plus a stock Triton launch in the same rounds. "
+    "A call is warm unless its row says that the shape is new. "
     "It holds no kernel time, and a real driver adds its own cost to both. With autograd, a call also records its "
     "backward pass; the last row shows what that adds to the stock launch in a torch.autograd.Function."
 )

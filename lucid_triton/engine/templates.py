@@ -1,0 +1,246 @@
+"""Plans for new sizes, from a record of the planner's arithmetic on earlier ones.
+
+A template is that record for one way through the planner. It has two halves, with the choice of a config between
+them: the first gives the tensors' layouts and a bucket of sizes, and the second the launch's grid and numbers.
+"""
+
+import contextlib
+import itertools
+import math
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any
+
+from ..base import settings
+from ..base.caches import Cache
+from ..base.locks import Lock
+from ..base.recording import Tape, values_of
+from ..codegen import Config, Program, Work, generate
+from ..codegen.elements import VECTOR
+from ..codegen.program import Sizes
+from ..compat.eager import allocator
+from ..configs import lookup, store
+from ..configs.lookup import Choice
+from ..maps import Transfer
+from ..runtime import launch
+from .calls import Call, filled
+from .operands import Operand
+from .passes import Plan, SinglePass
+from .tasks import Task, single_task, task_of
+
+MOST_TEMPLATES = 1024  # of 10 to 60 KB each; past this, all are dropped
+# A recording costs about as much as three plans. A family gets a few on trust, and earns the rest by their use.
+_FREE_TEMPLATES, _USES_FOR_ANOTHER = 24, 8
+_MOST_BUCKETS = 4096  # of one first half
+_MOST_TENSORS = 32
+
+_families: Cache["_Family"] = Cache(1024)
+_recording = Lock()
+_recorded = itertools.count(1)
+
+
+class _Fork:
+    """Where replays start, or go when a guard fails. `guards` are those known to hold there."""
+
+    __slots__ = ("guards", "half", "hopeless")
+
+    def __init__(self, guards: Sequence[str] = ()) -> None:
+        self.guards, self.hopeless = guards, False
+        self.half: Any = None
+
+    def follow(self, numbers: Sequence[int]) -> tuple["_Fork", Any]:
+        """The fork whose half takes these numbers, and its outputs; or the fork that has no half yet, and None."""
+        fork = self
+        while half := fork.half:
+            outputs = half.replay(numbers)
+            if type(outputs) is not int:
+                return fork, outputs
+            fork = half.forks.get(outputs) or half.forks.setdefault(outputs, _Fork(half.guards[:outputs]))
+        return fork, None
+
+
+class _Half:
+    def __init__(self, tape: Tape, outputs: Any, guards: list[str], fork: _Fork) -> None:
+        skipped = len(fork.guards) if fork.guards == guards[: len(fork.guards)] else 0
+        self.guards = guards
+        self.replay = tape.replay(outputs, range(skipped, len(guards)), {"Operand": Operand, "Sizes": Sizes})
+        self.forks: dict[int, _Fork] = {}
+
+
+class _Layouts(_Half):
+    """Its outputs are the sources, the results, the sources' reaches, the work's sizes and their bucket."""
+
+    def __init__(self, tape: Tape, outputs: Any, guards: list[str], fork: _Fork, work: Work) -> None:
+        super().__init__(tape, outputs, guards, fork)
+        structure = work.describe()
+        entries = (*store.tuned(structure), *store.shipped(structure)) if settings.tuning_enabled() else ()
+        self.stored = frozenset(entry.sizes for entry in entries)  # these may have a winner of their own
+        self.choices: Cache[tuple[tuple[Choice, _Fork], ...]] = Cache(_MOST_BUCKETS)
+        self._starts: dict[Config, _Fork] = {}
+
+    def start(self, config: Config) -> _Fork:
+        """Of the second half."""
+        return self._starts.setdefault(config, _Fork(self.guards))
+
+    def offer(self, bucket: Hashable, choice: Choice) -> None:
+        """A bucket's first config serves all its shapes that it can, and a later one those that it cannot."""
+        known = self.choices.get(bucket, ())
+        if all(choice.config != other.config for other, _ in known):
+            self.choices.keep(bucket, (*known, (choice, self.start(choice.config))))
+
+
+class _Launches(_Half):
+    """Its output is the program's `Sizes`. It has what is the same in every plan that it gives."""
+
+    def __init__(self, tape: Tape, outputs: Any, guards: list[str], fork: _Fork, plan: SinglePass) -> None:
+        super().__init__(tape, outputs, guards, fork)
+        self.kind, self.device, self.in_place, self._program = plan.kind, plan.device, plan.in_place, plan.program
+        self.allocate = allocator(plan.device)
+        self.launch: launch.Launcher = self._load_and_launch
+
+    def _load_and_launch(self, *arguments: Any) -> None:
+        assert self._program
+        self.launch = launch.launcher(self._program, self.device)
+        self.launch(*arguments)
+
+
+class Bound(SinglePass):
+    """A plan from a template. Its task and program are made only for someone who asks to see them."""
+
+    __slots__ = ()
+
+    def __init__(self, call: Call, layouts: Any, choice: Choice, sizes: Sizes, template: _Launches) -> None:
+        self.call, self.choice, self.sizes, self._program = call, choice, sizes, None
+        self.sources, self.results, self.reaches, _, _ = layouts
+        self.kind, self.device, self.in_place = template.kind, template.device, template.in_place
+        self._allocate, self.launch = template.allocate, template.launch
+
+    @property
+    def task(self) -> Task:
+        if not hasattr(self, "_task"):
+            self._task = self.kind(self.call.map.parts[0], self.sources, self.results, self.in_place)
+        return self._task
+
+    @property
+    def program(self) -> Program:
+        assert self.choice
+        self._program = self._program or generate(self.task.transfer, self.choice.config)
+        return self._program
+
+
+class _Family:
+    """The templates of calls that differ only in their numbers."""
+
+    def __init__(self) -> None:
+        self.start, self.templates, self.uses = _Fork(), 0, 0
+
+
+def clear() -> None:
+    _families.clear()
+
+
+def plan(
+    call: Call, operands: Sequence[Any], writes: bool, in_place: bool, conditions: Hashable, afresh: Callable[..., Plan]
+) -> Plan:
+    """A plan from a template, or else from `afresh`, which takes the first four of these arguments.
+
+    With `writes`, the last of `operands` is the caller's `out`.
+    """
+    if call.plain is None or len(operands) > _MOST_TENSORS:
+        return afresh(call, operands, writes, in_place)
+    key: tuple[Any, ...] = call.plain.pattern, call.transposes, writes, in_place, conditions
+    numbers: tuple[int, ...] = ()
+    for shape, strides, dtype, device, misalignment, lazy in operands:
+        key, numbers = (*key, len(shape), dtype, device, lazy), (*numbers, *shape, *strides, misalignment)
+    for shape, dtype in call.inputs if call.transposes else ():
+        key, numbers = (*key, len(shape), dtype), (*numbers, *shape)
+    numbers += call.plain.integers
+    family = _families.get(key)
+    if family is None:  # most calls keep one shape, so the first is not recorded
+        _families.keep(key, _Family())
+        return afresh(call, operands, writes, in_place)
+
+    fork, outputs = family.start.follow(numbers)
+    choice = None
+    if outputs is not None:
+        layouts, (sources, results, _, sizes, bucket) = fork.half, outputs
+        if sizes in layouts.stored:
+            return afresh(call, operands, writes, in_place)
+        for choice, start in layouts.choices.get(bucket, ()):
+            fork, launches = start.follow(numbers)
+            if launches is not None:
+                family.uses += 1
+                return Bound(call, outputs, choice, launches, fork.half)
+        task = task_of(call.map.parts[0], sources, results[0] if writes else None, in_place)
+        choice = lookup.choose(task.transfer, results[0].device)
+        layouts.offer(bucket, choice)
+        fork, launches = layouts.start(choice.config).follow(numbers)
+        if launches is not None:
+            return Bound(call, outputs, choice, launches, fork.half)
+    made = afresh(call, operands, writes, in_place) if choice is None else SinglePass(call, task, choice)
+    if not fork.hopeless and family.templates < _FREE_TEMPLATES + family.uses // _USES_FOR_ANOTHER:
+        _learn(family, fork, made, numbers, writes)
+    return made
+
+
+def _learn(family: _Family, fork: _Fork, made: Plan, numbers: Sequence[int], writes: bool) -> None:
+    if not isinstance(made, SinglePass) or not made.choice or made.choice.config.exact or made.task.buffers:
+        return
+    family.templates += 1
+    # Whatever stops a recording, such as a size handed to NumPy, the planner goes on doing the job.
+    with _recording, contextlib.suppress(Exception):
+        _record(family, made, numbers, writes)
+    fork.hopeless = fork.half is None
+    if next(_recorded) % MOST_TEMPLATES == 0:
+        clear()
+
+
+def _record(family: _Family, made: SinglePass, numbers: Sequence[int], writes: bool) -> None:
+    """Plans the call again on recording integers."""
+    call, choice = made.call, made.choice
+    assert choice and call.plain and made.program
+    tape = Tape(numbers, sizes=len(numbers) - len(call.plain.integers))
+    stream: Any = iter(tape.inputs)
+
+    def taken(like: Sequence[int]) -> tuple[Any, ...]:
+        return tuple([next(stream) for _ in like])
+
+    given = (*made.sources, *made.results[:writes])
+    operands = [Operand(taken(each.shape), taken(each.strides), *each[2:4], next(stream)) for each in given]
+    sources = tuple(operands[: len(made.sources)])
+    shapes = [taken(shape) for shape, _ in call.inputs] if call.transposes else [each.shape for each in sources]
+    inputs = tuple([(shape, dtype) for shape, (_, dtype) in zip(shapes, call.inputs, strict=True)])
+    again = Call(call.op, filled(call.arguments, stream), inputs, listed=call.listed)
+    again.transposes = call.transposes
+    task = single_task(again.map, sources, operands[-1] if writes else None, made.in_place)
+    if task is None or task.empty or not task.takes_kernels(task.map, made.device):
+        return
+    work = task.transfer
+    outputs = sources, task.results, tuple([source.reach for source in sources]), work.sizes, _bucket(work)
+    first_half = len(tape.guards)
+    program = generate(work, choice.config)
+
+    same = [kernel.source for kernel in program.kernels] == [kernel.source for kernel in made.program.kernels]
+    if not same or values_of((task.results, program.sizes)) != (made.results, made.sizes):
+        return
+    guards = list(map(str, tape.guards))
+    fork, _ = family.start.follow(numbers)
+    layouts = fork.half = fork.half or _Layouts(tape, outputs, guards[:first_half], fork, made.task.transfer)
+    if values_of(work.sizes) not in layouts.stored:
+        layouts.offer(values_of(outputs[-1]), choice)
+    fork, _ = layouts.start(choice.config).follow(numbers)
+    fork.half = fork.half or _Launches(tape, program.sizes, guards, fork, made)
+
+
+def _bucket(work: Work) -> tuple[int, ...]:
+    """What the choice of a config depends on: the work and the inner axes to a power of two, and their alignment."""
+    if not isinstance(work, Transfer):
+        return tuple([size.bit_length() for size in work.sizes])
+    *outer, inner = work.axes
+    ends = inner.size | work.src_offset | work.dst_offset
+    for step in inner.steps:
+        ends |= step.start | step.length
+    for axis in outer:
+        ends |= axis.dst_stride | axis.src_stride * (inner.src_stride == 1)
+    ends = ends * work.itemsize | VECTOR
+    others = [axis.size for axis in outer if not axis.plain or axis.src_stride < inner.src_stride]
+    return *[n.bit_length() for n in (math.prod(work.sizes), work.most_terms, inner.size, *others)], ends & -ends

@@ -1,0 +1,166 @@
+"""A plan from a template is the planner's, for that config. Nothing here compiles or allocates."""
+
+import math
+from concurrent.futures import ThreadPoolExecutor
+from random import Random
+
+import pytest
+import torch
+
+import lucid_triton as lucid
+from lucid_triton.base.integers import gcd
+from lucid_triton.base.recording import Tape
+from lucid_triton.codegen import block_shapes, generate
+from lucid_triton.codegen.strategies import STRATEGIES
+from lucid_triton.configs import lookup, store
+from lucid_triton.engine import plans, templates
+from lucid_triton.engine.calls import Call, key_of
+from lucid_triton.engine.operands import Operand
+from lucid_triton.engine.tasks import task_of
+from lucid_triton.ops import OPS
+from lucid_triton.runtime.memory import dense_strides
+
+from ..tuning.samples import EMULATOR, WIDTHS, entry, padding
+
+pytestmark = pytest.mark.emulated
+CPU = torch.device("cpu")
+
+
+@pytest.fixture(autouse=True)
+def _fresh(gpu):
+    plans.cache.clear()
+    yield
+    plans.cache.clear()
+
+
+def plan(name, shape, arguments, dtype=torch.float16, order=None, misalignment=0):
+    op = OPS[name].positional
+    call = Call(op, arguments, ((shape, dtype),), key_of(op, arguments))
+    return plans.plan_for(call, [Operand(shape, dense_strides(shape, order), dtype, CPU, misalignment)])
+
+
+def assert_is_the_planners(made):
+    (part,) = made.call.built().parts
+    task = task_of(part, made.sources)
+    assert (made.results, list(made.reaches)) == (task.results, [source.reach for source in made.sources])
+    program = generate(task.transfer, made.choice.config)
+    assert made.sizes == program.sizes
+    template = made.launch.__self__._program  # whose kernels it will launch
+    for ours, theirs in zip(template.kernels, program.kernels, strict=True):
+        assert (ours.source, ours.warps) == (theirs.source, theirs.warps)
+        assert [p._replace(value=0) for p in ours.parameters] == [p._replace(value=0) for p in theirs.parameters]
+
+
+def widths(rng):
+    return (0, 0), (rng.randint(0, 2), 1), (rng.randint(1, 3), rng.randint(0, 3))
+
+
+# For each strategy: an op, its arguments, sizes for the last two axes, and the order of the axes in memory.
+FAMILIES = {
+    "gather": ("pad", lambda r: (widths(r), "symmetric", 0, None), (1, 40), None),
+    "words": ("pad", lambda r: (((0, 0), (1, r.randint(1, 3)), (0, 8)), "constant", 0, None), (8, 96, 8), None),
+    "rows": ("pad", lambda r: (widths(r), "reflect", 0, None), (100, 900), None),
+    "staged": ("pad", lambda r: (widths(r), "edge", 0, None), (5, 20), None),
+    "interleave": ("tile", lambda r: ((1, r.randint(1, 3), 2), True), (16, 96, 16), None),
+    "triangle": ("triu", lambda r: (r.randint(-3, 3), 0), (9, 60), None),
+    "replicate": ("tile", lambda r: ((r.randint(40, 90), 1, 1), False), (3, 9), None),
+    "reduce": ("tile", lambda r: ((r.randint(200, 900), 1, 1), False), (8, 64, 8), None),
+    "transpose": ("roll", lambda r: (r.randint(1, 5), 0), (64, 400, 8), (0, 2, 1)),
+}
+OTHER = ("flip", lambda r: (0,), (3, 70), (0, 2, 1))
+
+
+@pytest.mark.parametrize("strategy", STRATEGIES)
+def test_a_bound_plan_is_what_the_planner_makes(strategy, monkeypatch):
+    def choose(work, device):
+        offered = block_shapes(work)
+        return lookup.Choice(next((c for c in offered if c.strategy == strategy), offered[0]), "heuristic")
+
+    monkeypatch.setattr(lookup, "choose", choose)
+    rng, (name, arguments, sizes, order), bound = Random(0), FAMILIES.get(strategy, OTHER), []
+    for turn in range(130):
+        inner = rng.randrange(*sizes), rng.randrange(*sizes)
+        around_2_to_31 = 2**31 // math.prod(inner) + rng.randint(-2, 2)
+        outer = rng.randint(300, 500) if turn < 60 else rng.choice([0, 1, 2, 400, around_2_to_31, around_2_to_31 // 2])
+        misalignment = 0 if turn < 90 else 2 * rng.randrange(8)
+        forward = plan(name, (outer, *inner), arguments(rng), order=order, misalignment=misalignment)
+        bound += [made for made in (forward, plans.gradient_of(forward)) if isinstance(made, templates.Bound)]
+    for made in bound:
+        assert_is_the_planners(made)
+    assert sum(made.choice.config.strategy == strategy for made in bound) >= 10
+
+
+def test_threads_share_templates():
+    def some(seed):
+        return [plan("pad", (8, Random(seed * 99 + i).randint(900, 4000)), (3, "reflect", 0, 1)) for i in range(40)]
+
+    with ThreadPoolExecutor(4) as pool:
+        bound = [made for each in pool.map(some, range(4)) for made in each if isinstance(made, templates.Bound)]
+    assert len(bound) > 100
+    for made in bound:
+        assert_is_the_planners(made)
+
+
+def test_an_op_that_reads_its_sizes_is_right_and_soon_stops_being_recorded():
+    def by_table(m):
+        return m.resample(0, list(range(1000))[m.shape[0]] + 1)
+
+    for n in range(2, 60):
+        call = Call(by_table, (), (((n,), torch.int8),), key_of(by_table, ()))
+        assert plans.plan_for(call, [Operand((n,), (1,), torch.int8, CPU)]).results[0].shape == (n + 1,)
+    (family,) = templates._families.values()
+    assert family.templates <= templates._FREE_TEMPLATES
+
+
+def test_the_number_of_templates_is_bounded(monkeypatch):
+    monkeypatch.setattr(templates, "MOST_TEMPLATES", 3)
+    for rank in range(1, 8):
+        for n in 70, 90:
+            plan("flip", (n, *[2] * rank), (0,))
+        assert sum(family.templates for family in templates._families.values()) < 3
+
+
+def test_a_stored_winner_for_the_exact_shape_still_wins(monkeypatch, tmp_path):
+    monkeypatch.setenv("LUCID_TRITON_CACHE", str(tmp_path))
+    store.save(stored := entry(padding(4096, 300), EMULATOR))
+    shapes = [(rows, 300) for rows in (4090, 4100, 4098, 4094, 4096, 4102)]
+    made = [plan("pad", shape, (WIDTHS, "constant", 0, None), torch.int32) for shape in shapes]
+    assert (made[4].choice.origin, made[4].choice.config) == ("tuned", stored.best.config)
+    assert isinstance(made[5], templates.Bound) and made[5].choice.origin == "nearest"
+
+
+def test_bound_plans_run_and_a_warm_call_plans_nothing(monkeypatch):
+    for n in 300, 310, 320, 330:
+        x = torch.randn(3, n, requires_grad=True)
+        with plans.capture() as used:
+            y = lucid.pad(x, (n // 100, 2), "reflect", axes=1)
+            (gradient,) = torch.autograd.grad(y, x, y.detach())
+        expected = torch.nn.functional.pad(x, (3, 2), "reflect")
+        assert torch.equal(y, expected) and torch.equal(gradient, torch.autograd.grad(expected, x, y.detach())[0])
+    assert [type(made) for made in used] == [templates.Bound] * 2
+    monkeypatch.setattr(
+        lucid.api.dispatch, "new_plan", lambda *_: pytest.fail("the key of a warm call is not the plan's")
+    )
+    lucid.pad(x, (3, 2), "reflect", axes=1)
+
+
+def puzzle(a, b, c):
+    """Every kind of thing that the planner does with a size."""
+    low, rest = divmod(a * b - c, abs(b) + 1)
+    step = gcd(16, a, c) if a > c else (b | 1).bit_length()
+    if rest and min(a, b) != max(c, 2):
+        low = (low << (step & 3)) ^ -a
+    return low % step, ~rest >> 1, (7, 8, 9)[c % 3], a == b, 5 // (c or 1)
+
+
+def test_a_replay_gives_what_the_code_would_or_declines():
+    rng, replayed = Random(0), 0
+    for _ in range(60):
+        tape = Tape([rng.randint(0, 5), rng.randint(-4, 4), rng.randint(-4, 4)], sizes=1)
+        outputs = puzzle(*tape.inputs)
+        replay = tape.replay(outputs, range(len(tape.guards)), {})
+        for numbers in ([rng.randint(0, 5), rng.randint(-4, 4), rng.randint(-4, 4)] for _ in range(100)):
+            if isinstance(result := replay(numbers), tuple):
+                replayed += 1
+                assert result == puzzle(*numbers)
+    assert replayed > 100
