@@ -43,11 +43,14 @@ def run_without_gradient(call: Call, tensors: Tensors) -> Tensors:
 
 
 class Linear(torch.autograd.Function):
-    """Keeps the plan for the backward pass, and no tensor."""
+    """Keeps the plan for the backward pass, and no tensor.
+
+    Where there is one input and one result, a caller may set `gradient_rule` on the node, to run in the plan's place.
+    """
 
     @staticmethod
     def forward(ctx: Any, plan: Plan, *tensors: torch.Tensor) -> Any:
-        ctx.plan = plan
+        ctx.plan, ctx.gradient_rule = plan, None
         ctx.set_materialize_grads(False)
         return plan.move(tensors[0]) if len(tensors) == 1 == len(plan.results) else tuple(plan(*tensors))
 
@@ -57,6 +60,8 @@ class Linear(torch.autograd.Function):
         present = [gradient for gradient in given if gradient is not None]
         if not present:
             return (None,) * (1 + len(needed))
+        if ctx.gradient_rule is not None:
+            return None, ctx.gradient_rule(present[0])
         gradients = [
             present[0].new_zeros(plan.results[i].shape, dtype=plan.results[i].dtype)
             if gradient is None

@@ -10,19 +10,13 @@ from ..api.conversion import plain
 from ..api.dispatch import Op, call
 from ..api.tensor import Tensor
 from ..api.tracer import Tracer
+from ..compat import autocast
 from ..maps import Number
 from . import translate
 
 Sizes = SupportsIndex | Sequence[SupportsIndex]
 
-# (device type, mode, length of pad) where torch's autocast pads in float32, as this version of torch has it.
-_AUTOCAST = {
-    (device.lower(), mode, 2 * count)
-    for device in ("CPU", "CUDA")
-    for mode, name in (("reflect", "reflection"), ("replicate", "replication"))
-    for count in (1, 2, 3)
-    if torch._C._dispatch_has_kernel_for_dispatch_key(f"aten::{name}_pad{count}d", f"Autocast{device}")
-}
+_PADS = {"reflect": "reflection_pad", "replicate": "replication_pad"}
 
 
 class ArgumentError(ValueError, RuntimeError):
@@ -89,8 +83,8 @@ def repeat_interleave(
     if type(repeats) is int or not ragged.is_per_element(repeats):
         return _call(translate.repeat_interleave, input, (repeats, dim, output_size))
     try:
-        dim, output_size = translate.dimension(plain(dim), input.shape), translate.index(plain(output_size))
-        return ragged.repeat(input, repeats, dim, output_size=output_size)
+        dim = translate.dimension("repeat_interleave", plain(dim), input.shape)
+        return ragged.repeat(input, repeats, dim, output_size=translate.index(plain(output_size)))
     except ValueError as error:
         raise ArgumentError(*error.args) from None
 
@@ -139,6 +133,28 @@ def _triangle(op: Op, input: torch.Tensor, diagonal: SupportsIndex, out: torch.T
         raise
 
 
+def roll(input: torch.Tensor, shifts: Sizes, dims: Sizes | None = None) -> Any:
+    """`torch.roll`. Without `dims` it rolls the flattened tensor.
+
+    >>> roll(torch.tensor([[1, 2], [3, 4]]), 1).tolist()
+    [[4, 1], [2, 3]]
+    """
+    dims = () if dims is None else dims
+    if _is_special(input):
+        return torch.roll(input, shifts, dims)  # type: ignore[arg-type]
+    on_cpu = isinstance(input, (torch.Tensor, Tensor)) and input.device.type == "cpu"
+    return _call(translate.roll, input, (shifts, dims, on_cpu))
+
+
+def flip(input: torch.Tensor, dims: Sizes) -> Any:
+    """`torch.flip`. The result's axes lie in memory in the input's order.
+
+    >>> flip(torch.tensor([[1, 2], [3, 4]]), [1]).tolist()
+    [[2, 1], [4, 3]]
+    """
+    return torch.flip(input, dims) if _is_special(input) else _call(translate.flip, input, (dims,))  # type: ignore[arg-type]
+
+
 def _call(op: Op, input: torch.Tensor, arguments: tuple[Any, ...], out: torch.Tensor | None = None) -> Any:
     try:
         return call(op, input, arguments, out)
@@ -169,7 +185,5 @@ def casts_to_float32(input: torch.Tensor, pad: Any, mode: str) -> bool:
     """Whether torch's autocast would widen the input of this pad."""
     if not (input.dtype.is_floating_point and input.dtype.itemsize < 4 and isinstance(pad, (list, tuple))):
         return False
-    device = input.device.type
-    return (
-        isinstance(input, torch.Tensor) and (device, mode, len(pad)) in _AUTOCAST and torch.is_autocast_enabled(device)
-    )
+    device, operator = input.device.type, f"{_PADS.get(str(mode))}{len(pad) // 2}d"
+    return isinstance(input, torch.Tensor) and autocast.widens(operator, device) and torch.is_autocast_enabled(device)

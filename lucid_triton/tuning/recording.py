@@ -14,6 +14,7 @@ from ..configs.store import TuningWarning, require_writable
 from ..engine.context import context
 from ..engine.passes import Plan
 from ..engine.tasks import Tensors
+from ..torch.acceleration import recording
 
 if TYPE_CHECKING:
     from ..workloads import Workload
@@ -44,7 +45,7 @@ def record(path: str | os.PathLike[str]) -> Iterator[None]:
             calls.update(dict.fromkeys(workloads_of(plan, sources)))
 
     try:
-        with context.observing(observe):
+        with context.observing(observe), recording():
             yield
     finally:
         if len(calls) > reader.MOST_CASES:

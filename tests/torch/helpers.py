@@ -3,6 +3,9 @@
 import os
 
 import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from lucid_triton.torch.moves import describe
 
 FULL = bool(os.environ.get("LUCID_TRITON_TEST_FULL"))  # the long runs, which take minutes on the emulator
 
@@ -42,3 +45,25 @@ def assert_matches(ours, theirs, x):
         upstream = (numbered(expected.shape, x.device, torch.int64) % 7).to(expected.dtype)
         gradients = [torch.autograd.grad(y, x, upstream)[0] for y in (result, expected)]
         torch.testing.assert_close(*gradients, rtol=0, atol=0)
+
+
+def outcome(function):
+    """Its result, or the type and text of its error."""
+    try:
+        return function()
+    except (RuntimeError, TypeError, ValueError, IndexError) as error:
+        return type(error), str(error).partition("\n")[0][:200]  # some go on to list every kernel of the operator
+
+
+class Described(TorchDispatchMode):
+    """Collects what `describe` says of each move."""
+
+    def __init__(self, **options):
+        super().__init__()
+        self.moves, self.written, self.options = [], [], options
+
+    def __torch_dispatch__(self, operator, types, args=(), kwargs=None):
+        move, result = describe(operator, args, kwargs, **self.options), operator(*args, **(kwargs or {}))
+        self.moves += [move] if move else []
+        self.written += [result.nbytes] if move and move.request else []
+        return result

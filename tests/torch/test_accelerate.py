@@ -1,9 +1,9 @@
 """`accelerate` takes what it can, changes no result or error, and leaves nothing behind."""
 
-import copy
-import pickle
-import random
+import contextlib
+import json
 import threading
+import warnings
 
 import numpy as np
 import pytest
@@ -13,15 +13,16 @@ from torch import nn
 from torch._dynamo.testing import CompileCounterWithBackend
 from torch.nn.functional import pad as imported_pad
 from torch.overrides import TorchFunctionMode
+from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.checkpoint import checkpoint
 
 from lucid_triton.codegen import heuristic
 from lucid_triton.configs import entries, keys, lookup, store
 from lucid_triton.engine import plans
 from lucid_triton.runtime import launch
-from lucid_triton.torch import accelerate
+from lucid_triton.torch import accelerate, disable, enable
 
-from .helpers import assert_matches, assert_same, laid_out, numbered
+from .helpers import assert_matches, assert_same, numbered, outcome
 
 TARGET = lookup.Target("NVIDIA H100", "3.6.0")
 TAKEN = [
@@ -48,14 +49,15 @@ TAKEN = [
     ("triu_", lambda x: x.detach().clone().triu_(1)),
     ("tril_", lambda x: x.detach().clone().tril_(diagonal=1)),
 ]
-LEFT = {
+UNCOUNTED = {
     "a trim with circular": lambda x: F.pad(x, (-1, 2), "circular"),
     "a dtype that torch may lack": lambda x: F.pad(x.detach().to(torch.uint16), (1, 1)).float(),
     "a conjugate view": lambda x: torch.triu((x * 1j).conj()),
     "in place with a gradient": lambda x: x.clone().triu_(),
     "an out to resize": lambda x: torch.triu(x.detach(), out=torch.empty(0)),
     "counts alone": lambda x: torch.repeat_interleave(torch.tensor([1, 2])),
-    "vmap": lambda x: torch.vmap(lambda row: row.repeat(2))(x),
+    "torch.ops": lambda x: torch.ops.aten.tril(x),
+    "torch's own use of it": lambda x: torch.linalg.qr(x.detach()).R,
     "a subclass": lambda x: F.pad(x.as_subclass(Marked), (1, 1)).tril(),
     "meta": lambda x: torch.tensor(x.to("meta").tile(2).shape),
 }
@@ -65,11 +67,12 @@ class Marked(torch.Tensor):
     pass
 
 
-def accelerated(function, expected_calls):
+def accelerated(function, expected_calls, min_bytes=0, expected_moves=None):
     def run(x):
-        with accelerate() as calls:
+        with accelerate(min_bytes=min_bytes) as calls:
             result = function(x)
         assert calls == expected_calls
+        assert expected_moves is None or calls.moves == expected_moves
         return result
 
     return run
@@ -77,54 +80,69 @@ def accelerated(function, expected_calls):
 
 @pytest.mark.parametrize(("name", "function"), TAKEN)
 def test_every_spelling_is_taken_and_counted(name, function):
-    assert_matches(accelerated(function, {name: 1}), function, numbered((3, 4)))
+    assert_matches(accelerated(function, {name: 1}, 0, {name: 1}), function, numbered((3, 4)))
 
 
-@pytest.mark.parametrize("name", LEFT)
-def test_what_it_cannot_handle_goes_to_torch(name):
-    assert_matches(accelerated(LEFT[name], {}), LEFT[name], numbered((3, 4)))
+@pytest.mark.parametrize(("name", "function"), [*TAKEN, ("pad", lambda x: F.pad(x, (0, 0)))])
+def test_a_small_call_is_counted_and_left_to_torch(name, function):
+    x = numbered((3, 4))
+    assert_matches(accelerated(function, {name: 1}, None, {}), function, x)
+    with torch.inference_mode():
+        assert_same(accelerated(function, {name: 1}, None, {})(x.clone()), function(x))
 
 
-def outcome(function):
+def test_gradients_are_moves_but_not_calls():
+    x = numbered((3, 4)).requires_grad_()
+    for min_bytes, moves in (None, {}), (0, {"triu": 1, "tile": 1, "triu_backward": 1, "tile_backward": 1}):
+        with accelerate(min_bytes=min_bytes) as calls:
+            x.triu().tile(2).backward(torch.ones(3, 8))
+        assert (calls, calls.moves, repr(calls)) == ({"triu": 1, "tile": 1}, moves, "Counter({'triu': 1, 'tile': 1})")
+
+
+@pytest.mark.parametrize("mode", ["constant", "reflect", "circular"])
+def test_our_gradient_outlasts_the_block(mode):
+    x = numbered((3, 4)).requires_grad_()
+    with accelerate(min_bytes=0):
+        y = F.pad(x, (2, 1), mode)
+    with plans.capture() as ran:
+        y.sum().backward()
+    assert len(ran) == 1
+    assert_same(x.grad, torch.autograd.grad(F.pad(x, (2, 1), mode).sum(), x)[0])
+
+
+def test_min_bytes_is_held_against_the_result_and_the_last_block_sets_it():
+    x = numbered((3, 4))
+    with accelerate(min_bytes=96) as outer:
+        F.pad(x, (0, 3)), F.pad(x, (0, 4)), x.T.contiguous(), x.repeat(2, 1).flip(0)
+        with accelerate(min_bytes=97) as inner:
+            x.repeat(2, 1)
+        x.tile(2)
+    assert (outer.moves, inner.moves) == ({"pad": 1, "repeat": 1, "flip": 1, "tile": 1}, {})
+
+
+@pytest.mark.parametrize(("min_bytes", "error"), [(-1, ValueError), (1.5, TypeError), (True, TypeError)])
+def test_a_bad_min_bytes_is_refused(min_bytes, error):
+    with pytest.raises(error, match="min_bytes must be"):
+        enable(min_bytes=min_bytes)
+
+
+def test_enable_lasts_until_disable():
+    x = numbered((3, 4))
+    first, second = enable(), enable(min_bytes=0)
     try:
-        return function()
-    except (RuntimeError, TypeError, ValueError, IndexError) as error:
-        return type(error), str(error)
+        with accelerate():
+            x.tril()
+        x.flip(0)
+    finally:
+        disable()
+    x.tril(), disable()
+    assert (first, second, second.moves) == ({}, {"tril": 1}, {"flip": 1})
+    assert is_off()
 
 
-def careless_call(rng):
-    """Often one that torch refuses."""
-    dtype = rng.choice([torch.float32, torch.float32, torch.float16, torch.bool, torch.uint8, torch.int64])
-    x = laid_out(numbered([rng.choice((0, 1, 2, 2, 3, 3, 4)) for _ in range(rng.randint(0, 5))], dtype=dtype), rng)
-    integer = lambda least=0: rng.choice([*range(least, 4)] * 10 + [-1, -5, True, 1.0, None, torch.tensor(1), (1,)])  # noqa: E731
-    sizes = [integer() for _ in range(rng.randint(0, 5))]
-    mode = rng.choice(["constant", "constant", "reflect", "replicate", "circular", "symmetric"])
-    widths = [integer(-2 if mode == "constant" else 0) for _ in range(rng.choice((0, 1, 2, 2, 4, 4, 6, 8)))]
-    value = rng.choice([None] * 8 + [0, 0.0, 1.5, -0.5, -1, 255.5, 65510, 1e40, float("nan"), 1j, True])
-    repeats = rng.choice([integer(), [2], torch.tensor([rng.randint(-1, 5) for _ in range(rng.randint(0, 3))])])
-    dim, size, diagonal = rng.choice([None, integer(-3)]), rng.choice([None, None, integer()]), integer(-3)
-    return rng.choice(
-        [lambda: F.pad(x, widths, mode, value)] * 5
-        + [
-            lambda: torch.tile(x, sizes),
-            lambda: x.repeat(*sizes),
-            lambda: x.repeat_interleave(repeats, dim, output_size=size),
-            lambda: x.triu(diagonal),
-            lambda: x.clone().tril_(diagonal),
-        ]
-    )
-
-
-def test_results_and_errors_are_torchs_own():
-    rng, taken = random.Random(0), 0
-    for _ in range(2000):
-        function = careless_call(rng)
-        with accelerate() as calls:
-            result = outcome(function)
-        if calls:
-            taken += 1
-            assert_same(result, outcome(function))
-    assert taken > 300
+@pytest.mark.parametrize("name", UNCOUNTED)
+def test_what_is_not_counted(name):
+    assert_matches(accelerated(UNCOUNTED[name], {}), UNCOUNTED[name], numbered((3, 4)))
 
 
 @pytest.mark.parametrize(
@@ -137,7 +155,7 @@ def test_results_and_errors_are_torchs_own():
     ],
 )
 def test_an_error_comes_from_torch(refused):
-    with accelerate():
+    with accelerate(min_bytes=0):
         error = outcome(refused)
     assert isinstance(error, tuple)
     assert error == outcome(refused)
@@ -145,10 +163,8 @@ def test_an_error_comes_from_torch(refused):
 
 def test_a_bad_setting_is_refused_at_the_door(monkeypatch):
     monkeypatch.setenv("LUCID_TRITON_BACKEND", "cuda")
-    before = attributes()
     with pytest.raises(ValueError, match="LUCID_TRITON_BACKEND is 'cuda'"), accelerate():
-        pass
-    assert attributes() == before
+        pytest.fail("the block ran")
 
 
 def test_autocast_is_kept():
@@ -159,26 +175,26 @@ def test_autocast_is_kept():
     assert_matches(accelerated(reflect, {"pad": 1}), reflect, numbered((3, 4), dtype=torch.bfloat16))
 
 
-def attributes():
-    return [{name: id(value) for name, value in vars(owner).items()} for owner in (torch, torch.Tensor, torch._C._nn)]
+def is_off():
+    with plans.capture() as ran:
+        numbered((3, 4)).tril().T.contiguous()
+    return not ran
 
 
 def test_it_nests_and_leaves_nothing_behind_even_after_an_error():
-    x, before = torch.ones(2, 2), attributes()
+    x = torch.ones(2, 2)
     with pytest.raises(KeyError), accelerate() as outer:
-        kept = torch.triu
-        with accelerate() as inner:
+        with accelerate(min_bytes=0) as inner:
             x.tril()
-        kept(x)
+        x.triu()
         raise KeyError
-    assert attributes() == before
-    assert_same(kept(x), x.triu())
+    assert is_off()
     assert (outer, inner) == ({"tril": 1, "triu": 1}, {"tril": 1})
 
 
 def test_it_covers_other_threads_whose_blocks_may_end_in_any_order():
-    x, before = torch.ones(2, 2), attributes()
-    first, second = accelerate(), accelerate()
+    x = torch.ones(2, 2)
+    first, second = accelerate(), accelerate(min_bytes=0)
     first.__enter__()
     calls = second.__enter__()
     first.__exit__(None, None, None)
@@ -187,32 +203,141 @@ def test_it_covers_other_threads_whose_blocks_may_end_in_any_order():
     worker.join()
     second.__exit__(None, None, None)
     assert calls == {"tril": 1}
-    assert attributes() == before
+    assert is_off()
 
 
-def test_a_function_held_by_a_model_copies_and_pickles_as_torchs_own():
-    with accelerate():
-        pickled, copied = pickle.dumps(torch.triu), copy.deepcopy(torch.tril)
-    assert pickle.loads(pickled) is torch.triu
-    assert copied is torch.tril
+def test_subclasses_and_modes_get_torchs_own_functions():
+    seen = []
 
-
-def test_function_modes_see_their_calls_and_a_default_device_is_no_obstacle():
-    handled, seen = {torch.triu, torch.Tensor.tril}, []
+    class Logged(torch.Tensor):
+        @classmethod
+        def __torch_function__(cls, function, types, args=(), kwargs=None):
+            seen.append(function)
+            return super().__torch_function__(function, types, args, kwargs)
 
     class Log(TorchFunctionMode):
         def __torch_function__(self, function, types, args=(), kwargs=None):
-            seen.append(function in handled)
+            seen.append(function)
             return function(*args, **(kwargs or {}))
 
     x = numbered((3, 3))
-    with accelerate(), Log():
-        torch.triu(x).tril()
-    assert seen == [True, True]
-    with accelerate() as calls, torch.device("meta"):
-        result = F.pad(torch.triu(x), (1, 1), value=2)
-    assert calls == {"triu": 1, "pad": 1}
-    assert_same(result, F.pad(x.triu(), (1, 1), value=2))
+    logged = x.as_subclass(Logged)
+    with accelerate(min_bytes=0) as calls:
+        result = torch.tril(logged)
+        with Log():
+            torch.tril(x).flip(0)
+    assert type(result) is Logged and calls.moves == {"tril": 2, "flip": 1}
+    assert seen == [torch.tril, torch.tril, torch.Tensor.flip] and seen[0] is seen[1] is torch.tril
+
+
+def test_a_dispatch_mode_sees_the_same_operators():
+    class Log(TorchDispatchMode):
+        def __torch_dispatch__(self, operator, types, args=(), kwargs=None):
+            seen.append(operator)
+            return operator(*args, **(kwargs or {}))
+
+    logs, x = [], numbered((3, 4)).requires_grad_()
+    for block in contextlib.nullcontext(), accelerate(min_bytes=0):
+        logs.append(seen := [])
+        with block as calls, Log():
+            torch.autograd.grad(F.pad(x.T.contiguous().tile(2), (1, 1), "reflect")[1:].triu().sum(), x)
+    assert logs[0] == logs[1]
+    assert not calls and calls.moves["reflection_pad1d_backward"] == 1
+
+
+def test_a_default_device_is_no_obstacle():
+    x = numbered((3, 3))
+    with accelerate(min_bytes=0) as calls, torch.device("meta"):
+        result = F.pad(torch.triu(x), (1, 1), value=2) * 0.5
+    assert calls == calls.moves == {"triu": 1, "pad": 1}
+    assert_same(result, F.pad(x.triu(), (1, 1), value=2) * 0.5)
+
+
+def test_other_libraries_wrappers_and_kernels_keep_running(monkeypatch):
+    def wrap(name):
+        function = getattr(torch, name)
+        monkeypatch.setattr(torch, name, lambda x: seen.append(name) or function(x))
+
+    seen, x = [], numbered((3, 3))
+    wrap("tril")
+    with torch.library._scoped_library("aten", "IMPL") as library, warnings.catch_warnings(action="ignore"):
+        theirs = torch.library.get_kernel("aten::triu", "CPU").call_boxed
+        library.impl("triu", lambda *args: seen.append("kernel") or theirs(*args), "CPU", with_keyset=True)
+        with accelerate() as calls:
+            wrap("triu")
+            torch.triu(torch.tril(x))
+        torch.triu(x)
+    assert (seen, calls) == (["tril", "triu", "kernel", "triu", "kernel"], {"tril": 1, "triu": 1})
+
+
+class Blocked(torch.autograd.Function):
+    forward = staticmethod(lambda ctx, x: x.clone())
+    backward = staticmethod(lambda ctx, gradient: None)
+
+
+@pytest.mark.parametrize(("name", "function"), [TAKEN[i] for i in (0, 1, 3, 8, 12, 16)])
+def test_no_gradient_stays_no_gradient(name, function):
+    def gradient():
+        x = numbered((3, 4)).requires_grad_()
+        Blocked.apply(function(x)).sum().backward()
+        return x.grad
+
+    with accelerate(min_bytes=0):
+        result = gradient()
+    torch.testing.assert_close(result, gradient())
+
+
+@pytest.mark.parametrize("function", [lambda x: x.repeat(3, 1), lambda x: x.tile(1, 1), torch.triu])
+@pytest.mark.parametrize("rows", [1, 3])
+def test_a_sparse_gradient_fares_as_in_torch(function, rows):
+    def gradient():
+        x = numbered((rows, 4)).requires_grad_()
+        F.embedding(torch.tensor([0, 0]), function(x), sparse=True).sum().backward()
+        return x.grad.layout, x.grad.to_dense().tolist()
+
+    with accelerate(min_bytes=0):
+        result = outcome(gradient)
+    assert result == outcome(gradient)
+
+
+TRANSFORMS = {
+    "vmap": lambda f: lambda x: torch.vmap(f)(torch.stack([x, -x])),
+    "jvp": lambda f: lambda x: torch.func.jvp(f, (x,), (x,))[1],
+    "jacrev": torch.func.jacrev,
+    "functionalize": torch.func.functionalize,
+    "batched gradients": lambda f: lambda x: torch.autograd.functional.jacobian(f, x, vectorize=True),
+    "second derivatives": lambda f: lambda x: torch.autograd.functional.hessian(lambda x: f(x).square().sum(), x),
+}
+
+
+@pytest.mark.parametrize("name", TRANSFORMS)
+def test_transforms_give_torchs_results(name):
+    function = TRANSFORMS[name](lambda x: F.pad(x.T.contiguous().roll(1, 0).tril(), (1, 1), "reflect")[1:].tile(2))
+    with accelerate(min_bytes=0) as calls:
+        result = function(numbered((2, 3)))
+    assert calls.moves
+    assert_same(result, function(numbered((2, 3))))
+
+
+def test_running_out_of_memory_is_torchs_error_and_passes():
+    x = torch.ones(1, 4)
+    with warnings.catch_warnings(action="error"), accelerate(min_bytes=0) as calls:
+        error = outcome(lambda: x.repeat(2**44, 1024))
+        x.repeat(2, 1)
+    assert "allocate memory" in error[1] and error == outcome(lambda: x.repeat(2**44, 1024))
+    assert calls == calls.moves == {"repeat": 1}
+
+
+def test_a_torch_without_a_private_name_loses_only_accelerate(python):
+    python("""
+        import pytest, torch
+        del torch._C._dynamo.eval_frame._FrameExecStrategy, torch._C._dispatch_keyset_full_after
+        import lucid_triton
+        assert lucid_triton.torch.roll(torch.arange(3), 1).tolist() == [2, 0, 1]
+        with pytest.warns(UserWarning, match="does nothing"), lucid_triton.torch.accelerate() as calls:
+            assert torch.ones(2, 2).tril().sum() == 3
+        assert not calls
+    """)
 
 
 def mixed(x):
@@ -220,17 +345,32 @@ def mixed(x):
 
 
 @pytest.mark.parametrize("backend", ["eager", "aot_eager"])
-def test_compiled_code_stays_with_torch(backend):
+def test_compiled_code_is_not_counted_and_is_shared_with_code_outside(backend):
     torch.compiler.reset()
     counter = CompileCounterWithBackend(backend)
     compiled = torch.compile(mixed, backend=counter, fullgraph=True)
     assert_matches(accelerated(compiled, {}), mixed, numbered((3, 4)))
     assert_matches(compiled, mixed, numbered((3, 4)))
     assert not any("lucid_triton" in graph.code for graph in counter.graphs)
-    frames = counter.frame_count
-    for _ in range(3):
-        assert_matches(accelerated(compiled, {}), compiled, numbered((3, 4)))
-    assert counter.frame_count == frames  # a new block compiles nothing again
+    assert counter.frame_count == 1
+
+
+def test_code_compiled_before_the_block_is_reused():
+    torch.compiler.reset()
+    compiled = torch.compile(mixed, backend="aot_eager", fullgraph=True)
+    assert_matches(compiled, mixed, numbered((3, 4)))
+    with torch.compiler.set_stance("fail_on_recompile"):
+        assert_matches(accelerated(compiled, {}), mixed, numbered((3, 4)))
+
+
+def test_the_compiler_works_on_symbolic_sizes_inside_a_block_and_after():
+    def scaled(x):
+        return mixed(x).T.contiguous() * x.shape[0]
+
+    for wrap in (lambda f: accelerated(f, {})), (lambda f: f):
+        torch.compiler.reset()
+        compiled = torch.compile(scaled, backend="aot_eager", fullgraph=True, dynamic=True)
+        assert_matches(wrap(compiled), scaled, numbered((3, 4)))
 
 
 def test_a_frame_that_the_compiler_gives_up_on_stays_with_torch():
@@ -249,18 +389,6 @@ def test_a_frame_that_the_compiler_gives_up_on_stays_with_torch():
     assert frames[0] == frames[1]
 
 
-def test_the_compiler_is_unharmed_by_starting_inside_a_block(python):
-    python("""
-        import torch, lucid_triton
-        def f(x):
-            return torch.Tensor.tile(torch.triu(torch.nn.functional.pad(x, (1, 1))).repeat(2, 1), (2,))
-        x = torch.ones(3, 3)
-        with lucid_triton.torch.accelerate():
-            assert torch.compile(f, backend="eager", fullgraph=True)(x).equal(f(x))
-        assert torch.compile(lambda x: f(x), backend="eager", fullgraph=True)(x).equal(f(x))
-    """)
-
-
 def scriptable(x):
     return torch.triu(F.pad(x, (1, 1))).repeat(2, 1)
 
@@ -268,7 +396,7 @@ def scriptable(x):
 @pytest.mark.filterwarnings("ignore:`torch.jit")
 def test_torchscript_and_export_still_see_torchs_ops():
     x = numbered((3, 4))
-    with accelerate() as calls:
+    with accelerate(min_bytes=0) as calls:
         result = torch.jit.script(scriptable)(x)
         program = torch.export.export(nn.ReflectionPad1d(1), (x,))
     assert_same(result, scriptable(x))
@@ -283,7 +411,7 @@ def test_a_checkpoint_may_be_recomputed_after_the_block(reentrant):
         return F.pad(y.repeat_interleave(torch.tensor([2, 0, 1]), 0).tril().repeat(2, 1), (1, 1), "circular").cos()
 
     x = numbered((3, 4)).requires_grad_()
-    with accelerate() as calls:
+    with accelerate(min_bytes=0) as calls:
         loss = checkpoint(layer, x, use_reentrant=reentrant).sum()
     loss.backward()
     assert calls
@@ -321,26 +449,30 @@ def test_a_table_that_timed_torch_ahead_leaves_the_call_to_torch(
 
     monkeypatch.setenv("LUCID_TRITON_CACHE", str(tmp_path))
     monkeypatch.setattr(lookup, "target_of", lambda device: TARGET)
-    with plans.capture() as launched, accelerate():
+    with plans.capture() as launched, accelerate(min_bytes=0):
         ones_kept()
     store.keep(measured(launched[0].transfer, torch_seconds))
-    with plans.capture() as launched, accelerate() as calls:
+    with plans.capture() as launched, accelerate(min_bytes=0) as calls:
         assert ones_kept() == 10
     assert calls.total() == len(launched) == taken
 
 
-@pytest.mark.parametrize("kind", [RuntimeError, OSError])
-def test_without_a_working_triton_it_warns_once_and_goes_on(monkeypatch, kind):
-    def missing():
-        raise kind("the kernels need Triton")
+@pytest.mark.parametrize("error", [RuntimeError("no C compiler"), json.JSONDecodeError("Expecting value", "", 0)])
+def test_without_a_working_triton_it_warns_once_and_goes_on(kernel_device, monkeypatch, error):
+    attempts = []
 
-    monkeypatch.setenv("LUCID_TRITON_BACKEND", "triton")
-    monkeypatch.setattr(launch, "import_triton", missing)
+    def broken(*args, **kwargs):
+        attempts.append(args)
+        raise error
+
     plans.cache.clear()
-    with pytest.warns(UserWarning, match="leaves .* to torch: the kernels need Triton") as said, accelerate() as calls:
-        assert torch.ones(2, 2).triu().triu().tril_().repeat_interleave(torch.tensor([2, 1]), 0).sum() == 3
-    assert (len(said), calls) == (3, {})
-    monkeypatch.delenv("LUCID_TRITON_BACKEND")
-    assert_matches(
-        accelerated(lambda x: x.triu(), {"triu": 1}), torch.triu, numbered((3, 4))
-    )  # a new block tries again
+    x = torch.ones(2, 2, device=kernel_device)
+    with monkeypatch.context() as patch:
+        patch.setattr(launch, "launcher", broken)
+        with (
+            pytest.warns(UserWarning, match=f"leaves triu .*{type(error).__name__}.*cache") as said,
+            accelerate(min_bytes=0) as calls,
+        ):
+            assert x.triu().triu().tril_().T.contiguous().flip(0).sum() == 2
+    assert (len(said), len(attempts), calls, calls.moves) == (1, 1, {}, {})
+    assert_same(accelerated(torch.triu, {"triu": 1}, 0, {"triu": 1})(x), x.triu())  # a new block tries again

@@ -1,10 +1,15 @@
 """Real architectures, built small with random weights, under `accelerate`."""
 
+import math
+from collections import Counter
+
 import pytest
 import torch
 
 from lucid_triton.engine import plans
 from lucid_triton.torch import accelerate
+
+from .helpers import FULL, Described
 
 transformers = pytest.importorskip("transformers")
 
@@ -25,18 +30,38 @@ def encodec():
     return transformers.EncodecModel(config).encoder, (2, 1, 101), lambda output: output
 
 
-def mobilenet():
-    """TensorFlow's "same" padding before each convolution."""
-    config = transformers.MobileNetV1Config(image_size=64, depth_multiplier=1 / 32, tf_padding=True)
-    return transformers.MobileNetV1Model(config), (2, 3, 64, 64), lambda output: output.last_hidden_state
+class Llama(torch.nn.Module):
+    """Rotary embeddings by slices and joins, and grouped heads by copies."""
+
+    def __init__(self):
+        super().__init__()
+        sizes = {"hidden_size": 16, "intermediate_size": 16, "num_attention_heads": 4, "num_key_value_heads": 2}
+        config = transformers.LlamaConfig(**sizes, num_hidden_layers=1, vocab_size=4, attn_implementation="eager")
+        self.model = transformers.LlamaModel(config)
+
+    def forward(self, embeddings):
+        return self.model(inputs_embeds=embeddings)
 
 
-@pytest.mark.parametrize("build", [swin, encodec, mobilenet])
-def test_our_kernels_run_and_change_nothing(kernel_device, build):
+def llama():
+    return Llama(), (2, 6, 16), lambda output: output.last_hidden_state
+
+
+@pytest.mark.parametrize(
+    ("build", "taken"),
+    [
+        (swin, {"pad", "roll", "copy_", "slice_backward"}),
+        (encodec, {"pad", "pad_backward"}),
+        (llama, {"cat", "copy_", "slice_backward"}),
+    ],
+)
+def test_the_slow_moves_are_taken_and_nothing_changes(device, request, build, taken):
+    if request.node.callspec.params["device"] == "kernels" and device == "cpu" and not FULL:
+        pytest.skip("the emulator takes a minute; set LUCID_TRITON_TEST_FULL=1")
     torch.manual_seed(0)
     model, shape, pick = build()
-    model.to(kernel_device, torch.float64)
-    x = torch.randn(shape, device=kernel_device, dtype=torch.float64, requires_grad=True)
+    model.to(device, torch.float64)
+    x = torch.randn(shape, device=device, dtype=torch.float64, requires_grad=True)
 
     def step():
         y = pick(model(x))
@@ -44,13 +69,16 @@ def test_our_kernels_run_and_change_nothing(kernel_device, build):
         return y, torch.autograd.grad(y, [x, *model.parameters()], upstream, allow_unused=True)
 
     expected, expected_gradients = step()
-    with plans.capture() as launched, accelerate() as calls:
+    with Described(min_bytes=0) as described:
+        step()
+    with plans.capture() as launched, accelerate(min_bytes=0) as calls:
         result, gradients = step()
 
-    forward = [plan for plan in launched if not plan.index_map.transposed]
-    assert len(forward) == calls.total() >= calls["pad"] >= 3
-    assert len(launched) > len(forward)
-    assert all(plan.program for plan in launched)
+    assert calls.moves.total() == len(launched) > 0
+    assert taken <= calls.moves.keys()
+    slow = Counter(described.written)
+    ours = Counter(math.prod(result.shape) * result.dtype.itemsize for plan in launched for result in plan.results)
+    assert sum((slow & ours).elements()) >= 0.9 * sum(slow.elements())
     assert expected.std() > 1e-3 < expected_gradients[0].std()
     torch.testing.assert_close(result, expected)
     torch.testing.assert_close(gradients, expected_gradients)

@@ -3,10 +3,9 @@
 import pytest
 import torch
 
-import lucid_triton as lucid
 import lucid_triton.torch as lt
 
-from .helpers import FULL, assert_matches
+from .helpers import FULL, assert_matches, assert_same, numbered
 
 OURS = {
     "constant_pad_nd": lambda x, pad, value=0: lt.pad(x, pad, value=value),
@@ -20,10 +19,25 @@ OURS = {
     "repeat_interleave": lt.repeat_interleave,
     "triu": lt.triu,
     "tril": lt.tril,
-    "flip": lambda x, dims: lucid.flip(x, dims),
-    "roll": lambda x, shifts, dims=None: lucid.roll(x, shifts, dims),
+    "flip": lt.flip,
+    "roll": lt.roll,
 }
-LEFT_TO_TORCH = ("constant_pad_nd", "nn.functional.pad.replicate_negative", "flip", "roll")
+# For every operator that `accelerate` takes: an OpInfo whose samples or their gradients reach it.
+TAKEN = dict.fromkeys(OURS, ()) | {
+    "nn.functional.pad.replicate_negative": None,
+    "clone": ("copy_",),
+    "contiguous": ("copy_",),
+    "to": ("copy_",),
+    "cat": ("cat",),
+    "stack": ("stack",),
+    "slice": ("slice_backward",),
+    "select": ("select_backward",),
+    "nn.functional.pixel_shuffle": ("pixel_shuffle", "pixel_unshuffle"),
+    "nn.functional.pixel_unshuffle": ("pixel_shuffle", "pixel_unshuffle"),
+    "nn.functional.channel_shuffle": ("channel_shuffle",),
+    "nn.functional.interpolate.nearest": ("upsample_nearest2d", "upsample_nearest2d_backward"),
+    "nn.functional.interpolate.nearest-exact": ("_upsample_nearest_exact2d", "_upsample_nearest_exact2d_backward"),
+}
 EVERY = 1 if FULL else 26  # the share that the emulator compiles kernels for
 
 
@@ -56,15 +70,29 @@ def test_samples_in_other_dtypes_and_with_gaps(info, dtype):
         check(info, sample.noncontiguous(), OURS[info.full_name])
 
 
-def test_samples_through_accelerate(info):
-    def accelerated(x, *args, **kwargs):
-        with lt.accelerate() as calls:
-            op = getattr(torch, info.name) if info.op is getattr(torch._C._VariableFunctions, info.name, 0) else info.op
-            result = op(x, *args, **kwargs)
-        taken.append(calls.total())
-        return result
+def results_of(info, sample):
+    """The result and the gradients, from an upstream one of small integers."""
+    result = info.op(sample.input, *sample.args, **sample.kwargs)
+    inputs = sample.input if isinstance(sample.input, (list, tuple)) else [sample.input]
+    if not result.requires_grad:
+        return result, ()
+    upstream = (numbered(result.shape, dtype=torch.int64) % 7).to(result.dtype)
+    return result, torch.autograd.grad(result, inputs, upstream, allow_unused=True)
 
-    taken = []
-    for sample in info.sample_inputs("cpu", torch.float32):
-        check(info, sample, accelerated)
-    assert any(taken) == (info.full_name not in LEFT_TO_TORCH)
+
+@pytest.mark.parametrize("info", TAKEN, indirect=True)
+def test_samples_inside_accelerate(info):
+    from torch.testing._internal.opinfo.core import SampleInput
+
+    samples = list(info.sample_inputs("cpu", torch.float32, requires_grad=True))
+    if "interpolate" in info.name:  # none of torch's own has a whole factor
+        samples += [SampleInput(sample.input, scale_factor=3, mode=sample.kwargs["mode"]) for sample in samples[::4]]
+    samples += [sample.noncontiguous() for sample in samples[:: 1 if FULL else 3]]
+    with lt.accelerate(min_bytes=0) as calls:
+        results = [results_of(info, sample) for sample in samples]
+    for sample, (result, gradients) in zip(samples, results, strict=True):
+        expected, expected_gradients = results_of(info, sample)
+        assert_same(result, expected)
+        torch.testing.assert_close(gradients, expected_gradients, rtol=0, atol=0)
+    if (operators := TAKEN[info.full_name]) is not None:
+        assert calls.moves and set(operators) <= calls.moves.keys()

@@ -3,6 +3,7 @@
 With LUCID_TRITON_TEST_FULL=1 it makes 100,000 calls, on shapes that seldom come twice.
 """
 
+import contextlib
 import gc
 import os
 import random
@@ -86,7 +87,7 @@ def test_gradients_and_counts_hold_while_blocks_open_and_close(pool):
     def work(seed):
         for length in range(3, 40):
             x = torch.full((2, length), float(seed), requires_grad=True)
-            with lt.accelerate():
+            with lt.accelerate(min_bytes=seed % 2 or None):
                 y = F.pad(x, (2, 0), "replicate")
             y.sum().backward()
             assert (y == seed).all()
@@ -95,6 +96,17 @@ def test_gradients_and_counts_hold_while_blocks_open_and_close(pool):
     with lt.accelerate() as calls:
         list(pool.map(work, range(THREADS)))
     assert calls == {"pad": THREADS * 37}
-    original = torch._C._nn.pad
     list(pool.map(work, range(THREADS)))
-    assert torch._C._nn.pad is original
+    assert calls == {"pad": THREADS * 37}
+
+
+def test_copies_are_right_while_blocks_open_and_close(pool):
+    x = torch.arange(24.0).view(4, 6)
+    expected = [x.T.tolist(), x.flip(0).tolist(), x.tril().tolist()]
+
+    def work(seed):
+        for _ in range(300 if FULL else 20):
+            with lt.accelerate(min_bytes=0) if seed == 0 else contextlib.nullcontext():
+                assert [x.T.contiguous().tolist(), x.flip(0).tolist(), (x.tril() * 1).tolist()] == expected
+
+    list(pool.map(work, range(THREADS)))

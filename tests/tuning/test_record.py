@@ -64,7 +64,9 @@ def test_the_file_has_every_launch_of_the_call_and_its_gradient(fake, tmp_path, 
 
 
 def test_from_recording_a_model_to_deploying_its_table(fake, command, tmp_path, monkeypatch):
-    model = torch.nn.Sequential(torch.nn.ReflectionPad2d(1), torch.nn.Conv2d(2, 2, 3), torch.nn.ReflectionPad2d(1))
+    model = torch.nn.Sequential(
+        torch.nn.ReflectionPad2d(1), torch.nn.Conv2d(2, 2, 3, bias=False), torch.nn.ReflectionPad2d(1)
+    )
     x = torch.randn(1, 2, 6, 6)
     with lucid.record(calls := tmp_path / "calls.toml"), lucid.torch.accelerate():
         for _ in range(3):

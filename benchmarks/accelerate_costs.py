@@ -1,0 +1,166 @@
+"""Times, on the CPU, what `accelerate` costs beside plain torch. Exits 1 if it misses a target.
+
+    CUDA_VISIBLE_DEVICES= python benchmarks/accelerate_costs.py [passed] [decode] [cpu] [taken]
+
+Plain torch runs in a forked process that never opens a block, and the two take turns. Each figure is the least of many
+samples, by the thread's clock. `min_bytes=GPU_MIN_BYTES` puts on CPU tensors all that stands in a GPU's way.
+"""
+
+import contextlib
+import functools
+import math
+import multiprocessing
+import os
+import sys
+import time
+import timeit
+from collections.abc import Callable
+from unittest import mock
+
+import torch
+import torch.nn.functional as F
+
+from lucid_triton import emulator
+from lucid_triton.runtime.compiler import loaded_kernels
+from lucid_triton.torch import accelerate
+from lucid_triton.torch.moves import GPU_MIN_BYTES
+
+MOST_ADDS, MOST_RATIO, MOST_DECODE_RATIO = 4, 1.15, 1.05
+LEAST_SHOWN = 0.15  # of an `x + x`: the noise between two processes
+
+x, y, images = torch.ones(8, 16), torch.ones(16, 8), torch.ones(1, 4, 4, 4)
+UNTOUCHED = {
+    "x + x": lambda: x + x,
+    "x.view(-1)": lambda: x.view(-1),
+    "x.T": lambda: x.T,
+    "x @ y": lambda: x @ y,
+}
+PASSED_ON = {
+    "x * 2": lambda: x * 2,  # it converts the 2 by a copy
+    "x.clone()": lambda: x.clone(),
+    "x.half()": lambda: x.half(),
+    "x.T.contiguous()": lambda: x.T.contiguous(),
+    "torch.cat([x, y.T])": lambda: torch.cat([x, y.T]),
+    "torch.stack([x, x])": lambda: torch.stack([x, x]),
+    "x.roll(1, 1)": lambda: x.roll(1, 1),
+    "x.flip(0)": lambda: x.flip(0),
+    "F.pixel_shuffle(images, 2)": lambda: F.pixel_shuffle(images, 2),
+    "F.pad(x, (1, 2))": lambda: F.pad(x, (1, 2)),
+    "F.pad(x, (1, 2), 'reflect')": lambda: F.pad(x, (1, 2), "reflect"),
+    "F.pad(x, (1, 2), 'circular')": lambda: F.pad(x, (1, 2), "circular"),
+    "x.repeat(2, 1)": lambda: x.repeat(2, 1),
+    "x.tile(2)": lambda: x.tile(2),
+    "x.repeat_interleave(2, 0)": lambda: x.repeat_interleave(2, 0),
+    "x.triu()": lambda: x.triu(),
+}
+CALLS = UNTOUCHED | PASSED_ON
+ON_THE_CPU = {
+    "constant pad": lambda x: F.pad(x, (1, 1, 1, 1)),
+    "reflect pad": lambda x: F.pad(x, (1, 1, 1, 1), "reflect"),
+    "replicate pad": lambda x: F.pad(x, (1, 1, 1, 1), "replicate"),
+    "circular pad": lambda x: F.pad(x, (1, 1, 1, 1), "circular"),
+    "repeat": lambda x: x[: len(x) // 2 + 1].repeat(1, 1, 2),
+    "repeat_interleave": lambda x: x[: len(x) // 2 + 1].repeat_interleave(2, 2),
+    "triu": lambda x: x.triu(),
+}
+PLANES = ((torch.float32, 512), (torch.float32, 16), (torch.bfloat16, 7), (torch.uint8, 30))
+
+
+def tiny(name: str) -> Callable[[], object]:
+    return CALLS[name]
+
+
+@functools.cache
+def decoding() -> Callable[[], object]:
+    import transformers
+
+    sizes = {"hidden_size": 64, "intermediate_size": 128, "num_attention_heads": 4, "num_key_value_heads": 2}
+    torch.manual_seed(0)
+    model = transformers.LlamaForCausalLM(transformers.LlamaConfig(**sizes, num_hidden_layers=4, vocab_size=100))
+    model.to(torch.bfloat16).eval()
+    prompt, options = torch.randint(3, 100, (2, 8)), {"max_new_tokens": 4, "min_new_tokens": 4, "pad_token_id": 0}
+    return lambda: model.generate(prompt, attention_mask=torch.ones_like(prompt), do_sample=False, **options)
+
+
+@functools.lru_cache(maxsize=1)
+def large(name: str, dtype: torch.dtype, side: int, nbytes: int) -> Callable[[], object]:
+    """With its gradient, where the dtype has one."""
+    planes = torch.ones(math.ceil(nbytes / side**2 / dtype.itemsize), side, side, dtype=dtype)
+    if not dtype.is_floating_point:
+        return lambda: ON_THE_CPU[name](planes)
+    upstream = torch.ones_like(ON_THE_CPU[name](planes.requires_grad_()))
+    return lambda: torch.autograd.grad(ON_THE_CPU[name](planes), planes, upstream)
+
+
+def sample(number: int, make: Callable[..., Callable[[], object]], *arguments: object) -> float:
+    """Microseconds for one call."""
+    return timeit.timeit(make(*arguments), number=number, timer=time.thread_time) / number * 1e6
+
+
+class Bench:
+    def __init__(self) -> None:
+        self.plain, self.missed = multiprocessing.get_context("fork").Pool(1), []
+
+    def compare(self, cases: list[tuple], rounds: int, min_bytes: int | None) -> list[tuple[float, float, bool]]:
+        """For each case: torch's time, ours, and whether we took a move."""
+        theirs, ours, taken = [math.inf] * len(cases), [math.inf] * len(cases), [False] * len(cases)
+        for _ in range(rounds):
+            with accelerate(min_bytes=min_bytes) as calls:
+                for i, case in enumerate(cases):
+                    theirs[i] = min(theirs[i], self.plain.apply(sample, case))
+                    ours[i], taken[i] = min(ours[i], sample(*case)), bool(calls.moves)
+                    calls.moves.clear()
+        return list(zip(theirs, ours, taken, strict=True))
+
+    def row(self, met: bool, *cells: object) -> None:
+        print("|", " | ".join(map(str, cells)), "|" if met else "| MISSED")
+        self.missed += [] if met else [cells[0]]
+
+    def passed(self) -> None:
+        print("\n| Small call | torch, µs | Under `accelerate`, µs | Added, in `x + x` |\n|---|---|---|---|")
+        times = self.compare([(100, tiny, name) for name in CALLS], 60, GPU_MIN_BYTES)
+        for name, (theirs, ours, _) in zip(CALLS, times, strict=True):
+            added = (ours - theirs) / times[0][0]
+            met = added <= (LEAST_SHOWN if name in UNTOUCHED else MOST_ADDS)
+            self.row(met, f"`{name}`", f"{theirs:.1f}", f"{ours:.1f}", f"{added:.1f}")
+
+    def decode(self) -> None:
+        print("\n| A small Llama generates 4 tokens | torch, ms | Under `accelerate`, ms | Ratio |\n|---|---|---|---|")
+        ((theirs, ours, _),) = self.compare([(1, decoding)], 100, GPU_MIN_BYTES)
+        cells = f"{theirs / 1e3:.1f}", f"{ours / 1e3:.1f}", f"{ours / theirs:.3f}"
+        self.row(ours / theirs <= MOST_DECODE_RATIO, "With a GPU's `min_bytes`", *cells)
+
+    def cpu(self) -> None:
+        print("\n| On CPU tensors, by default | Calls taken | Best ratio to torch | Worst |\n|---|---|---|---|")
+        for name in ON_THE_CPU:
+            cases = [(1, large, name, *planes, nbytes) for planes in PLANES for nbytes in (1 << 20, 33 << 20)]
+            times = [self.compare([case], 3, None)[0] for case in cases]
+            ratios = [ours / theirs for theirs, ours, taken in times if taken]
+            cells = (f"{min(ratios):.2f}", f"{max(ratios):.2f}") if ratios else ("", "")
+            self.row(max(ratios, default=0) <= MOST_RATIO, name, f"{len(ratios)} of {len(cases)}", *cells)
+
+    def taken(self) -> None:
+        """On the emulator, whose launches return at once."""
+        print("\n| Taken call | The host's share, µs |\n|---|---|")
+        with mock.patch.dict(os.environ, LUCID_TRITON_BACKEND="triton"), emulator.install().idle():
+            with accelerate(min_bytes=GPU_MIN_BYTES):
+                for call in CALLS.values():
+                    call()
+            self.row(loaded_kernels() == 0, "Kernels compiled for all the small calls", loaded_kernels())
+            with accelerate(min_bytes=0):
+                for name in "x.T.contiguous()", "torch.cat([x, y.T])", "x.roll(1, 1)", "F.pad(x, (1, 2))":
+                    self.row(True, f"`{name}`", f"{min(sample(50, tiny, name) for _ in range(60)):.1f}")
+
+
+def main(parts: list[str]) -> int:
+    torch.set_num_threads(1)
+    print(f"torch {torch.__version__}; timed on the CPU")
+    bench = Bench()
+    with contextlib.closing(bench.plain):
+        for part in parts or ("passed", "decode", "cpu", "taken"):
+            getattr(bench, part)()
+    return int(bool(bench.missed))
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1:]))

@@ -1,0 +1,79 @@
+"""Builds and loads `gate.cpp`, which uses the C++ side of torch's dispatcher. Checked on torch 2.11 and 2.14."""
+
+import atexit
+import contextlib
+import ctypes
+import hashlib
+import os
+import platform
+import shlex
+import subprocess
+import tempfile
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+
+# No tensor carries these keys, so a kernel registered under one runs only when the gate adds it to a call.
+_BEHIND = {True: "TESTING_ONLY_GenericWrapper", False: "TESTING_ONLY_GenericMode"}
+_SOURCE = Path(__file__).with_suffix(".cpp")
+
+
+class Gate:
+    """Raises `OSError` if it cannot be built. A build takes seconds, and is kept with torch's other extensions.
+
+    `count` is told the `counter` of each counted call that the gate has kept from Python.
+    """
+
+    def __init__(self, count: Callable[[int], None]) -> None:
+        self._code = _load()
+        self._code.configure.argtypes = ctypes.c_bool, *[ctypes.c_double] * 4
+        self._kernels, self._own = (
+            torch.library.Library("aten", "IMPL"),
+            torch.library.Library("lucid_triton_gate", "DEF"),
+        )
+        self._own.define("count(int counter) -> ()")
+        self._own.impl("count", count, "CPU")
+        atexit.register(self._code.configure, False, 0, 0, 0, 0)  # before torch removes the Python kernels
+
+    def guard(self, operator: str, keys: Sequence[str], kernel: Callable[..., Any], size: int, counter: int) -> None:
+        """Until the process ends, stands in for `kernel` under these keys, which are all autograd's or none."""
+        behind = _BEHIND[keys[0].startswith("Autograd")]
+        self._kernels.impl(operator, kernel, behind, with_keyset=True)
+        for key in keys:
+            self._code.guard(operator.encode(), key.encode(), behind.encode(), size, counter)
+
+    def configure(self, is_open: bool, others: Mapping[str, float], counted: Mapping[str, float]) -> None:
+        """Takes the least bytes to send to Python, by device type."""
+        self._code.configure(is_open, others["cpu"], others["cuda"], counted["cpu"], counted["cuda"])
+
+
+def folder() -> Path:
+    cache = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"))
+    return Path(os.environ.get("TORCH_EXTENSIONS_DIR") or cache / "torch_extensions", "lucid_triton")
+
+
+def _load() -> ctypes.CDLL:
+    build = f"{torch.__version__} {torch.version.git_version} {platform.machine()} {platform.libc_ver()}"
+    digest = hashlib.sha256(_SOURCE.read_bytes() + build.encode()).hexdigest()[:16]
+    kept = folder() / f"gate_{digest}.so"
+    with contextlib.suppress(OSError):  # missing or damaged
+        return ctypes.CDLL(str(kept))
+    with contextlib.suppress(OSError):
+        kept.parent.mkdir(parents=True, exist_ok=True)
+    keeps = os.access(kept.parent, os.W_OK | os.X_OK)
+    with tempfile.TemporaryDirectory(dir=kept.parent if keeps else None) as scratch:
+        draft = Path(scratch, kept.name)
+        _compile(draft)
+        return ctypes.CDLL(str(draft.replace(kept) if keeps else draft))
+
+
+def _compile(target: Path) -> None:
+    root, abi = Path(torch.__file__).parent, int(torch.compiled_with_cxx11_abi())
+    compiler = shlex.split(os.environ.get("CXX") or "c++")
+    flags = ["-std=c++2a", "-O1", "-shared", "-fPIC", "-DNDEBUG", f"-D_GLIBCXX_USE_CXX11_ABI={abi}"]
+    paths = [f"-I{root / 'include'}", str(_SOURCE), f"-L{root / 'lib'}", "-ltorch_cpu", "-lc10", "-o", str(target)]
+    done = subprocess.run([*compiler, *flags, *paths], capture_output=True, text=True, errors="replace")
+    if done.returncode:
+        raise OSError(f"{compiler[0]} exited with status {done.returncode}. {done.stderr[-500:]}".strip())

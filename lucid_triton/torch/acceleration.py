@@ -1,0 +1,98 @@
+"""`accelerate`, `enable` and `disable`."""
+
+import operator
+import warnings
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import cast
+
+from ..base import settings
+from ..base.locks import Lock
+from .blocks import Block, Calls, Limits, blocks
+
+_lock = Lock()
+_enabled = ExitStack()  # holds the block that `enable` opened
+
+
+@contextmanager
+def accelerate(*, min_bytes: int | None = None) -> Iterator[Calls]:
+    """Inside, the moves that torch runs slowly run our kernels, forward and backward, whoever makes the call.
+
+    >>> import torch
+    >>> with accelerate(min_bytes=0) as calls:
+    ...     mask = torch.ones(4, 4).tril().T.contiguous().roll(1, 0)
+    >>> calls, calls.moves
+    (Counter({'tril': 1}), Counter({'tril': 1, 'copy_': 1, 'roll': 1}))
+
+    A call that moves fewer than `min_bytes` stays with torch, and `None` is a default for the device. The `Counter`
+    has the model's own pads, tiles, repeats and triangles, of any size. Its `moves` has all that really ran our
+    kernels, by operator. A block holds for every thread, and nests.
+    """
+    block = Block(_new_counter(), Limits.of(_checked(min_bytes)))
+    try:
+        try:
+            with _lock:
+                _serve((*blocks.open, block))
+        except (ImportError, AttributeError) as error:
+            warnings.warn(f"lucid_triton.torch.accelerate does nothing on this version of torch: {error}", stacklevel=3)
+        yield block.calls
+    finally:
+        with _lock:
+            if any(other is block for other in blocks.open):
+                _serve(tuple(other for other in blocks.open if other is not block))
+
+
+def enable(*, min_bytes: int | None = None) -> Calls:
+    """`accelerate` until `disable`, or the end of the process. A second call replaces the first."""
+    with _lock, ExitStack() as opened:
+        calls = opened.enter_context(accelerate(min_bytes=min_bytes))
+        disable()
+        _enabled.push(opened.pop_all())
+    return calls
+
+
+def disable() -> None:
+    """Undoes `enable`, if it was called. Blocks of `accelerate` stay open."""
+    with _lock:
+        _enabled.close()
+
+
+@contextmanager
+def recording() -> Iterator[None]:
+    """Inside, the default `min_bytes` keeps no counted call from us, so that `record` sees them on any device."""
+    _add_recordings(1)
+    try:
+        yield
+    finally:
+        _add_recordings(-1)
+
+
+def _add_recordings(count: int) -> None:
+    with _lock:
+        blocks.recordings += count
+        if blocks.open:
+            _serve(blocks.open)
+
+
+def _serve(open_blocks: tuple[Block, ...]) -> None:
+    from .installing import installation  # it needs private names of torch, and nothing else in the library does
+
+    installation.serve(open_blocks)
+
+
+def _checked(min_bytes: int | None) -> int | None:
+    settings.backend(), settings.tuning_enabled()  # a bad setting would otherwise send every call to torch, unsaid
+    if min_bytes is None:
+        return None
+    if isinstance(min_bytes, bool) or not hasattr(min_bytes, "__index__"):
+        raise TypeError(f"min_bytes must be an integer or None, not {min_bytes!r}")
+    if min_bytes < 0:
+        raise ValueError(f"min_bytes must be at least 0, not {min_bytes}")
+    return min(operator.index(min_bytes), 2**64)
+
+
+def _new_counter() -> Calls:
+    calls = cast(Calls, Counter())
+    calls.moves = Counter()
+    return calls
