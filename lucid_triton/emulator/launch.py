@@ -14,7 +14,7 @@ from ..base.h100 import SECTOR
 from . import latency, sass
 from .batch import Batch
 from .machine import Machine
-from .memory import GlobalMemory
+from .memory import GlobalMemory, KernelFault
 from .parse import parse
 from .storages import Storages
 
@@ -100,7 +100,7 @@ def run(
     if profiling:
         try:
             profile = latency.profile(kernel.files, *start)
-        except NotImplementedError as error:
+        except (NotImplementedError, KernelFault) as error:  # only a replay runs enough to blame the assembler
             unprofiled = str(error)
     scale, loads, stores = total / len(blocks), memory.loads, memory.stores
     return Launch(

@@ -50,7 +50,9 @@ def test_a_wrong_register_is_a_fault(gpu, misassemble):
         kernels.transpose[(1,)](x, y, 64)
         assert not launches[0].unreplayed
         misassemble("LDG", lambda op: op._replace(targets=op.targets[::-1]))
-        with pytest.raises(emulator.KernelFault, match=r"transpose\.cubin stores other values than its PTX: STG"):
+        with pytest.raises(
+            emulator.KernelFault, match=r"transpose\.cubin differs from its PTX: it stores other values: STG"
+        ):
             kernels.transpose[(1,)](x, y, 64)
 
 

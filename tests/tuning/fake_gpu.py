@@ -1,4 +1,7 @@
-"""A GPU on which everything above the compiler is real: the timer, the check, the search, the store and the lookup."""
+"""Stand-ins for what takes a card or seconds: compiling a kernel, running it, and the clocks.
+
+Plans, programs, the timer, the check, the search, the store and the lookup are the real ones.
+"""
 
 import contextlib
 import importlib
@@ -18,29 +21,38 @@ from ..report.fake_cuda import FakeCuda
 from .samples import H100
 
 
+def time_as_on_an_h100(monkeypatch, target=lambda: H100):
+    """Makes `tune` and `autotune()` time CPU tensors by a fake CUDA clock, which it returns."""
+    from lucid_triton.tuning import tuner
+
+    cli = importlib.import_module("lucid_triton.cli.tune")
+    monkeypatch.setenv("LUCID_TRITON_BACKEND", "triton")
+    monkeypatch.setattr(cli, "activate", lambda kind: ChosenDevice("cuda", torch.device("cpu")))
+    monkeypatch.setattr(workers, "processes", contextlib.nullcontext)
+    monkeypatch.setattr(lookup, "target_of", lambda device: target())
+    monkeypatch.setattr(tuner, "timer_for", lambda device: timing.timer_for("cuda:0"))
+    return FakeCuda(monkeypatch, l2_bytes=1)
+
+
 class FakeGpu:
     """Kernels are the CPU executor, and take `seconds(transfer, config)`. Each batch takes `compile_seconds`."""
 
     def __init__(self, monkeypatch):
-        from lucid_triton.tuning import screening, sweep, tuner
+        from lucid_triton.tuning import screening, sweep
         from lucid_triton.tuning import trials as bench
 
-        self.cuda = FakeCuda(monkeypatch, l2_bytes=1)
+        self.cuda = time_as_on_an_h100(monkeypatch, lambda: self.target)
         self.target, self.clock, self.compile_seconds = H100, 0.0, 1.0
         self.torch_seconds, self.screened, self.ran = 2e-5, [], []
         self.sabotage = lambda transfer, config: None  # may give what runs in place of the right kernel
         cli = importlib.import_module("lucid_triton.cli.tune")
         driver = types.SimpleNamespace(get_current_target=lambda: types.SimpleNamespace(arch=90))
-        monkeypatch.setenv("LUCID_TRITON_BACKEND", "triton")
-        monkeypatch.setattr(cli, "activate", lambda kind: ChosenDevice("cuda", torch.device("cpu")))
-        monkeypatch.setattr(workers, "processes", contextlib.nullcontext)
+        self._generated = {}  # by the id of each program: that program, and its config
         monkeypatch.setattr(workers, "count", lambda: 16)
-        monkeypatch.setattr(lookup, "target_of", lambda device: self.target)
         monkeypatch.setattr(launch, "active_driver", lambda: driver)
         monkeypatch.setattr(launch, "home", lambda device: device)
         monkeypatch.setattr(passes, "launcher", self._launcher)
         monkeypatch.setattr(screening, "screen", self._screen)
-        monkeypatch.setattr(tuner, "timer_for", lambda device: timing.timer_for("cuda:0"))
         monkeypatch.setattr(idioms, "torch_function", self._torch_function)
         for module in (bench, passes):
             monkeypatch.setattr(module, "generate", self._generate)
@@ -68,10 +80,12 @@ class FakeGpu:
         return [search.Screening(1.0)] * len(configs)
 
     def _generate(self, transfer, config):
-        return types.SimpleNamespace(config=config, sizes=None, kernels=generate(transfer, config).kernels)
+        program = generate(transfer, config)
+        self._generated[id(program)] = program, config
+        return program
 
     def _launcher(self, task, program, device):
-        transfer, config = task.transfer, program.config
+        transfer, config = task.transfer, self._generated[id(program)][1]
         move, seconds = self.sabotage(transfer, config) or task.without_kernels(), self.seconds(transfer, config)
 
         def run(sizes, *tensors):

@@ -1,8 +1,10 @@
 """Screening, the check and the workers, with real kernels."""
 
 import os
+import re
 import signal
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 import torch
@@ -15,9 +17,11 @@ from lucid_triton.tuning import workers
 from lucid_triton.tuning.cases import cases_of
 from lucid_triton.workloads import Workload
 
+from .fake_gpu import time_as_on_an_h100
 from .samples import WIDTHS, padding, sweep_file
 
 screening = pytest.importorskip("lucid_triton.tuning.screening", exc_type=ImportError)
+emulator = pytest.importorskip("lucid_triton.emulator")
 bench = pytest.importorskip("lucid_triton.tuning.trials")
 
 
@@ -30,6 +34,31 @@ def test_a_sweep_stores_an_entry_that_the_call_then_runs(kernel_device, command,
     x = torch.arange(30, dtype=torch.int32, device=kernel_device).view(3, 10)
     assert lucid.explain("pad", x, WIDTHS).forward[0].origin == "tuned"
     assert torch.equal(lucid.pad(x, WIDTHS), torch.nn.functional.pad(x, (1, 1)))
+
+
+def test_a_timed_sweep_of_real_kernels_stores_the_fastest_which_the_call_then_launches(
+    gpu, command, tmp_path, monkeypatch
+):
+    """Only the clock is fake. By it, a kernel takes half as long if its loads or stores carry a cache hint."""
+
+    def hinted(files):
+        return bool(re.search(r"(ld|st)\.global\.(c[gs]|L1::)", Path(files[".ptx"]).read_text()))
+
+    def timed_run(kernel, *arguments, real=emulator.device.run):
+        cuda.launch(1e-5 if hinted(kernel.files) else 2e-5)
+        return None if cuda.capturing else real(kernel, *arguments)
+
+    cuda = time_as_on_an_h100(monkeypatch)
+    monkeypatch.setattr(emulator.device, "run", timed_run)
+    monkeypatch.setattr("lucid_triton.tuning.tuner._SHORT_TRIALS", 6)
+    monkeypatch.setattr("lucid_triton.tuning.search._Search.next_batch", lambda *_: [])
+    assert re.search(r"20.0 µs +10.0 µs +2.00x", command("tune", "--quick", "--workloads", sweep_file(tmp_path, 1)))
+    (entry,) = store.everything()
+    assert entry.basis == "measured" and all(trial.estimate and trial.samples for trial in entry.trials)
+    x = torch.arange(30, dtype=torch.int32).view(3, 10)
+    with gpu.record() as launches:
+        assert torch.equal(lucid.pad(x, WIDTHS), torch.nn.functional.pad(x, (1, 1)))
+    assert hinted(launches[0].files)
 
 
 def test_the_model_prefers_wide_accesses_and_need_no_driver():

@@ -117,7 +117,7 @@ class Blocks:
         self._local: dict[int, np.ndarray] = {}
 
     def visits(self) -> Iterator[Visit]:
-        """Raises `NotImplementedError` at an instruction that is not modelled."""
+        """Raises `NotImplementedError` at an instruction that is not modelled, and `KernelFault` at a bad access."""
         r, waiting = self.registers, {0: TRUE}
         while waiting:
             stretch = self._stretches[min(waiting)]  # lowest first, so that diverged threads meet again
@@ -127,7 +127,9 @@ class Blocks:
                     mask = active & r[op.guard] if op.guard else active
                     if (mask is active or mask.any()) and (access := self._execute(op, mask, needed)):
                         accesses[place] = access
-                except (NotImplementedError, KernelFault):  # the PTX has run without a fault, so the slip is ours
+                except KernelFault as fault:
+                    raise KernelFault(f"{fault}: {op.text}") from None
+                except NotImplementedError:
                     raise NotImplementedError(f"not modelled: {op.text}") from None
             yield Visit(stretch, None if active is TRUE else r.by_warp(active, r.shape[0]).any(axis=1), accesses)
             for target, threads in self._successors(stretch, active):

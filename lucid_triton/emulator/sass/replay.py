@@ -22,11 +22,7 @@ class _Replaying(Blocks):
         window, cells = self.memory.window(addresses, op.size)
         cell = np.dtype(f"V{op.size}")
         if not same_values(np.frombuffer(window, cell).take(cells), values.view(cell)):
-            raise _Differs(op.text)
-
-
-class _Differs(Exception):
-    pass
+            raise KernelFault("it stores other values")
 
 
 def replay(
@@ -44,5 +40,5 @@ def replay(
         with np.errstate(all="ignore"):
             for _ in _Replaying(code, blocks, grid, threads, shared_bytes, arguments, memory).visits():
                 pass
-    except _Differs as store:
-        raise KernelFault(f"the SASS in {files['.cubin']} stores other values than its PTX: {store}") from None
+    except KernelFault as fault:
+        raise KernelFault(f"the SASS in {files['.cubin']} differs from its PTX: {fault}") from None
