@@ -14,9 +14,13 @@ EMULATOR = Target("emulated sm_90", "3.6.0")
 WIDTHS = [[0, 0], [1, 1]]
 
 
+def padding_task(rows=4096, columns=300):
+    """The task of `pad(int32[rows, columns], WIDTHS)`."""
+    return cases_of(Workload("pad", "pad", (rows, columns), "int32", {"pad_width": WIDTHS}))[0].task
+
+
 def padding(rows=4096, columns=300):
-    """The transfer of `pad(int32[rows, columns], WIDTHS)`."""
-    return cases_of(Workload("pad", "pad", (rows, columns), "int32", {"pad_width": WIDTHS}))[0].task.transfer
+    return padding_task(rows, columns).transfer
 
 
 def entry(transfer=None, target=H100, cache="stream", **changes):

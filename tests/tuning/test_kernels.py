@@ -18,7 +18,7 @@ from lucid_triton.tuning.cases import cases_of
 from lucid_triton.workloads import Workload
 
 from .fake_gpu import time_as_on_an_h100
-from .samples import WIDTHS, padding, sweep_file
+from .samples import WIDTHS, padding, padding_task, sweep_file
 
 screening = pytest.importorskip("lucid_triton.tuning.screening", exc_type=ImportError)
 emulator = pytest.importorskip("lucid_triton.emulator")
@@ -50,6 +50,7 @@ def test_a_timed_sweep_of_real_kernels_stores_the_fastest_which_the_call_then_la
 
     cuda = time_as_on_an_h100(monkeypatch)
     monkeypatch.setattr(emulator.device, "run", timed_run)
+    monkeypatch.setattr(bench.KernelBench, "rival", lambda self: None)  # torch's CPU op takes no time on that clock
     monkeypatch.setattr("lucid_triton.tuning.tuner._SHORT_TRIALS", 6)
     monkeypatch.setattr("lucid_triton.tuning.search._Search.next_batch", lambda *_: [])
     assert re.search(r"20.0 µs +10.0 µs +2.00x", command("tune", "--quick", "--workloads", sweep_file(tmp_path, 1)))
@@ -61,31 +62,31 @@ def test_a_timed_sweep_of_real_kernels_stores_the_fastest_which_the_call_then_la
     assert hinted(launches[0].files)
 
 
-def test_the_model_prefers_wide_accesses_and_need_no_driver():
-    transfer = padding(rows=1 << 16)
-    configs = [heuristic(transfer), Config("gather", unroll=1), Config("no such")]
-    wide, narrow, broken = screening.screen(transfer, configs, target_named("90"))
+def test_the_model_prefers_wide_accesses_and_needs_no_driver():
+    task = padding_task(rows=1 << 16)
+    configs = [heuristic(task.transfer), Config("gather", unroll=1), Config("no such")]
+    wide, narrow, broken = screening.screen(task, configs, target_named("90"))
     assert 1 < wide.estimate < narrow.estimate and wide.spills == 0 and "no strategy" in broken.error
 
 
 @pytest.mark.parametrize(("gpu", "reason"), [("gfx942", "only NVIDIA"), ("120", "instructions of sm_120")])
 def test_configs_for_a_gpu_that_the_model_lacks_compile_and_get_no_estimate(gpu, reason):
-    transfer = padding(3, 10)
-    (found,) = screening.screen(transfer, [heuristic(transfer)], target_named(gpu))
+    task = padding_task(3, 10)
+    (found,) = screening.screen(task, [heuristic(task.transfer)], target_named(gpu))
     assert not found.error and found.estimate is None and reason in found.uncounted
 
 
 def test_an_opcode_that_the_model_lacks_only_costs_the_estimate(monkeypatch):
-    transfer = padding(3, 10)
+    task = padding_task(3, 10)
     monkeypatch.delitem(screening.sass.arithmetic._OPCODES, "ISETP")
-    (found,) = screening.screen(transfer, [heuristic(transfer)], target_named("90"))
+    (found,) = screening.screen(task, [heuristic(task.transfer)], target_named("90"))
     assert not found.error and found.estimate is None and "not modelled: ISETP" in found.uncounted
 
 
 def test_a_kernel_that_writes_out_of_bounds_never_reaches_the_gpu(monkeypatch):
-    transfer, generate = padding(3, 10), screening.generate
+    task, generate = padding_task(3, 10), screening.generate
     monkeypatch.setattr(screening, "generate", lambda _, config: generate(padding(7, 10), config))
-    (found,) = screening.screen(transfer, [heuristic(transfer)], target_named("90"))
+    (found,) = screening.screen(task, [heuristic(task.transfer)], target_named("90"))
     assert "KernelFault" in found.error
 
 
@@ -118,6 +119,6 @@ def test_the_check_passes_a_right_result_and_finds_every_cell_of_an_unwritten_on
         right = heuristic(case.task.transfer)
         idle = replace(right, exact=True)
         fake.sabotage = lambda transfer, config: config.exact and (lambda source, result: None)
-        cells = torch.Size(case.task.dst.shape).numel()
+        cells = torch.Size(case.task.results[0].shape).numel()
         assert checker.check(right) == ("ok", "")
         assert checker.check(idle)[1].startswith(f"{cells:,} of {cells:,} values differ")

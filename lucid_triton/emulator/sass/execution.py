@@ -131,7 +131,7 @@ class Blocks:
                     raise KernelFault(f"{fault}: {op.text}") from None
                 except NotImplementedError:
                     raise NotImplementedError(f"not modelled: {op.text}") from None
-            yield Visit(stretch, None if active is TRUE else r.by_warp(active, r.shape[0]).any(axis=1), accesses)
+            yield Visit(stretch, None if active is TRUE else r.by_warp(active, r.shape[0]).max(axis=1), accesses)
             for target, threads in self._successors(stretch, active):
                 if threads.any():
                     waiting[target] = waiting[target] | threads if target in waiting else threads
