@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from ..maps import IndexMap, Join, JoinMap, Layout, Read, Shape, as_view
+from ..maps.join_map import has_gradient
 from ..ops import aten
 from ..runtime.memory import cloned_strides, dense_strides, is_channels_last, result_strides
 
@@ -87,15 +88,22 @@ def _strides(link: Link, operands: list[Layout], shape: Shape, dtype: str | None
 class Chain:
     """An op that replays links. It takes one map, or a list of them if it `joins`, and the inputs' strides or None."""
 
-    def __init__(self, name: str, inputs: int, links: Sequence[Link], result: int) -> None:
-        """Keeps only what leads to the tensor numbered `result`. `used` lists the inputs among that."""
-        needed = {result}
+    def __init__(self, name: str, values: Values, links: Sequence[Link], result: int) -> None:
+        """Keeps only what leads to the tensor numbered `result`. `used` lists the inputs among that.
+
+        Those that lead there only by way of integers are `detached`, as they get no gradient from torch.
+        """
+        inputs, smooth = len(values.inputs), [has_gradient(read.index_map.dtype) for read in values.reads]
+        needed, tracked = {result}, {result}
         for number in reversed(range(inputs, inputs + len(links))):
-            needed.update(links[number - inputs].operands if number in needed else ())
+            operands = links[number - inputs].operands
+            needed.update(operands if number in needed else ())
+            tracked.update(operands if number in tracked and smooth[number] else ())
         kept = sorted(needed)
         renumbered = {old: new for new, old in enumerate(kept)}
         self.__name__ = name
         self.used = tuple([number for number in kept if number < inputs])
+        self.detached = tuple([number for number in self.used if smooth[number] and number not in tracked])
         self.links = [_renumbered(links[number - inputs], renumbered) for number in kept if number >= inputs]
         self.joins = any([link.joins for link in self.links])  # noqa: C419  (torch's compiler traces this)
         self.has_view = any([link.op is aten.view for link in self.links])  # noqa: C419
@@ -103,7 +111,7 @@ class Chain:
     @property
     def key(self) -> tuple[Any, ...]:
         """Equal for chains that do the same. Unlike the arguments, their text tells 1 from 1.0 and 0.0 from -0.0."""
-        return self.__name__, self.used, *((link.op, repr(link[1:])) for link in self.links)
+        return self.__name__, self.used, self.detached, *((link.op, repr(link[1:])) for link in self.links)
 
     def __call__(self, inputs: Any, strides: Any = None) -> IndexMap | JoinMap:
         """`strides` is False where views are not to be checked."""
@@ -115,7 +123,7 @@ class Chain:
         source, m = values.reads[-1]
         if not self.joins:
             return m
-        result = Read(source, IndexMap(m.input_shape, m.shape, m.stages, dtype=m.dtype))  # contiguous
+        result = Read(source, IndexMap(m.input_shape, m.shape, m.stages, order=m.order, dtype=m.dtype))
         return JoinMap(values.inputs, tuple(values.joins), result)
 
 

@@ -72,6 +72,8 @@ class Fused:
             arguments = ([tensors[number].stride() for number in chain.used],) if strided else ()
         else:  # sizes may be symbolic, and strides are not those that the tensors will have
             chain, arguments = self._trace(given, tensors)[0], (False,)
+        if chain.detached:
+            tensors = tuple([each.detach() if i in chain.detached else each for i, each in enumerate(tensors)])
         if chain.joins:
             result = call_listed(chain, [tensors[number] for number in chain.used], arguments, out)
         else:
@@ -123,7 +125,7 @@ class Fused:
                 raise TypeError(f"the function must return one tensor made from its arguments, not {found}")
         except (ValueError, TypeError) as error:
             raise explained(error, name, tensors[0]) from None
-        return Chain(name, len(tensors), trace.links, number), trace.facts
+        return Chain(name, trace.values, trace.links, number), trace.facts
 
     def __reduce__(self) -> str | tuple[Any, ...]:
         """As a decorator it has taken its function's name, and goes by that."""

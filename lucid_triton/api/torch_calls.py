@@ -175,7 +175,8 @@ def _copy(m: IndexMap, dtype: str | None, keeps_format: bool) -> IndexMap:
     """Any stage tells a later pad that it is not working on the input, whose channels-last format it would keep."""
     if dtype is not None and dtype != m.dtype:
         return m.cast(str(m.dtype), dtype)
-    return m if keeps_format or (m.stages and not m.keeps_format and not m.keeps_order) else m.then(Lift(0))
+    contiguous = len(m.stages) > 0 and not (m.keeps_format or m.keeps_order or m.order)
+    return m if keeps_format or contiguous else m.then(Lift(0))
 
 
 _copy.__name__ = "copy"

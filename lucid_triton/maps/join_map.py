@@ -71,7 +71,7 @@ class JoinMap:
 
     @property
     def differentiable(self) -> tuple[int, ...]:
-        return tuple(number for number, each in enumerate(self.inputs) if _has_gradient(each.dtype))
+        return tuple(number for number, each in enumerate(self.inputs) if has_gradient(each.dtype))
 
     def linear_in(self, kept: Sequence[int]) -> "JoinMap":
         """A map of these inputs alone, with zeros for the other inputs, for fills, and for what passes as integers."""
@@ -81,7 +81,7 @@ class JoinMap:
 
         def linear(read: Read) -> Read:
             m = read.index_map
-            if read.source in numbers and all(_has_gradient(s.source) for s in m.stages if isinstance(s, Cast)):
+            if read.source in numbers and all(has_gradient(s.source) for s in m.stages if isinstance(s, Cast)):
                 return Read(numbers[read.source], m.transpose.transpose if m.stages else m)
             return Read(0, replace(zeros(first.cast(str(first.dtype), str(m.dtype)), m.shape), order=m.order))
 
@@ -140,6 +140,6 @@ def _only_casts(index_map: IndexMap) -> bool:
     return all(isinstance(stage, Cast) for stage in index_map.stages)
 
 
-def _has_gradient(dtype: str | None) -> bool:
+def has_gradient(dtype: str | None) -> bool:
     kind: torch.dtype = getattr(torch, str(dtype))
     return kind.is_floating_point or kind.is_complex

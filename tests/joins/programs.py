@@ -140,6 +140,7 @@ def check(source, inputs):
         return False
     result = fused(*inputs)
     torch.testing.assert_close(result, expected, rtol=0, atol=0, check_stride=False)
+    assert result.requires_grad == expected.requires_grad
     if expected.requires_grad:
         leaves = [x for x in inputs if x.requires_grad]
         pattern = torch.arange(expected.numel(), device=expected.device).view(expected.shape) * 7 % 5 % 3 - 1
