@@ -9,9 +9,17 @@ import textwrap
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from ..device_functions import CONSTANTS
 from ..program import Kernel, Parameter, grid_of
 
 _ARGUMENT_BYTES = 4000  # of the 4,096 that every CUDA driver takes; Triton adds some pointers of its own
+_FEW = 4  # kernels, whose arguments cost the host too little to be worth another compile
+_OPAQUE = '''@triton.jit
+def opaque(number, MOVE: tl.constexpr):
+    """The same number, through an instruction whose text is its own, so that no two branches look alike."""
+    if HAS_PTX:
+        number = tl.inline_asm_elementwise(MOVE, "=r,r", [number], tl.int32, False, 1)
+    return number'''
 
 
 class _Body(NamedTuple):
@@ -20,7 +28,7 @@ class _Body(NamedTuple):
     name: str
     source: str
     parameters: tuple[str, ...]
-    shared: tuple[str, ...]  # the pointers that are the same in every slot
+    shared: tuple[str, ...]  # the parameters that are the same in every slot
     slots: int
 
 
@@ -53,8 +61,7 @@ def _launch(groups: list[list[Kernel]]) -> Kernel:
     buffers: list[str] = []
     for group in groups:
         first, count = group[0], _slots(len(group))
-        taken = zip(first.parameters, zip(*(kernel.pointers for kernel in group), strict=True), strict=False)
-        shared = tuple(p.name for p, names in taken if len(set(names)) == 1)
+        shared = _shared(group)
         bodies.append(_Body(first.name, first.source, tuple(p.name for p in first.parameters), shared, count))
         for index in range(count):
             kernel = group[min(index, len(group) - 1)]
@@ -73,6 +80,16 @@ def _launch(groups: list[list[Kernel]]) -> Kernel:
     return Kernel("joined", source, tuple(parameters), grid_of(blocks), groups[0][0].warps, buffers=tuple(buffers))
 
 
+def _shared(group: list[Kernel]) -> tuple[str, ...]:
+    """Pointers to one tensor, and the sizes if the kernels differ only in offsets. Finer cases would compile more."""
+    first = group[0]
+    taken = zip(first.parameters, zip(*(kernel.pointers for kernel in group), strict=True), strict=False)
+    sizes = [i for i, p in enumerate(first.parameters) if p.type[0] != "*" and "offset" not in p.name]
+    uniform = len(group) > _FEW and all(kernel.parameters[i] == first.parameters[i] for kernel in group for i in sizes)
+    pointers = [p.name for p, names in taken if len(set(names)) == 1]
+    return (*pointers, *(first.parameters[i].name for i in sizes if uniform))
+
+
 def _has_rows(source: str) -> bool:
     """Whether the kernel's grid has a second axis."""
     return "tl.program_id(1)" in source
@@ -83,13 +100,14 @@ def _module(bodies: tuple[_Body, ...], parameters: tuple[str, ...]) -> str:
     definitions: dict[str, None] = {}  # imports, constants and device functions, each once
     for number, body in enumerate(bodies):
         definitions |= dict.fromkeys(_definitions(body, f"{body.name}_{number}"))
-    heads = [text for text in definitions if not text.startswith("@")]
+    definitions |= dict.fromkeys(["import torch", f"HAS_PTX = {CONSTANTS['HAS_PTX']}", _OPAQUE])
+    heads = sorted((text for text in definitions if not text.startswith("@")), key=str.swapcase)
     signature = textwrap.fill(", ".join(parameters) + ",", 116, initial_indent="    ", subsequent_indent="    ")
     entry = [
         f"@triton.jit\ndef joined(\n{signature}\n):",
         '    """Moves several pieces. Each has the arguments with its number, and blocks from `first_block` on.',
         "",
-        "    Adding `zero` keeps the branches, which would otherwise become a selection among all the arguments.",
+        "    `zero` and `opaque` keep the branches apart. Without them, every thread would fetch every piece's arguments.",
         '    """',
         "    block = tl.program_id(0)",
         *(f"    {line}" for line in _by_body(bodies, range(len(bodies)))),
@@ -139,4 +157,6 @@ def _by_slot(slots: range, tag: str, names: list[str]) -> list[str]:
     if half := len(slots) // 2:
         return _branch(slots[half], _by_slot(slots[:half], tag, names), _by_slot(slots[half:], tag, names))
     block = f"block - first_block_{slots[0]}" if slots[0] else "block"
-    return [f"block{tag} = {block}", *(f"{name}{tag} = {name}_{slots[0]} + zero" for name in names)]
+    apart = f'opaque({block}, "mov.b32 $0, $1; // piece {slots[0]}")'
+    picked = [f"{name}{tag} = {name}_{slots[0]} + zero" for name in names]
+    return [*picked, f"block{tag} = {apart if picked else block}"]
