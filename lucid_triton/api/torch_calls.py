@@ -78,7 +78,8 @@ CALLS.update({name: functools.partial(_by_rule, name) for name in aten.RULES})
 
 def _index(m: IndexMap, entries: Any) -> IndexMap:
     """Each entry is None for a new axis, an integer, or a slice's three numbers. One reshape follows the slicing."""
-    shape, axis = list[int](), 0
+    shape: list[int] = []
+    axis = 0
     for entry in entries:
         if is_sequence(entry):
             m = m if entry == (None, None, 1) else aten.slice_axis(m, axis, *entry)

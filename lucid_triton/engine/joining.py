@@ -245,14 +245,15 @@ class Concatenating(Joining, runs=Concatenation):
         return self._slots[0]
 
     def buffers(self, *tensors: torch.Tensor) -> Tensors:
-        """Converted pieces come last, where no kernel takes them, so that they live until the launch."""
         (slots, rows), result = self._slots, tensors[-1]
         pieces, table = [tensors[number] for number in self._present], rows.copy()
         for place in self._converted:
             pieces[place] = pieces[place].detach().to(result.dtype, memory_format=torch.contiguous_format)
         table[:, 0] = list(map(torch.Tensor.data_ptr, pieces))
         table = np.concatenate([slots.blocks, table.ravel()]) if isinstance(slots, Packed) else table
-        return result, upload(table, result.device), *[pieces[place] for place in self._converted]
+        uploaded: Any = upload(table, result.device)
+        uploaded.pieces = pieces  # converted ones have to live until the launch
+        return result, uploaded
 
     def without_kernels(self) -> Runner:
         axis, stacked, present = self.map.axis, self.map.stacked, self._present

@@ -13,7 +13,8 @@ VERSION = "joins1"
 
 def encode(join_map: JoinMap, constant: Callable[[Any], Any] = lambda word: word) -> tuple[str, list[int]]:
     """Entries are parted by `|`. One for a map has its kind, source, dtype and count of integers, then its own text."""
-    entries, numbers = [f"{VERSION} {'transposed' if join_map.transposed else 'forward'}"], list[int]()
+    entries = [f"{VERSION} {'transposed' if join_map.transposed else 'forward'}"]
+    numbers: list[int] = []
 
     def add(kind: str, source: int, index_map: IndexMap) -> None:
         text, own = encoding.encode(index_map, constant)

@@ -100,6 +100,7 @@ def _fitted(op: Op, tensors: list[torch.Tensor], arguments: tuple[Any, ...], out
     if not torch.can_cast(like.dtype, out.dtype):
         raise TypeError(f"{op.__name__}: out has dtype {out.dtype}, to which the result's, {like.dtype}, is not cast")
     if not out.numel() and out.shape != like.shape and out.device == tensors[0].device:
-        out.resize_(like.shape).as_strided_(like.shape, like.stride())
+        out.resize_(like.shape)
+        out.as_strided_(like.shape, like.stride() if op is cat_map else out.stride())
     converted = tensors if like.dtype == out.dtype else [tensor.to(out.dtype) for tensor in tensors]
     return call_listed(op, converted, arguments, out)

@@ -125,13 +125,17 @@ def draw(seed, device="cpu", scale=1):
 
 
 def check(source, inputs):
-    """Values, dtype, and the first and second gradients. Small whole numbers make every sum exact."""
     scope = {"torch": torch, "F": F}
     exec(source, scope)
-    fused = lucid.fuse(scope["fn"])
+    return check_function(scope["fn"], inputs)
+
+
+def check_function(fn, inputs):
+    """Values, dtype, and the first and second gradients. Small whole numbers make every sum exact."""
+    fused = lucid.fuse(fn)
     inputs = [x.detach().requires_grad_(x.is_floating_point() or x.is_complex()) for x in inputs]
     try:
-        expected = scope["fn"](*inputs)
+        expected = fn(*inputs)
     except RuntimeError:
         try:
             fused(*inputs)

@@ -107,7 +107,7 @@ def _module(bodies: tuple[_Body, ...], parameters: tuple[str, ...]) -> str:
         f"@triton.jit\ndef joined(\n{signature}\n):",
         '    """Moves several pieces. Each has the arguments with its number, and blocks from `first_block` on.',
         "",
-        "    `zero` and `opaque` keep the branches apart. Without them, every thread would fetch every piece's arguments.",
+        "    `zero` and `opaque` keep the branches apart, or every thread would fetch every piece's arguments.",
         '    """',
         "    block = tl.program_id(0)",
         *(f"    {line}" for line in _by_body(bodies, range(len(bodies)))),
