@@ -3,9 +3,10 @@
 import functools
 import sys
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, overload
 
 import torch
+from numpy.typing import ArrayLike
 
 from ..base.caches import Cache
 from ..base.dtypes import name_of
@@ -24,12 +25,13 @@ _FACTS: dict[str, Callable[[torch.Tensor], Any]] = {
     "strides": torch.Tensor.stride,
     "autocast": lambda tensor: torch.is_autocast_enabled(tensor.device.type),
 }
+_TORCH, _is_compiling = torch.Tensor, torch.compiler.is_compiling
 _MOST_TRACES = 1024  # of one function
 
 _chains: Cache[Chain] = Cache(4096)  # functions that do the same share a chain, and so its plans
 
 
-def fuse(fn: Callable[..., Any]) -> Callable[..., Any]:
+def fuse(fn: Callable[..., Any]) -> "Fused":
     """Run a function that only moves data in one launch each way, with no intermediate tensor.
 
     >>> import torch
@@ -56,10 +58,22 @@ class Fused:
         functools.update_wrapper(self, fn, updated=())
         self._fn = fn
         self._traced: Cache[Chain] = Cache(_MOST_TRACES)
+        self._direct: dict[tuple[Any, ...], Chain] = {}  # of one torch tensor, and needing nothing but `call`
         self._facts: tuple[str, ...] = ()  # all that any trace has read
 
+    @overload
+    def __call__(self, a: torch.Tensor, /, *more: Any, out: Any = None) -> torch.Tensor: ...  # type: ignore[overload-overlap]
+    @overload
+    def __call__(self, a: Tensor | ArrayLike, /, *more: Any, out: Any = None) -> Tensor: ...
     def __call__(self, a: Any, /, *more: Any, out: Any = None, **named: Any) -> Any:
-        given = tensors = (a, *more)
+        if type(a) is _TORCH and not (more or named or _is_compiling()):
+            chain = self._direct.get((a.dtype, a.device, a.ndim))
+            if chain:
+                return call(chain, a, (), out)
+        return self._call((a, *more), out, named)
+
+    def _call(self, given: tuple[Any, ...], out: Any, named: dict[str, Any]) -> Any:
+        tensors = given
         eager = not named and are_eager(given)
         if not eager:
             given = self._checked(given, named)
@@ -106,6 +120,12 @@ class Fused:
         self._facts = tuple(sorted({*self._facts, *facts}))
         key = self._key(given, tensors)
         chain = _chains.get(chain.key) or _chains.keep(chain.key, chain)
+        if (
+            len(given) == 1
+            and type(given[0]) is _TORCH
+            and not (facts or chain.joins or chain.has_view or chain.detached)
+        ):
+            self._direct[key[0][1:]] = chain
         # Another thread may have put back fewer facts.
         return self._traced.keep(key, chain) if all(name in key for name in facts) else chain
 

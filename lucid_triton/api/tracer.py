@@ -16,6 +16,13 @@ from .torch_calls import CALLS, JOINS, refuse
 
 MOST_JOINED = 256  # tensors in a join that does more than put its inputs side by side; each is planned by itself
 
+# torch's compiler cannot read a function's name, but can look the function up.
+_NAMES = {
+    vars(m)[name]: name
+    for m in (torch, torch.nn.functional)
+    for name in (*CALLS, "numel")
+    if callable(vars(m).get(name))
+}
 _OPERATORS = "add sub mul truediv floordiv mod pow matmul and or xor lshift rshift"
 _OTHER_USES = "neg pos abs invert lt le gt ge eq ne setitem bool int float index array"
 
@@ -125,7 +132,8 @@ class Tracer:
 
     @classmethod
     def __torch_function__(cls, function: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None) -> Any:
-        name, keywords = getattr(function, "__name__", str(function)).split(".")[0], dict(kwargs or {})
+        name = _NAMES.get(function) or f"{getattr(function, '__name__', function)}".split(".")[0]
+        keywords = dict(kwargs or {})
         if name == "numel":
             return math.prod(args[0].shape)
         if keywords.pop("out", None) is not None:

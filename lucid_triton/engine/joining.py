@@ -9,13 +9,13 @@ import numpy as np
 import torch
 
 from ..base.caches import Cache, cached
+from ..codegen import Work, generate, heuristic
 from ..codegen.joins import Job, Jobs
 from ..codegen.ragged import Packed, Pieces, Slots, slots_of
 from ..compat.eager import are_eager, copy_each
 from ..compat.operators import constant
 from ..maps import Cast, IndexMap, JoinMap, Layout, Transfer, as_view, join_encoding, lower
 from ..maps.assembly import Assembly, Concatenation, Region, Term
-from ..maps.join_map import MOST_IN_ARGUMENTS
 from ..maps.pieces import zeros
 from ..runtime import cpu
 from ..runtime.launch import Runner, upload
@@ -24,6 +24,8 @@ from .autograd import apply
 from .calls import Call, Op, key_of
 from .operands import Operand
 from .tasks import Task, Tensors
+
+MOST_IN_ARGUMENTS = 64  # pieces that may fit in a kernel's arguments, which spares the upload of a table
 
 _views: Cache[list[Layout | None]] = Cache(1024)
 
@@ -203,10 +205,20 @@ def _zeroing(target: Layout, dtype: torch.dtype) -> Transfer:
 
 
 class Concatenating(Joining, runs=Concatenation):
-    """It is `pad_stack`'s task with no padding, in which the slots of a concatenation all lie over the one result."""
+    """An assembly where the pieces fit in one kernel's arguments. Otherwise they go through `pad_stack`'s table."""
 
     map: Concatenation
-    tunable = False  # the table lists each block's piece, and so goes with one block size
+
+    @cached
+    def assembled(self) -> Assembling | None:
+        assembly = self.map.assembly() if len(self._present) <= MOST_IN_ARGUMENTS else None
+        task = assembly and Assembling(assembly, self.sources, self.results)
+        return task if task and len(generate(task.transfer, heuristic(task.transfer)).kernels) == 1 else None
+
+    @property
+    def tunable(self) -> bool:  # type: ignore[override]
+        """A table lists each block's piece, and so goes with one block size."""
+        return self.assembled is not None
 
     @cached
     def _present(self) -> list[int]:
@@ -220,7 +232,7 @@ class Concatenating(Joining, runs=Concatenation):
 
     @cached
     def _slots(self) -> tuple[Slots | Packed, np.ndarray]:
-        (result,), axis, stacked = self.results, self.map.axis, self.map.stacked
+        (result,), axis, stacked = self.results, self.map.join.axis, self.map.join.stacked
         pieces = [self.sources[number] for number in self._present]
         for place in self._converted:
             pieces[place] = Operand.new(pieces[place].shape, result.dtype, result.device)
@@ -241,22 +253,26 @@ class Concatenating(Joining, runs=Concatenation):
         return slots if stacked else Packed.of(slots, rows), rows
 
     @property
-    def transfer(self) -> Slots | Packed:
-        return self._slots[0]
+    def transfer(self) -> Work:
+        return self.assembled.transfer if self.assembled else self._slots[0]
 
-    def buffers(self, *tensors: torch.Tensor) -> Tensors:
+    @property
+    def buffers(self) -> Any:  # type: ignore[override]
+        return None if self.assembled else self._with_table
+
+    def _with_table(self, *tensors: torch.Tensor) -> Tensors:
         (slots, rows), result = self._slots, tensors[-1]
         pieces, table = [tensors[number] for number in self._present], rows.copy()
         for place in self._converted:
             pieces[place] = pieces[place].detach().to(result.dtype, memory_format=torch.contiguous_format)
         table[:, 0] = list(map(torch.Tensor.data_ptr, pieces))
-        table = np.concatenate([slots.blocks, table.ravel()]) if isinstance(slots, Packed) else table
+        table = slots.table(table) if isinstance(slots, Packed) else table
         uploaded: Any = upload(table, result.device)
         uploaded.pieces = pieces  # converted ones have to live until the launch
         return result, uploaded
 
     def without_kernels(self) -> Runner:
-        axis, stacked, present = self.map.axis, self.map.stacked, self._present
+        axis, stacked, present = self.map.join.axis, self.map.join.stacked, self._present
         lengths = None if stacked else [self.sources[number].shape[axis] for number in present]
 
         def run(*tensors: torch.Tensor) -> None:

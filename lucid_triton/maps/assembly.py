@@ -53,12 +53,21 @@ class Assembly:
 
 @dataclass(frozen=True, eq=False)
 class Concatenation:
-    """One launch that joins any number of sources as they are, into the one of its `results`."""
+    """One launch that makes one `join` of any number of inputs as they are."""
 
-    results: tuple[IndexMap, ...]
-    axis: int
-    stacked: bool
+    inputs: Sequence[IndexMap]
+    join: Any
+    result: tuple[int, IndexMap]
     transposed: bool = False
+
+    @property
+    def results(self) -> tuple[IndexMap, ...]:
+        return (self.result[1],)
+
+    def assembly(self) -> Assembly | None:
+        """The same, piece by piece, if that takes one pass."""
+        parts, reads = Passes(self.inputs, [self.join], self.result).forward()
+        return None if reads else parts[0]
 
 
 class Passes:

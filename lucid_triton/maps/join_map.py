@@ -12,7 +12,7 @@ from .index_map import IndexMap
 from .pieces import zeros
 from .stages import Cast, Shape
 
-MOST_IN_ARGUMENTS = 32  # pieces of a plain join; a kernel has 4 KiB of arguments, so more go through a table
+_FEW_PIECES = 16  # whatever their kernels, the arguments of so many fit in the 4 KiB of one launch
 
 
 class Read(NamedTuple):
@@ -110,8 +110,8 @@ class JoinMap:
     def _schedule(self) -> Schedule:
         if self.transposed:
             return self.passes.backward()
-        if len(self.inputs) > MOST_IN_ARGUMENTS and self.plain:
-            return (Concatenation(self.results, self.joins[0].axis, self.joins[0].stacked),), None
+        if len(self.inputs) > _FEW_PIECES and self.plain:
+            return (Concatenation(self.inputs, self.joins[0], self.result),), None
         return self.passes.forward()
 
     @property

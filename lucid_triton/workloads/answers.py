@@ -8,7 +8,7 @@ import torch
 
 from .. import oracle
 from ..base.dtypes import name_of
-from ..engine.joining import Assembling
+from ..engine.joining import Assembling, Concatenating
 from ..engine.moving import Moving
 from ..engine.operands import Operand
 from ..engine.repeating import Repeating
@@ -62,6 +62,12 @@ def _(task: Assembling, sources: Tensors) -> list[torch.Tensor]:
             total = terms[0] if len(terms) == 1 else torch.stack([each.to(wide) for each in terms]).sum(0)
             result.as_strided(view.shape, view.strides, view.offset).copy_(total)
     return results
+
+
+@answers.register
+def _(task: Concatenating, sources: Tensors) -> list[torch.Tensor]:
+    """Only one that is an assembly is tuned."""
+    return answers(task.assembled, sources)
 
 
 def _through(task: Task, route: list[Any], source: torch.Tensor) -> torch.Tensor:

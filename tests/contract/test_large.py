@@ -68,6 +68,17 @@ def test_a_triangle_past_2_to_the_32(allocate, sampled):
         assert torch.equal(sums.cpu(), torch.arange(1, n + 1))
 
 
+def test_only_a_concatenation_is_large(allocate, sampled):
+    last, tail = 2**24, allocate((2**23,), torch.uint8)
+    pieces, out = [allocate((2**30,), torch.uint8) for _ in range(2)], allocate((2**31 + len(tail),), torch.uint8)
+    expected = torch.cat([scribble(pieces[1][-last:]), scribble(tail)]).cpu()
+    out[-len(expected) :] = POISON
+    with sampled():
+        lucid.concatenate([*pieces, tail], out=out)
+    assert_written_cells_match(out[-len(expected) : 2**31], expected[:last])
+    assert_written_cells_match(out[2**31 :], expected[last:])
+
+
 @pytest.mark.parametrize("width", [16, 2**23])  # a sample of the blocks is sure to meet only the wide border
 def test_only_the_output_is_large(allocate, sampled, width):
     x, out, last = allocate((2, 2**30 - 8), torch.uint8), allocate((2, 2**30 - 8 + width), torch.uint8), 2**24

@@ -42,7 +42,7 @@ def test_mixed_dtypes_are_promoted(device):
     assert (first.dtype, second.dtype, second.tolist()) == (torch.float16, torch.bfloat16, [5, 6, 7, 8])
 
 
-@pytest.mark.parametrize("count", [3, 40])
+@pytest.mark.parametrize("count", [3, 70])
 def test_the_gradient_is_views_of_the_upstream_one(count):
     pieces = [torch.ones(2, 1 + i % 2, requires_grad=True) for i in range(count)]
     result = lucid.concatenate(pieces, 1)
@@ -66,8 +66,8 @@ def many(count, shape, axis, device, dtype=torch.float16, vary=(0, 1, 2), stride
 
 @pytest.mark.parametrize(
     ("count", "shape", "axis", "strided"),
-    [(5000, (2, 1), 1, True), (40, (3, 2, 8), 1, False), (40, (6, 201), 1, False)],
-    ids=["own strides", "vectors", "misaligned rows"],
+    [(5000, (2, 1), 1, True), (20, (3, 2, 8), 1, False), (100, (3, 2, 8), 1, False), (100, (6, 201), 1, False)],
+    ids=["own strides", "in arguments", "vectors", "misaligned rows"],
 )
 def test_many_pieces_take_one_launch(device, count, shape, axis, strided):
     pieces = many(count, shape, axis, device, strided=strided)
@@ -78,7 +78,7 @@ def test_many_pieces_take_one_launch(device, count, shape, axis, strided):
 
 
 def test_many_pieces_stack_convert_and_keep_a_format(device):
-    pieces = many(33, (2, 3, 2, 2), 1, device, vary=(1,), strided=False)
+    pieces = many(65, (2, 3, 2, 2), 1, device, vary=(1,), strided=False)
     pieces[4] = pieces[4].to(torch.int8)
     assert_same(lucid.stack(pieces, 2), torch.stack(pieces, 2))
     last = [piece.contiguous(memory_format=torch.channels_last) for piece in pieces]
@@ -99,15 +99,6 @@ def test_a_growing_list_needs_few_kernels(gpu):
     found = [plans.planned(lambda n=n: lucid.concatenate(pieces[:n], 1)).program.kernels for n in range(2, 61)]
     assert all(len(kernels) == 1 for kernels in found)
     assert len({kernels[0].source for kernels in found}) <= 10
-
-
-@pytest.mark.emulated
-def test_only_the_result_is_large(gpu):
-    pieces = [torch.empty(2**30, dtype=torch.uint8) for _ in range(2)] + [torch.tensor([3, 4], dtype=torch.uint8)]
-    pieces[1][-4096:] = 2
-    with gpu.record(sample=40):
-        result = lucid.concatenate(pieces)
-    assert result[-3:].tolist() == [2, 3, 4]
 
 
 def test_out_takes_any_strides_and_no_overlap(device):

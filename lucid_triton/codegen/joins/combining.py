@@ -13,6 +13,7 @@ from ..device_functions import CONSTANTS
 from ..program import Kernel, Parameter, grid_of
 
 _ARGUMENT_BYTES = 4000  # of the 4,096 that every CUDA driver takes; Triton adds some pointers of its own
+_SLOTS = (1, 2, 4, 8, 16, 24, 32, 48, 64, 128)  # a body has room for so many, so a growing list compiles few kernels
 _FEW = 4  # kernels, whose arguments cost the host too little to be worth another compile
 _OPAQUE = '''@triton.jit
 def opaque(number, MOVE: tl.constexpr):
@@ -39,21 +40,33 @@ def combined(kernels: Sequence[Kernel]) -> list[Kernel]:
         groups.setdefault((kernel.source, *((p.type, p.divisor) for p in kernel.parameters)), []).append(kernel)
     launches, room = list[list[list[Kernel]]](), 0
     for _, group in sorted(groups.items()):
-        each = 8 + sum(8 if p.type[0] == "*" or p.type.endswith("64") else 4 for p in group[0].parameters)
-        most = 1 << max(0, (_ARGUMENT_BYTES // each).bit_length() - 1)
-        for first in range(0, len(group), most):
-            needed = each * _slots(len(group[first : first + most]))
-            if needed > room:
+        while group:
+            count = next(
+                (
+                    n
+                    for n in (len(group), *_SLOTS[::-1])
+                    if n <= min(len(group), _SLOTS[-1]) and _bytes(group[:n]) <= _ARGUMENT_BYTES
+                ),
+                1,
+            )
+            if (needed := _bytes(group[:count])) > room:
                 launches.append([])
                 room = _ARGUMENT_BYTES
-            launches[-1].append(group[first : first + most])
-            room -= needed
+            launches[-1].append(group[:count])
+            room, group = room - needed, group[count:]
     return [groups[0][0] if len(groups) == len(groups[0]) == 1 else _launch(groups) for groups in launches]
 
 
 def _slots(count: int) -> int:
-    """A power of two, so that a growing number of pieces compiles few kernels."""
-    return 1 << (count - 1).bit_length()
+    return next(slots for slots in _SLOTS if slots >= count)
+
+
+def _bytes(group: list[Kernel]) -> int:
+    """Of their arguments in one launch."""
+    shared, slots = _shared(group), _slots(len(group))
+    sizes = {p.name: 8 if p.type[0] == "*" or p.type.endswith("64") else 4 for p in group[0].parameters}
+    own = 4 + 4 * _has_rows(group[0].source)
+    return own * slots + sum(size * (1 if name in shared else slots) for name, size in sizes.items())
 
 
 def _launch(groups: list[list[Kernel]]) -> Kernel:
@@ -77,7 +90,10 @@ def _launch(groups: list[list[Kernel]]) -> Kernel:
             blocks, slot = blocks + (kernel.grid[0] * kernel.grid[1] if index < len(group) else 0), slot + 1
     parameters.sort(key=lambda p: p.type[0] != "*")
     source = _module(tuple(bodies), tuple(p.name for p in parameters))
-    return Kernel("joined", source, tuple(parameters), grid_of(blocks), groups[0][0].warps, buffers=tuple(buffers))
+    warps, registers = groups[0][0].warps, max(group[0].registers for group in groups)
+    return Kernel(
+        "joined", source, tuple(parameters), grid_of(blocks), warps, registers=registers, buffers=tuple(buffers)
+    )
 
 
 def _shared(group: list[Kernel]) -> tuple[str, ...]:

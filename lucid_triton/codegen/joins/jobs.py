@@ -9,12 +9,14 @@ from ...base.caches import cached
 from ...maps import Transfer
 from ..choice import block_shapes, generate, heuristic
 from ..config import Config, Unsupported
+from ..elements import VECTOR, widest_item
 from ..occupancy import unroll_for
 from ..program import Kernel, Program
 from ..strategies import words
 from . import together
 from .combining import combined
 
+_UNROLL = 4  # what `words` takes when the card is full
 _MINOR = 64  # a piece this many times smaller than the whole costs more in a body of its own than it can gain
 
 
@@ -97,9 +99,13 @@ class Jobs:
         if not self.largest.strategy and (job.work * _MINOR < self.work or _alike(transfer, self.largest.transfers[0])):
             with contextlib.suppress(Unsupported):
                 return generate(transfer, config)
+        if (
+            widest_item(transfer) < words.widest(transfer) == VECTOR and not transfer.sums
+        ):  # unlike the heuristic, this suits a template
+            return generate(transfer, Config("words", config.warps, _UNROLL, cache=config.cache))
         with contextlib.suppress(Unsupported):
             return generate(transfer, replace(heuristic(transfer), warps=config.warps, cache=config.cache))
-        return generate(transfer, Config("gather", config.warps, 4))
+        return generate(transfer, Config("gather", config.warps, _UNROLL))
 
     def describe(self) -> str:
         kinds = dict.fromkeys(" + ".join(transfer.describe() for transfer in job.transfers) for job in self.jobs)

@@ -16,12 +16,16 @@ from .tiles import Cover, blocks_for, bound, carrier, cover
 
 @dataclass(frozen=True, eq=False)
 class Packed:
-    """`blocks` has an entry for each block: its tensor in the high half, and its number there in the low one."""
+    """`blocks` has an entry for each block: its tensor in the high half, and its number there in the low one.
+
+    `magic` has, for each tensor, the numbers that divide by its sizes.
+    """
 
     slots: Slots
     config: Config
     covered: Cover
     blocks: np.ndarray
+    magic: np.ndarray
 
     @staticmethod
     def of(work: Slots, rows: np.ndarray) -> "Packed":
@@ -40,7 +44,14 @@ class Packed:
             covered = cover(whole, (), carrier(work.itemsize, width), width, work.reach, config)
         counts = -(-lengths.prod(axis=1) // covered.tiling.positions)
         (total, _, _), firsts = grid_of(int(counts.sum())), counts.cumsum() - counts
-        return Packed(work, config, covered, np.repeat((np.arange(tensors) << 32) - firsts, counts) + np.arange(total))
+        blocks = np.repeat((np.arange(tensors) << 32) - firsts, counts) + np.arange(total)
+        divided = lengths[:, :0] if covered.tiling.huge else lengths[:, 1:]
+        shifts = np.frexp(divided - 1)[1].astype(np.int64)  # as in `divisors`
+        magic = np.stack([-(-(1 << 31 + shifts) // divided), shifts], axis=2).reshape(tensors, -1)
+        return Packed(work, config, covered, blocks, magic)
+
+    def table(self, rows: np.ndarray) -> np.ndarray:
+        return np.concatenate([self.blocks, np.hstack([rows, self.magic]).ravel()])
 
     @property
     def sizes(self) -> tuple[int, ...]:

@@ -7,11 +7,12 @@ A concatenation of many tensors is `packed`: its slots all lie over the one resu
 """
 
 import functools
+import math
 from typing import NamedTuple
 
 from .. import elements
 from ..elements import VECTOR
-from ..expr import ONE, ZERO, Expr, all_of, call, where
+from ..expr import ONE, ZERO, Expr, all_of, arange, call, where
 from ..program import Kernel
 from . import shifting
 from .tiles import TileWriter, Tiling, offset
@@ -28,6 +29,7 @@ class Structure(NamedTuple):
 class _Slot:
     def __init__(self, structure: Structure, axes: dict[str, int] | None = None) -> None:
         tiling, fill, self.signed, dense, packed = structure
+        self.packed = packed
         gathers = fill is not None and not packed
         rank, name = tiling.rank, "concatenate" if packed else "pad_stack" if gathers else "unstack"
         text = f"[tensors{(', fill' if gathers else ', affine') * rank}]"
@@ -48,10 +50,12 @@ class _Slot:
         w.comment("Read this tensor's row of the table.")
         fields = [f"length{i}" for i in range(rank)] + [f"stride{i}" for i in range(rank - dense)]
         fields += [f"start{i}" for i in range(rank) if self.signed]
+        fields += [f"{name}{i}" for i in range(1, rank) for name in ("magic", "shift") if packed and not tiling.huge]
         row = w.let("row", table + slot * (1 + len(fields)))
         self.address = w.let("address", call("tl.load", row))
         own = {field: w.let(field, call("tl.load", row + i).to(w.integer)) for i, field in enumerate(fields, 1)}
         self.lengths = [own[f"length{i}"] for i in range(rank)]
+        self.magic = {i: (own[f"magic{i}"], own[f"shift{i}"]) for i in range(rank) if f"magic{i}" in own}
         self.starts = [own.get(f"start{i}", ZERO) for i in range(rank)]
         self.strides = {i: own.get(f"stride{i}", ONE) for i in range(rank)}
 
@@ -63,6 +67,24 @@ class _Slot:
         """The vector in which the tensor begins, and how many elements into it."""
         ahead = (self.address & VECTOR - 1).to(self.w.integer) >> self.w.tiling.itemsize.bit_length() - 1
         return self.tensor(self.address & -VECTOR), ahead
+
+    def locate(self, sizes: list[Expr]) -> tuple[Expr, dict[int, Expr], Expr]:
+        """The flat index and the coordinates of a block's positions in the tensor's own box, and which exist."""
+        w, positions = self.w, self.w.tiling.positions
+        count = w.let("count", math.prod(sizes[1:], start=sizes[0]))  # type: ignore[call-overload]
+        if not self.packed:
+            w.comment("The grid is sized for the largest tensor.")
+            with w.block(f"if {self.block * positions >= count}"):
+                w.line("return")
+        index = rest = w.let("index", self.block * positions + arange(positions))
+        coordinates = {}
+        for axis in range(len(sizes) - 1, 0, -1):
+            if axis in self.magic:
+                above = w.let(f"above{axis}", call("divide", 2 * rest, *self.magic[axis]))
+            else:
+                above = w.let(f"above{axis}", (rest.to(w.unsigned) // sizes[axis].to(w.unsigned)).to(w.integer))
+            rest, coordinates[axis] = above, w.let(f"i{axis}", rest - above * sizes[axis])
+        return index, {0: rest} | coordinates, w.let("live", index < count)
 
     def from_slot(self, coordinates: dict[int, Expr]) -> dict[int, Expr]:
         return {axis: self.w.let(f"j{axis}", i - self.starts[axis]) for axis, i in coordinates.items()}
@@ -100,7 +122,7 @@ def tensor_units(structure: Structure) -> Kernel:
     """Threads follow the tensors: into a concatenation, or out of a stack, and then the tensors are contiguous."""
     slot = _Slot(structure)
     w, tensor = slot.w, slot.tensor(slot.address)
-    index, coordinates, live = w.locate_within(slot.block, slot.lengths)
+    index, coordinates, live = slot.locate(slot.lengths)
     place, valid = (
         w.let("place", offset(slot.origin, slot.to_slot(coordinates), slot.padded_strides)),
         w.on("position", live),
@@ -134,7 +156,7 @@ def tensor_rows(structure: Structure) -> Kernel:
     slot = _Slot(structure, shifting.axes(structure.tiling))
     w, (tensor, ahead) = slot.w, slot.aligned_tensor()
     lanes = shifting.lanes_for(w, slot.lengths[-1])
-    _, outer, live = w.locate_within(slot.block, [*slot.lengths[:-1], lanes])
+    _, outer, live = slot.locate([*slot.lengths[:-1], lanes])
     own_lane, begin = outer.pop(len(outer) - 1), slot.origin + slot.starts[-1]
     place = w.let("place", offset(begin, slot.to_slot(outer), slot.padded_strides) + _spread(outer, own_lane))
     own = w.let("own", offset(ahead, outer, slot.strides) + _spread(outer, own_lane))
