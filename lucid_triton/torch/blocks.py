@@ -88,12 +88,8 @@ class Blocks:
             if self.failed:
                 return
             self.failed, self.limits = bool(self.open), CLOSED
-        folder = os.environ.get("TRITON_CACHE_DIR", "~/.triton/cache")
-        warnings.warn(
-            f"lucid_triton.torch.accelerate leaves {name} and every later call to torch: {error} "
-            f"({type(error).__name__}). If Triton's cache is damaged or cannot be written, it is {folder}",
-            stacklevel=2,
-        )
+        message = f"lucid_triton.torch.accelerate leaves {name} and every later call to torch: {error}"
+        warnings.warn(f"{message} ({type(error).__name__})", stacklevel=2)
 
 
 blocks = Blocks()

@@ -23,7 +23,9 @@ class ArgumentError(ValueError, RuntimeError):
     """torch raises `RuntimeError` for a bad argument, and the rest of this library `ValueError`."""
 
 
-def pad(input: torch.Tensor, pad: Sequence[SupportsIndex], mode: str = "constant", value: Number | None = None) -> Any:
+def pad(
+    input: torch.Tensor, pad: Sequence[SupportsIndex], mode: str = "constant", value: Number | None = None
+) -> torch.Tensor:
     """`torch.nn.functional.pad`, whose widths start at the last axis. Also any mode on any rank, and `symmetric`.
 
     >>> pad(torch.tensor([1, 2, 3]), (2, 4), "reflect").tolist()
@@ -41,7 +43,7 @@ def pad(input: torch.Tensor, pad: Sequence[SupportsIndex], mode: str = "constant
     return _call(translate.pad, input, (pad, mode, value, str(input.dtype), on_cuda))
 
 
-def tile(input: torch.Tensor, dims: Sizes) -> Any:
+def tile(input: torch.Tensor, dims: Sizes) -> torch.Tensor:
     """`torch.tile`: repeats the whole tensor, unlike `lucid_triton.tile` by default.
 
     >>> tile(torch.tensor([1, 2]), (2,)).tolist()
@@ -50,7 +52,9 @@ def tile(input: torch.Tensor, dims: Sizes) -> Any:
     return input.tile(dims) if _is_special(input) else _call(translate.tile, input, (dims,))  # type: ignore[arg-type]
 
 
-def repeat(input: torch.Tensor, sizes: Sizes | None = None, *more: SupportsIndex, repeats: Sizes | None = None) -> Any:
+def repeat(
+    input: torch.Tensor, sizes: Sizes | None = None, *more: SupportsIndex, repeats: Sizes | None = None
+) -> torch.Tensor:
     """`torch.Tensor.repeat`: `tile`, with a count for every axis.
 
     >>> repeat(torch.tensor([1, 2]), (2, 2)).tolist()
@@ -67,7 +71,7 @@ def repeat_interleave(
     *,
     output_size: int | None = None,
     axis: int | None = None,
-) -> Any:
+) -> torch.Tensor:
     """`torch.repeat_interleave`, with one count or one for each element.
 
     >>> repeat_interleave(torch.tensor([4, 5, 6]), torch.tensor([2, 0, 1])).tolist()
@@ -102,7 +106,7 @@ def _repeat_indices(counts: Any, dim: int | None, output_size: int | None) -> An
     )
 
 
-def triu(input: torch.Tensor, diagonal: SupportsIndex = 0, *, out: torch.Tensor | None = None) -> Any:
+def triu(input: torch.Tensor, diagonal: SupportsIndex = 0, *, out: torch.Tensor | None = None) -> torch.Tensor:
     """`torch.triu`. `out=input` works in place.
 
     >>> triu(torch.ones(2, 2), 1).tolist()
@@ -111,7 +115,7 @@ def triu(input: torch.Tensor, diagonal: SupportsIndex = 0, *, out: torch.Tensor 
     return _triangle(translate.triu, input, diagonal, out)
 
 
-def tril(input: torch.Tensor, diagonal: SupportsIndex = 0, *, out: torch.Tensor | None = None) -> Any:
+def tril(input: torch.Tensor, diagonal: SupportsIndex = 0, *, out: torch.Tensor | None = None) -> torch.Tensor:
     """`torch.tril`. `out=input` works in place.
 
     >>> tril(torch.ones(2, 2)).tolist()
@@ -133,7 +137,7 @@ def _triangle(op: Op, input: torch.Tensor, diagonal: SupportsIndex, out: torch.T
         raise
 
 
-def roll(input: torch.Tensor, shifts: Sizes, dims: Sizes | None = None) -> Any:
+def roll(input: torch.Tensor, shifts: Sizes, dims: Sizes | None = None) -> torch.Tensor:
     """`torch.roll`. Without `dims` it rolls the flattened tensor.
 
     >>> roll(torch.tensor([[1, 2], [3, 4]]), 1).tolist()
@@ -146,7 +150,7 @@ def roll(input: torch.Tensor, shifts: Sizes, dims: Sizes | None = None) -> Any:
     return _call(translate.roll, input, (shifts, dims, on_cpu))
 
 
-def flip(input: torch.Tensor, dims: Sizes) -> Any:
+def flip(input: torch.Tensor, dims: Sizes) -> torch.Tensor:
     """`torch.flip`. The result's axes lie in memory in the input's order.
 
     >>> flip(torch.tensor([[1, 2], [3, 4]]), [1]).tolist()

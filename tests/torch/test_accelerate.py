@@ -470,9 +470,19 @@ def test_without_a_working_triton_it_warns_once_and_goes_on(kernel_device, monke
     with monkeypatch.context() as patch:
         patch.setattr(launch, "launcher", broken)
         with (
-            pytest.warns(UserWarning, match=f"leaves triu .*{type(error).__name__}.*cache") as said,
+            pytest.warns(UserWarning, match=f"leaves triu .*{type(error).__name__}") as said,
             accelerate(min_bytes=0) as calls,
         ):
             assert x.triu().triu().tril_().T.contiguous().flip(0).sum() == 2
     assert (len(said), len(attempts), calls, calls.moves) == (1, 1, {}, {})
     assert_same(accelerated(torch.triu, {"triu": 1}, 0, {"triu": 1})(x), x.triu())  # a new block tries again
+
+
+def test_a_cache_folder_that_triton_cannot_use_is_named_once(kernel_device, monkeypatch, tmp_path):
+    x = numbered((3, 2, 5), kernel_device, torch.complex128)
+    (tmp_path / "file").touch()
+    monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path / "file"))
+    with pytest.warns(UserWarning, match=str(tmp_path / "file")) as said, accelerate(min_bytes=0) as calls:
+        results = [x.flip(0, 2).roll(1, 1) for _ in range(2)]  # kernels that no other test has loaded
+    assert (len(said), calls.moves) == (1, {})
+    assert_same(results[1], x.flip(0, 2).roll(1, 1))

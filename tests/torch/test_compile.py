@@ -40,6 +40,7 @@ CALLS = {
     "torch.repeat_interleave of counts": lambda x: lt.repeat_interleave(
         x, torch.full_like(x[:, 0], 2, dtype=torch.int64), 0, output_size=2 * x.shape[0]
     ),
+    "torch.roll, torch.flip": lambda x: lt.flip(lt.roll(lt.roll(x, 2), (1, x.shape[0]), (0, 1)).T, [0]),
     "torch.tril": lambda x: lt.tril(lt.triu(x, -1), 1),
     "jacrev": lambda x: torch.func.jacrev(lambda x: lucid.pad(x, 1, "edge"))(x.detach()),
 }

@@ -20,6 +20,8 @@ THEIRS = {
     "repeat_interleave": torch.repeat_interleave,
     "triu": torch.triu,
     "tril": torch.tril,
+    "roll": torch.roll,
+    "flip": torch.flip,
 }
 # Without a GPU, the many layouts and dtypes here run on the CPU path: what they test comes before any kernel.
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]
@@ -44,7 +46,10 @@ def random_call(rng, shape):
         return name, [rng.randint(1, 2) for _ in range(rng.randint(0 if name == "tile" else rank, rank + 1))]
     if name == "repeat_interleave":
         return name, rng.randint(1, 3), rng.choice([None, *range(-rank, rank)])
-    return name, rng.randint(-3, 3)
+    axes = rng.sample(range(-rank, 0), rng.randint(0, 2))
+    if name == "roll":
+        return name, [rng.randint(-5, 5) for _ in axes or [0]], axes
+    return name, axes if name == "flip" else rng.randint(-3, 3)
 
 
 @pytest.mark.parametrize("where", DEVICES)
@@ -83,10 +88,39 @@ def test_results_and_their_strides_on_every_layout(where):
         ("repeat", (), {"repeats": (1, 2, 1)}),
         ("triu", (), {"diagonal": torch.tensor(1)}),
         ("tril", (np.int64(-1),), {}),
+        ("roll", (np.int64(5),), {}),
+        ("roll", (), {"shifts": (1, 2), "dims": (2, -1)}),
+        ("roll", (-1, 1), {}),
+        ("flip", (), {"dims": (0, -1)}),
+        ("flip", ([],), {}),
     ],
 )
 def test_what_model_code_passes(name, args, kwargs):
     check(name, numbered((2, 3, 4)), *args, **kwargs)
+
+
+@pytest.mark.parametrize("shape", [(), (0,), (2, 0, 3)])
+def test_roll_and_flip_of_next_to_nothing(shape):
+    check("roll", numbered(shape), 1)
+    check("flip", numbered(shape), [-1])
+
+
+@pytest.mark.parametrize(
+    ("name", "args", "error"),
+    [
+        ("roll", ((1, 2), 0), RuntimeError),
+        ("roll", (1, (0, 1)), RuntimeError),
+        ("roll", ((),), RuntimeError),
+        ("roll", (1, 2), IndexError),
+        ("roll", (1.5,), TypeError),
+        ("flip", ([0, -2],), RuntimeError),
+        ("flip", ([2],), IndexError),
+    ],
+)
+def test_roll_and_flip_refuse_what_torch_does(name, args, error):
+    for function in getattr(lt, name), THEIRS[name]:
+        with pytest.raises(error):
+            function(numbered((2, 3)), *args)
 
 
 def test_repeat_interleave_of_counts_alone():

@@ -1,5 +1,7 @@
 """The compiled size test in front of `accelerate`'s Python kernels, and doing without it."""
 
+import functools
+import math
 import shutil
 import sys
 from pathlib import Path
@@ -10,6 +12,7 @@ import torch.nn.functional as F
 
 from lucid_triton.compat import gate
 from lucid_triton.torch import accelerate
+from lucid_triton.torch.moves import GPU_MIN_BYTES
 
 from .helpers import Described, numbered
 
@@ -52,6 +55,30 @@ def test_a_call_comes_to_python_from_min_bytes_on(name):
 
 
 @needs_compiler
+def test_a_gpus_calls_have_limits_of_their_own():
+    """CPU tensors, sent in under a GPU's dispatch keys to operators whose own kernel is the same on every device."""
+    cuda, side = torch.DispatchKeySet(torch.DispatchKey.CUDA), math.isqrt(GPU_MIN_BYTES)
+    copy = functools.partial(aten.copy_.default.redispatch, cuda.add(torch.DispatchKey.BackendSelect))
+    pad = functools.partial(aten.pad.default._handle.redispatch_boxed, cuda.add(torch.DispatchKey.AutogradCUDA))
+    large, small = torch.ones(side, side, dtype=torch.uint8), numbered((2, 4)).requires_grad_()
+    with accelerate() as calls:
+        copy(torch.empty_like(large[1:]), large.T[1:])
+        torch.empty_like(large).copy_(large.T)
+        assert not calls.moves
+        copy(torch.empty_like(large), large.T)
+        assert calls.moves == {"copy_": 1}
+    for deterministic in False, True:
+        torch.use_deterministic_algorithms(deterministic)
+        try:
+            with accelerate() as calls:
+                result = pad(small, [1, 1], "reflect")
+        finally:
+            torch.use_deterministic_algorithms(False)
+        assert (calls, calls.moves.total()) == ({"pad": 1}, deterministic)
+        assert result.equal(F.pad(small, (1, 1), "reflect"))
+
+
+@needs_compiler
 def test_a_damaged_build_is_replaced_and_a_folder_that_cannot_be_made_is_no_obstacle(tmp_path, monkeypatch):
     built = gate._load()._name
     monkeypatch.setattr(gate, "_compile", lambda target: shutil.copy(built, target))
@@ -68,17 +95,17 @@ def test_without_a_compiler_it_warns_once_gives_the_same_and_leaves_nothing_behi
         """
         import pytest, torch
         from lucid_triton.torch import accelerate, moves
-        from tests.torch import test_accelerate, test_moves, test_threads
+        from tests.torch import test_moves, test_threads
 
         kernels = lambda: [torch._C._dispatch_dump(f"aten::{name}") for name in moves.MOVERS]
         before = kernels()
         with pytest.warns(UserWarning, match="C.. compiler") as said:
-            for name, function in test_accelerate.TAKEN:
-                test_accelerate.test_every_spelling_is_taken_and_counted(name, function)
-                test_accelerate.test_a_small_call_is_counted_and_left_to_torch(name, function)
+            for min_bytes, taken in (None, {}), (40, {"tile": 1, "copy_": 1}):
+                with accelerate(min_bytes=min_bytes) as calls:
+                    assert (torch.ones(2, 2).triu().tile(3).T.contiguous() * 2).sum() == 18
+                assert (calls, calls.moves) == ({"triu": 1, "tile": 1}, taken)
         assert len(said) == 1
-        for kind in "copy", "conversion":
-            test_moves.test_random_calls_fare_as_in_torch(kind)
+        test_moves.test_random_calls_fare_as_in_torch("copy")
         with test_threads.ThreadPoolExecutor(test_threads.THREADS) as pool:
             test_threads.test_copies_are_right_while_blocks_open_and_close(pool)
         assert kernels() == before
