@@ -116,6 +116,15 @@ def realign_wide(low, high, skip):
     w2, _ = tl.split(high)
     return tl.join(tl.where(skip != 0, w1, w0), tl.where(skip != 0, w2, w1))
 ''',
+    "realign_narrow": '''
+def realign_narrow(low, high, skip):
+    """The 8 bytes that start `skip` bytes into two neighbouring vectors of two words."""
+    w0, w1 = tl.split(low)
+    w2, w3 = tl.split(high)
+    one, bits = (skip & 4) != 0, (skip & 3) * 8
+    w0, w1, w2 = tl.where(one, w1, w0), tl.where(one, w2, w1), tl.where(one, w3, w2)
+    return tl.join(funnel(w0, w1, bits), funnel(w1, w2, bits))
+''',
     "unpack_halves": '''
 def unpack_halves(words, HALF: tl.constexpr):
     """Both 16-bit floats of each word, as float32 along a new last axis."""

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from itertools import pairwise
 
 from ..maps import Transfer
-from .expr import ZERO, Expr, call
+from .expr import ZERO, Expr, call, where
 from .writer import Writer
 
 VECTOR = 16  # bytes in the widest access
@@ -61,6 +61,15 @@ def from_total(transfer: Transfer, total: Expr) -> Expr:
 def converted(transfer: Transfer, bits: Expr) -> Expr:
     """The destination's bits for the source's, one element in each integer. Sums convert in `to_total` instead."""
     return _to_bits(transfer, _through(transfer.casts, _from_bits(transfer.casts[0], bits))) if transfer.casts else bits
+
+
+def converted_or_filled(transfer: Transfer, bits: Expr, loaded: Expr, fill: Expr | None) -> Expr:
+    """A fill is the destination's bits already, so it goes in after the conversion. `bits` must be 0 if not `loaded`.
+
+    Choosing between each value and the fill would keep the assembler from converting values in pairs.
+    """
+    value = converted(transfer, bits)
+    return value if fill is None else value | where(loaded, 0, fill).to(f"tl.int{8 * transfer.dst_itemsize}")
 
 
 def _from_bits(dtype: str, bits: Expr) -> Expr:

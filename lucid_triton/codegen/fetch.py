@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from ..maps import Transfer
 from . import elements
 from .bands import masked
-from .expr import ZERO, Expr, all_of, arange, call, where
+from .expr import ZERO, Expr, all_of, arange, call
 from .indexing import Coordinates, Reader, origin
 from .writer import Writer
 
@@ -92,10 +92,9 @@ class Tile:
             address = src + self.per_position(flat * self.src_lanes) + self.lane
             mask = self.per_position(w.let("wanted", source.mask(changed)))
             fill = ZERO if transfer.sums else source.fill(fills, self.per_position)
-            value = w.let("value", load(address, mask if valid is None else mask & valid, None if converts else fill))
+            value = w.let("value", load(address, mask if valid is None else mask & valid, ZERO if converts else fill))
             if converts:
-                value = w.let("converted", elements.converted(transfer, value))
-                value = value if fill is None else w.let("filled", where(mask, value, fill).to(f"{value}.dtype"))
+                value = w.let("converted", elements.converted_or_filled(transfer, value, mask, fill))
             if source.edges:
                 edges = [edge.laid(self.per_position) for edge in source.edges]
                 value = w.let("kept", masked(value, fills[0], edges, self.lane, self.unit.src // self.src_lanes))

@@ -6,7 +6,7 @@ from itertools import pairwise
 
 from ..base.integers import gcd
 from ..maps import Axis, Run, Transfer, runs
-from .elements import VECTOR
+from .elements import VECTOR, widest_item
 from .writer import cdiv
 
 _MOST_SEGMENTS = 4
@@ -49,11 +49,11 @@ class Row:
 
 def plan_row(transfer: Transfer) -> Row | None:
     """None unless the destination's rows are contiguous and mostly copy contiguous runs, or fill."""
-    count, last = VECTOR // transfer.itemsize, len(transfer.axes) - 1
+    count, last = VECTOR // widest_item(transfer), len(transfer.axes) - 1
     axis = transfer.axes[last]
     if (axis.dst_stride, axis.src_stride, axis.junction) != (1, 1, None) or count == 1:
         return None
-    if transfer.sums and transfer.itemsize == 1:
+    if (transfer.sums and transfer.itemsize == 1) or count * transfer.itemsize < 4:
         return None
     above = transfer.axes[last - 1]
     few_channels = axis.plain and above.dst_stride == above.src_stride == axis.size < 8 * count
@@ -97,7 +97,7 @@ def _in_phase(transfer: Transfer, outer: Sequence[Axis], bodies: Sequence[Segmen
         else:
             gaps += [axis.src_stride, axis.dst_stride]
     gaps += [axis.src_stride for junction in transfer.junctions for axis in junction.axes if axis.junction is None]
-    return all(gap * transfer.itemsize % VECTOR == 0 for gap in gaps)
+    return all(gap * widest_item(transfer) % VECTOR == 0 for gap in gaps)
 
 
 def _alone(found: list[Run]) -> list[Run]:

@@ -70,8 +70,9 @@ def estimate(transfer: Transfer, config: Config) -> float:
 
     shifting = 0 if row.in_phase else 14 + 2 * min(3, 8 // transfer.itemsize)
     vector = 8 + shifting + 14 * inner[-1].rules.count("band")
-    adding = (terms - 1 + summing) * 2 * VECTOR / transfer.itemsize
+    adding = (terms - 1 + summing) * 2 * VECTOR / elements.widest_item(transfer)
     setup = 25 + indexing(outer) + 20 * (segments - 1) + 40 * summing * unroll / held
+    vector += 2 * VECTOR // elements.widest_item(transfer) * bool(transfer.casts)
     element = indexing(inner) + 2 + 8 * across
 
     spanned = 1 + rows * row.size * transfer.itemsize / LINE
@@ -114,13 +115,16 @@ class _Portion(NamedTuple):
 class _RowKernel:
     def __init__(self, transfer: Transfer, config: Config, row: Row) -> None:
         self.transfer, self.config, self.row = transfer, config, row
-        self.count = VECTOR // transfer.itemsize
+        self.count = VECTOR // elements.widest_item(transfer)  # with a cast, the other side's vectors are shorter
         self.word = elements.word_size(transfer, VECTOR)
+        self.words = self.count * transfer.itemsize // self.word  # in a vector of the source
+        self.converts = bool(transfer.casts) and not transfer.sums
         self.outer = range(row.axes[0])
         widths = [segment.lanes(config.unroll) for segment in row.segments]
         self.threads, self.turns = transfer.size // row.size * sum(widths), row.turns(config.unroll)
         self.w = w = Writer(transfer, config, max(self.threads, 2 * row.size))
-        self.src, self.dst = (w.pointer(name, elements.pointee(transfer)) for name in ("src", "dst"))
+        self.src = w.pointer("src", elements.pointee(transfer))
+        self.dst = w.pointer("dst", elements.pointee(transfer, transfer.dst_itemsize))
 
         index = w.let("index", w.block_id() * config.threads + arange(config.threads))
         self.live = w.let("live", index < w.parameter("threads", self.threads))
@@ -192,57 +196,87 @@ class _RowKernel:
                 if transfer.sums:
                     w.update(border, border + elements.to_total(transfer, element))
             if adds:
-                kind = f"tl.{transfer.dtype}"
-                halves = call("tl.reshape", call("unpack_halves", words, kind), shape)
-                w.update(body, body + (halves if transfer.itemsize == 2 else call(f"{words}.to", kind, bitcast=True)))
-        address = self.address(self.dst, self.target + self.body, portion.vector, words=not adds)
-        w.store_steps(address, elements.from_total(transfer, body) if adds else words, portion.in_body.by_lane())
+                w.update(body, body + self.terms_in(words, shape))
+        if transfer.sums and (adds or transfer.casts):
+            words = elements.from_total(transfer, body if adds else self.terms_in(words, shape))
+        address = self.address(self.dst, self.target + self.body, portion.vector, words=not (adds or transfer.casts))
+        w.store_steps(address, words, portion.in_body.by_lane())
         border = elements.from_total(transfer, border) if transfer.sums else element
         address = w.let("address", self.dst + (self.target + portion.column))
         w.store_steps(address.by_lane(), border.by_lane(), portion.on_border.by_lane())
 
+    def terms_in(self, words: Expr, shape: str) -> Expr:
+        """The elements of a source row's words, ready to add."""
+        transfer, kind = self.transfer, f"tl.{self.transfer.dtype}"
+        if transfer.casts:
+            return elements.to_total(transfer, self.elements_in(words, shape))
+        if transfer.itemsize == 2:
+            return call("tl.reshape", call("unpack_halves", words, kind), shape)
+        return call(f"{words}.to", kind, bitcast=True)
+
+    def elements_in(self, words: Expr, shape: str) -> Expr:
+        if self.words == self.count:
+            return words
+        rows = call("tl.reshape", words, f"({words}.shape[0] * {self.config.threads}, {self.words})")
+        return call("tl.reshape", call("elements_of", rows, f"tl.int{8 * self.transfer.itemsize}"), shape)
+
     def address(self, pointer: Expr, element: Expr, vector: Expr, words: bool = True) -> Expr:
         """The words, or elements, of the aligned vectors that lie `vector` on from the one with `element` in it."""
-        lanes = VECTOR // self.word if words else self.count
+        lanes = self.words if words else self.count
         if words:
             pointer = pointer.to(f"tl.pointer_type(tl.int{8 * self.word})")
         index = self.w.let("place", (element >> self.count.bit_length() - 1) + vector)
         return self.w.let("address", pointer + (index.by_lane() * lanes + arange(lanes)))
 
     def load_body(self, source: Source, portion: _Portion) -> Expr:
-        """The source row's share of the body, as words."""
+        """The source row's share of the body, as words; or as the destination's elements, if it `converts`."""
         w, transfer = self.w, self.transfer
-        lanes, per_word = VECTOR // self.word, self.word // transfer.itemsize
-        fills = elements.fill_words(w, transfer, self.word)
+        lanes, per_word, fills = self.words, self.word // transfer.itemsize, self.fills()
         start = w.let("start", source.offset + self.body + self.own("shift", [s.shift or 0 for s in self.row.segments]))
         skip = w.let("skip", ((start.to("tl.int32") if w.far else start) & self.count - 1) * transfer.itemsize)
         edges = self.edges(source, portion.vector)
         wanted = w.let("wanted", source.mask(portion.in_body, *(edge.any_kept for edge in edges)))
         fill = source.fill(fills, lambda e: e.along(1, 3))
         address = self.address(self.src, start, portion.vector)
-        low = w.let("low", w.load_steps(address, wanted.by_lane(), fill))
-        high = w.let("high", w.load_steps(address + lanes, (wanted & skip.differs(0)).by_lane(), fill))
+        other = ZERO if self.converts else fill
+        low = w.let("low", w.load_steps(address, wanted.by_lane(), other))
+        high = w.let("high", w.load_steps(address + lanes, (wanted & skip.differs(0)).by_lane(), other))
         if self.row.in_phase:
             value = low
         elif self.word == 8:
             value = call("realign_wide", low, high, skip.along(1, 2))
-        else:
+        elif lanes == 4:
             value = call("realign", low, high, skip.along(1, 2), per_word > 1)
+        elif lanes == 2:
+            value = call("realign_narrow", low, high, skip.along(1, 2))
+        else:
+            value = call("funnel", low, high, (skip * 8).along(1, 3))
+        if self.converts:
+            bits = self.elements_in(w.let("shifted", value), str((portion.steps, self.config.threads, self.count)))
+            value = elements.converted_or_filled(transfer, bits, wanted.by_lane(), fill)
+            lanes, per_word = self.count, 1
         if not edges:
             return value
         return masked(w.let("shifted", value), fills[0], [e.laid(Expr.by_lane) for e in edges], arange(lanes), per_word)
+
+    def fills(self) -> list[Expr]:
+        return elements.fill_words(self.w, self.transfer, self.transfer.dst_itemsize if self.converts else self.word)
 
     def load_border(self, row: Source, portion: _Portion) -> Iterator[Expr]:
         """Each term of the source row's share of the border."""
         w, transfer, axes, live = self.w, self.transfer, self.row.axes, portion.on_border
         reader = UnrolledReader if most_terms(transfer, axes) <= _UNROLLED_BORDER else Reader
-        fills = elements.fill_words(w, transfer, self.word)
+        fills = self.fills()
         coordinates = decode(w, portion.column, loops_of(transfer, axes))
         for source in reader(w, transfer, live).sources(coordinates, row, axes):
             fill = ZERO if transfer.sums else source.fill(fills, lambda inside: (inside & live).by_lane())
             address = w.let("address", self.src + source.offset)
-            value = w.load_steps(address.by_lane(), source.mask(live).by_lane(), fill)
-            yield w.let("element", call("tl.reshape", value, str((portion.turns, self.config.threads))))
+            mask = source.mask(live).by_lane()
+            value = w.load_steps(address.by_lane(), mask, ZERO if self.converts else fill)
+            if self.converts:  # left unnamed, so that it is converted where it is stored, once the body's loads are out
+                value = elements.converted_or_filled(transfer, w.let("bits", value), mask, fill)
+            element = call("tl.reshape", value, str((portion.turns, self.config.threads)))
+            yield element if self.converts else w.let("element", element)
 
     def in_segment(self, source: Source) -> Source:
         """Lanes of a segment that is all fill load nothing."""
