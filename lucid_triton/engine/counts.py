@@ -17,7 +17,7 @@ from .operands import Operand, require_storage
 from .tasks import Task
 
 _LARGEST = 2**63 - 1
-_HOST_ENTRIES = 16384  # a larger table takes NumPy longer than a launch that builds it
+_HOST_MARKS = 8192  # more take NumPy longer to find than a launch
 
 
 def _as_array(repeats: Any) -> np.ndarray:
@@ -71,7 +71,7 @@ class Counts:
     """Holds running sums of its own, so a later change to the caller's counts cannot reach the gradient."""
 
     def __init__(self, repeats: Any, length: int, output_size: int | None, device: torch.device) -> None:
-        self.length = length
+        self.length, self._known = length, True  # whether the host has seen the counts, or their extremes
         self.total = self.longest = output_size or 0  # `longest` is a bound on any one count
         self._ends: np.ndarray | torch.Tensor = np.zeros(0, np.int64)
         self._entries: dict[tuple[Table, torch.device], torch.Tensor] = {}
@@ -106,7 +106,7 @@ class Counts:
         self.total = int(self._ends[-1]) if self.length else 0
 
     def _from_device(self, counts: torch.Tensor, trusted: bool) -> None:
-        self._ends = counts.cumsum(0)
+        self._ends, self._known = counts.cumsum(0), not trusted
         if not trusted:
             least, self.longest, self.total = torch.stack([*counts.aminmax(), self._ends[-1]]).tolist()
             if least < 0 or self.longest * self.length > _LARGEST:
@@ -119,7 +119,7 @@ class Counts:
             if isinstance(ends, torch.Tensor):
                 entries, good = _built(table, ends)
                 assert_on_device(good, "repeat: repeats must be at least 0 and add up to output_size")
-            elif table.entries > _HOST_ENTRIES:
+            elif table.marks > _HOST_MARKS:
                 entries, _ = _built(table, launch.upload(ends, device))  # counts from the host are known to be good
             else:
                 entries = launch.upload(self.host_entries(table), device)
@@ -129,11 +129,15 @@ class Counts:
     def host_entries(self, table: Table) -> np.ndarray:
         ends = self._ends if isinstance(self._ends, np.ndarray) else self._ends.numpy(force=True)
         entries: np.ndarray = np.empty(table.entries, np.int64 if table.wide else np.int32)
-        offsets = entries[: table.length + 1]
-        offsets[0], offsets[1:], entries[-1] = 0, ends, table.length - 1
-        marks_before = (offsets - 1 >> table.grain) + 1
-        entries[table.length + 1 : -1] = np.arange(table.length).repeat(marks_before[1:] - marks_before[:-1])
+        entries[0], entries[1 : table.length + 1], entries[-1] = 0, ends, table.length - 1
+        entries[table.length + 1 : -1] = ends.searchsorted(np.arange(table.marks - 1) << table.grain, "right")
         return entries
+
+    @property
+    def even(self) -> bool:
+        """Whether a warp that loops to the largest count is sure to do useful work in one turn of eight."""
+        mean = self.total // self.length
+        return self._known and mean > 0 and self.longest <= 8 * (mean + 1)
 
     @property
     def unchecked(self) -> bool:

@@ -47,9 +47,11 @@ class Repeating(Task, runs=RepeatEach):
     def transfer(self) -> Expansion | Collapse:  # type: ignore[override]
         (source,), (result,), counts, axis = self.sources, self.results, self.counts, self.map.axis
         few = source if not self.map.transposed else result
-        table = Table.plan(counts.length, counts.total, math.prod(few.shape) // counts.length * few.dtype.itemsize)
+        copy_bytes = math.prod(few.shape) // counts.length * few.dtype.itemsize
+        sizes = counts.length, counts.total
+        table = Table.unsearched(*sizes) if counts.even else Table.plan(*sizes, copy_bytes)
         if not self.map.transposed:
-            return Expansion(source.layout, result.layout, axis, source.dtype.itemsize, table)
+            return Expansion(source.layout, result.layout, axis, source.dtype.itemsize, table, counts.even)
         layouts = [source.layout, Layout((counts.length,), (1,)) if axis is None else result.layout]
         if source.dtype.is_complex:  # summed as pairs of reals
             layouts = [Layout((*x.shape, 2), (*(2 * step for step in x.strides), 1), 2 * x.offset) for x in layouts]

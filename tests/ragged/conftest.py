@@ -1,6 +1,6 @@
 import pytest
 
-from lucid_triton.codegen.ragged import collapse, tiles
+from lucid_triton.codegen.ragged import copies, tiles
 from lucid_triton.engine import counts, plans
 
 
@@ -15,7 +15,7 @@ def counts_on_device(kernel_device, monkeypatch):
 @pytest.fixture
 def as_if_large(kernel_device, monkeypatch):
     """Small tensors get the kernels of large ones."""
-    for module in (tiles, collapse):
+    for module in (tiles, copies):
         monkeypatch.setattr(module, "FULL_CARD", 1)
     plans.cache.clear()
     yield kernel_device

@@ -6,6 +6,8 @@ import torch
 
 import lucid_triton as lucid
 from lucid_triton import Tensor, ragged
+from lucid_triton.codegen import block_shapes
+from lucid_triton.engine import plans
 from lucid_triton.workloads.tensors import DTYPES
 
 from .helpers import assert_same, check_repeat, expanded, names, noise, reversed_in_memory
@@ -24,25 +26,43 @@ def test_every_dtype(device, dtype):
 
 
 @pytest.mark.smoke
-def test_single_elements_are_found_by_search(device):
-    check_repeat(noise(300, device=device), random_counts(300, 4))
+def test_uneven_counts_are_found_by_search(device):
     check_repeat(noise(300, device=device), [0] * 140 + [1, 2] * 10 + [0] * 139 + [5])
 
 
 @pytest.mark.smoke
 def test_long_runs_of_a_vector(kernel_device):
     counts = [1500, 0, 0, 1, 547, 1024, *[0, 1, 2] * 20, 16_000, 3, 0]
-    assert check_repeat(noise(2 * len(counts) + 1, device=kernel_device)[1::2], counts)[0].config.unroll == 16
+    launches = check_repeat(noise(2 * len(counts) + 1, device=kernel_device)[1::2], counts)
+    assert launches[0].config.strategy == "expand_runs"
 
 
-def test_long_misaligned_rows_are_shifted(kernel_device):
-    x = noise((7, 203), torch.uint8, kernel_device)[:, 2:]
-    assert check_repeat(x, COUNTS, 0)[0].config.width == 16
+@pytest.mark.parametrize(
+    ("shape", "dtype", "most"),
+    [((7, 203), torch.float16, 5), ((40, 3), torch.float32, 200), ((9, 64), torch.float32, 90)],
+)
+def test_every_strategy_on_offer(kernel_device, pytestconfig, shape, dtype, most):
+    x, counts, turn, longest = noise(shape, dtype, kernel_device), random_counts(shape[0], most), 0, 1
+
+    def pick(transfer):
+        nonlocal longest
+        offered = block_shapes(transfer)
+        if not pytestconfig.getoption("--all-configs"):
+            offered = list({config.strategy: config for config in offered}.values())
+        longest = max(longest, len(offered))
+        return offered[turn % len(offered)]
+
+    while turn < longest:
+        with plans.forcing(pick):
+            check_repeat(x, counts, 0)
+        turn += 1
 
 
-def test_a_large_table_is_built_on_the_device(kernel_device):
-    launches = check_repeat(noise(20_000, device=kernel_device), random_counts(20_000, 2))
-    assert names(launches) == ["expand", "index_counts", "collapse"]
+def test_only_a_large_table_of_uneven_counts_is_built_on_the_device(kernel_device):
+    x, counts = noise(200_000, torch.int8, kernel_device), random_counts(200_000, 2)
+    assert names(check_repeat(x, counts)) == ["spread"]
+    counts[5] = 100
+    assert names(check_repeat(x, counts)) == ["expand", "index_counts"]
 
 
 @pytest.mark.parametrize(
@@ -91,7 +111,7 @@ def test_the_kernels_of_large_tensors(as_if_large):
 def test_a_long_sum_is_split_in_two_launches(kernel_device, shape):
     counts = [3, 40_000, 0, 513, 700] if len(shape) == 1 else [3, 2000, 0, 65, 70]
     launches = check_repeat(noise(shape, device=kernel_device), counts, 0)
-    assert names(launches) == ["expand", "collapse_chunks", "collapse"]
+    assert names(launches)[1:] == ["collapse_chunks", "collapse"]
 
 
 def test_the_cpu_sums_a_large_half_precision_gradient():

@@ -7,34 +7,23 @@ kernel sums each aligned chunk of copies that has a single owner, and the second
 import functools
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 from ...base.caches import cached
 from ...maps import Layout
 from .. import elements
-from ..config import Config, Unsupported
-from ..expr import ONE, ZERO, Expr, arange, call, maximum, where
-from ..occupancy import FULL_CARD, power_below
+from ..config import Config
+from ..expr import ONE, ZERO, Expr, call, maximum, where
 from ..program import Kernel, Program
-from ..writer import NARROW, cdiv
+from . import copies
 from .boxes import Box, describe
-from .table import Lookup, Table
-from .tiles import Numbers, TileWriter, Tiling, blocks_for, bound, layout_fields, named, offset, require_offered
+from .copies import Visitor, Visits, arrange, launched
+from .table import Table
+from .tiles import layout_fields, named, require_offered
 
 _SERIAL_TURNS = 32  # a loop this long takes about as long as a launch, and a turn more as moving a megabyte
-_LONG = 24  # the mean count from which threads can share a sum and still each have a few terms
-_SHARED_SUMS = 16  # that a block takes, where its threads share them: half a warp reads each term without a gap
 _POINTERS = ("src", "dst", "table")
-
-
-class _Structure(NamedTuple):
-    tiling: Tiling
-    axis: int
-    dtype: str
-    wide: bool
-    terms: int  # of one sum, in a tile
-    sharers: int  # neighbouring threads that take neighbouring terms
 
 
 @dataclass(frozen=True)
@@ -70,14 +59,14 @@ class Collapse:
         return layouts | {"counts_on": self.axis, "summed_dtype": self.dtype, "longest": self.longest}
 
     def configs(self) -> list[Config]:
-        return _configs(self._box, self._mean)
+        return copies.configs("collapse", self._box, self._mean, loads=True)
 
     def generate(self, config: Config) -> Program:
         require_offered(config, self.configs())
         box, table = self._box, self.table
-        structure, numbers = _arrange(box, self.dtype, table, self._mean, config)
-        if self.longest <= structure.terms * (_SERIAL_TURNS + (math.prod(self.src.shape) * self.itemsize >> 20)):
-            return Program((_bound(_write_elements(structure, False), structure, numbers),), pointers=_POINTERS)
+        structure, numbers = arrange(box, self.dtype, table, config)
+        if self.longest <= structure.copies * (_SERIAL_TURNS + (math.prod(self.src.shape) * self.itemsize >> 20)):
+            return Program((launched(_write_elements(structure, False), structure, numbers),), pointers=_POINTERS)
 
         shift = max(5, self.longest.bit_length() // 2)
         loops = list(box.loops)
@@ -87,95 +76,48 @@ class Collapse:
         shared = named("scratch_stride", (math.prod(sizes[i + 1 :]) for i in range(len(sizes)))) | {
             "chunk_shift": shift
         }
-        first, first_numbers = _arrange(chunks, self.dtype, table, 1 << shift, _configs(chunks, 1 << shift)[0])
+        chunks_config = copies.configs("collapse", chunks, 1 << shift, loads=True)[0]
+        first, first_numbers = arrange(chunks, self.dtype, table, chunks_config)
         kernels = (
-            _bound(_write_chunks(first, table.grain > 0), first, first_numbers | shared),
-            _bound(_write_elements(structure, True), structure, numbers | shared),
+            launched(_write_chunks(first, table.grain > 0), first, first_numbers | shared),
+            launched(_write_elements(structure, True), structure, numbers | shared),
         )
         return Program(kernels, math.prod(sizes) * box.width // self.itemsize * max(4, self.itemsize), _POINTERS)
 
 
-def _configs(box: Box, mean: int) -> list[Config]:
-    """Threads share a long sum. Otherwise a block loops to its longest count, so it is one warp."""
-    units, narrow = math.prod(box.sizes), box.row_bytes < 32
-    alone = [replace(config, warps=1) for config in blocks_for("collapse", units, box.width)]
-    if mean < _LONG:
-        return alone
-    if narrow:
-        sharers = min(32, max(2, power_below(mean // 16)))
-        return [Config("collapse_adjacent", 1, n, tile=sharers) for n in (8 if mean >= 512 else 4, 2, 4, 8)] + alone
-    shared = [Config("collapse_shared", 4, unroll) for unroll in (4, 2, 8)]
-    return shared + alone if units < 4 * FULL_CARD else alone + shared
-
-
-def _arrange(box: Box, dtype: str, table: Table, mean: int, config: Config) -> tuple[_Structure, Numbers]:
-    """For a short sum, a thread gets its loads in flight from sections of another axis, or else from terms."""
-    tiling, numbers = box.cover(config, walks=config.strategy == "collapse")
-    sharers = 1
-    if config.strategy == "collapse_adjacent":
-        if not 1 < config.tile <= config.threads:
-            raise Unsupported(f"{config.tile} of a block's {config.threads} threads cannot share a sum")
-        sharers, terms, positions = config.tile, config.tile * config.unroll, config.threads // config.tile
-    elif config.strategy == "collapse_shared":
-        terms, positions = config.threads * config.unroll // _SHARED_SUMS, _SHARED_SUMS
-    else:
-        terms = 4 if tiling.steps == 1 and mean >= 3 else 1
-        positions = config.threads * (4 if terms == tiling.steps == 1 and box.row_bytes < 32 else 1)
-    huge = tiling.huge or table.wide or box.reach // box.itemsize > NARROW  # sums are addressed by element
-    structure = _Structure(tiling._replace(huge=huge, positions=positions), box.axis, dtype, table.wide, terms, sharers)
-    return structure, numbers | box.numbers | table.numbers
-
-
-def _bound(kernel: Kernel, structure: _Structure, numbers: Numbers) -> Kernel:
-    return bound(kernel, cdiv(numbers["positions"], structure.tiling.positions), numbers)
-
-
-class _SumKernel:
-    def __init__(self, name: str, structure: _Structure, staged: bool) -> None:
-        tiling, self.axis, dtype, wide, self.terms, self.sharers = structure
-        axes = {"term": self.terms // self.sharers, "position": tiling.positions, "sharer": self.sharers}
-        axes = {axis: size for axis, size in axes.items() if size > 1 or axis == "position"}
-        self.spread = [axis for axis in axes if axis != "position"]  # the axes along which a sum's terms lie
-        text = f"{describe(tiling.rank, self.axis, 'uncounts')}, sum of {dtype}"
-        self.w = w = TileWriter(name, text, tiling, dtype, axes)
-        self.src, self.dst = w.pointer("src", w.pointee), w.pointer("dst", w.pointee)
-        self.lookup = Lookup(w, wide)
+class _SumKernel(Visitor):
+    def __init__(self, name: str, visits: Visits, staged: bool) -> None:
+        super().__init__(
+            name, f"{describe(visits.tiling.rank, visits.axis, 'uncounts')}, sum of {visits.dtype}", visits
+        )
         if staged:
-            self.scratch = w.pointer("scratch", "fp64" if dtype == "float64" else "fp32")
-            self.shift = w.parameter("chunk_shift")
-        self.coordinates, self.live = w.locate(w.block_id())
-        self.valid = w.existing(self.coordinates, self.live)
-
-    def address(self, side: str, coordinate: Expr) -> Expr:
-        """Of each position in one buffer, with this coordinate on the axis that repeats."""
-        w, strides = self.w, self.w.strides(side)
-        start = ZERO if side == "scratch" else w.parameter(f"{side}_offset")
-        here = w.let(f"{side}_here", offset(start, self.coordinates | {self.axis: coordinate}, strides))
-        return w.address(getattr(self, side), here, strides)
+            self.pointers["scratch"] = self.w.pointer("scratch", "fp64" if visits.dtype == "float64" else "fp32")
+            self.shift = self.w.parameter("chunk_shift")
 
     def sum(self, name: str, side: str, begin: Expr, count: Expr, skip: Callable[[Expr], Expr] = lambda k: k) -> Expr:
         """Adds up `count` terms. Term `k` lies `skip(k)` past `begin`."""
         w = self.w
         first = w.let(f"{side}_first", self.address(side, begin))
-        total = w.variable(name, call("tl.zeros", str(tuple(w.axes.values())), elements.total_type(w.transfer)))
-        with w.loop("turn", call("range", 0, call("tl.max", count), self.terms)) as turn:
-            ahead = {axis: w.on(axis, arange(w.axes[axis])) for axis in self.spread}
-            k = w.let("k", turn + ahead.get("term", ZERO) * self.sharers + ahead.get("sharer", ZERO))
-            address = first + skip(k) * w.strides(side)[self.axis] * w.lanes
-            value = w.let("value", w.load_tile(address, self.valid & (k < w.on("position", count)), ZERO))
-            w.update(total, total + (elements.to_total(w.transfer, value) if side == "src" else value))
-        for axis in self.spread:
+        folded = w.tiling.steps > 1 and self.spread  # a total for each copy would then take too many registers
+        shape = tuple(1 if folded and axis == "copy" else size for axis, size in w.axes.items())
+        total = w.variable(name, call("tl.zeros", str(shape), elements.total_type(w.transfer)))
+        for k, wanted in self.turns(count):
+            value = w.let("value", w.load_tile(first + skip(k) * self.step(side), wanted, ZERO))
+            value = elements.to_total(w.transfer, value) if side == "src" else value
+            if folded:
+                value = call("tl.sum", value, list(w.axes).index("copy"), keep_dims=True)
+            w.update(total, total + value)
+        for axis in () if folded else self.spread:
             total = call("tl.sum", total, list(w.axes).index(axis), keep_dims=True)
         return total
 
 
 @functools.cache
-def _write_elements(structure: _Structure, staged: bool) -> Kernel:
+def _write_elements(structure: Visits, staged: bool) -> Kernel:
     kernel = _SumKernel("collapse", structure, staged)
     w, element = kernel.w, kernel.coordinates[structure.axis]
     w.comment("Sum the element's copies.")
-    begin = w.let("begin", kernel.lookup.offset(element, kernel.live))
-    end = w.let("end", kernel.lookup.offset(element + 1, kernel.live))
+    begin, end = kernel.bounds()
     if staged:
         chunk = w.let("chunk", (begin - 1 >> kernel.shift) + 1)
         chunks = w.let("chunks", maximum((end >> kernel.shift) - chunk, 0))
@@ -194,7 +136,7 @@ def _write_elements(structure: _Structure, staged: bool) -> Kernel:
 
 
 @functools.cache
-def _write_chunks(structure: _Structure, searches: bool) -> Kernel:
+def _write_chunks(structure: Visits, searches: bool) -> Kernel:
     kernel = _SumKernel("collapse_chunks", structure, True)
     w, chunk = kernel.w, kernel.coordinates[structure.axis]
     w.comment("A chunk counts only if one element owns all of it.")

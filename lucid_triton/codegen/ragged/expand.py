@@ -1,4 +1,8 @@
-"""The forward kernel of a repeat with a count per element. Threads follow the output, so no count can overload one."""
+"""The forward kernels of a repeat with a count per element.
+
+Where the counts are known to be even, threads follow the input and store each element's copies, with no search.
+Otherwise they follow the output, so that no count can overload one.
+"""
 
 import functools
 import math
@@ -13,7 +17,7 @@ from ..expr import Expr, arange, call, minimum, where
 from ..indexing import decode
 from ..program import Kernel, Program
 from ..writer import NARROW, cdiv
-from . import shifting
+from . import copies, shifting
 from .boxes import Box, Loop, describe, flattened
 from .table import Lookup, Table
 from .tiles import (
@@ -41,6 +45,7 @@ class Expansion:
     axis: int | None
     itemsize: int
     table: Table
+    even: bool = False  # no count is far above the mean
 
     @cached
     def _view(self) -> tuple[Box, list[Loop]]:
@@ -49,6 +54,14 @@ class Expansion:
         box = Box.of(src, self.dst, self.axis or 0, self.itemsize)
         reach = max(box.reach, self.src.span[1] * self.itemsize, VECTOR * self.table.entries)
         return box._replace(reach=reach, itemsize=carrier(self.itemsize, box.width)), loops
+
+    @cached
+    def _elements(self) -> Box:
+        """The box of the input's elements."""
+        box = Box.of(self.dst, flattened(self.src)[0] if self.axis is None else self.src, self.axis or 0, self.itemsize)
+        loops = tuple(Loop(size, few, many) for size, many, few in box.loops)
+        swapped = box._replace(loops=loops, src_offset=box.dst_offset, dst_offset=box.src_offset)
+        return swapped._replace(itemsize=carrier(self.itemsize, box.width))
 
     @property
     def sizes(self) -> tuple[int, ...]:
@@ -69,7 +82,12 @@ class Expansion:
             offered += [Config("expand_runs", 2, unroll) for unroll in (16, 8, 32)]
         if box.axis < len(box.loops) - 1 and box.loops[-1][1:] == (1, 1) and shifting.suits(box.sizes, box.width):
             offered.append(shifting.block_for("expand_rows", box.sizes, box.width))
-        return offered + blocks_for("expand", math.prod(box.sizes), box.width)
+        offered += blocks_for("expand", math.prod(box.sizes), box.width)
+        if self.even and not loops:
+            return (
+                copies.configs("spread", self._elements, self.table.total // self.table.length, loads=False) + offered
+            )
+        return offered
 
     def generate(self, config: Config) -> Program:
         require_offered(config, self.configs())
@@ -79,7 +97,10 @@ class Expansion:
             sizes, strides, _ = zip(*loops, strict=True)
             numbers |= divisors("src_size", dict(enumerate(sizes))) | named("src_step", strides)
             numbers |= {"src_offset": 0, "src_start": box.src_offset}
-        if config.strategy == "expand_runs":
+        if config.strategy.startswith("spread"):
+            visits, numbers = copies.arrange(self._elements, None, table, config)
+            kernel = copies.launched(_spread(visits), visits, numbers)
+        elif config.strategy == "expand_runs":
             huge, positions = box.reach // itemsize > NARROW, config.threads * config.unroll
             tiling = Tiling(itemsize, itemsize, 1, None, 1, positions, config.warps, huge, config.cache)
             kernel = bound(_runs(tiling, table.wide), cdiv(table.total, positions), numbers)
@@ -90,6 +111,19 @@ class Expansion:
             cover = box.cover(config)
             kernel = bound(_units(cover.tiling, *structure, len(loops)), cover.blocks, cover.numbers | numbers)
         return Program((kernel,), pointers=("src", "dst", "table"))
+
+
+@functools.cache
+def _spread(visits: copies.Visits) -> Kernel:
+    kernel = copies.Visitor("spread", describe(visits.tiling.rank, visits.axis, "counts"), visits)
+    w = kernel.w
+    w.comment("Load the element once, and store each of its copies.")
+    value = w.let("value", w.load_tile(kernel.address("src", kernel.coordinates[visits.axis]), kernel.valid))
+    begin, end = kernel.bounds()
+    first = w.let("first", kernel.address("dst", begin))
+    for k, wanted in kernel.turns(w.let("count", end - begin)):
+        w.store_tile(first + k * kernel.step("dst"), value, wanted)
+    return w.written(f"Repeats each element by its own count. Offsets are in units of {visits.tiling.width} bytes.")
 
 
 @functools.cache

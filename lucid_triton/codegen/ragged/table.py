@@ -34,6 +34,11 @@ class Table(NamedTuple):
         spacing = max(spacing, cdiv(total, 4 * length + _FREE_MARKS))
         return cls(length, total, (spacing - 1).bit_length())
 
+    @classmethod
+    def unsearched(cls, length: int, total: int) -> "Table":
+        """With a mark at each end alone, for kernels that follow the elements."""
+        return cls(length, total, total.bit_length())
+
     @property
     def marks(self) -> int:
         return cdiv(self.total, 1 << self.grain) + 1

@@ -87,9 +87,9 @@ def cover(
     sections, walked = list(sizes), None
     for axis in walkable if unroll > 1 else ():
         run = math.prod(sizes[axis + 1 :]) * width
-        rounding = cdiv(_COALESCED // 2, run)  # to whole sectors
+        rounding = cdiv(_COALESCED // 2, run) if sizes[axis] * run % (_COALESCED // 2) == 0 else 1  # to whole sectors
         section = cdiv(sizes[axis], unroll * rounding) * rounding
-        if section * run >= _COALESCED and 3 * section * unroll <= 4 * sizes[axis]:
+        if section * run >= (_COALESCED if width >= 8 else _COALESCED // 4) and 3 * section * unroll <= 4 * sizes[axis]:
             sections[axis], walked = section, axis
             break
     steps, positions = 1 if walked is None else unroll, math.prod(sections)
