@@ -16,7 +16,7 @@ from .. import workloads
 from ..base import schema
 from ..base.files import write_atomically
 from ..bench.timing import race
-from ..report.measure.cases import dense_bytes
+from ..report.measure.cases import dense_bytes, one_per_op
 from ..torch import accelerate
 from ..tuning.recording import record
 from .architectures import MODELS, Built
@@ -25,7 +25,7 @@ FOLDER = "models"
 MILESTONE = "-- "  # starts each line that shows progress
 
 _ROUNDS, _STEPS_PER_LAP = 9, 3
-_KEPT_CALLS = 3  # of each model, the largest: a call costs the sweep and the report about 20 s
+_KEPT_CALLS = 3  # of each model: a call costs the sweep and the report about 20 s
 _MOST_CALL_BYTES = 512 << 20  # the oracle takes some seconds for each gigabyte
 # Of the relative error. Our gradients round once where torch's may round each term, and later layers pass that on.
 _TOLERANCE, _GPU_TOLERANCE = 1e-3, 3e-2
@@ -112,13 +112,13 @@ def _measure(model: str, kind: str, full: bool, folder: Path, say: Callable[[str
     output, gradients = trainer.gradients()
     say("ran torch's step")
 
+    accelerated = functools.partial(accelerate, min_bytes=None if full else 0)  # or a tiny model keeps all its moves
     with tempfile.TemporaryDirectory() as scratch:
-        with record(file := Path(scratch, "calls.toml")), _counting(kind) as launches, accelerate() as taken:
+        with record(file := Path(scratch, "calls.toml")), _counting(kind) as launches, accelerated() as taken:
             our_output, our_gradients = trainer.gradients()
         calls = workloads.read(file) if file.exists() else []
     say("ran the accelerated step")
-    kept = sorted((call for call in calls if dense_bytes(call) <= _MOST_CALL_BYTES), key=dense_bytes, reverse=True)
-    if kept := kept[:_KEPT_CALLS]:
+    if kept := _worth_tuning(calls):
         workloads.write(calls_file(folder, model), [replace(call, name=f"{model}_{call.name}") for call in kept])
 
     error = max(_distance([our_output], [output]), _distance(our_gradients, gradients))
@@ -128,7 +128,7 @@ def _measure(model: str, kind: str, full: bool, folder: Path, say: Callable[[str
         description,
         failure="" if right else f"the output or the gradients differ from torch's by {error:.2g} of their size",
         error=error,
-        moves=taken.total(),
+        moves=taken.moves.total(),
         calls=len(calls),
         kept=len(kept),
         launches=len(launches),
@@ -136,11 +136,17 @@ def _measure(model: str, kind: str, full: bool, folder: Path, say: Callable[[str
     )
     if kind == "emulated" or not right:
         return result
-    laps = {context: functools.partial(trainer.lap, context) for context in (contextlib.nullcontext, accelerate)}
+    laps = {context: functools.partial(trainer.lap, context) for context in (contextlib.nullcontext, accelerated)}
     race(laps, 1)  # the optimizer's state, and whatever compiles on a later call
     say("warmed up")
-    plain, accelerated = race(laps, _ROUNDS).values()
-    return replace(result, torch_seconds=plain.samples, accelerated_seconds=accelerated.samples)
+    plain, ours = race(laps, _ROUNDS).values()
+    return replace(result, torch_seconds=plain.samples, accelerated_seconds=ours.samples)
+
+
+def _worth_tuning(calls: list[workloads.Workload]) -> list[workloads.Workload]:
+    """The largest call of each op comes before a second of any."""
+    ranked = sorted((call for call in calls if dense_bytes(call) <= _MOST_CALL_BYTES), key=dense_bytes, reverse=True)
+    return list(dict.fromkeys([*one_per_op(ranked), *ranked]))[:_KEPT_CALLS]
 
 
 def _counting(kind: str) -> contextlib.AbstractContextManager[list]:

@@ -67,7 +67,7 @@ class Sanitizer(QualifyStep):
     def commands(self, set_aside: Collection[str], seconds: float) -> list[Command]:
         check = self.setting.command("check", "--strategies")
         if self.setting.device != "cuda":
-            return [Command(check, log) for log in self._logs.values()]
+            return [Command([*check, "--sass"], log) for log in self._logs.values()]
         # torch and Triton probe the driver with calls that may fail, and the compilers that they start use no GPU.
         options = ["--error-exitcode", "1", "--report-api-errors", "no", "--target-processes", "application-only"]
         options += ["--kernel-name-exclude", "kns=_Z"]  # torch's own kernels, whose names are mangled
