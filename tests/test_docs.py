@@ -25,6 +25,10 @@ def test_examples_in_pages(page, request, monkeypatch, tmp_path):
     assert not result.failed
 
 
+def test_every_python_example_is_one_that_runs():
+    assert not [page.name for page in PAGES if "```python" in page.read_text()]
+
+
 @pytest.mark.parametrize("path", sorted(WITH_EXAMPLES), ids=lambda path: str(path.relative_to(ROOT)))
 def test_examples_in_docstrings(path):
     name = ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__")
