@@ -136,7 +136,8 @@ class Reader:
     def _through_junction(self, source: Source) -> Iterator[Source]:
         """Follows the latest junction, to which nothing is left to add."""
         w, transfer, number = self.w, self.transfer, max(junction for junction, _ in source.flats)
-        junction, first = transfer.junctions[number], sum(len(j.axes) for j in (transfer, *transfer.junctions[:number]))
+        junction = transfer.junctions[number]
+        first = len(transfer.axes) + sum(len(earlier.axes) for earlier in transfer.junctions[:number])
         parts = (part for own, part in source.flats if own == number)
         flat = w.let(f"flat{number}", sum(parts, w.parameter(f"flat{number}_offset", junction.offset)))
         coordinates = decode(w, flat, {first + i: axis.size for i, axis in enumerate(junction.axes)})

@@ -4,7 +4,7 @@ import math
 
 import torch
 
-from lucid_triton.codegen import generate, heuristic
+from lucid_triton.codegen import block_shapes, generate, heuristic
 from lucid_triton.maps import Band, Cast, IndexMap, Layout, Lift, Permute, Repeat, Resample, Reshape, lower
 from lucid_triton.runtime import cpu, launch
 
@@ -112,6 +112,10 @@ def scattered(random, values, keep_last=False):
 
 def layout(tensor):
     return Layout(tuple(tensor.shape), tensor.stride())
+
+
+def first_of(strategy):
+    return lambda transfer: next(config for config in block_shapes(transfer) if config.strategy == strategy)
 
 
 def run(index_map, x, place=lambda result: result, pick=heuristic):

@@ -8,7 +8,7 @@ import torch
 from lucid_triton.codegen import Config, Unsupported, generate
 from lucid_triton.maps import IndexMap, Repeat, lower
 
-from .chains import FLOATS, by_torch, layout, run
+from .chains import FLOATS, by_torch, first_of, layout, run
 
 WHOLE = ("bool", "uint8", "int8", "int16", "uint16", "int32", "uint32", "int64", "uint64")
 
@@ -50,6 +50,22 @@ def test_kernels_round_as_torch(kernel_device, path):
     x = awkward(getattr(torch, path[0]))
     index_map = through(tuple(x.shape), *path)
     assert same(run(index_map, x.to(kernel_device)).cpu(), by_torch(index_map, x))
+
+
+@pytest.mark.parametrize(
+    ("source", "target", "rule"),
+    [("bfloat16", "float32", "fill"), ("float32", "float16", "reflect"), ("uint8", "float32", "fill")],
+)
+def test_rows_that_do_not_line_up(kernel_device, source, target, rule):
+    m = IndexMap.identity((5, 67), source).resample(0, 7, -1, 1, rule, 3).cast(source, target)
+    m = m.resample(1, 70, -1, 1, rule, 0.1)
+    x = (100 * torch.rand(5, 67, generator=torch.Generator().manual_seed(0))).to(getattr(torch, source))
+    y = by_torch(m, x.requires_grad_(rule == "reflect"))
+    assert same(run(m, x.detach().to(kernel_device), pick=first_of("rows")).cpu(), y)
+    if y.requires_grad:
+        upstream = y.detach().round()
+        result = run(m.transpose, upstream.to(kernel_device), pick=first_of("rows"))
+        assert same(result.cpu(), torch.autograd.grad(y, x, upstream)[0])
 
 
 def test_the_cpu_path_rounds_as_torch():

@@ -6,7 +6,7 @@ from random import Random
 import pytest
 import torch
 
-from lucid_triton.codegen import block_shapes, heuristic
+from lucid_triton.codegen import heuristic
 from lucid_triton.maps import IndexMap, Layout, Permute, Repeat, Reshape, as_view, encoding, lower
 from lucid_triton.ops.aten import RULES
 
@@ -62,17 +62,17 @@ def test_random_chains_through_junctions(kernel_device, seed):
     [
         ("words", built((3, 14, 14, 8), *windows(3, 14, 8, ROLL))),
         ("words", built((3, 4, 16), ("tril", 5), ("view", [3, 8, 8]), ("transpose", 0, 1))),
+        ("rows", built((2, 12, 12, 45), *windows(2, 14, 45, PAD))),
     ],
 )
 def test_wide_accesses_through_a_junction(kernel_device, strategy, index_map):
-    def pick(transfer):
-        return next(config for config in block_shapes(transfer) if config.strategy == strategy)
-
     x = torch.randn(index_map.input_shape, generator=torch.Generator().manual_seed(0)).bfloat16().requires_grad_()
     y = by_torch(index_map, x)
     assert both_ways(index_map)[0].junctions
     for m, source, wanted in ((index_map, x, y), (index_map.transpose, y, torch.autograd.grad(y, x, y)[0])):
-        assert torch.equal(run(m, source.detach().contiguous().to(kernel_device), pick=pick).cpu(), wanted)
+        assert torch.equal(
+            run(m, source.detach().contiguous().to(kernel_device), pick=chains.first_of(strategy)).cpu(), wanted
+        )
 
 
 @pytest.mark.parametrize(

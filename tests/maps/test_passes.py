@@ -38,9 +38,9 @@ def test_hundreds_of_steps(mode):
     assert torch.equal(*(torch.autograd.grad(y, x, unfused)[0] for y in (fused, unfused)))
 
 
-def test_a_gradient_of_several_passes_rounds_once(device):
+def test_a_gradient_of_several_passes_rounds_once():
     """These whole numbers sum exactly in float32, and not in 16 bits."""
-    fused, x = lucid.fuse(pads(8, "edge")), torch.zeros(64, dtype=torch.bfloat16, device=device, requires_grad=True)
+    fused, x = lucid.fuse(pads(8, "edge")), torch.zeros(64, dtype=torch.bfloat16, requires_grad=True)
     upstream = torch.randint(100, 256, (80,), generator=torch.Generator().manual_seed(3)).to(x)
     y = fused(x)
     with plans.capture() as used:
