@@ -17,6 +17,7 @@ from lucid_triton.engine import plans, templates
 from lucid_triton.engine.calls import Call, key_of
 from lucid_triton.engine.operands import Operand
 from lucid_triton.engine.tasks import task_of
+from lucid_triton.maps import Permute
 from lucid_triton.ops import OPS
 from lucid_triton.runtime.memory import dense_strides
 
@@ -88,6 +89,23 @@ def test_a_bound_plan_is_what_the_planner_makes(strategy, monkeypatch):
     for made in bound:
         assert_is_the_planners(made)
     assert sum(made.choice.config.strategy == strategy for made in bound) >= 10
+
+
+def test_a_bound_plan_reshapes_and_converts_as_the_planner_does():
+    def windows(m):
+        batch, height, width, channels = m.shape
+        rolled = m.resample(1, height, 3, rule="wrap").resample(2, width + 7, -2).cast("float16", "float32")
+        return rolled.reshape((batch, height // 7, 7, width // 7 + 1, 7, channels)).then(Permute((0, 1, 3, 2, 4, 5)))
+
+    rng, bound = Random(0), []
+    for _ in range(60):
+        shape = rng.randint(20, 30), 7 * rng.randint(5, 7), 7 * rng.randint(5, 7), 8 * rng.randint(9, 12)
+        call = Call(windows, (), ((shape, torch.float16),), key_of(windows, ()))
+        forward = plans.plan_for(call, [Operand(shape, dense_strides(shape), torch.float16, CPU)])
+        bound += [made for made in (forward, plans.gradient_of(forward)) if isinstance(made, templates.Bound)]
+    for made in bound:
+        assert_is_the_planners(made)
+    assert len(bound) > 90
 
 
 def test_threads_share_templates():
