@@ -18,6 +18,7 @@ _FLOAT8 = {
     "float8_e4m3fnuz": (3, 8, 0x7F, -1),
     "float8_e5m2fnuz": (2, 16, 0x7F, -1),
 }
+_DRIFTING = 1024  # terms added in series, beyond which a float32 total can be off by over 2^-15 of itself
 SUMMABLE = (*_FLOATS, *_FLOAT8)
 
 
@@ -37,8 +38,9 @@ def word_size(transfer: Transfer, unit: int) -> int:
     return 8 if transfer.itemsize >= 8 else min(unit, 4)
 
 
-def total_type(transfer: Transfer) -> str:
-    return "tl.float64" if transfer.dtype == "float64" else "tl.float32"
+def total_type(transfer: Transfer, sharers: int = 1) -> str:
+    """For a thread that adds its share of a sum's terms one after another."""
+    return "tl.float64" if transfer.dtype == "float64" or transfer.most_terms > _DRIFTING * sharers else "tl.float32"
 
 
 def to_total(transfer: Transfer, value: Expr) -> Expr:
@@ -51,6 +53,8 @@ def to_total(transfer: Transfer, value: Expr) -> Expr:
 
 
 def from_total(transfer: Transfer, total: Expr) -> Expr:
+    if transfer.dtype != "float64" and transfer.most_terms > _DRIFTING:
+        total = total.to("tl.float32")
     if transfer.casts:
         return _to_bits(transfer, _through((str(transfer.dtype), *transfer.casts[transfer.summed_at :]), total))
     if transfer.dtype in _FLOAT8:

@@ -1,6 +1,5 @@
 """Loading a tile of units, summed or filled, wherever the map says they are."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 
 from ..maps import Transfer
@@ -15,21 +14,11 @@ from .writer import Writer
 class Unit:
     """How many elements a thread reads and writes at one position.
 
-    Where the two differ, `convert(value, leading shape, fill)` turns the one into the other, in registers.
+    Where the two differ, each element that is written is the sum of neighbours among those read.
     """
 
     src: int = 1
     dst: int = 1
-    convert: Callable[[Expr, tuple[int, ...], Expr], Expr] | None = None
-
-
-def summed_in_groups(src: int, dst: int) -> Unit:
-    """Each of `dst` elements is the sum of neighbours among `src`."""
-    return Unit(
-        src,
-        dst,
-        lambda value, lead, _: call("tl.sum", call("tl.reshape", value, str((*lead, dst, src // dst))), len(lead) + 1),
-    )
 
 
 class Tile:
@@ -39,7 +28,7 @@ class Tile:
         self.w, self.transfer, self.unit = w, transfer, unit
         self.lead = (steps, positions) if steps > 1 else (positions,)
         self.rank = len(self.lead) + 1
-        packed = not transfer.sums and not transfer.casts and unit.convert is None
+        packed = not transfer.sums and not transfer.casts
         self.word = elements.word_size(transfer, unit.src * transfer.itemsize) if packed else transfer.itemsize
         self.src_lanes, self.dst_lanes = (count * transfer.itemsize // self.word for count in (unit.src, unit.dst))
         self.lane = w.let("lane", arange(self.src_lanes).along(self.rank - 1, self.rank))
@@ -57,7 +46,7 @@ class Tile:
         return elements.from_total(self.transfer, value) if self._totals(reader) else value
 
     def _totals(self, reader: Reader) -> bool:
-        return self.transfer.sums and (reader.adds or self.unit.convert is not None or bool(self.transfer.casts))
+        return self.transfer.sums and (reader.adds or bool(self.transfer.casts))
 
     def per_position(self, value: Expr) -> Expr:
         return value.along(self.rank - 2, self.rank)
@@ -83,7 +72,8 @@ class Tile:
         lead = self.lead if valid is not None else (1,) * (self.rank - 2) + self.lead[-1:]
         adds, load = transfer.sums and reader.adds, w.load_steps if self.rank == 3 else w.load
         if adds:
-            total = w.variable("total", call("tl.zeros", str((*lead, self.src_lanes)), elements.total_type(transfer)))
+            kind = elements.total_type(transfer, reader.sharers)
+            total = w.variable("total", call("tl.zeros", str((*lead, self.src_lanes)), kind))
         for source in reader.sources(coordinates, origin(w, transfer, coordinates, self.lead[-1:])):
             if transfer.in_place and source.conditions:
                 whole = all_of([source.mask(), *(edge.all_kept for edge in source.edges)])
@@ -103,6 +93,7 @@ class Tile:
                 value = total
         if self._totals(reader) and not adds:
             value = elements.to_total(transfer, value)
-        if self.unit.convert:
-            value = w.let("regrouped", self.unit.convert(value, lead, fills[0]))
+        if self.unit.src != self.unit.dst:
+            groups = call("tl.reshape", value, str((*lead, self.unit.dst, self.unit.src // self.unit.dst)))
+            value = w.let("grouped", call("tl.sum", groups, len(lead) + 1))
         return value, changed

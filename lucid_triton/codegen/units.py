@@ -82,3 +82,16 @@ def reach(offset: int, axes: Iterable[Axis]) -> tuple[int, int]:
     """The lowest and the highest source offset that these axes can add up to."""
     extents = [max(axis.length - 1, 0) * axis.src_stride for axis in axes]
     return offset + sum(min(0, extent) for extent in extents), offset + sum(max(0, extent) for extent in extents)
+
+
+def ascending(transfer: Transfer) -> Transfer:
+    """The same moves, with an outer axis that reads neighbours downwards turned round: it then writes downwards."""
+    for i, axis in enumerate(transfer.axes[:-1]):
+        if axis.src_stride == -1 and axis.plain and axis.junction is None:
+            return replace(
+                transfer,
+                axes=(*transfer.axes[:i], Axis(axis.size, -axis.dst_stride, 1), *transfer.axes[i + 1 :]),
+                src_offset=transfer.src_offset - (axis.size - 1),
+                dst_offset=transfer.dst_offset + (axis.size - 1) * axis.dst_stride,
+            )
+    return transfer

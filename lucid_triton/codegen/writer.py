@@ -46,12 +46,6 @@ class Writer:
         assert known.value == value and name not in self._names, f"two meanings of {name}"
         return lift(name)
 
-    def promise(self, names: list[str], divisor: int) -> None:
-        """If `divisor` divides all of these parameters, tell the compiler, which can then widen accesses."""
-        chosen = [self._parameters[name] for name in names if name in self._parameters]
-        if all(p.value % divisor == 0 for p in chosen):
-            self._parameters |= {p.name: p._replace(divisor=max(divisor, p.divisor)) for p in chosen}
-
     def let(self, name: str, value: Value) -> Expr:
         """Name a value, unless it is a name already."""
         value = lift(value)

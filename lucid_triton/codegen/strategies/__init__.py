@@ -22,8 +22,8 @@ STRATEGIES = {
     "gather": gather,
 }
 # The others are never asked about such transfers, and need not look for them.
-_CONVERTING = ("words", "permute", "rows", "gather")
-_RESHAPING = ("words", "rows", "gather")
+_CONVERTING = ("words", "interleave", "reduce", "transpose", "permute", "rows", "gather")
+_RESHAPING = ("words", "interleave", "reduce", "transpose", "rows", "gather")
 
 
 def takes(name: str, transfer: Transfer) -> bool:

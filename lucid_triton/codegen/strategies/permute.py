@@ -20,7 +20,7 @@ from ..occupancy import Forecast, traffic
 from ..program import Kernel, Program
 from ..tile_window import TileWindow, as_int32, even_pitch, small_divmod
 from ..tiling import TilePlan, Tiler, destination_chain, source_chain
-from ..units import widen
+from ..units import ascending, widen
 from ..writer import Writer, cdiv
 
 _WINDOW_BYTES = 1 << 15  # within what every GPU gives a block by default
@@ -40,6 +40,7 @@ def _in_units(transfer: Transfer) -> Transfer | None:
             fills = tuple(bits * ones for bits in transfer.fills)
             units = simplify(replace(wide, itemsize=width, fills=fills, src_span=(cdiv(low, grain), high // grain)))
             break
+    units = ascending(units)
     return units if units.itemsize < VECTOR and source_chain(units) and destination_chain(units) else None
 
 

@@ -6,108 +6,148 @@ The order of additions is fixed. Blocks that share a sum write partial sums, whi
 import math
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import NamedTuple
 
+from ...base.h100 import LINE, SECTOR
+from ...base.integers import gcd
 from ...maps import Axis, Step, Transfer
 from ...maps.simplify import sum_axis
 from .. import elements
 from ..config import Config, Unsupported
-from ..expr import Expr, arange, call, where
-from ..fetch import Tile, Unit, summed_in_groups
+from ..expr import ZERO, Expr, arange, call, where
+from ..fetch import Tile, Unit
 from ..indexing import Reader, Source, Terms, decode, destination, loops_of
-from ..occupancy import FULL_CARD, Forecast, power_below, traffic
+from ..occupancy import FULL_CARD, Forecast, indexing, kept_for_last, lines_touched, power_below, traffic
 from ..program import Kernel, Program
 from ..units import regroup, widen
 from ..writer import Writer, cdiv
 
-_LONG = 16  # terms
+_LONG = 8  # terms
 _SCRATCH = 1 << 23  # bytes, at most
+_SECOND_LAUNCH = 3 << 20  # bytes that a copy moves in the life of one small block, about a microsecond
 
 
-class _SharedSum(Reader):
-    """Deals the terms of one step out to the threads and blocks that share it."""
+class _Sums(NamedTuple):
+    """A transfer in the units that a thread loads, and the steps whose terms are dealt out to threads."""
 
-    def __init__(self, w: Writer, transfer: Transfer, live: Expr, part: Expr) -> None:
-        super().__init__(w, transfer, live)
-        self.shared, self.part = _longest(transfer)[1], part
+    units: Transfer
+    unit: Unit
+    shared: tuple[Step, ...]  # every axis that only sums, or else the one longest step; the fastest is last
+    apart: int  # units between that one's terms
 
-    def counters(self, step: Step, tag: str, terms: Terms, source: Source) -> Iterator[tuple[Expr, Source]]:
-        if step is not self.shared:
-            yield from super().counters(step, tag, terms, source)
-            return
-        w, config, count = self.w, self.w.config, terms.count
-        end = count if step.uniform else call("tl.max", where(source.mask(self.live), count, 0), 0)
-        rounds = call("tl.cdiv", end, config.tile * config.splits)
-        with w.loop("turn", call("tl.range", rounds, loop_unroll_factor=config.unroll)) as turn:
-            k = w.let(f"k{tag}", turn * (config.tile * config.splits) + self.part)
-            yield k, replace(source.given(k < count), copies=config.unroll * source.copies)
+    @property
+    def terms(self) -> int:
+        return math.prod(step.most_terms for step in self.shared)
 
+    @property
+    def unit_bytes(self) -> int:
+        return self.unit.src * self.units.itemsize
 
-def _longest(transfer: Transfer) -> tuple[Axis, Step]:
-    return max(((a, step) for a in transfer.axes for step in a.steps if step.sums), key=lambda pair: pair[1].most_terms)
+    def abreast(self, results: int) -> int:
+        """How many of a block's results go to neighbouring lanes, before the next term does."""
+        return min(results, power_below(2 * self.apart - 1)) if self.apart * self.unit_bytes < LINE else results
 
 
 def _in_units(transfer: Transfer) -> tuple[Transfer, Unit]:
     """Vectors along the results if they line up, or else along the terms."""
-    axis, step = _longest(transfer)
+    terms = next((a for a in transfer.axes if a.only_sums and a.src_stride == 1 and a.junction is None), None)
     for count in (width // transfer.itemsize for width in (16, 8, 4) if width > transfer.itemsize):
         if wide := widen(transfer, count):
             return wide, Unit(count, count)
-        if axis.only_sums and axis.src_stride == 1 and step.length % count == 0:
-            others = tuple(other for other in transfer.axes if other is not axis)
-            if units := regroup(transfer, sum_axis(step.length // count, 1), others, count, 1):
-                return units, summed_in_groups(count, 1)
+        if terms and terms.length % count == 0:
+            others = tuple(other for other in transfer.axes if other is not terms)
+            if units := regroup(transfer, sum_axis(terms.length // count, 1), others, count, 1):
+                return units, Unit(count, 1)
     return transfer, Unit()
+
+
+def _sums(transfer: Transfer) -> _Sums:
+    units, unit = _in_units(transfer)
+    summing = [(axis, step) for axis in units.all_axes for step in axis.steps if step.sums]
+    longest = max(summing, key=lambda pair: pair[1].most_terms)
+    shared = [pair for pair in summing if pair[0].only_sums] if longest[0].only_sums else [longest]
+    shared.sort(key=lambda pair: -abs(units.distance(pair[0])))
+    return _Sums(units, unit, tuple(step for _, step in shared), abs(units.distance(shared[-1][0])))
 
 
 def _folded(transfer: Transfer) -> tuple[Transfer, int]:
     """A sum of dense rows that do not line up, as a sum of longer rows that do; and how many rows make one."""
     count = elements.VECTOR // transfer.itemsize
     match transfer.axes:
-        case (rows, Axis(width, 1, 1, ())) if rows.only_sums and rows.src_stride == width:
-            fold = math.gcd(count // math.gcd(count, width), rows.length)
+        case (rows, Axis(width, 1, 1, ())) if rows.only_sums and rows.src_stride == width and transfer.strided:
+            fold = gcd(count // gcd(count, width), rows.length)
             if transfer.src_offset % count == 0 and rows.length >= 128 * fold and 8 * fold * width <= _SCRATCH:
                 axes = sum_axis(rows.length // fold, fold * width), Axis(fold * width, 1, 1)
                 return (replace(transfer, axes=axes), fold) if fold > 1 else (transfer, 1)
     return transfer, 1
 
 
-def _terms_are_adjacent(units: Transfer) -> bool:
-    return abs(_longest(units)[0].src_stride) == 1
+@kept_for_last
+def _first_stage(transfer: Transfer) -> tuple[_Sums, int]:
+    wide, fold = _folded(transfer)
+    return _sums(wide), fold
 
 
 def configs(transfer: Transfer) -> list[Config]:
-    if not transfer.sums or not transfer.strided or _longest(transfer)[1].most_terms < _LONG:
+    """`tile` threads of a block share a sum, and so do `splits` blocks."""
+    if not transfer.sums or transfer.most_terms < _LONG:
         return []
-    return [_config(_folded(transfer)[0], cards, unroll) for unroll in (8, 4) for cards in (1, 2, 4, 8)]
+    sums, _ = _first_stage(transfer)
+    options = (_config(sums, cards, unroll) for cards, unroll in ((2, 8), (4, 8), (1, 8), (4, 4), (8, 4)))
+    return [config for config in dict.fromkeys(options) if config.tile * config.splits > 1 or config.unroll == 8]
 
 
-def estimate(transfer: Transfer, config: Config) -> float:
-    units, _ = _in_units(_folded(transfer)[0])
-    loads = cdiv(units.most_terms, config.tile * config.splits)
-    blocks = cdiv(units.size, config.threads // config.tile) * config.splits
-    forecast = Forecast(blocks, config.warps, 48, cdiv(loads, config.unroll), 100 + 20 * loads, 4 * loads)
-    return forecast.share(traffic(transfer))
-
-
-def _config(transfer: Transfer, cards: int, unroll: int, may_split: bool = True) -> Config:
-    units, _ = _in_units(transfer)
-    terms, threads = _longest(units)[1].most_terms, 256
-    sharers = power_below(min(cdiv(cards * FULL_CARD, units.size) * 2 - 1, terms // unroll))
-    if _terms_are_adjacent(units):
-        tile = min(threads, max(sharers, power_below(min(32, max(2, terms // 8)))))
-    else:
-        tile = min(sharers, threads // min(8, power_below(units.size)))
-    splits = power_below(min(sharers // tile, _SCRATCH // (8 * transfer.size), 1024)) if may_split else 1
+def _config(sums: _Sums, cards: int, unroll: int, may_split: bool = True) -> Config:
+    """With threads for about `cards` full cards, as long as each has `unroll` terms."""
+    results = sums.units.size
+    abreast = min(sums.abreast(cdiv(2 * SECTOR, sums.unit_bytes)), power_below(results))
+    coalescing = LINE // sums.unit_bytes // abreast if sums.apart * sums.unit_bytes < LINE else 1
+    sharers = power_below(min(max(cdiv(cards * FULL_CARD, results) * 2 - 1, coalescing), sums.terms // unroll))
+    threads = min(512, max(128, 2 * abreast * sharers))
+    tile = min(sharers, threads // abreast)
+    splits = power_below(min(sharers // tile, _SCRATCH // (8 * results * sums.unit.dst), 1024)) if may_split else 1
     return Config("reduce", threads // 32, unroll, tile=tile, splits=splits)
 
 
+def estimate(transfer: Transfer, config: Config) -> float:
+    sums, fold = _first_stage(transfer)
+    units, results, lanes = sums.units, max(1, config.threads // config.tile), sums.unit.src
+    turns = cdiv(sums.terms, config.tile * config.splits * config.unroll) * (units.most_terms // sums.terms)
+    # A sum along a border is long for the blocks there alone.
+    usual = turns if all(step.uniform for step in units.steps()) else max(1, turns * _evenness(units))
+    abreast = sums.abreast(results)
+    loops = [(axis.size, units.distance(axis)) for axis in units.axes if not axis.only_sums]
+    if abreast < 32:
+        loops = [(results // abreast, loops[-1][1] * abreast), (config.tile, sums.apart), (abreast, loops[-1][1])]
+    shuffles = sums.unit.dst * (max(1, min(32 // abreast, config.tile)).bit_length() - 1)
+    shuffles += 4 * sums.unit.dst * (abreast * config.tile > 32)
+    each_term = 2 + 5 * len(sums.shared) + 2 * lanes + indexing(units.all_axes[len(units.axes) :])
+    forecast = Forecast(
+        blocks=cdiv(units.size, results) * config.splits,
+        warps=config.warps,
+        registers=20 + lanes + config.unroll * max(2, sums.unit_bytes / 4),
+        trips=usual,
+        instructions=30 + 2 * indexing(units.axes) + usual * config.unroll * each_term + 6 * shuffles,
+        passes=usual * config.unroll * lines_touched(loops, sums.unit_bytes) + shuffles + 1,
+        most_trips=turns,
+    )
+    moved, partials = traffic(transfer), config.splits * fold
+    second = _SECOND_LAUNCH + 8 * partials * transfer.size if partials > 1 else 0
+    return moved / (moved / forecast.share(moved) + second)
+
+
+def _evenness(units: Transfer) -> float:
+    """The mean number of terms, as a share of the most."""
+    return math.prod(step.length / step.size / step.most_terms for step in units.steps() if step.sums)
+
+
 def generate(transfer: Transfer, config: Config) -> Program:
-    if not transfer.sums or not transfer.strided or config.tile > config.threads:
+    if not transfer.sums or config.tile > config.threads:
         raise Unsupported("there is no sum that this many threads could share")
     wide, fold = _folded(transfer)
     if config.splits == fold == 1:
         return Program((_kernel(transfer, config, "src", "dst"),))
-    dtype, itemsize = ("float64", 8) if transfer.itemsize == 8 else ("float32", 4)
+    dtype, itemsize = ("float64", 8) if transfer.dtype == "float64" else ("float32", 4)
     if config.splits * wide.size * itemsize > _SCRATCH:
         raise Unsupported("the partial sums would take too much memory")
     # Partial sums are dense, in the destination's order, one split after another.
@@ -120,7 +160,7 @@ def generate(transfer: Transfer, config: Config) -> Program:
         dst_offset=transfer.dst_offset,
         src_span=(0, config.splits * wide.size),
     )
-    finishing = replace(_config(second, 1, 4, may_split=False), exact=config.exact)
+    finishing = replace(_config(_sums(second), 1, 8, may_split=False), exact=config.exact)
     kernels = _kernel(first, config, "src", "scratch"), _kernel(second, finishing, "scratch", "dst", transfer)
     return Program(kernels, config.splits * wide.size * itemsize)
 
@@ -131,35 +171,62 @@ def _packed(transfer: Transfer) -> list[tuple[Axis, int]]:
     return [(axis, math.prod(sizes[i + 1 :])) for i, axis in enumerate(transfer.axes)]
 
 
+class _SharedSum(Reader):
+    """Deals the terms of the shared steps out to the threads and blocks that share them, as one sequence."""
+
+    def __init__(self, w: Writer, sums: _Sums, live: Expr, part: Expr) -> None:
+        super().__init__(w, sums.units, live)
+        self.sums, self.part, self.sharers = sums, part, w.config.tile * w.config.splits
+        self.dealt: dict[int, Expr] = {}  # inside the loop: the counter of each shared step
+
+    def counters(self, step: Step, tag: str, terms: Terms, source: Source) -> Iterator[tuple[Expr, Source]]:
+        number = next((n for n, shared in enumerate(self.sums.shared) if shared is step), None)
+        if number is None:
+            yield from super().counters(step, tag, terms, source)
+        elif self.dealt:
+            yield self.dealt[number], source
+        else:
+            w, unroll = self.w, self.w.config.unroll
+            count = w.parameter("terms", self.sums.terms) if step.uniform else terms.count
+            end = count if step.uniform else call("tl.max", where(source.mask(self.live), count, 0), 0)
+            turns = call("range", 0, end, unroll * self.sharers)
+            with w.loop("first", turns) as first, w.loop("turn", call("tl.static_range", unroll)) as turn:
+                k = w.let("k", self.part + first + turn * self.sharers)
+                self.dealt = decode(w, k, {n: shared.most_terms for n, shared in enumerate(self.sums.shared)}, "terms")
+                yield self.dealt[number], replace(source.given(k < count), copies=unroll * source.copies)
+            self.dealt = {}
+
+
 def _kernel(transfer: Transfer, config: Config, reads: str, writes: str, result: Transfer | None = None) -> Kernel:
     """One stage. `result` gives the type that is stored, where it is not the one that is loaded."""
-    (units, unit), result = _in_units(transfer), result or transfer
-    parts, results, adjacent = config.tile, config.threads // config.tile, _terms_are_adjacent(units)
-    w = Writer(transfer, config, units.size)
-    tile, positions = Tile(w, transfer, unit, config.threads), w.parameter("positions", units.size)
-    partial = "fp64" if transfer.itemsize == 8 else "fp32"
-    src, dst = (
-        w.pointer(reads, tile.pointee),
-        w.pointer(writes, partial if writes == "scratch" else elements.pointee(result)),
-    )
+    sums, result = _sums(transfer), result or transfer
+    units, parts, results = sums.units, config.tile, config.threads // config.tile
+    groups, abreast = cdiv(units.size, results), sums.abreast(results)
+    w = Writer(transfer, config, max(units.size * config.splits, sums.terms + 64 * config.tile * config.splits))
+    tile, positions = Tile(w, transfer, sums.unit, config.threads), w.parameter("positions", units.size)
+    partial = "fp64" if transfer.dtype == "float64" else "fp32"
+    src = w.pointer(reads, tile.pointee)
+    dst = w.pointer(writes, partial if writes == "scratch" else elements.pointee(result, result.dst_itemsize))
 
+    split, group = ZERO, w.let("group", w.block_id())
+    if config.splits > 1:
+        split, group = w.divmod(group, "groups", groups, ("split", "group"))
     thread = w.let("thread", arange(config.threads))
-    index = w.let("index", w.block_id() * results + (thread // parts if adjacent else thread % results))
-    part = thread % parts if adjacent else thread // results
-    part = w.let("part", w.block_id(1) * parts + part if config.splits > 1 else part)
-    reader = _SharedSum(w, units, w.let("live", index < positions), part)
+    index = w.let("index", group * results + thread // (parts * abreast) * abreast + thread % abreast)
+    part = w.let("part", split * parts + thread // abreast % parts)
+    reader = _SharedSum(w, sums, w.let("live", index < positions), part)
     total, _ = tile.fetch(reader, decode(w, index, loops_of(units)), src)
 
     w.comment(f"Add up the {parts} threads that share each result.")
-    shape = (results, parts, tile.dst_lanes) if adjacent else (parts, results, tile.dst_lanes)
-    total = w.let("sums", call("tl.sum", call("tl.reshape", total, str(shape)), int(adjacent)))
-    index = w.let("result", w.block_id() * results + arange(results))
+    total = call("tl.sum", call("tl.reshape", total, str((results // abreast, parts, abreast, tile.dst_lanes))), 1)
+    total = w.let("sums", call("tl.reshape", total, str((results, tile.dst_lanes))))
+    index = w.let("result", group * results + arange(results))
     target = destination(w, units, decode(w, index, loops_of(units)), (results,))
     if writes == "scratch":
-        target += w.block_id(1) * positions
+        target += split * positions
     else:
         total = elements.from_total(result, total)
     w.store(tile.dst_address(dst, target), total, tile.per_position(index < positions))
     stage = "partial sums for a second launch" if writes == "scratch" else "the results"
     method = f"Shares each sum among {parts} threads of a block, and writes {stage}."
-    return w.finish("reduce" if reads == "src" else "reduce_partials", method, cdiv(units.size, results), config.splits)
+    return w.finish("reduce" if reads == "src" else "reduce_partials", method, groups * config.splits)

@@ -1,100 +1,172 @@
 """Tiles that are read along the source's fastest axis and written along the destination's.
 
-The destination's side of a tile runs through all the inner axes that are dense there, as if they were one.
+Each side moves the widest words that line up there. The destination's side of a tile runs through all the inner axes
+that are dense there, as if they were one. Any map will do, but a side that does not line up goes by element.
 """
 
 import math
 from dataclasses import replace
+from typing import NamedTuple
 
+from ...base.h100 import LINE
+from ...base.integers import gcd
 from ...maps import Transfer
 from .. import elements
 from ..config import Config, Unsupported
 from ..elements import VECTOR
-from ..expr import ZERO, arange, call
-from ..indexing import Reader, decode, destination, loops_of, origin, stride
-from ..occupancy import Forecast, traffic
+from ..expr import Expr, arange, call
+from ..fetch import Tile, Unit
+from ..indexing import Reader, decode, loops_of, stride
+from ..occupancy import Forecast, indexing, kept_for_last, traffic
 from ..program import Program
+from ..units import ascending, grouped, regroup
 from ..writer import Writer, cdiv
 
+_NARROW = 0.9  # of the forecast, if a side moves under 8 bytes at once: it does not see blocks that share sectors
 
-def _across(transfer: Transfer) -> int | None:
-    """The source's fastest axis, where that is not the destination's."""
-    moving = [(abs(a.src_stride), i) for i, a in enumerate(transfer.axes) if a.size > 1 and a.src_stride]
-    if not moving or not transfer.strided or transfer.itemsize == VECTOR:
+
+class _Sides(NamedTuple):
+    transfer: Transfer  # reading its fastest axis upwards, if it can
+    across: int  # the source's fastest axis
+    inner: dict[int, int]  # the sizes of the axes that make up the destination's side
+    units: Transfer  # for reading: `across` is moved to the end, and counted in words
+    src_count: int  # elements in a word
+    dst_count: int
+
+    @property
+    def rows(self) -> int:
+        return self.transfer.axes[self.across].size
+
+    @property
+    def columns(self) -> int:
+        return math.prod(self.inner.values())
+
+    def tiles(self, depth: int, width: int) -> dict[int, int]:
+        """How many lie along each axis. The last stands for the destination's whole side."""
+        ends = {self.across: cdiv(self.rows, depth), max(self.inner): cdiv(self.columns, width)}
+        return loops_of(self.transfer, range(min(self.inner))) | ends
+
+
+def _sides(transfer: Transfer, most: int = VECTOR) -> _Sides | None:
+    """With at most `most` elements in a word. None if the source's fastest axis is the destination's."""
+    distances = [(abs(transfer.distance(axis)), i) for i, axis in enumerate(transfer.axes) if axis.size > 1]
+    moving = [pair for pair in distances if pair[0]]
+    if not moving or min(moving)[0] == moving[-1][0] or transfer.itemsize == VECTOR:
         return None
-    return min(moving)[1] if min(moving)[0] < moving[-1][0] else None
-
-
-def _inner(transfer: Transfer, across: int) -> dict[int, int]:
-    """The sizes of the axes that make up the destination's side."""
+    transfer, across = ascending(transfer), min(moving)[1]
     axes, first = transfer.axes, len(transfer.axes) - 1
     while first - 1 > across and axes[first - 1].dst_stride == axes[first].size * axes[first].dst_stride:
         first -= 1
-    return loops_of(transfer, range(first, len(axes)))
+    inner, others = loops_of(transfer, range(first, len(axes))), (*axes[:across], *axes[across + 1 :])
+    starts = transfer.dst_offset, math.prod(inner.values()), *(axis.dst_stride for axis in axes[:first])
+    dst_count = gcd(min(most, VECTOR // transfer.dst_itemsize), *starts) if axes[-1].dst_stride == 1 else 1
+
+    count = min(most, VECTOR // transfer.itemsize) if axes[across].src_stride == 1 else 1
+    least = (
+        2 if "band" not in axes[across].rules else max(2, 4 // transfer.itemsize) if len(transfer.fills) == 1 else 32
+    )
+    while count >= least:
+        if (words := grouped(axes[across], count)) and (units := regroup(transfer, words, others, count, 1)):
+            return _Sides(transfer, across, inner, units, count, dst_count)
+        count //= 2
+    return _Sides(transfer, across, inner, replace(transfer, axes=(*others, axes[across])), 1, dst_count)
+
+
+_widest_sides = kept_for_last(_sides)
 
 
 def configs(transfer: Transfer) -> list[Config]:
-    across = _across(transfer)
-    if across is None:
+    """`unroll` is a thread's elements, and `tile` the length of a row of the source."""
+    sides = _widest_sides(transfer)
+    if sides is None:
         return []
-    options, depth, width = [], transfer.axes[across].size, math.prod(_inner(transfer, across).values())
-    for unroll in (32, 16, 8) if transfer.itemsize < 4 else (16, 8, 32):
-        cells = 128 * unroll
-        side = max(min(128 // max(2, transfer.itemsize), cells // 32), cells // _power_above(width))
-        side = min(side, _power_above(depth), 1024)
-        options += [Config("transpose", unroll=unroll, tile=tile) for tile in (side, max(side // 2, 2))]
+    line, options = LINE // transfer.itemsize, []
+    blocks = {1: ((8, 64), (4, 32)), 2: ((4, 32), (8, 32), (4, 16))}.get(transfer.itemsize, ((4, 16), (4, 32), (4, 8)))
+    for warps, unroll in ((8, 8), (8, 4), *blocks) if transfer.most_terms > 4 else (*blocks, (4, 4)):
+        cells = 32 * warps * unroll
+        side = max(min(line, cells // 32), cells // _power_above(sides.columns))
+        options.append(Config("transpose", warps, unroll, tile=min(side, _power_above(sides.rows), 1024)))
     return options
-
-
-def estimate(transfer: Transfer, config: Config) -> float:
-    blocks, terms = cdiv(transfer.size, config.threads * config.unroll), transfer.most_terms
-    shared = config.threads * config.unroll * transfer.itemsize
-    forecast = Forecast(blocks, config.warps, 24 + config.unroll, terms, 50 + 6 * config.unroll, config.unroll, shared)
-    return forecast.share(traffic(transfer))
 
 
 def _power_above(n: int) -> int:
     return 1 << (n - 1).bit_length()
 
 
+def estimate(transfer: Transfer, config: Config) -> float:
+    sides, cells = _widest_sides(transfer), config.threads * config.unroll
+    if sides is None or cells < config.tile:
+        return 0.0
+    depth, width, terms = config.tile, cells // config.tile, transfer.most_terms if sides.units.sums else 1
+    read, written = sides.src_count * transfer.itemsize, sides.dst_count * transfer.dst_itemsize
+    loads, stores = cdiv(config.unroll, sides.src_count), cdiv(config.unroll, sides.dst_count)
+    finding = indexing(transfer.axes[i] for i in sides.inner) + indexing(transfer.all_axes[len(transfer.axes) :])
+
+    def lines(word: int, run: int) -> float:
+        """Of one request. A run that does not line up touches one more."""
+        return max(32 * word / LINE, 32 * word / run, 1) + (word < VECTOR) * max(1, 32 * word / run) / 2
+
+    gaps = min(LINE // transfer.itemsize, abs(transfer.distance(transfer.axes[sides.across])))
+    passes = loads * terms * lines(read, depth * transfer.itemsize) * gaps
+    passes += stores * lines(written, width * transfer.dst_itemsize) + config.unroll * transfer.dst_itemsize / 2
+    each_term = 5 + 2 * sides.src_count * transfer.sums
+    forecast = Forecast(
+        blocks=math.prod(sides.tiles(depth, width).values()),
+        warps=config.warps,
+        registers=16 + loads * (2 + read / 4) * min(terms, 4) + config.unroll * transfer.sums,
+        trips=1 if terms <= 4 else terms / max(1, 8 // config.unroll),
+        instructions=50 + loads * (finding + terms * each_term) + config.unroll + 8 * stores,
+        passes=passes,
+        shared_bytes=cells * transfer.dst_itemsize,
+    )
+    return forecast.share(traffic(transfer)) * (_NARROW if min(read, written) < 8 else 1)
+
+
 def generate(transfer: Transfer, config: Config) -> Program:
-    across, last = _across(transfer), len(transfer.axes) - 1
     depth, width = config.tile, config.threads * config.unroll // config.tile
-    if across is None or width < 1:
-        raise Unsupported("the source's fastest axis is the destination's")
-    inner = _inner(transfer, across)
-    rows, columns = transfer.axes[across].size, math.prod(inner.values())
-    tiles = loops_of(transfer, range(min(inner))) | {across: cdiv(rows, depth), last: cdiv(columns, width)}
-    w = Writer(transfer, config, max(math.prod(tiles.values()), rows, columns))
-    src, dst = (w.pointer(name, elements.pointee(transfer)) for name in ("src", "dst"))
+    sides = _sides(transfer, min(depth, width, config.unroll)) if width else None
+    if sides is None:
+        raise Unsupported("the source's fastest axis is the destination's, or the tile is too short for the block")
+    tiles = sides.tiles(depth, width)
+    w = Writer(transfer, config, max(math.prod(tiles.values()), sides.rows, sides.columns))
     corner = decode(w, w.let("block", w.block_id()), tiles, "tiles")
-    row = w.let("row", corner[across] * depth + arange(depth))
-    column = w.let("column", corner.pop(last) * width + arange(width))
-    in_rows = w.let("in_rows", row < w.parameter("rows", rows))
-    in_columns = w.let("in_columns", column < w.parameter("columns", columns))
-
-    w.comment("Read with the source's fastest axis last.")
-    coordinates = corner | {across: row.along(1, 2)} | decode(w, column.along(0, 2), inner)
-    live = w.let("live", in_columns.along(0, 2) & in_rows.along(1, 2))
-    fills = elements.fill_words(w, transfer, transfer.itemsize)
-    if transfer.sums:
-        total = w.variable("total", call("tl.zeros", str((width, depth)), elements.total_type(transfer)))
-    start = replace(origin(w, transfer, coordinates, (width, depth)), copies=4)
-    for source in Reader(w, transfer, live).sources(coordinates, start):
-        fill = ZERO if transfer.sums else source.fill(fills)
-        value = w.let("value", w.load(src + w.let("source", source.offset), source.mask(live), fill))
-        if transfer.sums:
-            w.update(total, total + elements.to_total(transfer, value))
-
-    w.comment("Write with the destination's last.")
-    target = destination(w, transfer, corner | {across: row.along(0, 2)}, (depth, 1))
-    target += w.scaled(column.along(1, 2), stride(w, f"dst_stride{last}", transfer.axes[last].dst_stride))
-    value = call("tl.trans", elements.from_total(transfer, total) if transfer.sums else value)
-    w.store(dst + target, value, in_rows.along(0, 2) & in_columns.along(1, 2))
-
-    axes = range(len(transfer.axes))
-    for count in (VECTOR // transfer.itemsize, cdiv(4, transfer.itemsize)):
-        w.promise(["src_offset", "rows", f"start{across}", f"length{across}", *(f"src_stride{i}" for i in axes)], count)
-        w.promise(["dst_offset", "columns", *(f"dst_stride{i}" for i in axes)], count)
+    tile = _read(w, sides, corner, depth, width)
+    _write(w, sides, corner, w.let("turned", call("tl.trans", tile)), depth, width)
     method = f"Turns tiles of {depth} by {width} elements through shared memory, so that both sides are coalesced."
     return Program((w.finish("transpose", method, math.prod(tiles.values())),))
+
+
+def _read(w: Writer, sides: _Sides, corner: dict[int, Expr], depth: int, width: int) -> Expr:
+    """The tile as the destination holds its elements, with the source's fastest axis last."""
+    units, across, last, words = sides.units, sides.across, max(sides.inner), depth // sides.src_count
+    w.comment(f"Read {sides.src_count} at a time along the source's fastest axis, which is numbered last here.")
+    place = w.let("place", arange(width * words))
+    word = w.let("word", corner[across] * words + place % words)
+    column = w.let("column", corner[last] * width + place // words)
+    inside = (word < w.parameter("words", units.axes[-1].size)) & (column < w.parameter("columns", sides.columns))
+    outer = {i - (i > across): coordinate for i, coordinate in corner.items() if i not in (across, last)}
+    coordinates = outer | decode(w, column, {i - 1: size for i, size in sides.inner.items()}) | {last: word}
+    tile, reader = (
+        Tile(w, units, Unit(sides.src_count, sides.src_count), width * words),
+        Reader(w, units, w.let("live", inside)),
+    )
+    value = tile.stored(reader, tile.fetch(reader, coordinates, w.pointer("src", tile.pointee))[0])
+    if tile.word > units.itemsize:
+        value = call("elements_of", value, f"tl.int{8 * units.itemsize}")
+    return w.let("tile", call("tl.reshape", value, str((width, depth))))
+
+
+def _write(w: Writer, sides: _Sides, corner: dict[int, Expr], tile: Expr, depth: int, width: int) -> None:
+    transfer, across, last, count = sides.transfer, sides.across, max(sides.inner), sides.dst_count
+    w.comment(f"Write {count} at a time along the destination's.")
+    place, words = w.let("place", arange(depth * width // count)), width // count
+    row = w.let("row", corner[across] * depth + place // words)
+    word = w.let("word", corner[last] * words + place % words)
+    target = w.parameter("dst_offset", transfer.dst_offset // count)
+    for i, coordinate in (corner | {across: row, last: word}).items():
+        apart = transfer.axes[i].dst_stride // (1 if i == last else count)
+        target += w.scaled(coordinate, stride(w, f"dst_stride{i}", apart))
+    inside = (row < w.parameter("rows", sides.rows)) & (word < w.parameter("dst_words", sides.columns // count))
+    dst = w.pointer("dst", elements.pointee(transfer, transfer.dst_itemsize))
+    address = dst + w.let("target", target).along(0, 2) * count + arange(count)
+    w.store(address, call("tl.reshape", tile, str((depth * words, count))), w.let("inside", inside).along(0, 2))
