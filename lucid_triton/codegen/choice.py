@@ -5,16 +5,17 @@ from types import ModuleType
 
 from ..maps import Transfer
 from .config import CACHE_HINTS, Config, Unsupported
-from .elements import SUMMABLE
+from .elements import SUMMABLE, VECTOR
 from .occupancy import traffic
 from .program import Program
-from .strategies import STRATEGIES, takes
+from .strategies import STRATEGIES, takes, words
 from .work import Work
 
 _SMALL = 1 << 14  # elements read or written; below this a launch costs more than any strategy saves
 _GOOD_ENOUGH = 0.965  # of copy speed; nothing could be much better, and looking further costs the host time
 _AS_GOOD = 0.975  # of the best estimate; forecasts cannot tell closer ones apart, and fewer choices compile less
-_UNNOTICED = 750_000  # bytes that a copy moves in a quarter of a microsecond, which is a tenth of the shortest launch
+# A call that moves fewer bytes than this is over in 4 microseconds, and takes about as long again to launch.
+_BRIEF, _AS_GOOD_IF_BRIEF = 12_000_000, 0.8
 
 
 def generate(transfer: Work, config: Config) -> Program:
@@ -36,19 +37,23 @@ def heuristic(transfer: Work) -> Config:
         return transfer.configs()[0]
     if transfer.size * transfer.most_terms < _SMALL:
         return (STRATEGIES["words"].configs(transfer) or STRATEGIES["gather"].configs(transfer))[0]
-    shares, slack = {}, _UNNOTICED / traffic(transfer)
+    shares, tolerance = {}, _AS_GOOD if traffic(transfer) >= _BRIEF else _AS_GOOD_IF_BRIEF
     for strategy in _strategies(transfer):
         for config in strategy.configs(transfer):
             shares[config] = strategy.estimate(transfer, config)
-            if shares[config] >= min(_GOOD_ENOUGH, 1 / (1 + slack)):
+            if shares[config] >= min(_GOOD_ENOUGH, tolerance):
                 return config
     best = max(shares.values())
-    least = min(best * _AS_GOOD, best / (1 + best * slack))
-    return next(config for config, share in shares.items() if share >= least)
+    return next(config for config, share in shares.items() if share >= best * tolerance)
 
 
 def _strategies(transfer: Transfer) -> list[ModuleType]:
-    return [strategy for name, strategy in STRATEGIES.items() if takes(name, transfer)]
+    """In order of preference. Each width of word is another kernel, where `rows` serves every length with one."""
+    names = [name for name in STRATEGIES if takes(name, transfer)]
+    if "rows" in names and words.widest(transfer) < VECTOR:
+        names.remove("words")
+        names.insert(names.index("rows") + 1, "words")
+    return [STRATEGIES[name] for name in names]
 
 
 def block_shapes(transfer: Work) -> list[Config]:
