@@ -54,6 +54,7 @@ CASES = {
         "reflect": pad((2, 40, 70), "bfloat16", ONE, "reflect"),
         "edge, off alignment": pad((3, 6, 45), "float32", [[2, 0], [1, 3]], "edge", layout={"offset": 1}),
         "bytes into a view": pad((4, 131), "int8", [[5, 2]], "wrap", out="gaps"),
+        "a border with a long sum": pad((2, 5, 40), "float16", [[1, 0], [6, 2]], "edge"),
         "8-byte elements": pad((5, 21), "float64", [[1, 2]], "symmetric"),
         "few channels": pad((2, 3, 5, 40), "float16", ONE, "reflect", layout=CHANNELS_LAST),
         "two runs": call("roll", (3, 101), "float16", shift=47, axis=1),
@@ -73,6 +74,8 @@ CASES = {
         "float8 sums": pad((130, 5), "float8_e4m3fn", [[2, 1]], "reflect"),
         "three times": call("tile", (70, 3, 5), "float16", reps=[1, 3, 3]),
         "runs shorter than a block": call("slice", (300, 63), "float16", start=[0], stride=[2], axes=[1]),
+        "ends that share their gathers": pad((70, 3, 6), "float16", [[2, 0], [1, 3]], "edge"),
+        "planes longer than a run": pad((35, 31, 24), "bfloat16", [[2, 1], [1, 2]], "symmetric"),
         "outer jobs": call("tile", (83, 5), "float16", reps=[3, 3], interleave=False),
     },
     "transpose": {
