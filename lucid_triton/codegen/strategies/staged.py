@@ -2,12 +2,13 @@
 
 The outer axis is cut into equal, aligned parts. A block's run of the destination reads one short window of the source,
 at the same places in every part, so it works those places out once. Then it loads the windows of a batch of parts in
-one trip, gathers from them and stores. The last element of each window holds the fill.
+one trip, gathers from them and stores.
 """
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import nullcontext
+from dataclasses import replace
 from typing import NamedTuple
 
 from ...base.integers import lcm
@@ -17,7 +18,7 @@ from ..config import Config, Unsupported
 from ..elements import VECTOR
 from ..expr import ZERO, Expr, arange, call, lift, minimum, where
 from ..fetch import Tile, Unit
-from ..indexing import Reader, UnrolledReader, decode, loops_of, origin
+from ..indexing import Coordinates, Reader, Source, UnrolledReader, decode, loops_of, origin
 from ..occupancy import Forecast, indexing, kept_for_last, power_below, traffic
 from ..program import Program
 from ..windows import Planes, planes_of
@@ -80,7 +81,7 @@ def _staging(planes: Planes, config: Config) -> _Staging | None:
         cuts.append((lcm(dst, unit), planes.in_plane[0], planes.in_plane[1] + 1 - src))
     options = []
     for grain, low, high in cuts:
-        # The window starts up to a vector early, or more by the rounding of the ratio. Its last vector holds the fill.
+        # The window starts up to a vector early, or more by the rounding of the ratio. Its last vector stays empty.
         margin = high - low + count + (extent >> _POINT) + 2
         longest = cells // grain * grain
         whole = 1 << max(longest * src // dst + margin + count, 2 * count).bit_length()
@@ -189,10 +190,10 @@ def _write_parts(w: Writer, staging: _Staging, job: _Job) -> None:
     """The source is counted in vectors and the destination in stores, which shows the compiler their alignment."""
     planes, transfer, axis = staging.planes, staging.planes.transfer, staging.planes.axis
     count, unit = VECTOR // transfer.itemsize, w.config.width // transfer.itemsize
-    batch, cells, window = staging.batch, staging.cells, staging.window
+    batch, loops = staging.batch, staging.batch < w.config.unroll
     # Windows hold words: narrower values reach shared memory in many small stores, which ptxas can merge wrongly.
     word = elements.word_size(transfer, VECTOR)
-    per_word, (fill,) = word // transfer.itemsize, elements.fill_words(w, transfer, word)
+    per_word, lanes = word // transfer.itemsize, VECTOR // word
     src, dst = (pointer.to(f"tl.pointer_type(tl.int{8 * word})") for pointer in (job.src, job.dst))
 
     head = w.parameter("head", planes.first * axis.dst_stride // unit)
@@ -206,61 +207,99 @@ def _write_parts(w: Writer, staging: _Staging, job: _Job) -> None:
     low = w.let("low", line + w.parameter("below_line", staging.low) >> count.bit_length() - 1)
 
     w.comment(f"The windows of {batch} parts, end to end.")
-    words, lanes = window // per_word, count // per_word
+    words = staging.window // per_word
     slot = w.let("slot", arange(batch * words))
     src_part = w.parameter("src_part", staging.part * axis.src_stride // count)
     reading = w.variable("reading", (low + slot // words * src_part) * lanes + slot % words)
     needed = w.let("needed", slot % words < w.parameter("reach", cdiv(staging.reach, count)) * lanes)
     lowest = w.parameter("src_begin", cdiv(transfer.src_span[0], count)) * lanes
     end = w.parameter("src_end", transfer.src_span[1] // count) * lanes
-    load = w.load(src + reading, needed & (reading >= lowest) & (reading < end), fill)
-    loops = batch < w.config.unroll
+    load = w.load(src + reading, needed & (reading >= lowest) & (reading < end), ZERO if transfer.sums else None)
     windows = load if loops else w.let("windows", load)
 
-    w.comment("While they load: where in them each term of each element is found.")
-    cell = w.let("cell", arange(cells))
+    w.comment("Where in a window each term of each element is found.")
+    cell = w.let("cell", arange(staging.cells))
     live = w.let("live", cell < stores * unit)
     coordinates = decode(w, w.let("index", first + cell), loops_of(transfer))
-    sources = UnrolledReader(w, transfer, live).sources(coordinates, origin(w, transfer, coordinates, (cells,)))
-    places = [
-        w.let("place", where(source.mask(live), w.let("source", source.offset) - low * count, window - 1))
-        for source in sources
-    ]
-    own, pooled = len(places), _pooled_terms(planes, unit)
-    if pooled:
-        w.comment("Of two neighbours only one can be an end of the row, so they share the gathers that ends need.")
-        pairs = [_halves(w, place) for k, place in enumerate(places) if k % (pooled + 1)]
-        shared = [w.let("either", minimum(*pair)) for pair in pairs]
-        shared += [call("tl.full", str((cells // 2,)), window - 1, "tl.int32")] * (len(shared) % 2)
-        places, own = places[:: pooled + 1], own - len(pairs)
-        places += [w.let("place", call("tl.interleave", *shared[k : k + 2])) for k in range(0, len(shared), 2)]
-        column = coordinates[len(transfer.axes) - 1]
-        at_end = column.equals(0) | column.equals(w.parameter("last_column", transfer.axes[-1].size - 1))
-        at_end = w.let("at_end", _in_each_part(at_end.to("tl.int32"), batch).differs(0))
-    in_word = [w.let("in_word", _in_each_part(place & per_word - 1, batch)) for place in places]
-    places = [w.let("places", _in_each_part(place >> per_word // 2, batch, words)) for place in places]
+    start = origin(w, transfer, coordinates, (staging.cells,))
+    start = replace(start, offset=start.offset - low * count)
+    sources = list(UnrolledReader(w, transfer, live).sources(coordinates, start))
+    gather = _summing(w, staging, sources, live, coordinates) if transfer.sums else _moving(w, staging, sources[0])
 
     # Sums are stored as elements, and bits as words.
-    dst, stored, each = (job.dst, cells, unit) if transfer.sums else (dst, cells // per_word, unit // per_word)
+    dst, each = (job.dst, unit) if transfer.sums else (dst, unit // per_word)
+    stored = w.config.threads * each
     slot = w.let("slot", arange(batch * stored))
     writing = w.variable("writing", (begin + slot // stored * dst_part) * each + slot % stored)
     writes = w.let("writes", slot % stored < stores * each)
     dst_end = w.parameter("dst_end", (planes.first + planes.periods * planes.period) * axis.dst_stride // unit) * each
     with w.loop("round", call("range", w.parameter("rounds", staging.rounds))) if loops else nullcontext():
-        terms = _gathered(w, w.let("windows", windows), places)
-        if transfer.sums:
-            terms = [w.let("term", _as_total(transfer, *term)) for term in zip(terms, in_word, strict=True)]
-            total = w.let("total", sum(terms[:own], ZERO))
-            if pooled:
-                extra = w.let("extra", sum(_halves(w, w.let("extras", sum(terms[own:], ZERO))), ZERO))
-                total = w.let("total", where(at_end, total + call("tl.interleave", extra, extra), total))
-            value = elements.from_total(transfer, total)
-        else:
-            value = call("pack", terms[0], in_word[0], per_word) if per_word > 1 else terms[0]
-        w.store(dst + writing, w.let("value", value), writes & (writing < dst_end))
+        w.store(dst + writing, w.let("value", gather(w.let("windows", windows))), writes & (writing < dst_end))
         if loops:
             w.update(reading, reading + src_part * (batch * lanes))
             w.update(writing, writing + dst_part * (batch * each))
+
+
+def _moving(w: Writer, staging: _Staging, source: Source) -> Callable[[Expr], Expr]:
+    """How to gather words of bits from the windows.
+
+    An element that takes the fill reads on in step with its neighbours: one place for all would share a bank with them.
+    """
+    transfer, batch = staging.planes.transfer, staging.batch
+    word = elements.word_size(transfer, VECTOR)
+    per_word, (fill,) = word // transfer.itemsize, elements.fill_words(w, transfer, word)
+    places, in_word = _in_words(w, staging, w.let("place", source.offset & staging.window - 1))
+
+    def packed(words: Expr, which: Expr) -> Expr:
+        return call("pack", words, which, per_word) if per_word > 1 else words
+
+    if source.conditions:
+        ones = w.let("ones", where(source.mask(), -1, 0))
+        keep = w.let("keep", _in_each_part(packed(ones, call("tl.zeros_like", ones)), batch))
+
+    def gather(windows: Expr) -> Expr:
+        value = w.let("gathered", packed(call("tl.gather", windows, places, 0), in_word))
+        return call("blend", keep, value, fill) if source.conditions else value
+
+    return gather
+
+
+def _summing(
+    w: Writer, staging: _Staging, sources: list[Source], live: Expr, coordinates: Coordinates
+) -> Callable[[Expr], Expr]:
+    """How to gather and add the terms. Those that an element lacks read the zero that ends each window."""
+    transfer, zero = staging.planes.transfer, staging.window - 1
+    places = [w.let("place", where(source.mask(live), source.offset, zero)) for source in sources]
+    own, pooled = len(places), _pooled_terms(staging.planes, w.config.width // transfer.itemsize)
+    if pooled:
+        w.comment("Of two neighbours only one can be an end of the row, so they share the gathers that ends need.")
+        extra = [w.let("either", minimum(*_halves(w, place))) for k, place in enumerate(places) if k % (pooled + 1)]
+        places, own = places[:: pooled + 1], own - len(extra)
+        extra += [call("tl.full", str((staging.cells // 2,)), zero, "tl.int32")] * (len(extra) % 2)
+        places += [w.let("place", call("tl.interleave", *extra[k : k + 2])) for k in range(0, len(extra), 2)]
+        column = coordinates[len(transfer.axes) - 1]
+        at_end = column.equals(0) | column.equals(w.parameter("last_column", transfer.axes[-1].size - 1))
+        at_end = w.let("at_end", _in_each_part(at_end.to("tl.int32"), staging.batch).differs(0))
+    found = [_in_words(w, staging, place) for place in places]
+
+    def gather(windows: Expr) -> Expr:
+        words = _gathered(w, windows, [places for places, _ in found])
+        terms = [w.let("term", _as_total(transfer, word, which)) for word, (_, which) in zip(words, found, strict=True)]
+        total = w.let("total", sum(terms[:own], ZERO))
+        if pooled:
+            ends = w.let("ends", sum(_halves(w, sum(terms[own:], ZERO)), ZERO))
+            total = w.let("total", where(at_end, total + call("tl.interleave", ends, ends), total))
+        return elements.from_total(transfer, total)
+
+    return gather
+
+
+def _in_words(w: Writer, staging: _Staging, place: Expr) -> tuple[Expr, Expr]:
+    """For each part of a batch: the word of the windows that has this place in it, and which of its elements it is."""
+    transfer = staging.planes.transfer
+    per_word = elements.word_size(transfer, VECTOR) // transfer.itemsize
+    words = _in_each_part(place >> per_word // 2, staging.batch, staging.window // per_word)
+    return w.let("places", words), w.let("in_word", _in_each_part(place & per_word - 1, staging.batch))
 
 
 def _gathered(w: Writer, windows: Expr, places: list[Expr]) -> list[Expr]:
