@@ -12,6 +12,7 @@ from .strategies import STRATEGIES, takes, words
 from .work import Work
 
 _SMALL = 1 << 14  # elements read or written; below this a launch costs more than any strategy saves
+_NARROW = 192  # bytes in a row; below this, the borders of `rows` take more passes of L1 than all of `staged`
 _GOOD_ENOUGH = 0.965  # of copy speed; nothing could be much better, and looking further costs the host time
 _AS_GOOD = 0.975  # of the best estimate; forecasts cannot tell closer ones apart, and fewer choices compile less
 # A call that moves fewer bytes than this is over in 4 microseconds, and takes about as long again to launch.
@@ -48,11 +49,15 @@ def heuristic(transfer: Work) -> Config:
 
 
 def _strategies(transfer: Transfer) -> list[ModuleType]:
-    """In order of preference. Each width of word is another kernel, where `rows` serves every length with one."""
+    """In order of preference, which decides between estimates that are about as good."""
     names = [name for name in STRATEGIES if takes(name, transfer)]
     if "rows" in names and words.widest(transfer) < VECTOR:
+        # Each width of word is another kernel, where `rows` serves every length with one.
         names.remove("words")
         names.insert(names.index("rows") + 1, "words")
+    if "rows" in names and "staged" in names and transfer.axes[-1].size * transfer.itemsize < _NARROW:
+        names.remove("staged")
+        names.insert(names.index("rows"), "staged")
     return [STRATEGIES[name] for name in names]
 
 

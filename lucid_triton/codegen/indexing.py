@@ -7,11 +7,13 @@ from dataclasses import dataclass, replace
 
 from ..maps import Axis, Step, Transfer
 from .bands import Edge
+from .config import Config
 from .expr import ONE, ZERO, Expr, Value, all_of, any_of, call, lift, maximum, minimum, where
 from .writer import Writer
 
 Coordinates = Mapping[int, Expr]  # by axis number
 _UNROLLED_TERMS = 8
+_MOST_LOADS = 128  # that a thread has in flight; each takes at least one of its 255 registers
 
 
 @dataclass(frozen=True)
@@ -122,7 +124,7 @@ class Reader:
     def counters(self, step: Step, tag: str, terms: Terms, source: Source) -> Iterator[tuple[Expr, Source]]:
         """Enumerate a summing step's terms. Threads with fewer than the block's most are masked."""
         w, most, count = self.w, step.most_terms, terms.count
-        if step.uniform and most <= 4 and most * source.copies <= _UNROLLED_TERMS:
+        if written_out(step, source.copies, w.config):
             over, source = call("tl.static_range", most), replace(source, copies=most * source.copies)
         elif step.uniform:
             over = call(
@@ -222,6 +224,23 @@ def _steps_after(transfer: Transfer, axes: Sequence[int]) -> Iterator[Step]:
     if any(axis.junction is not None for axis in chosen):
         chosen += transfer.all_axes[len(transfer.axes) :]
     return (step for axis in chosen for step in axis.steps)
+
+
+def written_out(step: Step, copies: int, config: Config) -> bool:
+    """Whether a sum takes no loop, so that all its loads are in flight at once. Its code is there `copies` times."""
+    room = min(4 * _UNROLLED_TERMS, max(_UNROLLED_TERMS, _MOST_LOADS // config.unroll))
+    return step.uniform and step.most_terms <= _UNROLLED_TERMS and step.most_terms * copies <= room
+
+
+def terms_at_once(axes: Sequence[Axis], config: Config) -> int:
+    """How many of a sum's loads are in flight together: those of the innermost loop, which ptxas unrolls four times."""
+    copies = together = 1
+    for step in (step for axis in axes for step in axis.steps if step.most_terms > 1):
+        if written_out(step, copies, config):
+            copies, together = copies * step.most_terms, together * step.most_terms
+        else:
+            copies, together = (_UNROLLED_TERMS, 4 if step.most_terms >= 8 else 1) if step.uniform else (copies, 1)
+    return together
 
 
 def branches(transfer: Transfer, axes: Sequence[int]) -> bool:

@@ -10,7 +10,7 @@ from ..maps import Transfer
 from .config import Config
 from .expr import ZERO, arange
 from .fetch import Tile, Unit
-from .indexing import decode, destination, loops_of, paths
+from .indexing import decode, destination, loops_of, paths, terms_at_once
 from .occupancy import Forecast, indexing, lines_touched, terms_in_block, traffic
 from .program import Program
 from .writer import Writer, cdiv
@@ -66,31 +66,24 @@ def walk_estimate(transfer: Transfer, units: Transfer, unit: Unit, config: Confi
     loads = places if walked is not None and units.axes[walked].src_stride == 0 else config.unroll
     read, written = unit.src * units.itemsize, unit.dst * units.dst_itemsize
     terms, most = terms_in_block(units.axes, config.threads * places), units.most_terms
-    in_flight = terms_in_flight(units, config)
+    in_flight = terms_at_once(units.axes, config)
     lines_read = lines_touched(((size, units.distance(units.axes[axis])) for axis, size in sizes.items()), read)
     lines_written = lines_touched(((size, units.axes[axis].dst_stride) for axis, size in sizes.items()), written)
     adding = 2 * unit.src * (terms if terms >= 2 else 2 * terms - 2)
+    looping = (unit.src + 4) * (in_flight < most)  # the totals, and the addresses that a loop carries
     masking = 14 * units.axes[-1].rules.count("band") * (unit.src > 1)
+    addresses = read <= 4  # of narrow loads, so many are worked out ahead that they take a register each
+    placing = 15 + 30 * (terms < most) + places * indexing(units.axes)
     forecast = Forecast(
         blocks=cdiv(math.prod(sizes.values()), config.threads * places),
         warps=config.warps,
-        registers=15 + 2 * places + loads * (max(1.6, read / 4) * in_flight + (unit.src + 2) * (most > 1)),
+        registers=13 + 2 * places + loads * (max(1, read / 4) * in_flight + addresses + looping),
         trips=max(1, terms / in_flight),
-        instructions=15
-        + places * indexing(units.all_axes)
-        + 5 * config.unroll
-        + loads * (6 * terms + adding + masking),
+        instructions=placing + 5 * config.unroll + loads * (1 + (3 + 3 * bool(looping)) * terms + adding + masking),
         passes=loads * terms * lines_read + config.unroll * lines_written,
         most_trips=most / in_flight,
     )
     return forecast.share(traffic(transfer))
-
-
-def terms_in_flight(units: Transfer, config: Config) -> int:
-    """Of one sum. Short sums are unrolled whole; the generator or the assembler unrolls longer ones a few times."""
-    if not all(step.uniform for step in units.steps()):
-        return 1
-    return units.most_terms if units.most_terms <= 8 else 4
 
 
 def _walked_axis(units: Transfer, unit: Unit, unroll: int) -> tuple[int | None, int]:

@@ -133,12 +133,13 @@ def estimate(transfer: Transfer, config: Config) -> float:
     # Threads that are more than a word apart in the window meet in a bank, and so do some that cross rows.
     conflicts = (1.3 if transfer.sums else 1.05) * max(1, config.width / 4 * min(2, abs(transfer.axes[-1].src_stride)))
     filling = loads * (4 + 5 * staging.reach / staging.window)
+    gathered = 10 + 5.3 * math.sqrt(staging.batch * gathers)  # ptxas starts many gathers early, each into a register
     blocks = staging.blocks + cdiv(planes.rest, config.threads)
     busy = staging.blocks / blocks
     forecast = Forecast(
         blocks=blocks * planes.jobs,
         warps=config.warps,
-        registers=max(20 + 4 * loads, min(64, 10 + 5.3 * math.sqrt(staging.batch * gathers))) + 10 * (rounds > 1),
+        registers=max(20 + 4 * loads, min(64 + 7 * (loads < 8), gathered)) + 8 * (rounds > 1),
         trips=busy * rounds + (1 - busy) * min(2, transfer.most_terms),
         instructions=25 + busy * (placing + rounds * (11 * loads + staging.batch * gathering)),
         passes=4 + busy * rounds * (filling + staging.batch * (gathers * conflicts + config.width / 4)),

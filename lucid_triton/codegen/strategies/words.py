@@ -27,9 +27,11 @@ def configs(transfer: Transfer) -> list[Config]:
         return []
     reused = any(axis.plain and axis.src_stride == 0 and axis.size >= 8 for axis in transfer.axes)
     # Each choice is another compile, so there are two: one word a thread, or as many as it can usefully take.
-    best = 1 if transfer.size * widest_item(transfer) < 2 * FULL_CARD * width else 8 if width < VECTOR or reused else 4
-    warps = 1 if branches(transfer, range(len(transfer.axes))) else 4
-    return [Config("words", warps, unroll, width) for unroll in dict.fromkeys((best, 4, 1, 2, 8))]
+    small = transfer.size * widest_item(transfer) < 2 * FULL_CARD * width
+    branching = branches(transfer, range(len(transfer.axes)))
+    best = 1 if small else 2 if transfer.most_terms > 2 and not branching else 8 if width < VECTOR or reused else 4
+    warps = 1 if branching else 4
+    return [Config("words", warps, unroll, width) for unroll in dict.fromkeys((best, 1, 4, 2, 8))]
 
 
 def estimate(transfer: Transfer, config: Config) -> float:
