@@ -29,6 +29,7 @@ from ..indexing import (
     most_terms,
     origin,
     paths,
+    terms_at_once,
 )
 from ..occupancy import Forecast, indexing, kept_for_last, terms_in_block, traffic
 from ..program import Kernel, Program
@@ -62,7 +63,7 @@ def estimate(transfer: Transfer, config: Config) -> float:
     # A destination row sums `terms` source rows in the mean, and a border element `across` elements of each.
     most, terms = most_terms(transfer, range(len(outer))), terms_in_block(outer, rows * config.warps)
     summing = min(1.0, (terms - 1) / min(most - 1, 2)) if terms < most else float(most > 1)  # of the warps
-    held = min(unroll, _SUMMED_AT_ONCE)
+    held, together = min(unroll, _SUMMED_AT_ONCE), terms_at_once(outer, config)
     widest = transfer.most_terms // most
     at_once = min(widest, _UNROLLED_BORDER)
     across = widest if widest == at_once else 1 + (widest - 1) * min(1, 2 * rows)
@@ -81,15 +82,15 @@ def estimate(transfer: Transfer, config: Config) -> float:
     border_lines *= max(1, sum(segment.border for segment in row.segments) / lanes)
 
     copying = 5 + 4 * any(step.fills for step in transfer.steps()) + (4 * loads + 2) * unroll + turns * (1.5 + at_once)
-    holding = 24 + 18 * held + 1.5 * turns * at_once**2 * held / unroll + 10 * (held < unroll)
+    holding = 24 + (11 + 7 * together) * held + 1.5 * turns * at_once**2 * held / unroll + 10 * (held < unroll)
     forecast = Forecast(
         blocks=cdiv(transfer.size // row.size * lanes, config.threads),
         warps=config.warps,
         registers=max(copying, holding) if most > 1 else copying,
-        trips=1 - summing + (terms - 1 + summing) * unroll / held + border_trips,
+        trips=1 - summing + (terms / together - 1 + summing) * unroll / held + border_trips,
         instructions=setup + unroll * (5 + terms * vector + adding) + turns * (8 + terms * element),
         passes=unroll * body_lines * (1 + terms * loads) + border_lines * (1 + terms * (1 + across) / 2),
-        most_trips=most * unroll / held * widest / at_once,
+        most_trips=most / together * unroll / held * widest / at_once,
     )
     return forecast.share(traffic(transfer))
 

@@ -111,7 +111,10 @@ def configs(transfer: Transfer) -> Iterator[Config]:
     for warps, unroll, wider in _SHAPES if options else ():
         config = Config("staged", warps, unroll, width * wider)
         staging = _first_staging(options, config)
-        if staging and 2 * staging.planes.periods >= unroll and not _wasteful(transfer, staging.planes):
+        if staging is None or _wasteful(transfer, staging.planes):
+            continue
+        # Four parts spend too much on finding their places, so they are only for want of planes.
+        if 2 * staging.planes.periods >= unroll and (unroll > 4 or staging.planes.periods < 16):
             yield config
 
 
