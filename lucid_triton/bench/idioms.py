@@ -1,39 +1,43 @@
-"""A workload as a user of torch, NumPy or CuPy would write it: op by op, each in its most direct form."""
+"""A workload as a user of torch, NumPy or CuPy would write it: op by op, each in its most direct form.
+
+An op that has no such form here is `Unsupported`, and is measured without that peer.
+"""
 
 import functools
 from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
+import einops
 import numpy as np
 import torch
 import torch.nn.functional as F
 
 from ..ops import padding
-from ..ops.arguments import distinct_axes, integers, per_axis
-from ..oracle.formats import encode
+from ..ops.arguments import distinct_axes, integers, is_sequence, per_axis
+from ..oracle.formats import FORMATS, encode, promoted
 from ..oracle.ops import OPS
-from ..workloads import Step, Workload
+from ..workloads import Step, TensorSpec, Workload, leaves, short_forms, wiring
 
 Shape = tuple[int, ...]
 Function = Callable[[Any], Any]
 _TORCH_MODES = {"constant": "constant", "reflect": "reflect", "edge": "replicate", "wrap": "circular"}
-_VIEWS = ("transpose", "slice")
+_VIEWS = ("transpose", "slice", "reshape", "rearrange")  # where they can be
 
 
 class Unsupported(Exception):
     """The peer has no op for this."""
 
 
-def plain_steps(workload: Workload) -> list[tuple[Step, Shape]]:
-    """Each step with its input's shape, and its arguments in one form. Pads of every kind have one mode each."""
-    found, shape = [], workload.shape
-    for op, args in workload.steps:
-        result = shape
-        for move in OPS[op](shape, **args):
-            result = move.result_shape(result)
-        found += [(step, shape) for step in _plain(op, dict(args), shape, result)]
-        shape = result
+def plain_steps(workload: Workload) -> list[list[tuple[Step, list[TensorSpec]]]]:
+    """For each step, those that a peer takes for it, each with the tensors that the step is given.
+
+    Their arguments have one form, and pads of every kind have one mode each.
+    """
+    made, found = workload.inputs + workload.results, []
+    for (op, args), taken, result in zip(workload.steps, workload.operands, workload.results, strict=True):
+        given = [made[number] for number in wiring.each(taken)]
+        found.append([(step, given) for step in _plain(op, dict(args), given[0].shape, result.shape)])
     return found
 
 
@@ -43,6 +47,10 @@ def _plain(op: str, args: dict[str, Any], shape: Shape, result: Shape) -> list[S
         return [Step("stretch", {"reps": per_axis("reps", args["reps"], rank)})]
     if op == "transpose":
         return [Step(op, {"axes": OPS[op](shape, **args)[0].axes})]  # type: ignore[union-attr]
+    if op not in ("pad", "pad_to", "padding_nd", "slice"):
+        return [Step(op, args)]
+    if is_sequence(args.get("value")):
+        raise Unsupported("a fill for each side or axis")
     if op == "padding_nd":
         args = {"pad_width": list(zip(args["pre_padding"], args["post_padding"], strict=True)), "axes": (-2, -1)}
     axes = distinct_axes("axes", args.get("axes"), rank)
@@ -56,14 +64,16 @@ def _plain(op: str, args: dict[str, Any], shape: Shape, result: Shape) -> list[S
         return [Step(op, {"index": tuple(index)})]
     if op == "pad_to":
         args["pad_width"] = [padding.share(result[axis] - shape[axis], args.get("align", "start")) for axis in axes]
-    if "pad_width" not in args:
-        return [Step(op, args)]
     mode = args.get("mode", "constant")
     modes = [mode] * len(axes) if isinstance(mode, str) else mode
-    pairs: dict[str, list[tuple[int, int]]] = {}
+    pairs: dict[str, list[tuple[int, ...]]] = {}
     for axis, pair, name in zip(axes, padding.widths_of(args["pad_width"], len(axes)), modes, strict=True):
         pairs.setdefault(name, [(0, 0)] * rank)[axis] = pair
     return [Step("pad", {"pairs": pairs[name], "mode": name, "value": args.get("value", 0)}) for name in pairs]
+
+
+def _is_zero(value: Any) -> bool:
+    return value == 0 and "-" not in repr(value)
 
 
 def _chain(functions: list[Function]) -> Function:
@@ -75,20 +85,50 @@ def _chain(functions: list[Function]) -> Function:
     return functions[0] if len(functions) == 1 else call
 
 
+def _whole(workload: Workload, functions: list[Function]) -> Function:
+    """One function for each step, as one of the input."""
+    if workload.op != "fuse":
+        return functions[0]
+    call = wiring.connected(functions, workload.operands)
+    return (lambda tensors: call(*tensors)) if workload.takes_list else call
+
+
 def _stack_pairs(workload: Workload) -> list[list[tuple[int, int]]]:
     align, common = workload.args.get("align", "start"), workload.output_shape[1:]
     return [[padding.share(m - n, align) for m, n in zip(common, s, strict=True)] for s in workload.input_shapes]
 
 
 def torch_function(workload: Workload, device: torch.device) -> Function:
-    if workload.op == "pad_stack":
+    if short_forms.is_batch(workload.op):
         pads = [_torch_pad(pairs, "constant", workload.args.get("value", 0)) for pairs in _stack_pairs(workload)]
-        return lambda tensors: torch.stack([pad(x) for pad, x in zip(pads, tensors, strict=True)])
+        call: Function = lambda tensors: torch.stack([pad(x) for pad, x in zip(pads, tensors, strict=True)])  # noqa: E731
+        return _torch_into(workload, call, device)
     steps = plain_steps(workload)
-    functions = [_torch_step(*step, shape, device) for step, shape in steps]
-    if not steps or steps[-1][0].op in _VIEWS:
-        functions.append(lambda x: x.clone(memory_format=torch.contiguous_format))
-    return _chain(functions)
+    call = _whole(
+        workload, [_chain([_torch_step(*step, given[0].shape, device) for step, given in each]) for each in steps]
+    )
+    ops = [step.op for each in steps for step, _ in each]
+    if workload.out is not None:
+        return _torch_into(workload, call, device)
+    if set(ops) <= set(_VIEWS) and call(x := workload.empty("meta")).untyped_storage() is x.untyped_storage():
+        return _chain([call, lambda x: x.clone(memory_format=torch.contiguous_format)])
+    return _chain([call, lambda x: x.contiguous()]) if ops[-1] in _VIEWS else call
+
+
+def _torch_into(workload: Workload, call: Function, device: torch.device) -> Function:
+    """With `out=`: a triangle in place, or an assignment of what `call` gives."""
+    if workload.out is None:
+        return call
+    op, args = workload.steps[0]
+    if workload.out == "input":
+        if workload.op == "fuse" or not _is_zero(args.get("value", 0)):
+            raise Unsupported("in place it has only triu_ and tril_")
+        return lambda x: getattr(x, f"{op}_")(args.get("diagonal", 0))
+    out, dtype = workload.laid_out(workload.out), workload.result_dtype
+    size, (strides, offset), source = out.storage_size, out.layout, (lambda x: x) if workload.op == "copy" else call
+    return lambda x: (
+        torch.empty(size, dtype=dtype, device=device).as_strided(out.shape, strides, offset).copy_(source(x))
+    )
 
 
 def pad_sequence(workload: Workload) -> Function:
@@ -102,6 +142,8 @@ def pad_sequence(workload: Workload) -> Function:
 def _torch_pad(pairs: list[tuple[int, int]], mode: str, value: Any) -> Function:
     if mode not in _TORCH_MODES:
         raise Unsupported(f"F.pad has no {mode} mode")
+    if isinstance(value, complex):
+        raise Unsupported("F.pad takes no complex fill")
     rank = len(pairs)
     count = next((rank - axis for axis, pair in enumerate(pairs) if any(pair)), 1)
     if mode != "constant":  # these modes pad the last one to three axes, behind one or two others
@@ -138,7 +180,7 @@ def _torch_step(op: str, args: Any, shape: Shape, device: torch.device) -> Funct
         case "triu" | "tril":
             keep, diagonal, value = getattr(torch, op), args.get("diagonal", 0), args.get("value", 0)
             diagonal = min(max(diagonal, -shape[-2]), shape[-1])
-            if value == 0:
+            if _is_zero(value):
                 return lambda x: keep(x, diagonal)
             cleared = ~keep(torch.ones(shape[-2:], dtype=torch.bool, device=device), diagonal)
             return lambda x: x.masked_fill(cleared, value)
@@ -152,23 +194,46 @@ def _torch_step(op: str, args: Any, shape: Shape, device: torch.device) -> Funct
             return lambda x: torch.flip(x, flipped)
         case "transpose":
             return lambda x: x.permute(args["axes"])
-    raise Unsupported(op)
+        case "reshape":
+            return lambda x: x.reshape(args["shape"])
+        case "rearrange":
+            return functools.partial(einops.repeat, **args)
+        case "copy":
+            dtype = getattr(torch, args["dtype"]) if "dtype" in args else None
+            memory_format = getattr(torch, args.get("memory_format", "contiguous_format"))
+            return lambda x: x.to(dtype=dtype or x.dtype, memory_format=memory_format, copy=True)
+        case "concatenate" if args.get("axis", 0) is None:
+            return lambda tensors: torch.cat([x.flatten() for x in tensors])
+        case "concatenate" | "stack":
+            join = getattr(torch, op)
+            return lambda tensors: join(tensors, axis or 0)
+    raise Unsupported(f"no way to write {op} in it is known")
 
 
 def array_function(workload: Workload, xp: ModuleType) -> Function:
     """For NumPy or CuPy. A dtype that they lack travels as its bits."""
 
-    def fill(args: Any) -> Any:
-        return encode(args.get("value", 0), workload.dtype).item()
+    def filled(args: Any, dtype: str) -> Any:
+        return {**args, "value": encode(args["value"], dtype).item()} if "value" in args else args
 
-    if workload.op == "pad_stack":
-        pads = [_array_pad(xp, pairs, "constant", fill(workload.args)) for pairs in _stack_pairs(workload)]
+    dtypes = {spec.dtype for spec in workload.inputs + workload.results}
+    if workload.out is not None or (len(dtypes) > 1 and dtypes & FORMATS.keys()):
+        raise Unsupported("it has no out= for this" if workload.out is not None else "it lacks a dtype of the cast")
+    if short_forms.is_batch(workload.op):
+        value = filled(workload.args, workload.dtype).get("value", 0)
+        pads = [_array_pad(xp, pairs, "constant", value) for pairs in _stack_pairs(workload)]
         return lambda arrays: xp.stack([pad(x) for pad, x in zip(pads, arrays, strict=True)])
     steps = plain_steps(workload)
-    functions = [_array_step(xp, op, {**args, "value": fill(args)}, shape) for (op, args), shape in steps]
-    if steps[-1][0].op in (*_VIEWS, "flip"):
-        functions.append(lambda x: x.copy())
-    return _chain(functions)
+    functions = [
+        [_array_step(xp, op, filled(args, given[0].dtype), given) for (op, args), given in each] for each in steps
+    ]
+    call, ops = _whole(workload, list(map(_chain, functions))), [step.op for each in steps for step, _ in each]
+
+    def dense(x: Any) -> Any:
+        y = call(x)
+        return y.copy() if not y.flags.c_contiguous or any(xp.may_share_memory(y, each) for each in leaves(x)) else y
+
+    return dense if not ops or ops[-1] in (*_VIEWS, "flip") else call
 
 
 def _array_pad(xp: ModuleType, pairs: list[tuple[int, int]], mode: str, value: Any) -> Function:
@@ -180,10 +245,13 @@ def _array_pad(xp: ModuleType, pairs: list[tuple[int, int]], mode: str, value: A
     return lambda x: xp.pad(x[kept], growth, mode, **options)
 
 
-def _array_step(xp: ModuleType, op: str, args: Any, shape: Shape) -> Function:
+def _array_step(xp: ModuleType, op: str, args: Any, given: list[TensorSpec]) -> Function:
+    shape = given[0].shape
     axis = tuple(args["axis"]) if isinstance(args.get("axis"), list) else args.get("axis")
     match op:
         case "pad":
+            if any(min(pair) < -size for pair, size in zip(args["pairs"], shape, strict=True)):
+                raise Unsupported("pad cannot trim more than there is")
             return _array_pad(xp, **args)
         case "tile":
             return lambda x: xp.tile(x, args["reps"])
@@ -194,7 +262,7 @@ def _array_step(xp: ModuleType, op: str, args: Any, shape: Shape) -> Function:
             return lambda x: xp.repeat(x, args["repeats"], axis)
         case "triu" | "tril":
             keep, diagonal = getattr(xp, op), args.get("diagonal", 0)
-            if args["value"] == 0:
+            if _is_zero(args.get("value", 0)):
                 return lambda x: keep(x, diagonal)
             return lambda x: xp.where(keep(xp.ones(shape[-2:], bool), diagonal), x, x.dtype.type(args["value"]))
         case "slice":
@@ -205,4 +273,18 @@ def _array_step(xp: ModuleType, op: str, args: Any, shape: Shape) -> Function:
             return lambda x: xp.flip(x, axis)
         case "transpose":
             return lambda x: x.transpose(args["axes"])
-    raise Unsupported(op)
+        case "reshape":
+            return lambda x: x.reshape(args["shape"])
+        case "rearrange":
+            return functools.partial(einops.repeat, **args)
+        case "copy":
+            dtype = None if args.get("dtype", given[0].dtype) == given[0].dtype else args["dtype"]
+            channels = args.get("memory_format", "").startswith("channels_last")
+            order: Any = (0, *range(2, len(shape)), 1) if channels else tuple(range(len(shape)))
+            layout, back = "K" if args.get("memory_format") == "preserve_format" else "C", np.argsort(order).tolist()
+            return lambda x: x.transpose(order).astype(dtype or x.dtype, layout).transpose(back)
+        case "concatenate" | "stack":
+            dtypes = {spec.dtype for spec in given}
+            cast = {"dtype": promoted(list(dtypes)), "casting": "unsafe"} if len(dtypes) > 1 else {}
+            return functools.partial(getattr(xp, op), axis=args.get("axis", 0), **cast)
+    raise Unsupported(f"no way to write {op} in it is known")

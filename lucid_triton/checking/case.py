@@ -9,7 +9,7 @@ import torch
 
 from ..codegen import Config
 from ..ops import OPS
-from ..workloads import Step, Workload, leaves
+from ..workloads import Step, TensorSpec, Workload, leaves, wiring
 from ..workloads.tensors import randomize, whole_storage
 from .compare import Mismatch, compare, poison
 from .configs import preferring
@@ -34,8 +34,9 @@ class Case:
 
     def _check(self, device: torch.device | str) -> Mismatch | None:
         reference, workload = Reference(self.workload, device), self.workload
-        for seed, tensor in enumerate(leaves(reference.input) if workload.dtype != "bool" else []):
-            randomize(whole_storage(tensor).view(torch.uint8), seed)
+        for seed, tensor in enumerate(leaves(reference.input)):
+            if tensor.dtype != torch.bool:
+                randomize(whole_storage(tensor).view(torch.uint8), seed)
         mismatch = self._check_out(reference) if self.out else reference.check_values()
         if mismatch or not workload.differentiable:
             return mismatch
@@ -47,21 +48,22 @@ class Case:
         if self.config:
             return f"with preferring({self.config!r}): {replace(self, config=None).line(device)}"
         workload = self.workload
-        tensors = [_tensor(tensor, device) for tensor in leaves(workload.empty("meta"))]
-        out = self.out and ("x" if self.out == "input" else _tensor(self._laid_out(self.out).empty("meta"), device))
-        call, keyword = "x", f", out={out}" if out else ""
-        for step in workload.steps:
-            call = _call(step, call)
-        call = f"lucid.fuse(lambda x: {call})(x{keyword})" if workload.op == "fuse" else f"{call[:-1]}{keyword})"
+        tensors = [_tensor(spec, device) for spec in workload.inputs]
+        out = self.out and ("x" if self.out == "input" else _tensor(self._laid_out(self.out), device))
+        keyword = f", out={out}" if out else ""
+        if workload.op == "fuse":
+            call = f"lucid.fuse({_function(workload)})({'*' * workload.takes_list}x{keyword})"
+        else:
+            call = f"{_call(workload.steps[0], 'x')[:-1]}{keyword})"
         if workload.differentiable and not self.out:
             tensors = [f"{tensor}.requires_grad_()" for tensor in tensors]
-            upstream = self.upstream and _tensor(self._laid_out(self.upstream).empty("meta"), device)
+            upstream = self.upstream and _tensor(self._laid_out(self.upstream), device)
             call += f"; y.backward({upstream or 'torch.ones_like(y)'})"
-        return f"x = {'[' + ', '.join(tensors) + ']' if workload.op == 'pad_stack' else tensors[0]}; y = {call}"
+        return f"x = {'[' + ', '.join(tensors) + ']' if workload.takes_list else tensors[0]}; y = {call}"
 
     def _check_out(self, reference: Reference) -> Mismatch | None:
         """The result is right, and the storage around it is as it was."""
-        expected, out = reference.output.clone(), reference.input
+        expected, out, any_nan = reference.output.clone(), reference.input, self.workload.converts
         if self.out != "input":
             out = self._laid_out(self.out).empty(reference.device)
             poison(whole_storage(out))
@@ -69,10 +71,10 @@ class Case:
         storage.as_strided(out.shape, out.stride(), out.storage_offset()).copy_(expected)
         if self.workload.call()(reference.input, out=out) is not out:
             return Mismatch("the call did not return `out`")
-        return compare(out, expected) or compare(whole_storage(out), storage, "cells of the storage of `out`")
+        mismatch = compare(out, expected, any_nan=any_nan)
+        return mismatch or compare(whole_storage(out), storage, "cells of the storage of `out`", any_nan)
 
-    def _laid_out(self, layout: str | None) -> Workload:
-        """A tensor of the result's shape, described as the input of a workload."""
+    def _laid_out(self, layout: str | None) -> TensorSpec:
         shape = self.workload.output_shape
         layouts: dict[str | None, dict[str, Any]] = {
             "offset": {"offset": 1},
@@ -80,10 +82,11 @@ class Case:
             "gaps": {"row": (shape[-1] + 5, 2) if shape else None},
             "expanded": {"strides": (0,) * len(shape)},
         }
-        return Workload("", "", shape, self.workload.dtype, **layouts.get(layout, {}))
+        return self.workload.laid_out(layouts.get(layout, {}))
 
 
-def _tensor(tensor: torch.Tensor, device: torch.device | str) -> str:
+def _tensor(spec: TensorSpec, device: torch.device | str) -> str:
+    tensor = spec.empty("meta")
     count, where = len(whole_storage(tensor)), "" if str(device) == "cpu" else f", device={str(device)!r}"
     values = f"torch.arange(1, {count + 1}{where}).to({tensor.dtype})"
     if tensor.is_contiguous() and tensor.numel() == count:
@@ -91,7 +94,20 @@ def _tensor(tensor: torch.Tensor, device: torch.device | str) -> str:
     return f"{values}.as_strided({tuple(tensor.shape)}, {tensor.stride()}, {tensor.storage_offset()})"
 
 
+def _function(workload: Workload) -> str:
+    """A chain as a lambda. A result that is taken more than once gets a name."""
+    count, uses = len(workload.inputs), [number for taken in workload.operands for number in wiring.each(taken)]
+    texts, named = [f"x{number}" for number in range(count)] if count > 1 else ["x"], []
+    for step, taken in zip(workload.steps, workload.operands, strict=True):
+        operand = ", ".join(texts[number] for number in wiring.each(taken))
+        text = _call(step, f"[{operand}]" if isinstance(taken, tuple) else operand)
+        if uses.count(len(texts)) > 1:
+            named.append(f"s{len(named)} := {text}")
+            text = named[-1].split()[0]
+        texts.append(text)
+    return f"lambda {', '.join(texts[:count])}: " + (f"({', '.join([*named, text])})[-1]" if named else text)
+
+
 def _call(step: Step, operand: str) -> str:
-    args = [operand, *(f"{name}={value!r}" for name, value in step.args.items())]
-    text = ", ".join(re.sub(r"(?<=[=-])(nan|inf)$", r"torch.\1", arg) for arg in args)
-    return f"{OPS[step.op].module.replace('lucid_triton', 'lucid')}.{step.op}({text})"
+    args = [re.sub(r"(?<![\w'])(nan|inf)\b", r"torch.\1", f"{name}={value!r}") for name, value in step.args.items()]
+    return f"{OPS[step.op].module.replace('lucid_triton', 'lucid')}.{step.op}({', '.join([operand, *args])})"

@@ -23,15 +23,21 @@ class Mismatch(NamedTuple):
         return f"{self.summary}: {cells}" if cells else self.summary
 
 
-def compare(result: torch.Tensor, expected: torch.Tensor, what: str = "values") -> Mismatch | None:
-    """None if the two have the same shape, dtype and bits."""
+def compare(
+    result: torch.Tensor, expected: torch.Tensor, what: str = "values", any_nan: bool = False
+) -> Mismatch | None:
+    """None if the two have the same shape, dtype and bits. With `any_nan`, as after a cast, all NaNs are alike."""
     if (result.shape, result.dtype) != (expected.shape, expected.dtype):
         found, wanted = (f"{t.dtype} of shape {tuple(t.shape)}" for t in (result, expected))
         return Mismatch(f"{what} are {found}, not {wanted}")
     result, expected = result.detach(), expected.detach().to(result.device)
     if torch.equal(ours := _bits(result), theirs := _bits(expected)):
         return None
-    differs = (ours != theirs).any(-1)
+    differs = ours != theirs
+    if any_nan and (result.is_floating_point() or result.is_complex()):
+        differs &= ~(_parts(result).float().isnan() & _parts(expected).float().isnan())
+    if not (differs := differs.any(-1)).any():
+        return None
     count, first = int(differs.count_nonzero()), []
     for _ in range(min(count, _SHOWN)):
         where = tuple(int(i) for i in torch.unravel_index(differs.to(torch.uint8).argmax(), differs.shape))
@@ -67,8 +73,12 @@ def poisoned() -> Iterator[None]:
         torch.use_deterministic_algorithms(enabled, warn_only=warn_only)
 
 
-def _bits(tensor: torch.Tensor) -> torch.Tensor:
-    """The elements as integers, on a new last axis that holds both parts of a complex number."""
+def _parts(tensor: torch.Tensor) -> torch.Tensor:
+    """With a new last axis that holds both parts of a complex number."""
     tensor = tensor.resolve_conj().resolve_neg()
-    parts = torch.view_as_real(tensor) if tensor.is_complex() else tensor[..., None]
+    return torch.view_as_real(tensor) if tensor.is_complex() else tensor[..., None]
+
+
+def _bits(tensor: torch.Tensor) -> torch.Tensor:
+    parts = _parts(tensor)
     return parts.view(_INTEGERS[parts.element_size()])

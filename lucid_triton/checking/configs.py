@@ -48,7 +48,7 @@ def one_for_each_strategy(workloads: Iterable[Workload]) -> list[tuple[Workload,
         with capture() as used, torch.enable_grad():
             result = workload.call()(x)
             if workload.differentiable:
-                torch.autograd.grad(result, inputs, torch.empty_like(result))
+                torch.autograd.grad(result, inputs, workload.empty_upstream(result))
         for config in (config for plan in used if plan.transfer for config in block_shapes(plan.transfer)):
             found.setdefault(config.strategy, (workload, config))
     return list(found.values())

@@ -1,51 +1,47 @@
-"""Random cases: an op or a chain, on an input of any rank, shape, layout and dtype."""
+"""Random cases: an op or a chain, on inputs of any rank, shape, layout and dtype."""
 
 import itertools
 import math
 from collections.abc import Sequence
-from dataclasses import replace
 from random import Random
 from typing import Any
 
-from ..oracle import Step, result_shape
-from ..workloads import Workload
+import numpy as np
+
+from .. import ops
+from ..oracle import Step
+from ..workloads import TensorSpec, Workload, short_forms, wiring
 from ..workloads.tensors import DTYPES
-from .arguments import ARGUMENTS, Shape
+from .arguments import DRAWS, PROMOTED, Shape
 from .case import LAYOUTS, Case
 
 _MOST_ELEMENTS = 300_000
-_CHAINED = ("pad", "pad", "pad_to", "tile", "repeat", "triu", "tril", "slice", "roll", "flip")
-OPS = (*_CHAINED, "pad", "tile", "padding_nd", "pad_stack", "fuse", "fuse", "fuse")  # each as often as it is drawn
-_LEAST_RANK = {"triu": 2, "tril": 2, "padding_nd": 4, "pad_stack": 2, "pad_to": 1, "slice": 1}
+_MOST_EXACT_TERMS = 36  # whole numbers up to 7, whose sum bfloat16 then holds exactly
 _COMMON_DTYPES = ("float32", "float16", "bfloat16", "int8")
+_STEPS = [name for name in ops.OPS for _ in range(DRAWS[name].weight)]
+OPS = (*(name for name in _STEPS if not ops.OPS[name].view), *["fuse"] * 6)  # each as often as it is drawn
 
 
-def draw(rng: Random, ops: Sequence[str] = OPS, large: bool | None = None) -> Case:
+def draw(rng: Random, choices: Sequence[str] = OPS, large: bool | None = None) -> Case:
     """A valid case. Large ones have the long rows and many planes that the vectorised strategies need."""
-    op = rng.choice(ops)
+    op = rng.choice(choices)
     large = rng.random() < 0.65 if large is None else large
-    dtype = rng.choice(("int8", "int32", "float16", "float32") if op == "padding_nd" else _dtypes(rng))
+    needs = DRAWS.get(op)
+    dtype = rng.choice((needs and needs.dtypes) or (_COMMON_DTYPES if rng.random() < 0.6 else DTYPES))
     shape = _large_shape(rng) if large else _tiny_shape(rng)
-    shape = (*(rng.randint(1, 2) for _ in range(_LEAST_RANK.get(op, 0) - len(shape))), *shape)
-    workload = Workload("fuzz", op, shape, dtype, **_layout(rng, shape[op == "pad_stack" :]))
-    if op == "pad_stack":
+    shape = (*(rng.randint(1, 2) for _ in range((needs.rank if needs else 0) - len(shape))), *shape)
+    if short_forms.is_batch(op):
         smallest = tuple(rng.choice([size, rng.randint(0, size)]) for size in shape[1:])
-        args = ARGUMENTS[op](rng, shape, dtype)
-        workload = replace(workload, shape=(min(max(shape[0], 1), 40), *shape[1:]), smallest=smallest, args=args)
+        shape, args = (min(max(shape[0], 1), 40), *shape[1:]), DRAWS[op].arguments(rng, shape, dtype)
+        workload = Workload("fuzz", op, shape, dtype, args, smallest=smallest, **_layout(rng, shape[1:]))
     else:
-        steps = [{"op": step.op, **step.args} for step in _chain(rng, shape, dtype)] if op == "fuse" else None
-        workload = replace(workload, args={"steps": steps} if steps else _step(rng, op, shape, dtype)[0].args)
+        workload = _call(rng, op, TensorSpec(shape, dtype, **_layout(rng, shape)))
     out = None
     if rng.random() < 0.3:
-        out = (
-            "input" if op.startswith("tri") and workload.strides is None and rng.random() < 0.5 else rng.choice(LAYOUTS)
-        )
+        in_place = needs and needs.in_place and workload.strides is None
+        out = "input" if in_place and rng.random() < 0.5 else rng.choice(LAYOUTS)
     upstream = rng.choice((*LAYOUTS, "expanded")) if rng.random() < 0.3 else None
     return Case(workload, out, upstream)
-
-
-def _dtypes(rng: Random) -> Sequence[str]:
-    return _COMMON_DTYPES if rng.random() < 0.6 else DTYPES
 
 
 def _tiny_shape(rng: Random) -> Shape:
@@ -88,23 +84,94 @@ def _layout(rng: Random, shape: Shape) -> dict[str, Any]:
     return layout
 
 
-def _chain(rng: Random, shape: Shape, dtype: str) -> list[Step]:
-    steps: list[Step] = []
-    count = rng.choice([2, 2, 3, 4])
-    while len(steps) < count:
-        op = rng.choice([op for op in (*_CHAINED, "transpose") if len(shape) >= _LEAST_RANK.get(op, 0)])
-        step, result = _step(rng, op, shape, dtype)
-        if not isinstance(step.args.get("repeats"), list):  # a count for each element is no index map
-            steps.append(step)
-            shape = result
-    return steps
+def _call(rng: Random, op: str, first: TensorSpec) -> Workload:
+    chain = _Chain(rng, first)
+    if op != "fuse":
+        chain.add(op, alone=True)
+        args = {name: value for name, value in chain.steps[0].items() if name not in wiring.KEYS}
+        return Workload.on(chain.inputs, op, args, "fuzz")
+    while True:
+        for _ in range(rng.choice([2, 2, 3, 4])):
+            chain.add(rng.choice([name for name in _STEPS if DRAWS[name].fuses and DRAWS[name].fits(chain.last)]))
+        workload = Workload.on(chain.inputs, op, {"steps": wiring.tidied(chain.steps, len(chain.inputs))}, "fuzz")
+        if _has_one_gradient(workload):
+            return workload
+        chain = _Chain(rng, first)
 
 
-def _step(rng: Random, op: str, shape: Shape, dtype: str) -> tuple[Step, Shape]:
-    """A step and the shape of its result. The bound on that result is eased until some arguments meet it."""
-    for attempt in itertools.count():
-        step = Step(op, ARGUMENTS[op](rng, shape, dtype))
-        result = result_shape(shape, Workload("", op, shape, dtype, step.args).steps)
-        if math.prod(max(size, 1) for size in result) <= _MOST_ELEMENTS * (1 + attempt // 20):
-            break
-    return step, result
+def _has_one_gradient(workload: Workload) -> bool:
+    """Within a chain, a cast or a tensor that is stored between passes may round a sum. Short sums stay exact."""
+    inner = {spec.dtype for spec in workload.results}
+    joins = any(isinstance(taken, tuple) for taken in workload.operands)
+    if len(inner) == 1 and not joins:
+        return True
+    narrow = any("float8" in spec.dtype for spec in workload.inputs + workload.results)
+    graph = workload.oracle
+    terms = max(each.max(initial=0) for each in graph.sums(np.ones(graph.shape, np.float32)))
+    return terms <= (1 if narrow else _MOST_EXACT_TERMS)
+
+
+class _Chain:
+    """Steps that all have `of` and `as`, drawn one by one."""
+
+    def __init__(self, rng: Random, first: TensorSpec) -> None:
+        self._rng, self._made, self._name = rng, {"x0": first}, "x0"
+        self.inputs, self.steps = [first], list[dict[str, Any]]()
+
+    @property
+    def last(self) -> TensorSpec:
+        return self._made[self._name]
+
+    def add(self, op: str, alone: bool = False) -> None:
+        """The bound on the result is eased until some arguments meet it."""
+        rng, draws, last = self._rng, DRAWS[op], self.last
+        for attempt in itertools.count():
+            step = Step(op, draws.arguments(rng, last.shape, last.dtype))
+            count = rng.choice([0, 1, 1, 2, 3, 9, 40] if alone else [1, 1, 2]) if ops.OPS[op].listed else 0
+            others = [self._other(step) for _ in range(count)]
+            result = _result(step, [last, *others])
+            small = math.prod(max(size, 1) for size in result.shape) <= _MOST_ELEMENTS * (1 + attempt // 20)
+            if small and (alone or not short_forms.is_pattern(step)):
+                break
+        names = [
+            self._name,
+            *(self._input(spec) if alone or rng.random() < 0.5 else self._like(spec) for spec in others),
+        ]
+        if not alone:
+            rng.shuffle(names)
+        self._name = self._step(step, names if ops.OPS[op].listed else names[0])
+
+    def _other(self, step: Step) -> TensorSpec:
+        rng, last = self._rng, self.last
+        shape = DRAWS[step.op].other(rng, last.shape, step.args)
+        mixes = DRAWS[step.op].promotes and last.dtype in PROMOTED and rng.random() < 0.15
+        return TensorSpec(shape, rng.choice(PROMOTED) if mixes else last.dtype, **_layout(rng, shape))
+
+    def _input(self, spec: TensorSpec) -> str:
+        self._made[name := f"x{len(self.inputs)}"] = spec
+        self.inputs.append(spec)
+        return name
+
+    def _like(self, spec: TensorSpec) -> str:
+        """A tensor of this shape and dtype, made from one of those so far."""
+        rng, rank = self._rng, len(spec.shape)
+        names = [name for name, made in self._made.items() if (len(made.shape), made.dtype) == (rank, spec.dtype)]
+        if not names:
+            return self._input(spec)
+        name = rng.choice(names)
+        if self._made[name].shape != spec.shape:
+            align = rng.choice(["start", "center", "end"])
+            return self._step(Step("pad_to", {"shape": list(spec.shape), "align": align}), name)
+        return self._step(Step("flip", {"axis": rng.randrange(rank)}), name) if rank and rng.random() < 0.3 else name
+
+    def _step(self, step: Step, taken: str | list[str]) -> str:
+        name = f"s{len(self.steps) + 1}"
+        self.steps.append({"op": step.op, "of": taken, "as": name, **step.args})
+        self._made[name] = _result(step, [self._made[each] for each in (taken if isinstance(taken, list) else [taken])])
+        return name
+
+
+def _result(step: Step, operands: list[TensorSpec]) -> TensorSpec:
+    """By the oracle, so that a valid call which the library refuses is drawn all the same."""
+    graph = Workload.on(operands, *step).oracle
+    return TensorSpec(graph.shape, graph.dtype)

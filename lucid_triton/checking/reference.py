@@ -8,7 +8,8 @@ from typing import Any
 import torch
 
 from ..base import host
-from ..workloads import Workload, leaves, random_like
+from ..workloads import TensorSpec, Workload, leaves, random_like
+from ..workloads.tensors import random_whole
 from .compare import Mismatch, compare, poisoned
 
 Call = Callable[[Any], torch.Tensor]
@@ -16,14 +17,17 @@ Call = Callable[[Any], torch.Tensor]
 
 def fits(workload: Workload, device: torch.device) -> bool:
     """Whether a `Reference` has room: several copies of input and output on the device, wider ones on the host."""
-    itemsize = workload.torch_dtype.itemsize
-    stored = sum(map(workload.storage_size, workload.input_shapes))
+    itemsize = max(spec.torch_dtype.itemsize for spec in workload.written_inputs + workload.results)
     # The oracle makes every step's result, and the positions along each axis even of an empty one.
-    given, *results = (math.prod(max(n, 1) for n in shape) for shape in (workload.shape, *workload.result_shapes()))
-    elements = max(stored, given) + max(results)
+    given = sum(spec.count * max(spec.storage_size, _cells(spec)) for spec in workload.written_inputs)
+    elements = given + max(map(_cells, workload.results))
     if device.type == "cuda" and 4 * elements * itemsize > torch.cuda.get_device_properties(device).total_memory:
         return False
     return 5 * elements * max(itemsize, 4) <= host.memory_bytes()
+
+
+def _cells(spec: TensorSpec) -> int:
+    return math.prod(max(size, 1) for size in spec.shape)
 
 
 class Reference:
@@ -39,7 +43,13 @@ class Reference:
 
     @functools.cached_property
     def upstream(self) -> torch.Tensor:
-        return random_like(self.output.contiguous(), self.seed + 1)
+        if self.workload.upstream is None:
+            return random_like(self.output.contiguous(), self.seed + 1)
+        return random_whole(self.workload.empty_upstream(self.output), self.seed + 1)
+
+    def upstream_for(self, result: torch.Tensor) -> torch.Tensor:
+        """`upstream`, laid out as the workload says, or else like this result."""
+        return torch.empty_like(result).copy_(self.upstream) if self.workload.upstream is None else self.upstream
 
     @functools.cached_property
     def gradients(self) -> list[torch.Tensor]:
@@ -48,7 +58,7 @@ class Reference:
     def check_values(self, call: Call | None = None) -> Mismatch | None:
         with poisoned():
             result = (call or self.workload.call())(self.input)
-        return compare(result, self.output)
+        return compare(result, self.output, any_nan=self.workload.converts)
 
     def check_gradients(self, call: Call | None = None, upstream: torch.Tensor | None = None) -> Mismatch | None:
         """For a differentiable workload. Unless one is given, the upstream gradient is laid out like the result."""
@@ -58,7 +68,7 @@ class Reference:
             result = (call or self.workload.call())(inputs if isinstance(self.input, list) else inputs[0])
             if result.shape != self.output.shape:
                 return compare(result, self.output)
-            upstream = torch.empty_like(result).copy_(self.upstream) if upstream is None else upstream
+            upstream = self.upstream_for(result) if upstream is None else upstream
             found = torch.autograd.grad(result, inputs, upstream)
         for i, gradient in enumerate(found):
             if mismatch := compare(

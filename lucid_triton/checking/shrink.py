@@ -5,10 +5,8 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
-from ..oracle import result_shape, stack
-from ..workloads import Workload
+from ..ops import OPS
+from ..workloads import TensorSpec, Workload
 from .case import Case
 
 
@@ -25,10 +23,7 @@ def shrink(case: Case, fails: Callable[[Case], bool], seconds: float) -> Case:
 
 def _is_valid(workload: Workload) -> bool:
     try:
-        if workload.op == "pad_stack":
-            stack([np.empty(shape, complex) for shape in workload.input_shapes], **workload.args)
-        else:
-            result_shape(workload.shape, workload.steps)
+        workload.oracle  # noqa: B018
     except (ValueError, TypeError, LookupError, ArithmeticError):
         return False
     return True
@@ -38,26 +33,31 @@ def _simpler(case: Case) -> Iterator[Case]:
     yield replace(case, config=None)
     yield replace(case, out=None)
     yield replace(case, upstream=None)
-    for changes in _changes(case.workload):
-        yield replace(case, workload=replace(case.workload, **changes))
+    workload = case.workload
+    for changes in _changes(workload):
+        yield replace(case, workload=replace(workload, **changes))
+    for shape in _smaller(list(workload.shape), least=1):
+        yield replace(case, workload=workload.resized(tuple(shape)))
 
 
 def _changes(workload: Workload) -> Iterator[dict[str, Any]]:
+    others = workload.others
     if workload.op == "fuse":
-        steps = workload.args["steps"]
-        for i, step in enumerate(steps):
-            if step["op"] != "transpose":
-                yield {"op": step["op"], "args": {name: value for name, value in step.items() if name != "op"}}
-            if len(steps) > 1:
-                yield {"args": {"steps": steps[:i] + steps[i + 1 :]}}
+        steps = workload.stages
+        for i, (op, args) in enumerate(workload.written_steps):
+            if not OPS[op].view:
+                yield {"op": op, "args": args, "others": others if OPS[op].listed else ()}
+            for kept in (steps[:i], steps[:i] + steps[i + 1 :]):
+                yield from ({"args": {"steps": kept}, "others": others[:n]} for n in range(len(others) + 1) if kept)
+    for i, other in enumerate(others):
+        for simpler in ([], [TensorSpec(other.shape, other.dtype)], [replace(other, dtype=workload.dtype)]):
+            yield {"others": (*others[:i], *simpler, *others[i + 1 :])}
     yield {"order": None, "row": None, "strides": None}
     yield {"offset": 0}
     yield {"dtype": "float32"}
-    if workload.order is None and workload.row is None and workload.smallest is None:
+    if workload.order is None and workload.row is None and workload.smallest is None and not others:
         for axis in range(len(workload.shape)):
             yield _without_axis(workload, axis)
-    for shape in _smaller(list(workload.shape), least=1):
-        yield {"shape": tuple(shape)}
     for args in _smaller(workload.args, least=0):
         yield {"args": args}
 
@@ -75,7 +75,7 @@ def _smaller(value: Any, least: int) -> Iterator[Any]:
     """Copies with one integer nearer to `least`, or without one optional argument."""
     if isinstance(value, Mapping):
         for name in value:
-            if name in ("value", "fill", "mode", "align"):
+            if name in ("value", "fill", "mode", "align", "memory_format"):
                 yield {other: item for other, item in value.items() if other != name}
             elif name not in ("axis", "axes"):
                 yield from ({**value, name: item} for item in _smaller(value[name], least))

@@ -86,7 +86,7 @@ def _kernels(workload: Workload, device: ChosenDevice) -> list[tuple[str, str, K
         result = workload.call()(x)
     if workload.differentiable:
         with noted("backward"):
-            torch.autograd.grad(result, inputs, torch.empty_like(result))
+            torch.autograd.grad(result, inputs, workload.empty_upstream(result))
     return found
 
 

@@ -1,7 +1,8 @@
-"""Fill values as the bits of a dtype, including the floats that NumPy lacks."""
+"""Fills and casts for every dtype. The floats that NumPy lacks travel as unsigned integers of their size."""
 
 import functools
 import math
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -35,16 +36,49 @@ def encode(value: Any, dtype: str) -> np.ndarray:
         value = _rounded_to_odd(value)
     if dtype not in FORMATS:
         return np.array(value, dtype)
-    form, value = FORMATS[dtype], float(value)
-    if math.isnan(value):
-        return np.array(form.nan, form.carrier)
-    code = form.infinity if math.isinf(value) else _nearest(abs(value), form)
-    if code is None:
+    form = FORMATS[dtype]
+    code = _codes(np.array(float(value)), form)
+    held = float(widened(code, dtype))
+    if not (math.isnan(value) or math.isfinite(held) or held == value):
         raise ValueError(f"{dtype} cannot hold {value}")
-    sign = 1 << (8 * np.dtype(form.carrier).itemsize - 1)
-    if math.copysign(1, value) < 0 and code | sign != form.nan:  # some formats spend the negative zero on NaN
-        code |= sign
-    return np.array(code, form.carrier)
+    return code
+
+
+def widened(x: np.ndarray, dtype: str) -> np.ndarray:
+    """The same numbers in a dtype that NumPy has, and at least float32 if they are floats."""
+    if dtype not in FORMATS:
+        return x.astype(np.float32) if dtype == "float16" else x
+    return np.asarray(_numbers(FORMATS[dtype])[x])
+
+
+def converted(x: np.ndarray, source: str, target: str) -> np.ndarray:
+    """A cast as torch makes it: to a narrow float by way of float32, and from a complex number by its real part.
+
+    Which NaN a NaN becomes is not defined, nor what an integer dtype makes of a float that it cannot hold.
+    """
+    if source == target:
+        return x
+    x = widened(x, source)
+    with np.errstate(all="ignore"):
+        if x.dtype.kind == "c" and target != "bool" and not target.startswith("complex"):
+            x = x.real
+        if target in FORMATS or target == "float16":
+            x = x.astype(np.float32)
+        elif x.dtype.kind == "f" and "int" in target and target != "uint64":
+            x = x.astype(np.int64)
+        return _codes(x, FORMATS[target]) if target in FORMATS else x.astype(target)
+
+
+def promoted(dtypes: Sequence[str]) -> str:
+    """torch's rule, in which an integer never widens a float."""
+    names = {name for name in dtypes if has_gradient(name)} or set(dtypes)
+    if len(names) == 1:
+        return names.pop()
+    return np.result_type(*("float32" if name in FORMATS else name for name in names)).name
+
+
+def has_gradient(dtype: str) -> bool:
+    return "float" in dtype or "complex" in dtype
 
 
 def _rounded_to_odd(value: int) -> float:
@@ -54,12 +88,28 @@ def _rounded_to_odd(value: int) -> float:
     return math.copysign((kept | bool(lost)) * unit, value)
 
 
-def _nearest(magnitude: float, form: Format) -> int | None:
-    """The code closest to `magnitude`, the even one in a tie; None on overflow."""
-    magnitudes = _magnitudes(form)
-    distances = np.abs(magnitudes - min(magnitude, magnitudes[-1]))
-    code = min(np.flatnonzero(distances == distances.min()).tolist(), key=lambda code: code % 2)
-    return code if code <= form.largest else None
+def _codes(x: np.ndarray, form: Format) -> np.ndarray:
+    """The code closest to each number, the even one in a tie. An overflow gives infinity, or else NaN."""
+    magnitudes, size = _magnitudes(form), np.abs(x)
+    middles = (magnitudes[:-1] + magnitudes[1:]) / 2
+    codes = np.searchsorted(middles, size)
+    codes = codes + ((codes % 2 == 1) & (middles.take(codes, mode="clip") == size))
+    codes = np.where(codes > form.largest, form.nan if form.infinity is None else form.infinity, codes)
+    signed = codes | 1 << (8 * np.dtype(form.carrier).itemsize - 1)
+    codes = np.where(np.signbit(x) & (signed != form.nan), signed, codes)  # some spend the negative zero on NaN
+    return np.where(np.isnan(x), form.nan, codes).astype(form.carrier)
+
+
+@functools.cache
+def _numbers(form: Format) -> np.ndarray:
+    """What each code stands for, the negative ones included."""
+    positive = np.full(1 << (8 * np.dtype(form.carrier).itemsize - 1), np.nan, np.float32)
+    positive[: form.largest + 1] = _magnitudes(form)[:-1]
+    if form.infinity is not None:
+        positive[form.infinity] = np.inf
+    numbers = np.concatenate([positive, -positive])
+    numbers[form.nan] = np.nan
+    return numbers
 
 
 @functools.cache

@@ -1,6 +1,6 @@
-"""The four ways in which the oracle moves data, each with its adjoint."""
+"""The ways in which the oracle moves data, each with its adjoint."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -9,10 +9,11 @@ FILL = -1
 
 
 class Select(NamedTuple):
-    """Position `i` of one axis takes position `sources[i]`, or the fill where that is `FILL`."""
+    """Position `i` of one axis takes position `sources[i]`, or `fill` where that is `FILL`."""
 
     axis: int
     sources: np.ndarray
+    fill: Any = 0
 
     def result_shape(self, shape: Shape) -> Shape:
         return (*shape[: self.axis], len(self.sources), *shape[self.axis + 1 :])
@@ -48,6 +49,7 @@ class Keep(NamedTuple):
     """Keeps the cells of the last two axes where `mask` is set, and fills the rest."""
 
     mask: np.ndarray
+    fill: Any = 0
 
     def result_shape(self, shape: Shape) -> Shape:
         return shape
@@ -85,11 +87,38 @@ class Transpose(NamedTuple):
         return upstream.transpose(np.argsort(self.axes).tolist())
 
 
-Move = Select | Keep | Reshape | Transpose
+class Convert(NamedTuple):
+    """A cast. It moves nothing; `Graph` converts the values."""
+
+    dtype: str
+
+    def result_shape(self, shape: Shape) -> Shape:
+        return shape
+
+    def forward(self, x: np.ndarray, fill: np.ndarray) -> np.ndarray:
+        return x
+
+    def backward(self, upstream: np.ndarray, shape: Shape) -> np.ndarray:
+        return upstream
 
 
-def fills(move: Move) -> bool:
-    """Whether any position takes the fill."""
+Move = Select | Keep | Reshape | Transpose | Convert
+
+
+class SideBySide(NamedTuple):
+    """What an op on a list does: each tensor makes its own moves, and the results are concatenated along `axis`."""
+
+    moves: list[list[Move]]
+    axis: int
+
+
+def fill_of(move: Move) -> Any:
+    """0 where no position takes the fill, which may then be anything."""
     if isinstance(move, Select):
-        return bool((move.sources == FILL).any())
-    return isinstance(move, Keep) and not move.mask.all()
+        return move.fill if (move.sources == FILL).any() else 0
+    return move.fill if isinstance(move, Keep) and not move.mask.all() else 0
+
+
+def sums(move: Move) -> bool:
+    """Whether any position is read twice."""
+    return isinstance(move, Select) and np.bincount(move.sources[move.sources != FILL]).max(initial=0) > 1

@@ -1,24 +1,44 @@
-"""Each op as a list of moves. The functions take the input's shape, then the op's own arguments."""
+"""Each op as a list of moves. The functions take the input's shape, or a list of shapes, then the op's arguments."""
 
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
+import einops.array_api
 import numpy as np
 
-from .moves import FILL, Keep, Move, Reshape, Select, Shape, Transpose
+from .moves import FILL, Convert, Keep, Move, Reshape, Select, Shape, SideBySide, Transpose
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+OPS: dict[str, Callable[..., Any]] = {}
 
 
+def answer(function: F) -> F:
+    """Makes this the oracle of the op that has its name."""
+    OPS[function.__name__.removesuffix("_")] = function
+    return function
+
+
+@answer
 def pad(dims: Shape, /, pad_width: Any, mode: Any = "constant", value: Any = 0, axes: Any = None) -> list[Move]:
     axes = _axes(axes, dims)
     modes = [mode] * len(axes) if isinstance(mode, str) else mode
-    return [
-        Select(axis, _padded(dims[axis], before, after, axis_mode))
-        for axis, (before, after), axis_mode in zip(axes, _pairs(pad_width, len(axes)), modes, strict=True)
-        if before or after
-    ]
+    if isinstance(pad_width, dict):
+        named = dict(zip(_axes(list(pad_width), dims), pad_width.values(), strict=True))
+        pad_width = [_each(named.get(axis, 0), 2) for axis in axes] or 0
+    widths, fills = _pairs(pad_width, len(axes)), _pairs(value if "constant" in modes else 0, len(axes))
+    moves: list[Move] = []
+    for axis, (before, after), axis_mode, (first, last) in sorted(zip(axes, widths, modes, fills, strict=True)):
+        if before or after:
+            sources = _padded(dims[axis], before, after, axis_mode)
+            moves.append(Select(axis, sources, last))
+            if axis_mode == "constant" and before > 0 and first is not last:
+                moves.append(Select(axis, np.where((at := np.arange(len(sources))) < before, FILL, at), first))
+    return moves
 
 
+@answer
 def pad_to(
     dims: Shape, /, shape: Any = None, multiple: Any = None, axes: Any = None, align: str = "start", **padding: Any
 ) -> list[Move]:
@@ -33,10 +53,12 @@ def pad_to(
     return pad(dims, pairs, axes=axes, **padding) if pairs else []
 
 
+@answer
 def padding_nd(dims: Shape, /, pre_padding: Any, post_padding: Any) -> list[Move]:
     return pad(dims, list(zip(pre_padding, post_padding, strict=True)), axes=(-2, -1))
 
 
+@answer
 def tile(dims: Shape, /, reps: Any, interleave: bool = True) -> list[Move]:
     if interleave:
         counts = _each(reps, len(dims))
@@ -49,6 +71,7 @@ def tile(dims: Shape, /, reps: Any, interleave: bool = True) -> list[Move]:
     return [Reshape(dims), *copies]
 
 
+@answer
 def repeat(dims: Shape, /, repeats: Any, axis: Any = None) -> list[Move]:
     if axis is None or not dims:
         dims, axis = (math.prod(dims),), 0
@@ -56,23 +79,27 @@ def repeat(dims: Shape, /, repeats: Any, axis: Any = None) -> list[Move]:
     return [Reshape(dims), Select(axis % len(dims), np.repeat(np.arange(dims[axis]), counts))]
 
 
+@answer
 def tril(dims: Shape, /, diagonal: Any = 0, value: Any = 0) -> list[Move]:
-    return [Keep(_lower(dims, int(diagonal)))]
+    return [Keep(_lower(dims, int(diagonal)), value)]
 
 
+@answer
 def triu(dims: Shape, /, diagonal: Any = 0, value: Any = 0) -> list[Move]:
-    return [Keep(~_lower(dims, int(diagonal) - 1))]
+    return [Keep(~_lower(dims, int(diagonal) - 1), value)]
 
 
+@answer
 def slice_(
     dims: Shape, /, start: Any, shape: Any, stride: Any, mode: str = "strict_bounds", fill: Any = 0, axes: Any = None
 ) -> list[Move]:
     return [
-        Select(axis, _bounded(_progression(first, step, count), dims[axis], mode.lower()))
+        Select(axis, _bounded(_progression(first, step, count), dims[axis], mode.lower()), fill)
         for axis, first, count, step in zip(_axes(axes, dims), *map(_listed, (start, shape, stride)), strict=True)
     ]
 
 
+@answer
 def roll(dims: Shape, /, shift: Any, axis: Any = None) -> list[Move]:
     if axis is None:
         flat = (math.prod(dims),)
@@ -81,10 +108,12 @@ def roll(dims: Shape, /, shift: Any, axis: Any = None) -> list[Move]:
     return [Select(int(along), np.roll(np.arange(dims[along]), by % (dims[along] or 1))) for by, along in pairs]
 
 
+@answer
 def flip(dims: Shape, /, axis: Any = None) -> list[Move]:
     return [Select(along, np.flip(np.arange(dims[along]))) for along in _axes(axis, dims)]
 
 
+@answer
 def transpose(dims: Shape, /, axes: Any = None) -> list[Move]:
     order, named = _axes(None, dims), _axes(axes, dims)
     if axes is not None and len(named) == 2 < len(dims):
@@ -93,19 +122,75 @@ def transpose(dims: Shape, /, axes: Any = None) -> list[Move]:
     return [Transpose(tuple(order[::-1] if axes is None else named))]
 
 
-OPS: dict[str, Callable[..., list[Move]]] = {
-    "pad": pad,
-    "pad_to": pad_to,
-    "padding_nd": padding_nd,
-    "tile": tile,
-    "repeat": repeat,
-    "triu": triu,
-    "tril": tril,
-    "slice": slice_,
-    "roll": roll,
-    "flip": flip,
-    "transpose": transpose,
-}
+@answer
+def reshape(dims: Shape, /, shape: Any) -> list[Move]:
+    return [Reshape(_outline(dims).reshape(shape).shape)]
+
+
+@answer
+def copy(dims: Shape, /, dtype: Any = None, memory_format: Any = None) -> list[Move]:
+    return [] if dtype is None else [Convert(str(dtype).removeprefix("torch."))]
+
+
+@answer
+def rearrange(dims: Shape, /, pattern: str, **sizes: Any) -> list[Move]:
+    try:
+        return einops.array_api.repeat(_Noted(dims, []), pattern, **sizes).moves
+    except einops.EinopsError as error:
+        raise ValueError(str(error)) from None
+
+
+@answer
+def concatenate(shapes: list[Shape], /, axis: Any = 0) -> SideBySide:
+    if axis is None:
+        return SideBySide([[Reshape((math.prod(dims),))] for dims in shapes], 0)
+    return SideBySide([[] for _ in shapes], _axes(axis, shapes[0])[0])
+
+
+@answer
+def stack(shapes: list[Shape], /, axis: Any = 0) -> SideBySide:
+    moves: list[list[Move]] = [[Reshape(np.expand_dims(_outline(dims), axis).shape)] for dims in shapes]
+    return SideBySide(moves, axis % (len(shapes[0]) + 1))
+
+
+@answer
+def pad_stack(shapes: list[Shape], /, **args: Any) -> SideBySide:
+    args = {"shape": [max(sizes) for sizes in zip(*shapes, strict=True)], **args}
+    slot = shapes[0]
+    for move in pad_to(slot, **args):
+        slot = move.result_shape(slot)
+    return SideBySide([[*pad_to(dims, **args), Reshape((1, *slot))] for dims in shapes], 0)
+
+
+class _Noted:
+    """An array, and its own namespace in the array API, that only notes what einops does to it."""
+
+    def __init__(self, shape: Shape, moves: list[Move]) -> None:
+        self.shape, self.ndim, self.moves = shape, len(shape), moves
+
+    def __array_namespace__(self) -> type:
+        return _Noted
+
+    def _then(self, move: Move) -> "_Noted":
+        return _Noted(move.result_shape(self.shape), [*self.moves, move])
+
+    def reshape(self, shape: Shape) -> "_Noted":
+        return self._then(Reshape(tuple(shape)))
+
+    def permute_dims(self, axes: Shape) -> "_Noted":
+        return self._then(Transpose(tuple(axes)))
+
+    def expand_dims(self, axis: int) -> "_Noted":
+        return self.reshape((*self.shape[:axis], 1, *self.shape[axis:]))
+
+    def broadcast_to(self, shape: Shape) -> "_Noted":
+        grown = [Select(axis, np.zeros(size, int)) for axis, size in enumerate(shape) if size != self.shape[axis]]
+        return _Noted(tuple(shape), [*self.moves, *grown])
+
+
+def _outline(dims: Shape) -> np.ndarray:
+    """An array of this shape in no memory."""
+    return np.broadcast_to(np.False_, dims)
 
 
 def _listed(value: Any) -> list[Any]:
@@ -122,7 +207,7 @@ def _each(value: Any, count: int) -> list[int]:
     return np.broadcast_to(np.array(value, object), count).tolist()
 
 
-def _pairs(pad_width: Any, count: int) -> list[list[int]]:
+def _pairs(pad_width: Any, count: int) -> list[list[Any]]:
     entries = list(pad_width) if isinstance(pad_width, list | tuple) else _listed(pad_width)
     if any(np.ndim(entry) for entry in entries):
         pairs = np.array([_each(entry, 2) for entry in entries], object)

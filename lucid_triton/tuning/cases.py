@@ -5,9 +5,9 @@ from collections import Counter
 from dataclasses import dataclass
 
 from ..configs.keys import key_of
-from ..engine import plans
 from ..engine.tasks import Task
 from ..workloads import Workload
+from ..workloads.planning import planned
 
 
 @dataclass(frozen=True)
@@ -25,18 +25,18 @@ class Case:
     @property
     def small(self) -> Task | None:
         """The same launch in the workload's reduced call."""
-        tasks = _tasks(self.workload.reduced())
-        return tasks[self.number] if len(tasks) == len(_tasks(self.workload)) else None
+        tasks = planned(self.workload.reduced()).tasks
+        return tasks[self.number] if len(tasks) == len(planned(self.workload).tasks) else None
 
     @property
     def is_whole_call(self) -> bool:
-        forward = [task for task in _tasks(self.workload) if task.direction == "forward"]
+        forward = [task for task in planned(self.workload).tasks if task.direction == "forward"]
         return self.number == 0 and len(forward) == 1
 
 
 def cases_of(workload: Workload) -> list[Case]:
     """A launch that would write nothing is left out."""
-    tasks = _tasks(workload)
+    tasks = planned(workload).tasks
     totals, seen = Counter(task.direction for task in tasks), Counter[str]()
     cases = []
     for number, task in enumerate(tasks):
@@ -45,9 +45,3 @@ def cases_of(workload: Workload) -> list[Case]:
         if not task.empty:
             cases.append(Case(f"{workload.name} {task.direction}{stage}", workload, number, task))
     return cases
-
-
-def _tasks(workload: Workload) -> list[Task]:
-    forward = plans.planned(lambda: workload.call()(workload.empty("meta")))
-    gradient = forward and plans.gradient_of(forward)
-    return [each.task for plan in (forward, gradient) if plan for each in plan.passes]

@@ -7,6 +7,7 @@ from pathlib import Path
 from ..oracle import Step
 from .entries import WorkloadError
 from .reader import read
+from .specs import TensorSpec
 from .tensors import Input, leaves, random_like
 from .workload import Workload
 from .writer import write
@@ -15,6 +16,7 @@ __all__ = [
     "GROUPS",
     "Input",
     "Step",
+    "TensorSpec",
     "Workload",
     "WorkloadError",
     "builtin",

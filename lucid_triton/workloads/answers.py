@@ -1,12 +1,13 @@
 """The oracle's answer for one pass of a call, whatever its kind of map."""
 
 import functools
+import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import torch
 
-from .. import oracle
 from ..base.dtypes import name_of
 from ..engine.joining import Assembling, Concatenating
 from ..engine.moving import Moving
@@ -14,9 +15,10 @@ from ..engine.operands import Operand
 from ..engine.repeating import Repeating
 from ..engine.stacking import Stacking
 from ..engine.tasks import Task, Tensors
-from ..maps import Layout, Shape, as_view
-from ..oracle import Step
-from .spelling import stretches
+from ..maps import IndexMap
+from ..oracle import Graph, Step
+from ..oracle.formats import converted, widened
+from .spelling import steps_of
 from .tensors import to_numpy, to_torch
 
 
@@ -28,65 +30,60 @@ def answers(task: Task, sources: Tensors) -> list[torch.Tensor]:
 
 @answers.register
 def _(task: Moving, sources: Tensors) -> list[torch.Tensor]:
-    return [_through(task, list(stretches(task.map)), sources[0])]
+    return _through(task, steps_of(task.map), sources)
 
 
 @answers.register
 def _(task: Repeating, sources: Tensors) -> list[torch.Tensor]:
     step = Step("repeat", {"repeats": task.counts.as_tensor().numpy(force=True), "axis": task.map.axis})
-    return [_through(task, [(task.map.input_shape, [step])], sources[0])]
+    return _through(task, [step], sources)
 
 
 @answers.register
 def _(task: Stacking, sources: Tensors) -> list[torch.Tensor]:
-    stack, dtype = task.map, sources[0].dtype
-    args: dict[str, Any] = {"shape": stack.slot, "align": stack.align, "value": stack.fill}
-    if stack.transposed:
-        return [_rounded(x, dtype) for x in oracle.stack_gradient(_widened(sources[0]), stack.shapes, **args)]
-    return [to_torch(oracle.stack([to_numpy(x) for x in sources], name_of(dtype), **args), dtype)]
-
-
-@answers.register
-def _(task: Assembling, sources: Tensors) -> list[torch.Tensor]:
-    """Term by term. Several are added up in double precision."""
-    results = [torch.zeros(result.shape, dtype=result.dtype) for result in task.results]
-    for region in task.map.regions:
-        result, terms = results[region.result], []
-        for term in region.terms:
-            index_map = term.on_whole() if term.index_map.transposed else term.index_map
-            target = Operand.new(region.view.shape, result.dtype, result.device)
-            terms += answers(Moving(index_map, (task.sources[term.source],), (target,)), [sources[term.source]])
-        view = as_view(region.view, Layout(tuple(result.shape), result.stride()))
-        if view and terms:
-            wide = torch.complex128 if result.is_complex() else torch.float64
-            total = terms[0] if len(terms) == 1 else torch.stack([each.to(wide) for each in terms]).sum(0)
-            result.as_strided(view.shape, view.strides, view.offset).copy_(total)
-    return results
+    args = {"shape": task.map.slot, "align": task.map.align, "value": task.map.fill}
+    return _through(task, [Step("pad_stack", args)], sources, listed=True)
 
 
 @answers.register
 def _(task: Concatenating, sources: Tensors) -> list[torch.Tensor]:
-    """Only one that is an assembly is tuned."""
-    return answers(task.assembled, sources)
+    step = Step("stack" if task.map.stacked else "concatenate", {"axis": task.map.axis})
+    return _through(task, [step], sources, listed=True)
 
 
-def _through(task: Task, route: list[Any], source: torch.Tensor) -> torch.Tensor:
-    """`route` lists the steps between reshapes, each time with the shape that they start from."""
-    result: Shape = task.results[0].shape
-    if not task.map.transposed:
-        values = to_numpy(source)
-        for shape, steps in route:
-            values = oracle.values(values.reshape(shape), steps, name_of(source.dtype))
-        return to_torch(np.array(values.reshape(result), copy=None, order="C"), source.dtype)
-    sums = _widened(source)
-    for shape, steps in reversed(route):
-        sums = oracle.gradient(np.reshape(sums, oracle.result_shape(shape, steps)), shape, steps)
-    return _rounded(np.reshape(sums, result), source.dtype)
+@answers.register
+def _(task: Assembling, sources: Tensors) -> list[torch.Tensor]:
+    arrays = list(map(to_numpy, sources))
+    results = [to_numpy(torch.empty(result.shape, dtype=result.dtype)) for result in task.results]
+    for number, view, terms in task.map.regions:
+        result, dtype, found = results[number], name_of(task.results[number].dtype), []
+        for source, seen, index_map in terms:
+            x = _viewed(seen, arrays[source])
+            found.append(_term(index_map, x, name_of(task.sources[source].dtype), dtype, wide=len(terms) > 1))
+        if len(found) > 1:
+            found = [converted(total := np.asarray(sum(found)), total.dtype.name, dtype)]
+        places = _viewed(view, np.arange(math.prod(result.shape)).reshape(result.shape))
+        result.reshape(-1)[places] = found[0] if found else 0
+    return _as_tensors(results, task.results)
 
 
-def _widened(gradient: torch.Tensor) -> np.ndarray:
-    return to_numpy(gradient.float() if gradient.element_size() < 4 else gradient)
+def _viewed(view: IndexMap, x: np.ndarray) -> np.ndarray:
+    return Graph([(x.shape, "bool")], steps_of(view)).moved([x])
 
 
-def _rounded(sums: np.ndarray, dtype: torch.dtype) -> torch.Tensor:
-    return torch.from_numpy(np.array(sums, copy=None, order="C")).to(dtype)
+def _term(index_map: IndexMap, x: np.ndarray, source: str, dtype: str, wide: bool) -> np.ndarray:
+    """One of several terms stays `wide`, since only their total rounds."""
+    if not index_map.transposed:
+        return Graph([(x.shape, source)], steps_of(index_map)).values([x])
+    graph = Graph([(index_map.input_shape, dtype)], steps_of(index_map))
+    return graph.sums(widened(x, source))[0] if wide else graph.gradients(x)[0]
+
+
+def _through(task: Task, steps: list[Step], sources: Tensors, listed: bool = False) -> list[torch.Tensor]:
+    inputs = [(each.shape, name_of(each.dtype)) for each in (task.results if task.map.transposed else task.sources)]
+    graph, arrays = Graph(inputs, steps, [tuple(range(len(inputs)))] * listed), list(map(to_numpy, sources))
+    return _as_tensors(graph.gradients(*arrays) if task.map.transposed else [graph.values(arrays)], task.results)
+
+
+def _as_tensors(arrays: Sequence[Any], results: Sequence[Operand]) -> list[torch.Tensor]:
+    return [to_torch(np.array(x, order="C"), result.dtype) for x, result in zip(arrays, results, strict=True)]

@@ -1,20 +1,28 @@
-"""A call that was made, as the workloads that repeat it."""
+"""A call that was made, as the workload that repeats it."""
 
 import functools
-from collections.abc import Iterator
+import itertools
+from collections.abc import Collection
 from dataclasses import replace
 from typing import Any
 
-import torch
-
 from ..base.dtypes import name_of
+from ..configs.keys import key_of
+from ..engine.operands import Operand
 from ..engine.passes import Plan
-from ..engine.tasks import Tensors
-from ..maps import IndexMap
+from ..engine.tasks import Tensors, kind_of
+from ..maps import IndexMap, JoinMap, Shape
 from ..maps.ragged import PaddedStack, RepeatEach
 from ..ops import OPS
+from ..ops.arguments import to_dict
+from ..oracle import Step
+from ..oracle.formats import has_gradient
 from ..runtime.memory import is_channels_last
-from .spelling import stretches
+from . import wiring
+from .entries import MOST_INPUTS, MOST_STEPS
+from .planning import planned
+from .specs import TensorSpec
+from .spelling import steps_of
 from .tensors import DTYPES
 from .workload import Workload
 
@@ -22,63 +30,138 @@ _MOST_COUNTS = 4096  # that a file lists for one call; a sweep repeats them alon
 
 
 def workloads_of(plan: Plan, sources: Tensors) -> list[Workload]:
-    """A gradient gives none, since a workload covers both directions."""
-    if plan.call.map.transposed or name_of(sources[0].dtype) not in DTYPES:
+    """One, or none if no file can hold the call. That of a gradient has an `upstream`, and so covers it alone."""
+    linear_map, transposed = plan.call.map, plan.call.map.transposed
+    inputs, (result, *_) = (plan.results, plan.sources) if transposed else (plan.sources, plan.results)
+    workload = _spelled(linear_map, plan, list(map(_spec, inputs)))
+    if workload is None or len(inputs) > MOST_INPUTS or len(workload.stages) > MOST_STEPS:
         return []
-    return list(spelled(plan.call.map, plan, sources))
+    casts = {stage.get("dtype", workload.dtype) for stage in workload.stages}
+    dtypes = casts | {name_of(each.dtype) for each in (*inputs, result)}
+    if not dtypes <= set(DTYPES) or (transposed and not all(map(has_gradient, dtypes))):
+        return []
+    layout = _spec(result).layout_fields
+    if transposed:
+        return [replace(workload, upstream=layout)]
+    if any(each.in_place for each in plan.passes):
+        return [replace(workload, out="input")]
+    order = linear_map.result.index_map.order if isinstance(linear_map, JoinMap) else getattr(linear_map, "order", None)
+    usual = (
+        {}
+        if order and not _format_of(order)
+        else _spec(kind_of(linear_map).results_of(linear_map, inputs)[0]).layout_fields
+    )
+    return [workload if layout == usual else replace(workload, out=layout)]
+
+
+def without_covered(workloads: Collection[Workload]) -> list[Workload]:
+    """Leaves out each gradient that the workload of its forward call has too."""
+    whole = [workload for workload in workloads if workload.upstream is None]
+    kinds = {(workload.op, workload.shape) for workload in workloads if workload.upstream is not None}
+    covered = {key for workload in whole if (workload.op, workload.shape) in kinds for key in _keys(workload)}
+    return [workload for workload in workloads if workload.upstream is None or not _keys(workload) <= covered]
+
+
+def _keys(workload: Workload) -> set[str]:
+    return {key_of(task.transfer) for task in planned(workload).tasks if not task.empty}
+
+
+def _spec(operand: Operand) -> TensorSpec:
+    operand = operand.copied() if operand.lazy or operand.misalignment % operand.dtype.itemsize else operand
+    return TensorSpec.of(operand.shape, operand.strides, operand.dtype, operand.layout.offset)
 
 
 @functools.singledispatch
-def spelled(linear_map: object, plan: Plan, sources: Tensors) -> Iterator[Workload]:
-    yield from ()
+def _spelled(linear_map: object, plan: Plan, inputs: list[TensorSpec]) -> Workload | None:
+    """The forward call. For a gradient, `inputs` are laid out as its results are."""
+    return None
 
 
-@spelled.register
-def _(index_map: IndexMap, plan: Plan, sources: Tensors) -> Iterator[Workload]:
+@_spelled.register
+def _(index_map: IndexMap, plan: Plan, inputs: list[TensorSpec]) -> Workload | None:
     """A public op's call as it was made. A fused chain, or one of torch's ops, is spelled out from its map."""
-    (tensor,) = sources
     if (args := _as_given(plan)) is not None:
-        yield Workload.of(tensor, plan.call.op.__name__, args)
-        return
-    for number, (shape, steps) in enumerate(stretches(index_map)):
-        first = number == 0 and shape == tensor.shape
-        source = tensor if first else torch.empty(shape, dtype=tensor.dtype, device="meta")
-        chain = [{"op": step.op, **step.args} for step in steps]
-        only_pads = {step.op for step in steps} == {"pad"}
-        if only_pads and is_channels_last(source.shape, source.stride()) and not index_map.keeps_format:
-            chain.append({"op": "transpose", "axes": list(range(source.ndim))})  # pads alone would keep the format
-        if len(chain) == 1 and steps[0].op != "transpose":
-            yield Workload.of(source, *steps[0])
-        elif chain:
-            yield Workload.of(source, "fuse", {"steps": chain})
+        return Workload.on(inputs, plan.call.op.__name__, args)
+    steps, source = steps_of(index_map), plan.sources[0]
+    channels_last = is_channels_last(source.shape, source.strides)
+    only_pads = {step.op for step in steps} == {"pad"}  # which by themselves keep that format
+    if index_map.keeps_order or (index_map.keeps_format and channels_last and not only_pads):
+        steps.append(Step("copy", {"memory_format": "preserve_format"}))
+    elif memory_format := _format_of(index_map.order):
+        steps.append(Step("copy", {"memory_format": memory_format}))
+    elif only_pads and channels_last and not index_map.keeps_format:
+        steps.append(Step("copy", {}))
+    if [step.op for step in steps] == ["copy", "copy"] and "dtype" not in steps[1].args:
+        steps = [Step("copy", {**steps[0].args, **steps[1].args})]
+    if len(steps) > 1 or (steps and OPS[steps[0].op].view):
+        return Workload.on(inputs, "fuse", {"steps": [{"op": op, **args} for op, args in steps]})
+    return Workload.on(inputs, *(steps[0] if steps else Step("copy", {})))
 
 
-@spelled.register
-def _(repeat: RepeatEach, plan: Plan, sources: Tensors) -> Iterator[Workload]:
+@_spelled.register
+def _(join_map: JoinMap, plan: Plan, inputs: list[TensorSpec]) -> Workload | None:
+    if len(inputs) != len(join_map.inputs):
+        return None
+    if not join_map.transposed and (args := _as_given(plan)) is not None:
+        return Workload.on(inputs, plan.call.op.__name__, args)
+    names, steps = [f"x{number}" for number in range(len(inputs))], list[dict[str, Any]]()
+
+    def add(step: Step, taken: Any) -> str:
+        steps.append({"op": step.op, "of": taken, "as": f"s{len(steps) + 1}", **step.args})
+        return steps[-1]["as"]
+
+    def read(source: int, index_map: IndexMap) -> str:
+        return functools.reduce(lambda name, step: add(step, name), steps_of(index_map), names[source])
+
+    for reads, axis, stacked in join_map.joins:
+        taken = list(itertools.starmap(read, reads))
+        names.append(add(Step("stack" if stacked else "concatenate", {"axis": axis}), taken))
+    last = read(*join_map.result)
+    if memory_format := _format_of(join_map.result.index_map.order):
+        add(Step("copy", {"memory_format": memory_format}), last)
+    first, *others = chain = wiring.tidied(steps, len(inputs))
+    if others or "of" in first:
+        return Workload.on(inputs, "fuse", {"steps": chain})
+    return Workload.on(inputs, first.pop("op"), first)
+
+
+@_spelled.register
+def _(repeat: RepeatEach, plan: Plan, inputs: list[TensorSpec]) -> Workload | None:
     counts = repeat.counts.given.as_tensor()[:_MOST_COUNTS]
-    if len(counts) and not counts.is_meta:
-        yield Workload.of(sources[0], "repeat", {"repeats": counts.tolist(), "axis": repeat.axis})
+    if not len(counts) or counts.is_meta:
+        return None
+    return Workload.on(
+        inputs, "repeat", {"repeats": counts.tolist()} | ({} if repeat.axis is None else {"axis": repeat.axis})
+    )
 
 
-@spelled.register
-def _(stack: PaddedStack, plan: Plan, sources: Tensors) -> Iterator[Workload]:
+@_spelled.register
+def _(stack: PaddedStack, plan: Plan, inputs: list[TensorSpec]) -> Workload | None:
     """The pieces' own sizes are not kept: a workload spreads them between the least and the largest."""
+    if stack.transposed:
+        return None
     args = _as_given(plan)
     largest = stack.slot if args is None else tuple(map(max, zip(*stack.shapes, strict=True)))
-    piece = torch.empty(largest, dtype=sources[0].dtype, device="meta")
-    workload = Workload.of(piece, "pad_stack", {"value": stack.fill, "align": stack.align} if args is None else args)
-    yield replace(workload, shape=(len(sources), *largest), smallest=tuple(map(min, zip(*stack.shapes, strict=True))))
+    args = {"value": stack.fill, "align": stack.align} if args is None else args
+    workload = Workload.on([TensorSpec((len(inputs), *largest), inputs[0].dtype)], "pad_stack", args)
+    return replace(workload, smallest=tuple(map(min, zip(*stack.shapes, strict=True))))
+
+
+def _format_of(order: Shape | None) -> str | None:
+    is_last = order is not None and order == (0, *range(2, len(order)), 1)
+    return {4: "channels_last", 5: "channels_last_3d"}.get(len(order or ())) if is_last else None
 
 
 def _as_given(plan: Plan) -> dict[str, Any] | None:
-    """The arguments of a public op that differ from their defaults. None for any other op."""
+    """The arguments of a public op that differ from their defaults. None for any other op, or a second derivative."""
     operation = OPS.get(plan.call.op.__name__)
-    if operation is None or operation.positional is not plan.call.op:
+    if operation is None or operation.positional is not plan.call.op or plan.call.transposes > 1:
         return None
     args: dict[str, Any] = {}
     for parameter, value in zip(operation.parameters, plan.call.arguments, strict=False):
+        read = operation.readers.get(parameter.name, lambda default: default)
         if parameter.kind is parameter.VAR_KEYWORD:
             args |= dict(value)
-        elif repr(value) != repr(parameter.default):
-            args[parameter.name] = value
-    return args
+        elif parameter.default is parameter.empty or repr(value) != repr(read(parameter.default)):
+            args[parameter.name] = to_dict(value)
+    return None if args.keys() & set(wiring.KEYS) else args

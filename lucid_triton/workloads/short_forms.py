@@ -1,12 +1,32 @@
-"""Arguments that follow from the input's shape: a slice runs to the end, and a pattern of counts repeats."""
+"""What a file may leave out: a slice runs to the end, a pattern of counts repeats, and a batch has random sizes."""
 
 import math
+import random
 from collections.abc import Sequence
+from dataclasses import replace
 
 from ..ops.arguments import axis_index, distinct_axes, integers
 from ..oracle import Step
+from .specs import Shape, TensorSpec
 
 MOST_COUNTS = 100_000_000  # that a pattern may stand for; as a list they take 800 MB
+
+
+def is_batch(op: str) -> bool:
+    """Whether this op's `shape` is a number of tensors, and then the shape of the largest."""
+    return op == "pad_stack"
+
+
+def batch(largest: TensorSpec, smallest: Shape | None) -> list[TensorSpec]:
+    """The first is the largest, and the others' sizes are spread evenly down to the least."""
+    least, rng = smallest or (1, *largest.shape[1:]), random.Random(0)
+    bounds = [(min(low, high), high) for low, high in zip(least, largest.shape, strict=False)]
+    shapes = [tuple(rng.randint(low, high) if i else high for low, high in bounds) for i in range(largest.count)]
+    return [replace(largest, shape=shape, count=1) for shape in shapes]
+
+
+def may_omit(op: str, argument: str) -> bool:
+    return (op, argument) == ("slice", "shape")
 
 
 def is_pattern(step: Step) -> bool:

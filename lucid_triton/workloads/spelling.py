@@ -1,35 +1,22 @@
 """An index map spelled out as public ops, which is how sweep files and the oracle take it."""
 
-import itertools
-from collections.abc import Iterator
-from typing import Any, NamedTuple
+import math
+from typing import Any
 
-from ..maps import Band, IndexMap, Lift, Permute, Repeat, Resample, Reshape, Shape, Stage
-from ..maps.stages import shape_after
+from ..maps import Band, Cast, IndexMap, Lift, Permute, Repeat, Resample, Reshape, Shape, Stage
+from ..maps.stages import shapes_through
 from ..oracle import Step
 
 _SLICE_MODES = {"edge": "clamp"}
 
 
-class Stretch(NamedTuple):
-    """Ops between two reshapes."""
-
-    shape: Shape  # of its input
-    steps: list[Step]
-
-
-def stretches(index_map: IndexMap) -> Iterator[Stretch]:
-    shapes = itertools.accumulate(
-        index_map.stages, lambda s, stage: shape_after(stage, s), initial=index_map.input_shape
-    )
-    placed = zip(index_map.stages, shapes, strict=False)
-    for reshapes, group in itertools.groupby(placed, lambda pair: isinstance(pair[0], Reshape)):
-        if not reshapes:
-            stages, steps = list(group), list[Step]()
-            for stage, shape in stages:
-                if step := _spelled(stage, shape, index_map.keeps_format):
-                    steps[-1:] = _joined(steps[-1], step) if steps else [step]
-            yield Stretch(stages[0][1], steps)
+def steps_of(index_map: IndexMap) -> list[Step]:
+    """Those of the forward direction, whether or not the map is transposed."""
+    steps: list[Step] = []
+    for stage, shape in zip(index_map.stages, shapes_through(index_map.stages, index_map.input_shape), strict=False):
+        if step := _spelled(stage, shape, index_map.keeps_format):
+            steps[-1:] = _joined(steps[-1], step) if steps else [step]
+    return steps
 
 
 def _spelled(stage: Stage, shape: Shape, only_pads: bool) -> Step | None:
@@ -39,10 +26,15 @@ def _spelled(stage: Stage, shape: Shape, only_pads: bool) -> Step | None:
             return Step("repeat", {"repeats": count, "axis": axis})
         case Band(upper, diagonal, fill):
             return Step("triu" if upper else "tril", {"diagonal": diagonal, "value": fill})
-        case Permute(order):
+        case Permute(order) if list(order) != sorted(order):
             return Step("transpose", {"axes": list(order)})
         case Lift(count) if count:
             return Step("tile", {"reps": [1] * (count + len(shape)), "interleave": False})
+        case Cast(_, target):
+            return Step("copy", {"dtype": target})
+        case Reshape(sizes):  # with a -1 for the outermost, so that the step also fits a smaller shape
+            free = next((axis for axis, size in enumerate(sizes) if size > 1 and math.prod(sizes)), None)
+            return Step("reshape", {"shape": [-1 if axis == free else size for axis, size in enumerate(sizes)]})
         case Resample(axis, size, start, stride) if (size, start, stride) != (shape[axis], 0, 1):
             return _resampling(stage, shape, only_pads)
     return None

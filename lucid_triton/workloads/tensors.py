@@ -6,7 +6,7 @@ import torch
 from ..base.dtypes import name_of
 from ..oracle.formats import FORMATS
 
-Input = torch.Tensor | list[torch.Tensor]  # only pad_stack takes a list
+Input = torch.Tensor | list[torch.Tensor]  # a list for an op that takes one, or a chain of several inputs
 
 DTYPES = (
     *("bool", "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64"),
@@ -59,4 +59,8 @@ def randomize(tensor: torch.Tensor, seed: int, whole_up_to: int | None = None) -
 
 def random_like(result: torch.Tensor, seed: int = 1) -> torch.Tensor:
     """An upstream gradient for `result`. It holds small whole numbers, whose sums are exact in any order."""
-    return randomize(torch.empty_like(result), seed, whole_up_to=2 if result.element_size() == 1 else 7)
+    return random_whole(torch.empty_like(result), seed)
+
+
+def random_whole(tensor: torch.Tensor, seed: int) -> torch.Tensor:
+    return randomize(tensor, seed, whole_up_to=2 if tensor.element_size() == 1 else 7)

@@ -4,21 +4,24 @@ import functools
 import itertools
 import json
 import math
-import random
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any, Self
+from typing import Any, Literal, Self
 
-import numpy as np
 import torch
 
-from .. import oracle
+from ..api.functions import FUNCTIONS
+from ..api.fusion import fuse
+from ..base.caches import cached
 from ..base.dtypes import name_of
-from ..oracle import Step
-from . import calls, short_forms
+from ..ops import OPS
+from ..oracle import Graph, Step
+from ..oracle.formats import has_gradient
+from ..oracle.graph import Operands
+from . import short_forms, wiring
+from .specs import Shape, TensorSpec, is_addressable
 from .tensors import Input, leaves, randomize, to_numpy, to_torch
 
-Shape = tuple[int, ...]
 _SMALL_ELEMENTS = 1 << 19  # about what the emulator runs whole in a second
 
 
@@ -26,7 +29,7 @@ _SMALL_ELEMENTS = 1 << 19  # about what the emulator runs whole in a second
 class Workload:
     """An op, its keyword arguments, and the shape, dtype and layout of its input.
 
-    The op `fuse` is a chain: `args["steps"]` lists the arguments of each op, with its name under `"op"`. For
+    The op `fuse` is a chain: `args["steps"]` lists the arguments of each op, with the keys of `wiring`. For
     `pad_stack`, `shape` is the number of tensors followed by the largest one's shape. Two workloads are equal when they
     make the same call, whatever their names.
     """
@@ -37,29 +40,33 @@ class Workload:
     dtype: str
     args: Mapping[str, Any] = field(default_factory=dict)
     small: Shape | None = None  # the shape of `reduced()`; derived if None
-    order: Shape | None = None  # the axes from outermost to innermost in memory
-    row: Shape | None = None  # (n, k): a view that starts at column k of rows n long
-    strides: Shape | None = None  # any other layout, in elements
-    offset: int = 0  # elements of storage before the input
+    order: Shape | None = None  # this and the next three lay the input out, as in a `TensorSpec`
+    row: Shape | None = None
+    strides: Shape | None = None
+    offset: int = 0
     smallest: Shape | None = None  # for pad_stack, the least size on each axis
     group: str = ""
+    others: tuple[TensorSpec, ...] = ()  # the inputs after the first
+    out: Mapping[str, Any] | Literal["input"] | None = None  # the layout of `out=`; such a call has no gradient
+    upstream: Mapping[str, Any] | None = None  # the layout of the upstream gradient, where only the gradient matters
 
     @classmethod
     def of(cls, x: torch.Tensor, op: str, args: Mapping[str, Any], name: str = "") -> Self:
         """The workload that repeats a call on `x`, with its strides and its alignment to 16 bytes."""
-        offset = int(x.storage_offset()) * x.element_size() % 16 // x.element_size()
-        workload = cls(name or op, op, tuple(x.shape), name_of(x.dtype), plain(args), offset=offset)
-        if x.is_contiguous():
-            return workload
-        order = tuple(sorted(range(x.ndim), key=lambda axis: -x.stride()[axis]))
-        if x.permute(order).is_contiguous():
-            return replace(workload, order=order)
-        return replace(workload, strides=tuple(x.stride()))
+        spec = TensorSpec.of(x.shape, x.stride(), x.dtype, int(x.storage_offset()))
+        return cls.on([spec], op, {key: value for key, value in args.items() if value is not None}, name)
 
-    @functools.cached_property
+    @classmethod
+    def on(cls, inputs: list[TensorSpec], op: str, args: Mapping[str, Any], name: str = "") -> Self:
+        first = inputs[0]
+        others = tuple(replace(spec, count=len(list(same))) for spec, same in itertools.groupby(inputs[1:]))
+        return cls(name or op, op, first.shape, first.dtype, plain(args), others=others, **first.layout_fields)
+
+    @cached
     def key(self) -> str:
         """Text that is the same for exactly those workloads that make the same call."""
-        call = [self.op, self.shape, self.dtype, self.args, *self.layout(self.shape), self.smallest]
+        inputs = [(spec.shape, spec.dtype, spec.layout, spec.count) for spec in self.written_inputs]
+        call = [self.op, self.args, inputs, self.smallest, self.out, self.upstream]
         return json.dumps(call, sort_keys=True, default=repr)
 
     def __eq__(self, other: object) -> bool:
@@ -68,79 +75,37 @@ class Workload:
     def __hash__(self) -> int:
         return hash(self.key)
 
+    # The inputs
+
     @property
     def torch_dtype(self) -> torch.dtype:
         return getattr(torch, self.dtype)
 
     @property
-    def differentiable(self) -> bool:
-        return self.torch_dtype.is_floating_point or self.torch_dtype.is_complex
+    def takes_list(self) -> bool:
+        return bool(self.others) or (self.op != "fuse" and OPS[self.op].listed)
 
     @property
-    def written_steps(self) -> list[Step]:
-        """The ops in order, with their arguments as given."""
-        stages = self.args["steps"] if self.op == "fuse" else [{**self.args, "op": self.op}]
-        return [Step(stage["op"], {name: value for name, value in stage.items() if name != "op"}) for stage in stages]
+    def written_inputs(self) -> list[TensorSpec]:
+        """As a file has them, where one may stand for many."""
+        count, shape = (self.shape[0], self.shape[1:]) if short_forms.is_batch(self.op) else (1, self.shape)
+        return [TensorSpec(shape, self.dtype, self.order, self.row, self.strides, self.offset, count), *self.others]
 
-    @functools.cached_property
-    def steps(self) -> tuple[Step, ...]:
-        """The ops in order, each with all the arguments that this shape needs."""
-        steps = self.written_steps
-        later = self.result_shapes() if any(map(short_forms.needs_shape, steps[1:])) else itertools.repeat(())
-        return tuple(map(short_forms.completed, steps, itertools.chain([self.shape], later)))
+    @cached
+    def inputs(self) -> list[TensorSpec]:
+        """One for each tensor."""
+        if short_forms.is_batch(self.op):
+            return short_forms.batch(self.written_inputs[0], self.smallest)
+        return [one for spec in self.written_inputs for one in [replace(spec, count=1)] * spec.count]
 
-    @functools.cached_property
+    @property
     def input_shapes(self) -> list[Shape]:
-        """The shape of each input tensor. Those of `pad_stack` are spread evenly between the least and the largest."""
-        if self.op != "pad_stack":
-            return [self.shape]
-        count, *largest = self.shape
-        least, rng = self.smallest or (1, *largest[1:]), random.Random(0)
-        bounds = [(min(low, high), high) for low, high in zip(least, largest, strict=False)]
-        return [tuple(rng.randint(low, high) if i else high for low, high in bounds) for i in range(count)]
-
-    @functools.cached_property
-    def output_shape(self) -> Shape:
-        """Found without data. Raises what the call would raise, if the library refuses it."""
-        return [self.shape, *self.result_shapes()][-1]
-
-    def result_shapes(self) -> Iterator[Shape]:
-        """The shape after each step, in a time that does not grow with the sizes."""
-        x = self._allocate(self.shape[1:] if self.op == "pad_stack" else self.shape, "meta")
-        for step in self.written_steps:
-            if short_forms.is_pattern(step):
-                x = self._stand_in(short_forms.shape_after_pattern(step, x.shape))
-            elif step.op == "pad_stack":  # the largest tensor alone decides the other sizes
-                x = self._stand_in((self.shape[0], *calls.one_by_one([step])([x]).shape[1:]))
-            else:
-                x = calls.one_by_one([short_forms.completed(step, x.shape)])(x)
-            yield tuple(x.shape)
-
-    def _stand_in(self, shape: Shape) -> torch.Tensor:
-        if not is_addressable(shape, self.torch_dtype):
-            raise ValueError(f"the result, of shape {shape}, is too large to address")
-        return torch.empty(shape, dtype=self.torch_dtype, device="meta")
-
-    def layout(self, shape: Shape) -> tuple[Shape, int]:
-        """The strides and the storage offset of an input of this shape."""
-        if self.strides is not None:
-            return self.strides, self.offset
-        parent = (*shape[:-1], self.row[0]) if self.row else shape
-        strides, step = [0] * len(shape), 1
-        for axis in reversed(self.order or range(len(shape))):
-            strides[axis], step = step, step * max(parent[axis], 1)
-        return tuple(strides), self.offset + (self.row[1] * strides[-1] if self.row else 0)
-
-    def storage_size(self, shape: Shape) -> int:
-        """The elements of memory that an input of this shape lies in."""
-        strides, offset = self.layout(shape)
-        span = 1 + sum((size - 1) * stride for size, stride in zip(shape, strides, strict=True)) if all(shape) else 0
-        return offset + span + (self.row[0] - self.row[1] - shape[-1] if self.row else 0)
+        return [spec.shape for spec in self.inputs]
 
     def empty(self, device: torch.device | str = "cpu") -> Any:
-        """An uninitialised input in the workload's layout: a tensor, or for `pad_stack` a list of them."""
-        tensors = [self._allocate(shape, device) for shape in self.input_shapes]
-        return tensors if self.op == "pad_stack" else tensors[0]
+        """An uninitialised input in the workload's layout: a tensor, or a list of them."""
+        tensors = [spec.empty(device) for spec in self.inputs]
+        return tensors if self.takes_list else tensors[0]
 
     def random(self, device: torch.device | str = "cpu", seed: int = 0) -> Any:
         """Like `empty`, filled with finite random values that are the same on every device."""
@@ -149,63 +114,170 @@ class Workload:
             randomize(tensor, seed + i)
         return x
 
-    def call(self) -> Callable[..., torch.Tensor]:
-        """The library's call, as a function of the input."""
-        call = calls.one_by_one(self.steps)
-        return calls.function("fuse")(call) if self.op == "fuse" else call
+    # The steps
+
+    @property
+    def stages(self) -> list[Mapping[str, Any]]:
+        """The steps as a file has them. A single op is a chain of one."""
+        return self.args["steps"] if self.op == "fuse" else [{**self.args, "op": self.op}]
+
+    @property
+    def written_steps(self) -> list[Step]:
+        """The ops in order, with their arguments as given."""
+        return [Step(stage["op"], {k: v for k, v in stage.items() if k not in wiring.KEYS}) for stage in self.stages]
+
+    @cached
+    def operands(self) -> tuple[Operands, ...]:
+        """What each step takes, counting the inputs and then the steps."""
+        return wiring.operands_of(self.stages, sum(spec.count for spec in self.written_inputs))
+
+    @cached
+    def steps(self) -> tuple[Step, ...]:
+        """The ops in order, each with all the arguments that this shape needs."""
+        steps, shapes = self.written_steps, self.input_shapes
+        if any(map(short_forms.needs_shape, steps[1:])):
+            shapes += [spec.shape for spec in self.results]
+        return tuple(
+            short_forms.completed(step, shapes[taken] if short_forms.needs_shape(step) else ())  # type: ignore[index]
+            for step, taken in zip(steps, self.operands, strict=True)
+        )
+
+    def each_result(self) -> Iterator[TensorSpec]:
+        """The shape and dtype after each step, in a time that does not grow with the sizes."""
+        made = [x for spec in self.written_inputs for x in [spec.empty("meta")] * spec.count]
+        for step, taken in zip(self.written_steps, self.operands, strict=True):
+            x: Any = [made[number] for number in taken] if isinstance(taken, tuple) else made[taken]
+            if short_forms.is_pattern(step):
+                x = _stand_in(short_forms.shape_after_pattern(step, x.shape), x.dtype)
+            elif short_forms.is_batch(self.op):  # the largest tensor alone decides the other sizes
+                x = _stand_in((len(x), *_bound(step)(x[:1]).shape[1:]), x[0].dtype)
+            else:
+                x = _bound(step if isinstance(x, list) else short_forms.completed(step, x.shape))(x)
+            made.append(x)
+            yield TensorSpec(tuple(x.shape), name_of(x.dtype))
+
+    @cached
+    def results(self) -> list[TensorSpec]:
+        """Found without data. Raises what the call would raise, if the library refuses it."""
+        return list(self.each_result())
+
+    @property
+    def output_shape(self) -> Shape:
+        return self.results[-1].shape
+
+    @property
+    def result_dtype(self) -> torch.dtype:
+        return self.results[-1].torch_dtype
+
+    @property
+    def differentiable(self) -> bool:
+        """Whether every input has a gradient."""
+        return self.out is None and all(has_gradient(spec.dtype) for spec in self.written_inputs + self.results)
+
+    @property
+    def converts(self) -> bool:
+        return len({spec.dtype for spec in self.written_inputs + self.results}) > 1
+
+    def laid_out(self, layout: Mapping[str, Any]) -> TensorSpec:
+        """A tensor like the result, with these fields of a layout."""
+        return replace(self.results[-1], **layout)
+
+    def empty_upstream(self, result: torch.Tensor) -> torch.Tensor:
+        """An uninitialised upstream gradient, which by default is laid out like the result."""
+        return torch.empty_like(result) if self.upstream is None else self.laid_out(self.upstream).empty(result.device)
+
+    # The call and its answer
+
+    def call(self, fused: bool = True) -> Callable[..., torch.Tensor]:
+        """The library's call, as a function of the input. Unless `fused`, a chain runs op by op."""
+        call: Any = _bound(self.steps[0])
+        if self.op == "fuse":
+            call = wiring.connected(list(map(_bound, self.steps)), self.operands)
+            call = fuse(call) if fused else call
+            call = functools.partial(_spread, call) if self.takes_list else call
+        if self.out is None:
+            return call
+        if self.out == "input":
+            return lambda x: call(x, out=x)
+        out = self.laid_out(self.out)
+        return lambda x: call(x, out=out.empty(leaves(x)[0].device))
+
+    @property
+    def oracle(self) -> Graph:
+        return Graph([(spec.shape, spec.dtype) for spec in self.inputs], self.steps, self.operands)
 
     def expected(self, x: Input) -> torch.Tensor:
         """The oracle's result for this input, on the CPU."""
-        if isinstance(x, list):
-            return to_torch(oracle.stack([to_numpy(t) for t in x], self.dtype, **self.args), self.torch_dtype)
-        return to_torch(oracle.values(to_numpy(x), self.steps, self.dtype), self.torch_dtype)
+        graph = self.oracle
+        return to_torch(graph.values(list(map(to_numpy, leaves(x)))), getattr(torch, graph.dtype))
 
     def expected_gradients(self, upstream: torch.Tensor) -> list[torch.Tensor]:
         """The oracle's gradient of each input tensor, on the CPU: summed in float32 or wider, and rounded once."""
-        wide = to_numpy(upstream.float() if upstream.element_size() < 4 else upstream)
-        if self.op == "pad_stack":
-            sums = oracle.stack_gradient(wide, self.input_shapes, **self.args)
-        else:
-            sums = [oracle.gradient(wide, self.shape, self.steps)]
-        return [torch.from_numpy(np.asarray(total)).to(self.torch_dtype) for total in sums]
+        gradients = self.oracle.gradients(to_numpy(upstream))
+        return [to_torch(each, spec.torch_dtype) for each, spec in zip(gradients, self.inputs, strict=True)]
+
+    # Smaller forms
 
     def reduced(self) -> Self:
         """The same call on the `small` shape, which the emulator can run whole."""
         if self.small is not None:
-            return replace(self, shape=self.small)
+            return self.resized(self.small)
         workload = self
-        strides = (math.inf, *self.layout(self.shape[1:])[0]) if self.op == "pad_stack" else self.layout(self.shape)[0]
+        strides = [math.inf] * short_forms.is_batch(self.op) + list(self.written_inputs[0].layout[0])
         for axis in sorted(range(len(self.shape)), key=lambda axis: -strides[axis]):
             while workload._elements() > _SMALL_ELEMENTS and (smaller := workload._halved(axis)):
                 workload = smaller
         return replace(workload, small=workload.shape)
 
+    def resized(self, shape: Shape) -> Self:
+        """With this shape for the first input. On each axis that changes, the others change in proportion."""
+
+        def scaled(size: int, old: int, new: int) -> int:
+            return new if size == old else -(-size * new // old) if old else size
+
+        others = tuple(
+            replace(spec, shape=tuple(map(scaled, spec.shape, self.shape, shape)))
+            if len(spec.shape) == len(shape)
+            else spec
+            for spec in self.others
+        )
+        return replace(self, shape=shape, others=others)
+
     def _elements(self) -> int:
-        return max(math.prod(self.shape), math.prod(self.output_shape))
+        given = sum(math.prod(spec.shape) * spec.count for spec in self.written_inputs)
+        return max(given, math.prod(self.output_shape))
 
     def _halved(self, axis: int) -> Self | None:
-        """With one axis about half as long, if the call stays valid. A long axis keeps its remainder by 16."""
+        """With one axis about half as long, if the call stays valid. A long one tries to keep its remainder by 16."""
         size = self.shape[axis]
-        half = size // 32 * 16 + size % 16 if size >= 32 else size // 2
-        smaller = replace(self, shape=(*self.shape[:axis], half, *self.shape[axis + 1 :]))
-        try:
-            return smaller if half > 1 and all(smaller.output_shape) else None
-        except ValueError:
-            return None
-
-    def _allocate(self, shape: Shape, device: torch.device | str) -> torch.Tensor:
-        storage = torch.empty(self.storage_size(shape), dtype=self.torch_dtype, device=device)
-        return storage.as_strided(shape, *self.layout(shape)).detach()
+        for half in (size // 32 * 16 + size % 16,) * (size >= 32) + (size // 2,):
+            smaller = self.resized((*self.shape[:axis], half, *self.shape[axis + 1 :]))
+            try:
+                if half > 1 and all(smaller.output_shape):
+                    return smaller
+            except ValueError:
+                continue
+        return None
 
 
-def is_addressable(shape: Shape, dtype: torch.dtype) -> bool:
-    return math.prod(max(size, 1) for size in shape) * dtype.itemsize < 1 << 63
+def _bound(step: Step) -> Callable[..., Any]:
+    return functools.partial(FUNCTIONS[step.op], **step.args)
+
+
+def _spread(call: Callable[..., torch.Tensor], tensors: list[torch.Tensor], **out: Any) -> torch.Tensor:
+    return call(*tensors, **out)
+
+
+def _stand_in(shape: Shape, dtype: torch.dtype) -> torch.Tensor:
+    if not is_addressable(shape, dtype):
+        raise ValueError(f"the result, of shape {shape}, is too large to address")
+    return torch.empty(shape, dtype=dtype, device="meta")
 
 
 def plain(value: Any) -> Any:
-    """Arguments as the lists, dicts and Python numbers that a file can hold. An argument of None is left out."""
+    """Arguments as the lists, dicts and Python numbers that a file can hold."""
     if isinstance(value, Mapping):
-        return {name: plain(item) for name, item in value.items() if item is not None}
+        return {name: plain(item) for name, item in value.items()}
     if isinstance(value, list | tuple | range):
         return [plain(item) for item in value]
     return value.tolist() if hasattr(value, "tolist") else value

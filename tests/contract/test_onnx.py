@@ -7,8 +7,8 @@ import pytest
 import torch
 
 from lucid_triton import oracle
+from lucid_triton.api.functions import FUNCTIONS
 from lucid_triton.oracle import Step
-from lucid_triton.workloads import calls
 
 onnx = pytest.importorskip("onnx")
 
@@ -70,7 +70,7 @@ def test_every_op_has_cases():
 @pytest.mark.parametrize("name", CASES)
 def test_the_library(name, device):
     x, step, expected = translated(name)
-    result = calls.one_by_one([step])(torch.tensor(x, device=device))
+    result = FUNCTIONS[step.op](torch.tensor(x, device=device), **step.args)
     np.testing.assert_array_equal(result.cpu().numpy(), expected, strict=True)
 
 

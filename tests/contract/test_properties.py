@@ -8,10 +8,11 @@ import torch
 from hypothesis import HealthCheck, Phase, given, note, settings
 from hypothesis import strategies as st
 
+import lucid_triton as lucid
 from lucid_triton.checking import compare, poisoned
 from lucid_triton.checking.configs import drawing
 from lucid_triton.checking.generate import OPS, draw
-from lucid_triton.workloads import Step, calls, leaves, random_like
+from lucid_triton.workloads import leaves, random_like
 from lucid_triton.workloads.tensors import randomize
 
 
@@ -49,10 +50,11 @@ def for_all(request, device):
 
 
 def differentiable(workload):
-    """The same call on a dtype with a gradient, and with fills of zero: a linear map."""
-    steps = [Step(op, {k: v for k, v in args.items() if k not in ("value", "fill")}) for op, args in workload.steps]
-    args = {"steps": [{"op": op, **args} for op, args in steps]} if workload.op == "fuse" else steps[0].args
-    return replace(workload, dtype="float32", args=args)
+    """The same call in float32, with fills of zero: a linear map."""
+    steps = [{k: v for k, v in stage.items() if k not in ("value", "fill", "dtype")} for stage in workload.stages]
+    args = {"steps": steps} if workload.op == "fuse" else {k: v for k, v in steps[0].items() if k != "op"}
+    others = tuple(replace(spec, dtype="float32") for spec in workload.others)
+    return replace(workload, dtype="float32", args=args, others=others)
 
 
 @pytest.mark.parametrize("op", sorted(set(OPS)))
@@ -81,9 +83,9 @@ def test_the_gradient_is_the_adjoint_and_its_gradient_is_the_op_again(for_all, d
 
 
 def test_a_second_derivative_has_no_fill(device):
-    for step in (Step("pad", {"pad_width": 1, "value": 5}), Step("triu", {"value": torch.inf})):
+    for call in (lambda x: lucid.pad(x, 1, value=5), lambda x: lucid.triu(x, value=torch.inf)):
         x = torch.ones(3, 3, device=device, requires_grad=True)
-        y = calls.one_by_one([step])(x)
+        y = call(x)
         upstream = torch.ones_like(y, requires_grad=True)
         (gradient,) = torch.autograd.grad(y, x, upstream, create_graph=True)
         assert torch.equal(torch.autograd.grad(gradient.sum(), upstream)[0], (y == 1).float())
@@ -94,7 +96,7 @@ def test_a_fused_chain_equals_its_ops_one_by_one(for_all, device):
         workload = case.workload
         x = workload.random(device)
         with poisoned():
-            fused, separate = workload.call()(x), calls.one_by_one(workload.steps)(x)
-        assert not (mismatch := compare(fused, separate)), str(mismatch)
+            fused, separate = workload.call()(x), workload.call(fused=False)(x)
+        assert not (mismatch := compare(fused, separate, any_nan=workload.converts)), str(mismatch)
 
     for_all(check, ["fuse"], cpu=200, kernels=3)

@@ -10,7 +10,7 @@ import torch
 
 import lucid_triton as lucid
 from lucid_triton import tensorrt
-from lucid_triton.workloads.calls import function
+from lucid_triton.api.functions import FUNCTIONS
 
 WINDOW = {"start": [0, 0], "shape": [2, 2], "stride": [1, 1]}
 WITH_OUT = {"pad": {"pad_width": 1}, "tile": {"reps": 2}, "repeat": {"repeats": 2, "axis": 0}, "triu": {}, "tril": {}}
@@ -104,7 +104,7 @@ def launches(request, kernel_device):
 @pytest.mark.parametrize(("op", "args"), REFUSED, ids=str)
 def test_an_error_names_the_argument_its_value_and_the_shape(kernel_device, launches, op, args):
     with pytest.raises((ValueError, TypeError)) as error:
-        function(op)(torch.zeros(3, 5, device=kernel_device), **args)
+        FUNCTIONS[op](torch.zeros(3, 5, device=kernel_device), **args)
     name, value = next(iter(args.items()))
     assert name in str(error.value)
     assert bare(repr(value)) in bare(str(error.value))
@@ -117,9 +117,9 @@ def test_an_error_names_the_argument_its_value_and_the_shape(kernel_device, laun
     [("pad", 1, 1.5), ("pad", (1, 2), (1.0, 2.5)), ("tile", 2, 2.0), ("triu", 1, 1.0), ("roll", 1, 1.0)],
 )
 def test_a_good_call_does_not_let_a_bad_one_through(op, good, bad):
-    function(op)(torch.zeros(3, 5), good)
+    FUNCTIONS[op](torch.zeros(3, 5), good)
     with pytest.raises((ValueError, TypeError)):
-        function(op)(torch.zeros(3, 5), bad)
+        FUNCTIONS[op](torch.zeros(3, 5), bad)
 
 
 def test_arguments_changed_between_calls_are_read_again():
@@ -178,7 +178,7 @@ def test_a_fill_that_the_dtype_cannot_hold(dtype, value):
     x = torch.zeros(3, 5, dtype=dtype)
     for op, args in [("pad", {"pad_width": 1, "value": value}), ("triu", {"value": value})]:
         with pytest.raises(ValueError, match="value"):
-            function(op)(x, **args)
+            FUNCTIONS[op](x, **args)
     with pytest.raises(ValueError, match="fill"):
         tensorrt.slice(x, [-1, 0], [2, 2], [1, 1], mode="fill", fill=value)
 
@@ -204,7 +204,7 @@ def test_integers_of_numpy_and_torch(integer):
 def test_a_bad_out_is_refused_before_anything_is_written(kernel_device, launches, op):
     storage = torch.ones(100, device=kernel_device)
     x = storage[:9].view(3, 3)
-    shape = function(op)(x.to("meta"), **WITH_OUT[op]).shape
+    shape = FUNCTIONS[op](x.to("meta"), **WITH_OUT[op]).shape
     good = storage[40 : 40 + shape.numel()].view(shape)
     refused = [
         (x, good[1:], "shape"),
@@ -221,7 +221,7 @@ def test_a_bad_out_is_refused_before_anything_is_written(kernel_device, launches
     ]
     for source, out, reason in refused:
         with pytest.raises((ValueError, TypeError), match=reason):
-            function(op)(source, **WITH_OUT[op], out=out)
+            FUNCTIONS[op](source, **WITH_OUT[op], out=out)
     assert not launches
     assert storage.tolist() == [1] * 100
 
@@ -230,20 +230,20 @@ def test_a_bad_out_is_refused_before_anything_is_written(kernel_device, launches
 def test_out_may_lie_beside_the_input_and_needs_no_gradient_under_no_grad(op):
     storage = torch.arange(100.0)
     x = storage[:9].view(3, 3).requires_grad_()
-    expected = function(op)(x, **WITH_OUT[op])
+    expected = FUNCTIONS[op](x, **WITH_OUT[op])
     out = storage[9 : 9 + expected.numel()].view(expected.shape)
     with torch.no_grad():
-        assert function(op)(x, **WITH_OUT[op], out=out) is out
+        assert FUNCTIONS[op](x, **WITH_OUT[op], out=out) is out
     assert torch.equal(out, expected)
 
 
 @pytest.mark.parametrize("op", EVERY)
 def test_an_op_returns_the_kind_that_it_was_given(op):
     data = [[1.0, 2.0], [3.0, 4.0]]
-    expected = function(op)(torch.tensor(data), **EVERY[op])
+    expected = FUNCTIONS[op](torch.tensor(data), **EVERY[op])
     assert type(expected) is torch.Tensor
     for x in (lucid.Tensor(data), data, np.array(data), np.array(data[::-1])[::-1]):
-        result = function(op)(x, **EVERY[op])
+        result = FUNCTIONS[op](x, **EVERY[op])
         assert type(result) is lucid.Tensor
         assert result.tolist() == expected.tolist()
 
@@ -252,7 +252,7 @@ def test_an_op_returns_the_kind_that_it_was_given(op):
 def test_no_input_is_kept_for_the_backward_pass(op):
     leaf = torch.ones(3, 3, requires_grad=True)
     x = leaf + 1
-    storage, y = weakref.ref(x.untyped_storage()), function(op)(x, **EVERY[op])
+    storage, y = weakref.ref(x.untyped_storage()), FUNCTIONS[op](x, **EVERY[op])
     del x
     assert storage() is None
     y.sum().backward()
@@ -262,7 +262,7 @@ def test_no_input_is_kept_for_the_backward_pass(op):
 @pytest.mark.parametrize(("op", "args"), [("pad", {"pad_width": 40, "mode": "edge"}), ("tile", {"reps": (300, 1)})])
 def test_gradients_have_the_same_bits_on_every_run(device, op, args):
     x = torch.zeros(3, 48, device=device, requires_grad=True)
-    y = function(op)(x, **args)
+    y = FUNCTIONS[op](x, **args)
     upstream = torch.randn_like(y)
     first, *others = (torch.autograd.grad(y, x, upstream, retain_graph=True)[0] for _ in range(3))
     assert all(torch.equal(first, other) for other in others)

@@ -1,6 +1,7 @@
 """The oracle against NumPy on whole arrays, against torch's rounding, and against its own definition of a gradient."""
 
 import ast
+import itertools
 import math
 import sys
 from pathlib import Path
@@ -11,9 +12,12 @@ import pytest
 import torch
 
 from lucid_triton import oracle
+from lucid_triton.checking import compare
+from lucid_triton.checking.arguments import PROMOTED
 from lucid_triton.checking.generate import draw
 from lucid_triton.oracle import Step
-from lucid_triton.oracle.formats import FORMATS, encode
+from lucid_triton.oracle.formats import FORMATS, converted, encode, promoted
+from lucid_triton.workloads.tensors import DTYPES, randomize, to_numpy, to_torch
 
 X = np.arange(1, 25).reshape(2, 3, 4)
 
@@ -22,14 +26,14 @@ def answer(x, op, **args):
     return oracle.values(np.asarray(x), [Step(op, args)])
 
 
-def test_imports_only_numpy_and_the_standard_library():
+def test_imports_only_numpy_einops_and_the_standard_library():
     for path in Path(oracle.__file__).parent.glob("*.py"):
         for node in ast.walk(ast.parse(path.read_text())):
             if isinstance(node, ast.ImportFrom) and node.level:
                 assert node.level == 1, path
             elif isinstance(node, ast.Import | ast.ImportFrom):
                 name = node.module if isinstance(node, ast.ImportFrom) else node.names[0].name
-                assert name.partition(".")[0] in {"numpy", *sys.stdlib_module_names}, path
+                assert name.partition(".")[0] in {"numpy", "einops", *sys.stdlib_module_names}, path
 
 
 @pytest.mark.parametrize("mode", ["constant", "reflect", "symmetric", "edge", "wrap"])
@@ -100,20 +104,48 @@ def test_each_stage_has_its_own_fill():
 
 def test_stack():
     arrays = [np.array([1, 2, 3]), np.array([4])]
-    assert oracle.stack(arrays, value=9, multiple=2, align="end").tolist() == [[9, 1, 2, 3], [9, 9, 9, 4]]
-    gradients = oracle.stack_gradient(np.arange(8).reshape(2, 4), [(3,), (1,)], multiple=2, align="end")
-    assert [g.tolist() for g in gradients] == [[1, 2, 3], [7]]
+    step = Step("pad_stack", {"value": 9, "multiple": 2, "align": "end"})
+    graph = oracle.Graph([(x.shape, "int64") for x in arrays], [step], [(0, 1)])
+    assert graph.values(arrays).tolist() == [[9, 1, 2, 3], [9, 9, 9, 4]]
+    assert [g.tolist() for g in graph.sums(np.arange(8).reshape(2, 4))] == [[1, 2, 3], [7]]
 
 
 def test_a_gradient_sums_the_cells_that_read_each_position():
-    workloads = [draw(Random(seed), large=False).workload for seed in range(400)]
-    for workload in (w for w in workloads if w.op != "pad_stack"):
-        steps = [Step(op, {k: v for k, v in args.items() if k not in ("value", "fill")}) for op, args in workload.steps]
-        size = math.prod(workload.shape)
-        sources = oracle.values(np.arange(1, size + 1).reshape(workload.shape), steps)
+    for workload in (draw(Random(seed), large=False).workload for seed in range(400)):
+        graph, shapes = workload.oracle, workload.input_shapes
+        ends = np.cumsum([0, *map(math.prod, shapes)])
+        sources = graph.moved([1 + np.arange(a, b).reshape(s) for a, b, s in zip(ends, ends[1:], shapes, strict=False)])
         upstream = np.random.default_rng(0).integers(-99, 99, sources.shape).astype(float)
-        expected = np.bincount(np.ravel(sources), upstream.ravel(), size + 1)[1:].reshape(workload.shape)
-        np.testing.assert_array_equal(oracle.gradient(upstream, workload.shape, steps), expected, repr(workload))
+        expected = np.bincount(np.ravel(sources), upstream.ravel(), ends[-1] + 1)[1:]
+        np.testing.assert_array_equal(np.concatenate(graph.sums(upstream), None), expected, repr(workload))
+
+
+@pytest.mark.parametrize("source", DTYPES)
+def test_casts_round_as_in_torch(source):
+    """On arbitrary bits, and on the ties of each narrow float."""
+    x = randomize(torch.empty(4096 * 16, dtype=torch.uint8), 0)
+    x = x > 127 if source == "bool" else x.view(getattr(torch, source))
+    if source in ("float32", "float64"):
+        x = torch.cat([x, torch.arange(-4200, 4200, dtype=x.dtype), torch.tensor([2049 + 1e-9, 65520], dtype=x.dtype)])
+    floats = () if "complex" in source else ("float16", "bfloat16", "float32", "float64", "float8_e5m2")
+    for target in (*floats, "bool", "complex64", *(["int16"] if "int" in source else [])):
+        result = to_torch(converted(to_numpy(x), source, target), dtype := getattr(torch, target))
+        assert not (mismatch := compare(result, x.to(dtype), any_nan=True)), f"{target}: {mismatch}"
+
+
+def test_dtypes_promote_as_in_torch():
+    for names in itertools.product(PROMOTED, repeat=2):
+        assert getattr(torch, promoted(names)) == torch.promote_types(*(getattr(torch, name) for name in names))
+
+
+def test_a_gradient_rounds_through_a_cast_after_its_sums_but_not_between_them():
+    def gradient(*steps):
+        graph = oracle.Graph([((1,), "float32")], steps)
+        return graph.gradients(encode(1, graph.dtype).repeat(graph.shape[0]))[0].item()
+
+    narrow, copies = Step("copy", {"dtype": "bfloat16"}), Step("repeat", {"repeats": 257})
+    assert (gradient(narrow, copies), gradient(copies, narrow)) == (256, 257)
+    assert gradient(Step("repeat", {"repeats": 3}), narrow, copies) == 771
 
 
 @pytest.mark.parametrize("name", FORMATS)

@@ -48,13 +48,15 @@ def check_repeat(x, counts, axis=None, upstream=random_like, **options):
 def check_stack(tensors, upstream=random_like, **options):
     """Returns the launches."""
     tensors, dtype = [x.detach().requires_grad_(_differentiable(x)) for x in tensors], tensors[0].dtype
+    inputs = [(x.shape, name_of(dtype)) for x in tensors]
+    graph = oracle.Graph(inputs, [oracle.Step("pad_stack", options)], [tuple(range(len(inputs)))])
     with poisoned(), ragged.capture() as launches:
         y = lucid.pad_stack(tensors, **options)
-        assert_same(y, to_torch(oracle.stack([to_numpy(x) for x in tensors], name_of(dtype), **options), dtype))
+        assert_same(y, to_torch(graph.values([to_numpy(x) for x in tensors]), dtype))
         assert y.is_contiguous()
         if y.requires_grad:
             gradient = upstream(y)
-            expected = oracle.stack_gradient(_widened(gradient), [x.shape for x in tensors], **options)
+            expected = graph.sums(_widened(gradient))
             for ours, theirs in zip(torch.autograd.grad(y, tensors, gradient), expected, strict=True):
                 assert_same(ours, torch.from_numpy(np.asarray(theirs)).to(dtype))
     return launches

@@ -41,8 +41,8 @@ def test_torch_and_numpy_give_the_oracles_answer_in_new_memory(workload):
     reference = Reference(workload)
     assert compare(idioms.torch_function(workload, torch.device("cpu"))(reference.input), reference.output) is None
     arrays = [to_numpy(x) for x in workloads.leaves(reference.input)]
-    result = idioms.array_function(workload, np)(arrays if workload.op == "pad_stack" else arrays[0])
-    assert compare(to_torch(result, workload.torch_dtype), reference.output) is None
+    result = idioms.array_function(workload, np)(arrays if workload.takes_list else arrays[0])
+    assert compare(to_torch(result, workload.result_dtype), reference.output) is None
     assert not np.shares_memory(result, arrays[0])
     if workload.op == "pad_stack":
         assert compare(idioms.pad_sequence(workload)(reference.input), reference.output) is None

@@ -2,12 +2,12 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
 
 import torch
 
 from ...base import host, units
-from ...workloads import GROUPS, Workload
+from ...workloads import GROUPS, TensorSpec, Workload, short_forms
+from ...workloads.planning import planned
 from ..records import CaseRecord, Direction, Group, RunRecord
 
 _BUILT_IN: dict[str, Group] = dict(zip(GROUPS, ("ops", "chains", "extra", "hard", "launch"), strict=True))
@@ -15,6 +15,7 @@ _LAUNCH_BOUND_BYTES = 4 << 20  # an H100 moves this in less time than a launch t
 _MEMORY_FACTOR = 8  # a run holds the oracle's answers, and each contender's buffers
 _SWEEP_BYTES = [4096 << 3 * step for step in range(7)]  # to 1 GiB
 _QUICK_SWEEP_BYTES = 2 << 20
+_MOST_DESCRIBED = 4  # inputs in a label
 _SERIES = {"pad": "pad by 1, float16", "tile": "tile 2x2, float32", "tril": "tril, float32"}
 
 
@@ -42,12 +43,8 @@ def one_per_op(workloads: Sequence[Workload]) -> list[Workload]:
     return [workload for workload in workloads if first[_op_name(workload, modes=False)] is workload]
 
 
-def _stages(workload: Workload) -> list[dict[str, Any]]:
-    return workload.args["steps"] if workload.op == "fuse" else [{"op": workload.op, **workload.args}]
-
-
 def _op_name(workload: Workload, modes: bool = True) -> str:
-    stages = _stages(workload)
+    stages = workload.stages
     if len(stages) != 1:
         return " + ".join(stage["op"] for stage in stages)
     op, mode, repeats = stages[0]["op"], stages[0].get("mode", "constant"), stages[0].get("repeats")
@@ -59,13 +56,15 @@ def _op_name(workload: Workload, modes: bool = True) -> str:
 
 
 def directions(workload: Workload) -> tuple[Direction, ...]:
-    return ("forward", "backward") if workload.differentiable else ("forward",)
+    """Those in which data moves. The gradient of a plain join is only views."""
+    joins = any(isinstance(taken, tuple) for taken in workload.operands) and not short_forms.is_batch(workload.op)
+    backward = workload.differentiable and not (joins and planned(workload).gradient is None)
+    return ("backward",) if workload.upstream is not None else ("forward", "backward") if backward else ("forward",)
 
 
 def dense_bytes(workload: Workload) -> int:
     """Input and output together."""
-    elements = sum(map(math.prod, workload.input_shapes)) + math.prod(workload.output_shape)
-    return elements * workload.torch_dtype.itemsize
+    return sum(spec.nbytes for spec in (*workload.inputs, workload.results[-1]))
 
 
 def group(workload: Workload) -> Group:
@@ -78,7 +77,7 @@ def group(workload: Workload) -> Group:
 
 def obstacle(workload: Workload, device_bytes: float = math.inf) -> str | None:
     """Why this workload cannot be measured here, if it cannot."""
-    if not math.prod(workload.shape) or not math.prod(workload.output_shape):
+    if not any(map(math.prod, workload.input_shapes)) or not math.prod(workload.output_shape):
         return "an empty tensor leaves nothing to measure"
     needed, capacity = _MEMORY_FACTOR * dense_bytes(workload), min(host.memory_bytes(), device_bytes)
     return f"needs about {units.size(needed)} of memory, of {units.size(capacity)}" if needed > capacity else None
@@ -86,11 +85,20 @@ def obstacle(workload: Workload, device_bytes: float = math.inf) -> str | None:
 
 def describe(workload: Workload) -> tuple[str, str]:
     """The call, and its input."""
-    stages = _stages(workload)
+    stages = workload.stages
     calls = [f"{s['op']}({', '.join(f'{key}={value!r}' for key, value in s.items() if key != 'op')})" for s in stages]
-    layout = {key: getattr(workload, key) for key in ("order", "row", "strides", "offset", "smallest")}
-    extras = [f"{key}={value}" for key, value in layout.items() if value]
-    return " then ".join(calls), " ".join([f"{workload.dtype}{list(workload.shape)}", *extras])
+    first = TensorSpec(workload.shape, workload.dtype, workload.order, workload.row, workload.strides, workload.offset)
+    inputs = [_described(spec) for spec in (first, *workload.others)]
+    extras = [
+        f"{key}={value}" for key in ("smallest", "out", "upstream") if (value := getattr(workload, key)) is not None
+    ]
+    more = f" and {len(inputs) - _MOST_DESCRIBED} more" if len(inputs) > _MOST_DESCRIBED else ""
+    return " then ".join(calls), " ".join([", ".join(inputs[:_MOST_DESCRIBED]) + more, *extras])
+
+
+def _described(spec: TensorSpec) -> str:
+    layout = [f"{key}={value}" for key, value in spec.layout_fields.items()]
+    return " ".join([*[f"{spec.count} of"] * (spec.count > 1), f"{spec.dtype}{list(spec.shape)}", *layout])
 
 
 def make_case(

@@ -16,12 +16,13 @@ from ...base.dtypes import name_of
 from ...bench import idioms
 from ...bench.idioms import Function, Unsupported
 from ...oracle.formats import FORMATS
-from ...workloads import Workload
+from ...workloads import Workload, short_forms
 from ...workloads.tensors import to_numpy, to_torch
 from ..records import COMPILE, EAGER, OURS, OURS_DEFAULT
 
 # FlagGems leaves to torch whatever it lacks, so it takes part only where it exports a function for each step.
-_GEMS = {"repeat": "repeat_interleave_self_int"} | {op: op for op in ("pad", "tile", "triu", "tril", "roll", "flip")}
+_GEMS = {"repeat": "repeat_interleave_self_int"} | {"concatenate": "cat"}
+_GEMS |= {op: op for op in ("pad", "tile", "triu", "tril", "roll", "flip", "stack")}
 
 
 @dataclass(frozen=True)
@@ -44,7 +45,7 @@ def contenders(workload: Workload, device: torch.device) -> list[Contender]:
     def eager() -> Function:
         return idioms.torch_function(workload, device)
 
-    stacks, on_gpu = workload.op == "pad_stack", device.type == "cuda"
+    stacks, on_gpu = short_forms.is_batch(workload.op), device.type == "cuda"
     found = [Contender(OURS, workload.call)]
     if on_gpu:
         found.append(Contender(OURS_DEFAULT, workload.call, untuned))
@@ -75,7 +76,7 @@ def untuned() -> Iterator[None]:
 
 
 def _compiled(workload: Workload, function: Function) -> Function:
-    if workload.op == "pad_stack":
+    if short_forms.is_batch(workload.op):
         raise Unsupported("with static shapes it would compile anew for every batch")
     torch.compiler.reset()  # workloads share code objects, and would soon reach the limit on recompiling one
     return torch.compile(function, fullgraph=True, dynamic=False)
@@ -125,8 +126,8 @@ def _cupy_beside_torch() -> Iterator[None]:
 def _flag_gems(workload: Workload, eager: Callable[[], Function]) -> Contender:
     def build() -> Function:
         gems = importlib.import_module("flag_gems")
-        ops = [workload.op] if workload.op == "pad_stack" else [step.op for step, _ in idioms.plain_steps(workload)]
-        if not all(op == "transpose" or hasattr(gems, _GEMS.get(op, "")) for op in ops):
+        ops = [step.op for steps in idioms.plain_steps(workload) for step, _ in steps]
+        if not all(op in ("transpose", "reshape") or hasattr(gems, _GEMS.get(op, "")) for op in ops):
             raise Unsupported("it has no function for this")
         return eager()
 

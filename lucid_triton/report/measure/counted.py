@@ -79,8 +79,8 @@ def _has_budget(workload: Workload) -> bool:
     return cases.group(workload) != "launch"
 
 
-def _passes(workload: Workload, x: Input, upstream: torch.Tensor | None = None, sample: int | None = None) -> dict:
-    """Runs forward and backward. Without `upstream`, the gradient is left uninitialised."""
+def _passes(workload: Workload, x: Input, reference: Reference | None = None, sample: int | None = None) -> dict:
+    """Runs forward and backward. Without `reference`, the upstream gradient is left uninitialised."""
     record = partial(emulator.install().record, sample, profile=sample is not None, whole=_TABLE_BUILDERS)
     inputs = [tensor.detach().requires_grad_(workload.differentiable) for tensor in leaves(x)]
     forward = partial(workload.call(), inputs if isinstance(x, list) else inputs[0])
@@ -88,7 +88,7 @@ def _passes(workload: Workload, x: Input, upstream: torch.Tensor | None = None, 
         y = forward()
     passes = {"forward": _Pass(forward, launches, [y])}
     if workload.differentiable:
-        gradient = torch.empty_like(y) if upstream is None else torch.empty_like(y).copy_(upstream)
+        gradient = reference.upstream_for(y) if reference else workload.empty_upstream(y)
         backward = partial(torch.autograd.grad, y, inputs, gradient, retain_graph=True)
         with record() as launches:
             passes["backward"] = _Pass(backward, launches, list(backward()))
@@ -99,9 +99,8 @@ def _runs(workload: Workload) -> dict[Direction, tuple[float, RunRecord]]:
     """The floor and the run of each direction: whole and checked at the small size, sampled at the real one."""
     small = workload.reduced()
     reference = Reference(small)
-    upstream = reference.upstream if workload.differentiable else None
     with poisoned():
-        whole = _passes(small, reference.input, upstream)
+        whole = _passes(small, reference.input, reference)
     sampled = _passes(workload, workload.empty(), sample=_SAMPLE)
     scales = workload in budgets.compile_reference() or workload.group == "hard"  # as the reference data's floor does
     small_floors, real_floors = floors.exact(small), (floors.scaled if scales else floors.exact)(workload)
@@ -110,7 +109,9 @@ def _runs(workload: Workload) -> dict[Direction, tuple[float, RunRecord]]:
         few, many, floor = whole[direction], sampled[direction], real_floors[direction].total
         expected = [reference.output] if direction == "forward" else reference.gradients
         what = "values" if direction == "forward" else "gradients"
-        mismatches = filter(None, (compare(*pair, what) for pair in zip(few.results, expected, strict=True)))
+        mismatches = filter(
+            None, (compare(*pair, what, small.converts) for pair in zip(few.results, expected, strict=True))
+        )
         if mismatch := next(mismatches, None):
             run = RunRecord("wrong", str(mismatch))
         elif not few.launches or not many.launches:

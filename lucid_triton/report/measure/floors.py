@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from ... import oracle
-from ...workloads import Step, Workload, leaves
+from ...workloads import Workload, leaves
+from ...workloads.planning import planned
 from ..records import Direction
 from .cases import directions
 
@@ -16,7 +16,7 @@ SECTOR = 32  # the least that a GPU reads from memory
 
 class Floor(NamedTuple):
     read: float
-    written: int
+    written: float
 
     @property
     def total(self) -> float:
@@ -24,6 +24,9 @@ class Floor(NamedTuple):
 
 
 def exact(workload: Workload) -> dict[Direction, Floor]:
+    if workload.out == "input":  # nothing is read, and only the fills are written
+        filled = ~_needed(workload, "backward")[0]
+        return {"forward": Floor(0, max(SECTOR, int(filled.sum()) * workload.torch_dtype.itemsize))}
     return {
         direction: Floor(read_bytes(workload, direction, sources), _nbytes(results))
         for direction, (sources, results) in _ends(workload).items()
@@ -41,10 +44,14 @@ def scaled(workload: Workload) -> dict[Direction, Floor]:
 
 
 def _ends(workload: Workload) -> dict[Direction, tuple[list[torch.Tensor], list[torch.Tensor]]]:
-    """What each direction reads and what it writes, as tensors without data."""
+    """What each direction reads and writes, as tensors without data. A gradient that is a view is not written."""
     inputs = leaves(x := workload.empty("meta"))
-    outputs = [workload.call()(x)]
-    ends: dict[Direction, tuple] = {"forward": (inputs, outputs), "backward": (outputs, inputs)}
+    result = workload.call()(x)
+    gradients = [inputs[number] for number in planned(workload).written]
+    ends: dict[Direction, tuple] = {
+        "forward": (inputs, [result]),
+        "backward": ([workload.empty_upstream(result)], gradients),
+    }
     return {direction: ends[direction] for direction in directions(workload)}
 
 
@@ -57,19 +64,17 @@ def read_bytes(workload: Workload, direction: Direction, sources: Sequence[torch
 
     Only their layouts are used.
     """
-    masks = _needed(workload, direction, sources)
+    masks = _needed(workload, direction)
     return SECTOR * sum(_sectors(tensor, mask) for tensor, mask in zip(sources, masks, strict=True))
 
 
-def _needed(workload: Workload, direction: Direction, sources: Sequence[torch.Tensor]) -> list[np.ndarray]:
+def _needed(workload: Workload, direction: Direction) -> list[np.ndarray]:
     """The oracle on booleans: an input is needed where it has a gradient, and a gradient where the input lands."""
-    steps = [Step(op, {k: v for k, v in args.items() if k not in ("value", "fill")}) for op, args in workload.steps]
-    if workload.op == "pad_stack":
-        whole = [np.ones(shape, bool) for shape in workload.input_shapes]
-        return whole if direction == "forward" else [oracle.stack(whole, **steps[0].args)]
+    graph = workload.oracle
     if direction == "forward":
-        return [oracle.gradient(np.ones(workload.output_shape, bool), workload.shape, steps)]
-    return [oracle.values(np.ones(workload.shape, bool), steps)]
+        return graph.sums(np.ones(graph.shape, bool))
+    written = set(planned(workload).written or range(len(workload.inputs)))
+    return [graph.moved([np.full(shape, number in written) for number, shape in enumerate(workload.input_shapes)])]
 
 
 def _sectors(tensor: torch.Tensor, mask: np.ndarray) -> int:

@@ -113,7 +113,7 @@ class _Bench:
             result = (first := bind(0))()
             self.timer.synchronize()
             seconds = time.perf_counter() - start
-            results = result if isinstance(result, tuple) else (contender.release(result, self.workload.torch_dtype),)
+            results = result if isinstance(result, tuple) else (contender.release(result, self.workload.result_dtype),)
         run = self._checked(contender, function, direction, zip(results, expected, strict=True))
         del result, results
         with contender.context():
@@ -141,7 +141,7 @@ class _Bench:
         x = _each(lambda tensor: tensor.detach().requires_grad_(), self.inputs[index])
         y = function(x)
         if (key := (index, y.stride())) not in self.upstreams:
-            self.upstreams[key] = torch.empty_like(y).copy_(self.reference.upstream)
+            self.upstreams[key] = self.reference.upstream_for(y)
         return partial(torch.autograd.grad, y, leaves(x), self.upstreams[key], retain_graph=True)
 
     def _checked(self, contender: Contender, function: Function, direction: Direction, pairs: Iterator) -> RunRecord:

@@ -1,0 +1,35 @@
+"""The plans that a workload would run, found on tensors without data."""
+
+from typing import NamedTuple
+
+from ..engine import plans
+from ..engine.joining import gradient_call
+from ..engine.operands import fields_of, operand
+from ..engine.passes import Plan
+from ..engine.tasks import Task
+from ..oracle.formats import has_gradient
+from .workload import Workload
+
+
+class Planned(NamedTuple):
+    forward: Plan | None  # None where only the gradient matters
+    gradient: Plan | None  # None where there is none, or it is only views of the upstream gradient
+    written: tuple[int, ...] = ()  # the inputs whose gradients that plan writes
+
+    @property
+    def tasks(self) -> list[Task]:
+        return [each.task for plan in (self.forward, self.gradient) if plan for each in plan.passes]
+
+
+def planned(workload: Workload) -> Planned:
+    x, call = workload.empty("meta"), workload.call()
+    plan = plans.planned(lambda: call(x))
+    assert plan is not None
+    forward = plan if workload.upstream is None else None
+    if workload.out is not None or not all(has_gradient(spec.dtype) for spec in workload.results):
+        return Planned(forward, None)
+    given = workload.upstream
+    upstream = plan.results[0] if given is None else operand(fields_of(workload.laid_out(given).empty("meta")))
+    viewed = plan.kind.viewed(plan.call, upstream) or [False] * len(plan.sources)
+    written = tuple(n for n, spec in enumerate(workload.inputs) if has_gradient(spec.dtype) and not viewed[n])
+    return Planned(forward, plans.plan_for(gradient_call(plan.call, written), [upstream]) if written else None, written)
