@@ -125,10 +125,15 @@ def _torch_into(workload: Workload, call: Function, device: torch.device) -> Fun
             raise Unsupported("in place it has only triu_ and tril_")
         return lambda x: getattr(x, f"{op}_")(args.get("diagonal", 0))
     out, dtype = workload.laid_out(workload.out), workload.result_dtype
-    size, (strides, offset), source = out.storage_size, out.layout, (lambda x: x) if workload.op == "copy" else call
-    return lambda x: (
-        torch.empty(size, dtype=dtype, device=device).as_strided(out.shape, strides, offset).copy_(source(x))
-    )
+    shape, size, (strides, offset) = out.shape, out.storage_size, out.layout
+
+    def empty() -> torch.Tensor:
+        return torch.empty(size, dtype=dtype, device=device).as_strided(shape, strides, offset)
+
+    if workload.op in ("concatenate", "stack") and (axis := args.get("axis", 0)) is not None:
+        join = getattr(torch, op)
+        return lambda tensors: join(tensors, axis, out=empty())
+    return (lambda x: empty().copy_(x)) if workload.op == "copy" else lambda x: empty().copy_(call(x))
 
 
 def pad_sequence(workload: Workload) -> Function:

@@ -34,6 +34,11 @@ def _format_name(memory_format: Any) -> Any:
     return FORMATS[memory_format] if isinstance(memory_format, torch.memory_format) else memory_format
 
 
+def _as_new(a: IndexMap) -> IndexMap:
+    """With no layout of its own. A pad that follows is not the first op, and so does not keep the input's format."""
+    return a.then(Lift(0))
+
+
 @op(dtype=_dtype_name, memory_format=_format_name)
 def copy(
     a: IndexMap, /, *, dtype: DType | None = None, memory_format: MemoryFormat = torch.contiguous_format
@@ -51,7 +56,7 @@ def copy(
     if _FORMAT_RANKS.get(name, a.rank) != a.rank:
         raise ValueError(f"memory_format {name} needs {_FORMAT_RANKS[name]} axes, not {a.rank}")
     a = a if dtype is None else a.cast(str(a.dtype), name_of(to_dtype(dtype)))
-    a = a.then(Lift(0))  # a pad that follows is then not the first op, and does not keep the input's format
+    a = _as_new(a)
     if name == "preserve_format":
         return replace(a, keeps_order=a.rank == len(a.input_shape))
     return replace(a, order=(0, *range(2, a.rank), 1)) if name in _FORMAT_RANKS else a
@@ -93,11 +98,12 @@ def rearrange(a: IndexMap, /, pattern: str, **sizes: SupportsIndex) -> IndexMap:
 
     given, wanted = [axis for group in left for axis in group], [axis for group in right for axis in group]
     a = a.reshape(tuple([lengths[axis] for axis in given]))
-    a = a.then(Permute(tuple([given.index(axis) for axis in wanted if axis in given])))
+    order = tuple([given.index(axis) for axis in wanted if axis in given])
+    a = a if order == tuple(range(a.rank)) else a.then(Permute(order))
     a = a.reshape(tuple([lengths[axis] if axis in given else 1 for axis in wanted]))
     for place, axis in enumerate(wanted):
         a = a if axis in given else a.then(Repeat(place, lengths[axis]))
-    return a.reshape(tuple([math.prod([lengths[axis] for axis in group]) for group in right]))
+    return _as_new(a.reshape(tuple([math.prod([lengths[axis] for axis in group]) for group in right])))
 
 
 @op(view=True)

@@ -27,7 +27,7 @@ def record(path: str | os.PathLike[str]) -> Iterator[None]:
     The file is replaced on the way out, after an exception too.
     """
     from ..workloads import reader, write
-    from ..workloads.recorded import workloads_of
+    from ..workloads.recorded import without_covered, workloads_of
 
     path = Path(path).absolute()
     if path.suffix.lower() == ".json":
@@ -51,7 +51,7 @@ def record(path: str | os.PathLike[str]) -> Iterator[None]:
         if len(calls) > reader.MOST_CASES:
             _warn(f"{path} has only the first {reader.MOST_CASES:,} distinct calls, the most that a sweep takes")
         if calls:
-            write(path, _numbered(list(calls)[: reader.MOST_CASES]))
+            write(path, _numbered(without_covered(calls)[: reader.MOST_CASES]))
         else:
             _warn(
                 f"no call was recorded, so {path} was not written; "

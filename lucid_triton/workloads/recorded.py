@@ -8,9 +8,10 @@ from typing import Any
 
 from ..base.dtypes import name_of
 from ..configs.keys import key_of
+from ..engine.moving import Moving
 from ..engine.operands import Operand
 from ..engine.passes import Plan
-from ..engine.tasks import Tensors, kind_of
+from ..engine.tasks import Tensors
 from ..maps import IndexMap, JoinMap, Shape
 from ..maps.ragged import PaddedStack, RepeatEach
 from ..ops import OPS
@@ -45,12 +46,9 @@ def workloads_of(plan: Plan, sources: Tensors) -> list[Workload]:
         return [replace(workload, upstream=layout)]
     if any(each.in_place for each in plan.passes):
         return [replace(workload, out="input")]
-    order = linear_map.result.index_map.order if isinstance(linear_map, JoinMap) else getattr(linear_map, "order", None)
-    usual = (
-        {}
-        if order and not _format_of(order)
-        else _spec(kind_of(linear_map).results_of(linear_map, inputs)[0]).layout_fields
-    )
+    usual = {}  # the layout that the workload gives its result
+    if isinstance(linear_map, IndexMap) and (linear_map.order is None or _format_of(linear_map.order)):
+        usual = _spec(Moving.results_of(linear_map, inputs)[0]).layout_fields
     return [workload if layout == usual else replace(workload, out=layout)]
 
 
@@ -116,9 +114,7 @@ def _(join_map: JoinMap, plan: Plan, inputs: list[TensorSpec]) -> Workload | Non
     for reads, axis, stacked in join_map.joins:
         taken = list(itertools.starmap(read, reads))
         names.append(add(Step("stack" if stacked else "concatenate", {"axis": axis}), taken))
-    last = read(*join_map.result)
-    if memory_format := _format_of(join_map.result.index_map.order):
-        add(Step("copy", {"memory_format": memory_format}), last)
+    read(*join_map.result)
     first, *others = chain = wiring.tidied(steps, len(inputs))
     if others or "of" in first:
         return Workload.on(inputs, "fuse", {"steps": chain})

@@ -30,9 +30,9 @@ class TensorSpec:
         spec = cls(tuple(shape), name_of(dtype), offset=offset * dtype.itemsize % 16 // dtype.itemsize)
         order = tuple(sorted(range(len(shape)), key=lambda axis: (-strides[axis], shape[axis] == 1)))
         # A triangle's transfer keeps its two axes even at length 1.
-        axes = [axis for axis, size in enumerate(shape) if size > 1 or axis >= len(shape) - 2]
+        axes = [axis for axis, size in enumerate(shape) if size != 1 or axis >= len(shape) - 2]
         for dense in spec, replace(spec, order=order):
-            if 0 in shape or all(strides[axis] == dense.layout[0][axis] for axis in axes):
+            if all(strides[axis] == dense.layout[0][axis] for axis in axes):
                 return dense
         return replace(spec, strides=tuple(strides))
 

@@ -4,7 +4,7 @@ import math
 from typing import Any
 
 from ..maps import Band, Cast, IndexMap, Lift, Permute, Repeat, Resample, Reshape, Shape, Stage
-from ..maps.stages import shapes_through
+from ..maps.stages import shape_after, shapes_through
 from ..oracle import Step
 
 _SLICE_MODES = {"edge": "clamp"}
@@ -12,9 +12,17 @@ _SLICE_MODES = {"edge": "clamp"}
 
 def steps_of(index_map: IndexMap) -> list[Step]:
     """Those of the forward direction, whether or not the map is transposed."""
-    steps: list[Step] = []
-    for stage, shape in zip(index_map.stages, shapes_through(index_map.stages, index_map.input_shape), strict=False):
-        if step := _spelled(stage, shape, index_map.keeps_format):
+    stages, steps = index_map.stages, list[Step]()
+    # A triangle's tuning key counts the resamplings before it, so there each is spelled as exactly one.
+    counted = max([number for number, stage in enumerate(stages) if isinstance(stage, Band)], default=0)
+    for number, (stage, shape) in enumerate(zip(stages, shapes_through(stages, index_map.input_shape), strict=False)):
+        if number < counted and isinstance(stage, Lift) and stage.count:
+            stage = Reshape(shape_after(stage, shape))
+        if number < counted and isinstance(stage, Resample):
+            step: Step | None = _resampling(stage, shape, only_pads=True)
+        else:
+            step = _spelled(stage, shape, index_map.keeps_format)
+        if step:
             steps[-1:] = _joined(steps[-1], step) if steps else [step]
     return steps
 
@@ -61,9 +69,11 @@ def _resampling(stage: Resample, shape: Shape, only_pads: bool) -> Step:
 
 
 def _joined(first: Step, second: Step) -> list[Step]:
-    """As one step if they are tiles, or pads of different axes with one fill."""
+    """As one step if they are tiles, or pads of different axes with one fill. Two reshapes are kept apart."""
     a: Any = first.args
     b: Any = second.args
+    if first.op == second.op == "reshape":
+        return [first, Step("copy", {}), second]
     if first.op == second.op == "tile" and len(a["reps"]) == len(b["reps"]):
         return [Step("tile", {**a, "reps": [m * n for m, n in zip(a["reps"], b["reps"], strict=True)]})]
     if first.op == second.op == "pad" and repr(a["value"]) == repr(b["value"]) and b["axes"][0] not in a["axes"]:

@@ -39,6 +39,18 @@ CALLS = {
     "padding_nd": (images, lambda x: lucid.tensorrt.padding_nd(x, (-1, 3), (3, -2))),
     "chain": (images, lucid.fuse(lambda x: lucid.flip(lucid.pad(x, 1, mode="wrap"), 2).transpose(0, 1))),
     "split chain": (lambda: torch.randn(4, 6), lucid.fuse(lambda x: lucid.repeat(lucid.pad(x, 1), 2).pad(3))),
+    "fill by axis": (images, lambda x: lucid.pad(x, {-1: (1, 2), 1: 1}, value=(3, -math.inf))),
+    "triangle in a chain": (images, lucid.fuse(lambda x: F.pad(x, (0, 0, 1, 1)).tile(1, 1, 1, 1, 2).triu())),
+    "copy": (lambda: torch.randn(6, 9).T, lambda x: lucid.copy(x, dtype=torch.float16)),
+    "copy to a format": (lambda: torch.randn(2, 3, 4, 5), lambda x: lucid.copy(x, memory_format=torch.channels_last)),
+    "rearrange": (images, lambda x: lucid.rearrange(x, "b c (h p) w -> b h (w p c)", p=2)),
+    "reshapes and casts": (images, lucid.fuse(lambda x: x.roll(1, 2).half().reshape(8, 3, 20).mT.float())),
+    "plain join": (images, lambda x: lucid.concatenate([x, x[:, :1], x[:, :1]], 1)),
+    "flat join": (images, lambda x: lucid.concatenate([x, x[0]], None)),
+    "join of two dtypes": (images, lambda x: lucid.stack([x.half(), x, x.detach().int()], 2)),
+    "fused join": (images, lambda x: lucid.fuse(lambda a, b: F.pad(torch.cat([a[:, :1], b, a], 1), (1, 1)))(x, 2 * x)),
+    "torch cat": (images, lambda x: lucid.torch.cat([x, x], 2)),
+    "torch flip": (images, accelerated(lambda x: x.flip(2))),
     "torch pad": (images, accelerated(lambda x: F.pad(x, (1, 2, 0, 1), value=3))),
     "torch reflect": (images, accelerated(torch.nn.ReflectionPad2d(1))),
     "torch circular": (images, accelerated(lambda x: F.pad(x, (1, 1, 1, 1), mode="circular"))),
@@ -61,6 +73,43 @@ def test_the_file_has_every_launch_of_the_call_and_its_gradient(fake, tmp_path, 
             torch.autograd.grad(y, x, torch.ones_like(y))
     recorded = {case.key for workload in workloads.read(tmp_path / "calls.toml") for case in cases_of(workload)}
     assert ran and recorded == {key_of(plan.transfer) for plan in ran}
+
+
+def slice_gradient(x):
+    with lucid.torch.accelerate(min_bytes=0):
+        torch.ops.aten.slice_backward(x.mT, (2, 4, 10, 13), 3, 1, 13, 2)
+
+
+def copy_in_a_model(x):
+    with lucid.torch.accelerate(min_bytes=0):
+        torch.empty(2, 4, 10, 7).half()[..., :-1].mT.copy_(x)
+
+
+ONE_WAY = {
+    "out": lambda x: lucid.copy(x, out=torch.empty(2, 4, 10, 7).half()[..., :-1].mT),
+    "out of a join": lambda x: lucid.concatenate([x, x], out=torch.empty(4, 4, 6, 11)[..., :-1]),
+    "in place": lambda x: lucid.triu(x, out=x),
+    "a copy in a model": copy_in_a_model,
+    "a slice's gradient": slice_gradient,
+}
+
+
+@pytest.mark.parametrize("name", ONE_WAY)
+def test_a_call_with_out_or_a_gradient_alone_is_one_launch_in_the_file(fake, tmp_path, name):
+    x = images()
+    with lucid.record(tmp_path / "calls.toml"), plans.capture() as ran:
+        ONE_WAY[name](x)
+    (workload,) = workloads.read(tmp_path / "calls.toml")
+    assert [case.key for case in cases_of(workload)] == [key_of(plan.transfer) for plan in ran]
+
+
+def test_an_upstream_gradient_unlike_the_result_gets_an_entry(fake, tmp_path):
+    x = images()
+    with lucid.record(tmp_path / "calls.toml"), plans.capture() as ran:
+        lucid.pad(x.requires_grad_(), 1, "edge").sum().backward()
+    whole, gradient = workloads.read(tmp_path / "calls.toml")
+    assert gradient.upstream == {"strides": (0, 0, 0, 0)}
+    assert [cases_of(whole)[0].key, cases_of(gradient)[0].key] == [key_of(plan.transfer) for plan in ran]
 
 
 def test_from_recording_a_model_to_deploying_its_table(fake, command, tmp_path, monkeypatch):
