@@ -12,6 +12,14 @@ def gcd(*values: Any) -> int:
     return math.gcd(*values)
 
 
+def largest(*values: Any) -> int:
+    """`max`, which by itself would make a record depend on the order of the values."""
+    for value in values:
+        if hasattr(value, "applied"):
+            return value.applied(max, *values) if len(values) > 1 else value
+    return max(values)
+
+
 def lcm(a: int, b: int) -> int:
     return a * b // gcd(a, b)
 

@@ -14,6 +14,13 @@ def by_thread(tile):
         tile = tl.permute(tile, (1, 0, 2) if len(tile.shape) == 3 else (2, 1, 0, 3))
     return tile
 ''',
+    "opaque": '''
+def opaque(number, MOVE: tl.constexpr):
+    """The same number, through an instruction whose text is its own, so that no two branches look alike."""
+    if HAS_PTX:
+        number = tl.inline_asm_elementwise(MOVE, "=r,r", [number], tl.int32, False, 1)
+    return number
+''',
     "divide": '''
 def divide(n, magic, shift):
     """`n // d` for `0 <= n < 2**31` and `d > 1`, from `d`'s magic number and shift: a fifth of the cost of `//`."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import torch
@@ -18,6 +19,8 @@ from .calls import Call
 from .operands import Operand
 from .tasks import Task, Tensors
 
+_FEW = 16  # pieces, whose sizes may be recorded for a template and so are not hashed
+
 
 class Stacking(Task, runs=PaddedStack):
     map: PaddedStack
@@ -27,6 +30,8 @@ class Stacking(Task, runs=PaddedStack):
         dtype, device = sources[0].dtype, sources[0].device
         if not stack.transposed:
             return (Operand.new((len(sources), *stack.slot), dtype, device),)
+        if len(stack.shapes) <= _FEW:
+            return tuple(Operand.new(shape, dtype, device) for shape in stack.shapes)
         distinct = {shape: Operand.new(shape, dtype, device) for shape in set(stack.shapes)}
         return tuple(distinct[shape] for shape in stack.shapes)
 
@@ -68,13 +73,17 @@ class Stacking(Task, runs=PaddedStack):
         shapes, strides, _, _, misalignments, _ = zip(*operands, strict=True)
         columns = list(zip(*shapes, strict=True)), list(zip(*strides, strict=True))
         pieces = Pieces(misalignments, *columns, self._starts)
-        return slots_of(pieces, padded.layout, padded.dtype.itemsize, None if self.map.transposed else self.fill)
+        return slots_of(pieces, padded.layout, padded.dtype.itemsize, None if self.map.transposed else self.fill, True)
 
     @property
     def transfer(self) -> Slots:
         return self._slots[0]
 
-    def buffers(self, *tensors: torch.Tensor) -> Tensors:
+    @property
+    def buffers(self) -> Any:  # type: ignore[override]
+        return None if self.transfer.columns else self._with_table
+
+    def _with_table(self, *tensors: torch.Tensor) -> Tensors:
         padded, pieces = (tensors[0], tensors[1:]) if self.map.transposed else (tensors[-1], tensors[:-1])
         table = self._slots[1].copy()
         table[:, 0] = list(map(torch.Tensor.data_ptr, pieces))

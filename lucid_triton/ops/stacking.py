@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 
+from ..base.integers import largest
 from ..maps import IndexMap, Number
 from ..maps.ragged import PaddedStack
 from .arguments import number, one_of, per_axis
@@ -46,6 +47,6 @@ def pad_stack(
 
 def _largest(sizes: Sequence[Any]) -> int:
     """Symbolic sizes are not compared, which would tie a graph to their order. torch's compiler sees to that itself."""
-    if torch.compiler.is_dynamo_compiling() or torch.SymInt not in set(map(type, sizes)):
+    if torch.compiler.is_dynamo_compiling():
         return max(sizes)
-    return functools.reduce(torch.sym_max, sizes)
+    return functools.reduce(torch.sym_max, sizes) if torch.SymInt in set(map(type, sizes)) else largest(*sizes)

@@ -9,18 +9,14 @@ import textwrap
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from ..device_functions import CONSTANTS
+from ..branches import branch, picking
+from ..device_functions import CONSTANTS, FUNCTIONS
+from ..expr import Expr, lift
 from ..program import Kernel, Parameter, grid_of
 
 _ARGUMENT_BYTES = 4000  # of the 4,096 that every CUDA driver takes; Triton adds some pointers of its own
 _SLOTS = (1, 2, 4, 8, 16, 24, 32, 48, 64, 128)  # a body has room for so many, so a growing list compiles few kernels
 _FEW = 4  # kernels, whose arguments cost the host too little to be worth another compile
-_OPAQUE = '''@triton.jit
-def opaque(number, MOVE: tl.constexpr):
-    """The same number, through an instruction whose text is its own, so that no two branches look alike."""
-    if HAS_PTX:
-        number = tl.inline_asm_elementwise(MOVE, "=r,r", [number], tl.int32, False, 1)
-    return number'''
 
 
 class _Body(NamedTuple):
@@ -41,20 +37,19 @@ def combined(kernels: Sequence[Kernel]) -> list[Kernel]:
     launches, room = list[list[list[Kernel]]](), 0
     for _, group in sorted(groups.items()):
         while group:
-            count = next(
-                (
-                    n
-                    for n in (len(group), *_SLOTS[::-1])
-                    if n <= min(len(group), _SLOTS[-1]) and _bytes(group[:n]) <= _ARGUMENT_BYTES
-                ),
-                1,
-            )
+            count = _fitting(group)
             if (needed := _bytes(group[:count])) > room:
                 launches.append([])
                 room = _ARGUMENT_BYTES
             launches[-1].append(group[:count])
             room, group = room - needed, group[count:]
     return [groups[0][0] if len(groups) == len(groups[0]) == 1 else _launch(groups) for groups in launches]
+
+
+def _fitting(group: list[Kernel]) -> int:
+    """How many of these, from the first on, one launch has room for."""
+    counts = [min(len(group), slots) for slots in reversed(_SLOTS)]
+    return next((count for count in counts if _bytes(group[:count]) <= _ARGUMENT_BYTES), 1)
 
 
 def _slots(count: int) -> int:
@@ -116,7 +111,9 @@ def _module(bodies: tuple[_Body, ...], parameters: tuple[str, ...]) -> str:
     definitions: dict[str, None] = {}  # imports, constants and device functions, each once
     for number, body in enumerate(bodies):
         definitions |= dict.fromkeys(_definitions(body, f"{body.name}_{number}"))
-    definitions |= dict.fromkeys(["import torch", f"HAS_PTX = {CONSTANTS['HAS_PTX']}", _OPAQUE])
+    definitions |= dict.fromkeys(
+        ["import torch", f"HAS_PTX = {CONSTANTS['HAS_PTX']}", f"@triton.jit{FUNCTIONS['opaque']}".strip()]
+    )
     heads = sorted((text for text in definitions if not text.startswith("@")), key=str.swapcase)
     signature = textwrap.fill(", ".join(parameters) + ",", 116, initial_indent="    ", subsequent_indent="    ")
     entry = [
@@ -146,33 +143,26 @@ def _definitions(body: _Body, name: str) -> Iterator[str]:
             yield "\n".join(lines[begin - 1 : node.end_lineno])
 
 
-def _branch(slot: int, below: list[str], above: list[str]) -> list[str]:
-    return [f"if block < first_block_{slot}:", *(f"    {s}" for s in below), "else:", *(f"    {s}" for s in above)]
+def _comes_before(slot: int) -> Expr:
+    return lift("block") < lift(f"first_block_{slot}")
 
 
 def _by_body(bodies: tuple[_Body, ...], numbers: range) -> list[str]:
     half = len(numbers) // 2
     first = sum(body.slots for body in bodies[: numbers[half]])
     if half:
-        return _branch(first, _by_body(bodies, numbers[:half]), _by_body(bodies, numbers[half:]))
+        return branch(_comes_before(first), _by_body(bodies, numbers[:half]), _by_body(bodies, numbers[half:]))
     body, tag = bodies[numbers[0]], f"_of_{numbers[0]}"
-    rows = _has_rows(body.source)
-    varying = [name for name in (*body.parameters, *["block_columns"] * rows) if name not in body.shared]
-    picked = {name: f"{name}{tag}" for name in varying} if body.slots > 1 else {}
-    given = {name: picked.get(name, f"{name}_{first}") for name in (*body.parameters, "block_columns")}
-    own = (
-        [f"block{tag} % {given['block_columns']}", f"block{tag} // {given['block_columns']}"]
-        if rows
-        else [f"block{tag}"]
-    )
+    extras = ["block_columns", "block"] if _has_rows(body.source) else ["block"]
+
+    def argument(name: str, slot: int) -> str:
+        return f"{name}_{slot}" if name != "block" else f"(block - first_block_{slot})" if slot else "block"
+
+    picked = [name for name in (*body.parameters, *extras) if name not in body.shared and body.slots > 1]
+    given = {name: f"{name}{tag}" if name in picked else argument(name, first) for name in (*body.parameters, *extras)}
+    own = [f"{given['block']} {op} {given['block_columns']}" for op in ("%", "//")] if extras[1:] else [given["block"]]
     call = f"{body.name}_{numbers[0]}({', '.join([*own, *(given[name] for name in body.parameters)])})"
-    return [*_by_slot(range(first, first + body.slots), tag, list(picked)), call]
-
-
-def _by_slot(slots: range, tag: str, names: list[str]) -> list[str]:
-    if half := len(slots) // 2:
-        return _branch(slots[half], _by_slot(slots[:half], tag, names), _by_slot(slots[half:], tag, names))
-    block = f"block - first_block_{slots[0]}" if slots[0] else "block"
-    apart = f'opaque({block}, "mov.b32 $0, $1; // piece {slots[0]}")'
-    picked = [f"{name}{tag} = {name}_{slots[0]} + zero" for name in names]
-    return [*picked, f"block{tag} = {apart if picked else block}"]
+    if not picked:
+        return [call]
+    slots = range(first, first + body.slots)
+    return [*picking(slots, _comes_before, lambda slot: {given[name]: argument(name, slot) for name in picked}), call]

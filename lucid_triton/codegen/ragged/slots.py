@@ -2,6 +2,7 @@
 
 The row holds the tensor's address, then its length, stride and start in the slot on each axis. Threads follow the
 destination: the whole slot when they fill the stack, and the tensor alone on the way back.
+A few tensors have their rows among the kernel's arguments instead, which spares an upload and a wait for memory.
 
 A concatenation of many tensors is `packed`: its slots all lie over the one result, and threads follow the tensors.
 """
@@ -11,8 +12,9 @@ import math
 from typing import NamedTuple
 
 from .. import elements
+from ..branches import picking
 from ..elements import VECTOR
-from ..expr import ONE, ZERO, Expr, all_of, arange, call, where
+from ..expr import ONE, ZERO, Expr, all_of, arange, call, lift, where
 from ..program import Kernel
 from . import shifting
 from .tiles import TileWriter, Tiling, offset
@@ -24,17 +26,24 @@ class Structure(NamedTuple):
     starts: bool  # some data starts past 0; otherwise the table has no starts
     dense: bool  # the last axis has no gaps on either side, and the table no stride for it
     packed: bool = False  # tensors have only the blocks that they need, which the table lists before its rows
+    inline: int = 0  # the rows that the arguments have room for, where there is no table
+
+
+def fields_of(rank: int, dense: bool, starts: bool) -> list[str]:
+    """What follows the address in a tensor's row."""
+    counts = {"length": rank, "stride": rank - dense, "start": rank * starts}
+    return [f"{name}{axis}" for name, count in counts.items() for axis in range(count)]
 
 
 class _Slot:
     def __init__(self, structure: Structure, axes: dict[str, int] | None = None) -> None:
-        tiling, fill, self.signed, dense, packed = structure
+        tiling, fill, self.signed, dense, packed, inline = structure
         self.packed = packed
         gathers = fill is not None and not packed
         rank, name = tiling.rank, "concatenate" if packed else "pad_stack" if gathers else "unstack"
         text = f"[tensors{(', fill' if gathers else ', affine') * rank}]"
         self.w = w = TileWriter(name, text, tiling, axes=axes, fill=fill or 0)
-        self.padded, table = w.pointer("padded", w.pointee), w.pointer("table", "i64")
+        self.padded, table = w.pointer("padded", w.pointee), ZERO if inline else w.pointer("table", "i64")
         if packed:
             entry = w.let("entry", call("tl.load", table + w.block_id()))
             slot, self.block = (
@@ -47,17 +56,38 @@ class _Slot:
         self.origin = w.parameter("padded_offset") + slot * w.parameter("slot_stride")
         self.padded_strides = w.strides("padded") | ({rank - 1: ONE} if dense else {})
 
-        w.comment("Read this tensor's row of the table.")
-        fields = [f"length{i}" for i in range(rank)] + [f"stride{i}" for i in range(rank - dense)]
-        fields += [f"start{i}" for i in range(rank) if self.signed]
+        fields = fields_of(rank, dense, self.signed)
         fields += [f"{name}{i}" for i in range(1, rank) for name in ("magic", "shift") if packed and not tiling.huge]
-        row = w.let("row", table + slot * (1 + len(fields)))
-        self.address = w.let("address", call("tl.load", row))
-        own = {field: w.let(field, call("tl.load", row + i).to(w.integer)) for i, field in enumerate(fields, 1)}
+        self.address, own = self._picked(slot, inline, fields) if inline else self._loaded(table, slot, fields)
         self.lengths = [own[f"length{i}"] for i in range(rank)]
         self.magic = {i: (own[f"magic{i}"], own[f"shift{i}"]) for i in range(rank) if f"magic{i}" in own}
         self.starts = [own.get(f"start{i}", ZERO) for i in range(rank)]
         self.strides = {i: own.get(f"stride{i}", ONE) for i in range(rank)}
+
+    def _loaded(self, table: Expr, slot: Expr, fields: list[str]) -> tuple[Expr, dict[str, Expr]]:
+        w = self.w
+        w.comment("Read this tensor's row of the table.")
+        row = w.let("row", table + slot * (1 + len(fields)))
+        address = w.let("address", call("tl.load", row))
+        return address, {
+            field: w.let(field, call("tl.load", row + i).to(w.integer)) for i, field in enumerate(fields, 1)
+        }
+
+    def _picked(self, slot: Expr, rows: int, fields: list[str]) -> tuple[Expr, dict[str, Expr]]:
+        w = self.w
+        w.comment("Pick this tensor's arguments.")
+        w.parameter("zero", 0, "i32")
+
+        def own(row: int) -> dict[str, Expr]:
+            numbers = {field: w.parameter(f"{field}_{row}") for field in fields}
+            ahead = w.parameter(f"misalignment_{row}", 0, "i32")
+            return {"base": w.pointer(f"tensor_{row}", "i8"), **numbers, "misalignment": ahead}
+
+        for line in picking(range(rows), lambda row: slot < row, own):
+            w.line(line)
+        return w.let("address", lift("base").to("tl.int64") + lift("misalignment")), {
+            name: lift(name) for name in fields
+        }
 
     def tensor(self, address: Expr) -> Expr:
         pointer = address.to(f"tl.pointer_type(tl.int{8 * self.w.word})")

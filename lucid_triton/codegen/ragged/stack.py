@@ -6,10 +6,12 @@ NumPy's calls and a large one little more.
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from ...base.integers import gcd, largest
 from ...maps import Layout
 from ..config import Config
 from ..elements import VECTOR
@@ -18,6 +20,8 @@ from . import shifting, slots
 from .tiles import Numbers, blocks_for, bound, carrier, cover, divisors, layout_fields, named, require_offered
 
 Column = Sequence[int]
+
+_INLINE = (8, 16)  # rows that a kernel's arguments have room for; a launch of more costs about what an upload does
 
 
 class Pieces(NamedTuple):
@@ -50,6 +54,7 @@ class Slots(NamedTuple):
     fill: int | None
     starts: bool
     dense: bool
+    columns: Sequence[Column] = ()  # of the table, misalignments first, if they go among the kernel's arguments
 
     @property
     def sizes(self) -> tuple[int, ...]:
@@ -69,14 +74,18 @@ class Slots(NamedTuple):
         fields = {name: getattr(self, name) for name in ("itemsize", "width", "fill", "starts", "dense")}
         return fields | {"padded": layout_fields(self.padded)}
 
+    @property
+    def _strategies(self) -> list[str]:
+        name = "unstack" if self.fill is None else "stack"
+        return [f"{name}_rows", name] if self.dense and shifting.suits(self.sizes[1:], self.width) else [name]
+
     def configs(self) -> list[Config]:
-        (tensors, *sizes), name = self.sizes, "unstack" if self.fill is None else "stack"
-        shifts = self.dense and shifting.suits(sizes, self.width)
-        rows = [shifting.block_for(f"{name}_rows", sizes, self.width)] if shifts else []
+        (tensors, *sizes), (*shifted, name) = self.sizes, self._strategies
+        rows = [shifting.block_for(strategy, sizes, self.width) for strategy in shifted]
         return rows + blocks_for(name, math.prod(sizes), self.width, tensors)
 
     def generate(self, config: Config) -> Program:
-        require_offered(config, self.configs())
+        require_offered(config, [Config(strategy) for strategy in self._strategies])
         (tensors, *sizes), gathers, width = self.sizes, self.fill is not None, self.width
         if config.strategy.endswith("_rows"):
             covered = shifting.cover(sizes, width, self.reach, config)
@@ -87,38 +96,59 @@ class Slots(NamedTuple):
             )
             write = slots.stack_units if gathers else slots.tensor_units
         numbers = covered.numbers | self.numbers | divisors("", {"blocks": covered.blocks})
-        kernel = write(slots.Structure(covered.tiling, self.fill, self.starts, self.dense))
-        return Program((bound(kernel, tensors * covered.blocks, numbers),), pointers=("padded", "table"))
+        # The kernel's elements may be wider than the tensors', and then each holds the fill several times.
+        fill = self.fill and self.fill * ((256**covered.tiling.itemsize - 1) // (256**self.itemsize - 1))
+        structure = slots.Structure(covered.tiling, fill, self.starts, self.dense)
+        if not self.columns:
+            return Program((bound(write(structure), tensors * covered.blocks, numbers),), pointers=("padded", "table"))
+        room = next(rows for rows in _INLINE if rows >= tensors)
+        rows = [min(row, tensors - 1) for row in range(room)]
+        for name, column in zip(
+            ["misalignment", *slots.fields_of(len(sizes), self.dense, self.starts)], self.columns, strict=True
+        ):
+            numbers |= {f"{name}_{row}": column[own] for row, own in enumerate(rows)}
+        kernel = bound(write(structure._replace(inline=room)), tensors * covered.blocks, numbers)
+        names = [f"tensor_{row}" for row in range(tensors)]
+        kernel = replace(kernel, buffers=("padded", *(names[row] for row in rows)))
+        return Program((kernel,), pointers=(*names, "padded") if gathers else ("padded", *names))
 
 
-def slots_of(pieces: Pieces, padded: Layout, itemsize: int, fill: int | None) -> tuple[Slots, np.ndarray]:
-    """The work and its table, whose first column is left for the pieces' addresses."""
+def slots_of(
+    pieces: Pieces, padded: Layout, itemsize: int, fill: int | None, inline: bool = False
+) -> tuple[Slots, np.ndarray]:
+    """The work and its table, whose first column is left for the pieces' addresses.
+
+    If they may be `inline`, a few pieces have their rows in the work, and the table is empty.
+    """
     axes = _merged(pieces, padded)
     *outer, last = axes
     dense = last.padded_stride == 1 and _all_are(last.strides, 1)
     width = _widest(axes, pieces.misalignments, padded, itemsize) if dense else itemsize
-    count, starts = width // itemsize, any(any(axis.starts) for axis in axes)
+    count, starts = width // itemsize, any(largest(0, *axis.starts) > 0 for axis in axes)
 
     scaled = [(axis.sizes, axis.factor, count if axis is last else 1) for axis in axes]
     scaled += [(axis.strides, 1, count) for axis in (outer if dense else axes)]
     scaled += [(axis.starts, axis.factor, count if axis is last else 1) for axis in axes if starts]
-    table = np.empty((len(pieces.misalignments), 1 + len(scaled)), np.int64)
+    reach = itemsize * largest(padded.span[1], sum(axis.padded * largest(*axis.strides) for axis in axes))
+    sizes = (len(pieces.misalignments), *[axis.padded for axis in outer], last.padded // count)
+    strides = (padded.strides[0] // count, *[axis.padded_stride // count for axis in outer], last.padded_stride)
+    work = Slots(Layout(sizes, strides, padded.offset // count), itemsize, width, reach, fill, starts, dense)
+    if inline and sizes[0] <= _INLINE[-1]:
+        columns = [[value * factor // divisor for value in column] for column, factor, divisor in scaled]
+        return work._replace(columns=[pieces.misalignments, *columns]), np.empty(0, np.int64)
+    table = np.empty((sizes[0], 1 + len(scaled)), np.int64)
     for i, (column, factor, divisor) in enumerate(scaled, 1):
         table[:, i] = column if factor == divisor else np.array(column, np.int64) * factor // divisor
-
-    reach = itemsize * max(padded.span[1], sum(axis.padded * max(axis.strides) for axis in axes))
-    sizes = (padded.shape[0], *[axis.padded for axis in outer], last.padded // count)
-    strides = (padded.strides[0] // count, *[axis.padded_stride // count for axis in outer], last.padded_stride)
-    return Slots(Layout(sizes, strides, padded.offset // count), itemsize, width, reach, fill, starts, dense), table
+    return work, table
 
 
 def _widest(axes: list[_Axis], misalignments: Column, padded: Layout, itemsize: int) -> int:
     """The bytes in the widest unit at which every row begins and ends, on both sides."""
     *outer, last = axes
-    step = math.gcd(last.padded, padded.strides[0], last.factor * math.gcd(*last.sizes, *last.starts))
+    step = gcd(last.padded, padded.strides[0], last.factor * gcd(*last.sizes, *last.starts))
     for axis in outer:
-        step = math.gcd(step, axis.padded_stride, *axis.strides)
-    return math.gcd(VECTOR, step * itemsize, padded.offset * itemsize, *misalignments)
+        step = gcd(step, axis.padded_stride, *axis.strides)
+    return int(gcd(VECTOR, step * itemsize, padded.offset * itemsize, *misalignments))
 
 
 def _merged(pieces: Pieces, padded: Layout) -> list[_Axis]:
@@ -146,4 +176,5 @@ def _joins(outer: _Axis, inner: _Axis) -> bool:
 
 
 def _all_are(column: Column, value: int) -> bool:
-    return column.count(value) == len(column)
+    """With two comparisons, so that a template does not depend on which entries differ. None is negative."""
+    return sum(column) == value * len(column) and largest(*column) == value
