@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from ..base.settings import BACKEND, CACHE, TUNING, raw
-from ..compat.eager import are_eager, is_eager
+from ..compat.eager import is_eager
 from ..configs import store
 from ..engine.autograd import apply, record, run
 from ..engine.calls import Call, Op, key_of
@@ -26,6 +26,7 @@ from .tensor import Tensor
 from .tracer import Tracer
 
 _cached, _MISALIGNED = cache.get, ALIGNMENT - 1
+_ORDINARY = (torch.Tensor, torch.nn.Parameter)
 
 
 def call(op: Op, a: Any, arguments: tuple[Any, ...], out: Any = None) -> Any:
@@ -66,10 +67,15 @@ def _plan_under(key: tuple[Any, ...], a: torch.Tensor, arguments: tuple[Any, ...
 
 def call_listed(op: Op, tensors: Any, arguments: tuple[Any, ...], out: Any = None) -> Any:
     """`op(maps, *arguments)` applied to a list of tensors, of which the first sets the kind of the result."""
-    if out is None and type(tensors) is list and 0 < len(tensors) <= MOST_CACHED_SOURCES and are_eager(tensors):
-        try:
-            first, *others = map(fields_of, tensors)
-            plan = cache.get((op, dumps(arguments, 2), *conditions(), *first, *others))
+    if out is None and type(tensors) is list and 0 < len(tensors) <= MOST_CACHED_SOURCES and is_eager(tensors[0]):
+        try:  # the key of `plan_for`, spelled out as in `call`, unless a tensor may be traced or torch's lazy zeros
+            first, *others = [
+                (t.shape, t.stride(), t.dtype, t.device, address & _MISALIGNED, t.is_conj() or t.is_neg())
+                if type(t) in _ORDINARY and ((address := t.data_ptr()) or not t.numel())
+                else (None,)
+                for t in tensors
+            ]
+            plan = _cached((op, dumps(arguments, 2), *conditions(), *first, *others))
         except (ValueError, RuntimeError):
             plan = None
         if plan:
