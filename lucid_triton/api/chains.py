@@ -1,8 +1,9 @@
 """What a traced function did, as a list of ops that holds nothing of the function and can be replayed on new shapes."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple
 
+from ..engine.calls import filled, key_of
 from ..maps import IndexMap, Join, JoinMap, Layout, Read, Shape, as_view
 from ..maps.join_map import has_gradient
 from ..ops import aten
@@ -108,18 +109,38 @@ class Chain:
         self.joins = any([link.joins for link in self.links])  # noqa: C419  (torch's compiler traces this)
         self.has_view = any([link.op is aten.view for link in self.links])  # noqa: C419
 
-    @property
-    def key(self) -> tuple[Any, ...]:
-        """Equal for chains that do the same. Unlike the arguments, their text tells 1 from 1.0 and 0.0 from -0.0."""
-        return self.__name__, self.used, self.detached, *((link.op, repr(link[1:])) for link in self.links)
+    def identified(self, by_shape: bool) -> tuple[Hashable, tuple[int, ...] | None]:
+        """A key that is equal for chains that do the same, and the integers to call any of them with.
 
-    def __call__(self, inputs: Any, strides: Any = None) -> IndexMap | JoinMap:
-        """`strides` is False where views are not to be checked."""
-        values = Values(inputs if self.joins else [inputs])
-        for link in self.links:
+        Where the function has worked its integers out `by_shape`, they are left out of the key. One chain then serves
+        the traces of many shapes, and so do its templates.
+        """
+        outline = (
+            self.__name__,
+            self.used,
+            self.detached,
+            *((link.op, link.operands, link.layout) for link in self.links),
+        )
+        arguments = tuple([(link.arguments, tuple(link.keywords.items())) for link in self.links])
+        if by_shape and (known := key_of(Chain, arguments)):
+            return (outline, known.pattern), known.integers
+        return (outline, repr(arguments)), None  # unlike the arguments, their text tells 1 from 1.0 and 0.0 from -0.0
+
+    def __call__(self, inputs: Any, strides: Any = None, integers: Sequence[int] | None = None) -> IndexMap | JoinMap:
+        """`strides` is False where views are not to be checked. `integers` replace those of the links."""
+        values, links = Values(inputs if self.joins else [inputs]), self.links
+        if integers is not None:
+            stream = iter(integers)
+            links = [
+                link._replace(
+                    arguments=filled(link.arguments, stream), keywords=dict(filled(link.keywords.items(), stream))
+                )
+                for link in links
+            ]
+        for link in links:
             values.follow(link)
         if self.has_view and strides is not False:
-            values.layouts(self.links, strides)
+            values.layouts(links, strides)
         source, m = values.reads[-1]
         if not self.joins:
             return m

@@ -57,7 +57,7 @@ class Fused:
         self.__name__ = type(fn).__name__
         functools.update_wrapper(self, fn, updated=())
         self._fn = fn
-        self._traced: Cache[Chain] = Cache(_MOST_TRACES)
+        self._traced: Cache[tuple[Chain, Any]] = Cache(_MOST_TRACES)
         self._direct: dict[tuple[Any, ...], Chain] = {}  # of one torch tensor, and needing nothing but `call`
         self._facts: tuple[str, ...] = ()  # all that any trace has read
 
@@ -81,9 +81,10 @@ class Fused:
                 return self._inlined(given, out)
             tensors = tuple([each._torch if isinstance(each, Tensor) else each for each in given])
         if eager or are_eager(tensors):
-            chain = self._traced.get(self._key(given, tensors)) or self._remembered(given, tensors)
+            chain, integers = self._traced.get(self._key(given, tensors)) or self._remembered(given, tensors)
             strided = chain.has_view and not all(map(torch.Tensor.is_contiguous, tensors))
-            arguments = ([tensors[number].stride() for number in chain.used],) if strided else ()
+            strides = [tensors[number].stride() for number in chain.used] if strided else None
+            arguments: tuple[Any, ...] = (strides, integers) if strided or integers else ()
         else:  # sizes may be symbolic, and strides are not those that the tensors will have
             chain, arguments = self._trace(given, tensors)[0], (False,)
         if chain.detached:
@@ -115,19 +116,18 @@ class Fused:
             key += [name, *map(_FACTS[name], tensors)]
         return tuple(key)
 
-    def _remembered(self, given: Sequence[Any], tensors: Sequence[torch.Tensor]) -> Chain:
+    def _remembered(self, given: Sequence[Any], tensors: Sequence[torch.Tensor]) -> tuple[Chain, Any]:
+        """The chain for these tensors, and the integers to call it with."""
         chain, facts = self._trace(given, tensors)
         self._facts = tuple(sorted({*self._facts, *facts}))
-        key = self._key(given, tensors)
-        chain = _chains.get(chain.key) or _chains.keep(chain.key, chain)
-        if (
-            len(given) == 1
-            and type(given[0]) is _TORCH
-            and not (facts or chain.joins or chain.has_view or chain.detached)
-        ):
+        key, (identity, integers) = self._key(given, tensors), chain.identified("shape" in facts)
+        chain = _chains.get(identity) or _chains.keep(identity, chain)
+        simple = not (facts or chain.joins or chain.has_view or chain.detached)
+        if simple and len(given) == 1 and type(given[0]) is _TORCH:
             self._direct[key[0][1:]] = chain
-        # Another thread may have put back fewer facts.
-        return self._traced.keep(key, chain) if all(name in key for name in facts) else chain
+        if all(name in key for name in facts):  # another thread may have put back fewer
+            self._traced.keep(key, (chain, integers))
+        return chain, integers
 
     def _trace(self, given: Sequence[Any], tensors: Sequence[torch.Tensor]) -> tuple[Chain, set[str]]:
         name = f"fuse({getattr(self._fn, '__name__', type(self._fn).__name__)})"

@@ -24,11 +24,14 @@ class Unit:
 class Tile:
     """A block's values, shaped [steps, positions, lanes] so that each thread holds whole units."""
 
-    def __init__(self, w: Writer, transfer: Transfer, unit: Unit, positions: int, steps: int = 1) -> None:
+    def __init__(
+        self, w: Writer, transfer: Transfer, unit: Unit, positions: int, steps: int = 1, packs: bool = True
+    ) -> None:
+        """Unless it `packs` small elements into words, each has a lane."""
         self.w, self.transfer, self.unit = w, transfer, unit
         self.lead = (steps, positions) if steps > 1 else (positions,)
         self.rank = len(self.lead) + 1
-        packed = not transfer.sums and not transfer.casts
+        packed = packs and not transfer.sums and not transfer.casts
         self.word = elements.word_size(transfer, unit.src * transfer.itemsize) if packed else transfer.itemsize
         self.src_lanes, self.dst_lanes = (count * transfer.itemsize // self.word for count in (unit.src, unit.dst))
         self.lane = w.let("lane", arange(self.src_lanes).along(self.rank - 1, self.rank))

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from ..base.caches import Cache, cached
-from ..codegen import Work, generate, heuristic
+from ..codegen import Work
 from ..codegen.joins import Job, Jobs
 from ..codegen.ragged import Packed, Pieces, Slots, slots_of
 from ..compat.eager import are_eager, copy_each
@@ -213,7 +213,7 @@ class Concatenating(Joining, runs=Concatenation):
     def assembled(self) -> Assembling | None:
         assembly = self.map.assembly() if len(self._present) <= MOST_IN_ARGUMENTS else None
         task = assembly and Assembling(assembly, self.sources, self.results)
-        return task if task and len(generate(task.transfer, heuristic(task.transfer)).kernels) == 1 else None
+        return task if task and task.transfer.likely_fits else None
 
     @property
     def tunable(self) -> bool:  # type: ignore[override]

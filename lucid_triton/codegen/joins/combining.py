@@ -14,7 +14,7 @@ from ..device_functions import CONSTANTS, FUNCTIONS
 from ..expr import Expr, lift
 from ..program import Kernel, Parameter, grid_of
 
-_ARGUMENT_BYTES = 4000  # of the 4,096 that every CUDA driver takes; Triton adds some pointers of its own
+ARGUMENT_BYTES = 4000  # of the 4,096 that every CUDA driver takes; Triton adds some pointers of its own
 _SLOTS = (1, 2, 4, 8, 16, 24, 32, 48, 64, 128)  # a body has room for so many, so a growing list compiles few kernels
 _FEW = 4  # kernels, whose arguments cost the host too little to be worth another compile
 
@@ -40,7 +40,7 @@ def combined(kernels: Sequence[Kernel]) -> list[Kernel]:
             count = _fitting(group)
             if (needed := _bytes(group[:count])) > room:
                 launches.append([])
-                room = _ARGUMENT_BYTES
+                room = ARGUMENT_BYTES
             launches[-1].append(group[:count])
             room, group = room - needed, group[count:]
     return [groups[0][0] if len(groups) == len(groups[0]) == 1 else _launch(groups) for groups in launches]
@@ -49,7 +49,7 @@ def combined(kernels: Sequence[Kernel]) -> list[Kernel]:
 def _fitting(group: list[Kernel]) -> int:
     """How many of these, from the first on, one launch has room for."""
     counts = [min(len(group), slots) for slots in reversed(_SLOTS)]
-    return next((count for count in counts if _bytes(group[:count]) <= _ARGUMENT_BYTES), 1)
+    return next((count for count in counts if _bytes(group[:count]) <= ARGUMENT_BYTES), 1)
 
 
 def _slots(count: int) -> int:

@@ -13,9 +13,11 @@ from ..elements import VECTOR, widest_item
 from ..occupancy import unroll_for
 from ..program import Kernel, Program
 from ..strategies import words
+from ..units import widen
 from . import together
-from .combining import combined
+from .combining import ARGUMENT_BYTES, combined
 
+_AXIS_BYTES, _SHIFTING_BYTES = 20, 150  # of arguments: for each axis of `words` and once more, and for other strategies
 _UNROLL = 4  # what `words` takes when the card is full
 _MINOR = 64  # a piece this many times smaller than the whole costs more in a body of its own than it can gain
 
@@ -60,6 +62,13 @@ class Jobs:
     def work(self) -> int:
         return sum(job.work for job in self.jobs)
 
+    @property
+    def likely_fits(self) -> bool:
+        """Whether one launch has room for the jobs' arguments, as far as can be told without writing their kernels."""
+        transfers = [transfer for job in self.jobs for transfer in job.transfers]
+        needed = sum(_AXIS_BYTES * (1 + len(each.axes)) if _in_vectors(each) else _SHIFTING_BYTES for each in transfers)
+        return needed <= ARGUMENT_BYTES * 3 // 4  # a body has up to a third more slots than jobs
+
     def configs(self) -> list[Config]:
         job = self.largest
         if job.strategy:
@@ -99,9 +108,7 @@ class Jobs:
         if not self.largest.strategy and (job.work * _MINOR < self.work or _alike(transfer, self.largest.transfers[0])):
             with contextlib.suppress(Unsupported):
                 return generate(transfer, config)
-        if (
-            widest_item(transfer) < words.widest(transfer) == VECTOR and not transfer.sums
-        ):  # unlike the heuristic, this suits a template
+        if _in_vectors(transfer) and not transfer.sums:  # unlike the heuristic, this suits a template
             return generate(transfer, Config("words", config.warps, _UNROLL, cache=config.cache))
         with contextlib.suppress(Unsupported):
             return generate(transfer, replace(heuristic(transfer), warps=config.warps, cache=config.cache))
@@ -117,6 +124,10 @@ class Jobs:
     @property
     def sizes(self) -> tuple[int, ...]:
         return (max(1, self.work // self.largest.work), *self.largest.transfers[0].sizes)
+
+
+def _in_vectors(transfer: Transfer) -> bool:
+    return widest_item(transfer) < VECTOR and widen(transfer, VECTOR // widest_item(transfer)) is not None
 
 
 def _alike(a: Transfer, b: Transfer) -> bool:

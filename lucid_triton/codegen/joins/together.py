@@ -40,7 +40,7 @@ class _Terms(Writer):
             units, self.prefix = widen(transfer, self.count), f"_term{number}"
             assert units is not None
             self.comment(f"Term {number}.")
-            tile = Tile(self, transfer, Unit(self.count, self.count, lambda value, *_: value), self.per_block)
+            tile = Tile(self, transfer, Unit(self.count, self.count), self.per_block, packs=False)
             coordinates = decode(self, self.index, loops_of(units))
             src = self.pointer(f"src{number}", tile.pointee)
             yield tile, tile.fetch(Reader(self, units, self.live), coordinates, src)[0]

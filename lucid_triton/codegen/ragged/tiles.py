@@ -171,19 +171,6 @@ class TileWriter(Writer):
             self.ahead = self.let("ahead", self.on("step", arange(tiling.steps)) * self.parameter("section"))
         return coordinates, live
 
-    def locate_within(self, block: Expr, sizes: Sequence[Expr]) -> tuple[Expr, dict[int, Expr], Expr]:
-        """`locate` in a box that only the kernel knows, after the flat index. A block beyond the box ends here."""
-        self.comment("The grid is sized for the largest tensor.")
-        count = self.let("count", math.prod(sizes[1:], start=sizes[0]))  # type: ignore[call-overload]
-        with self.block(f"if {block * self.tiling.positions >= count}"):
-            self.line("return")
-        index = rest = self.let("index", block * self.tiling.positions + arange(self.tiling.positions))
-        coordinates = {}
-        for axis in range(len(sizes) - 1, 0, -1):
-            above = self.let(f"above{axis}", (rest.to(self.unsigned) // sizes[axis].to(self.unsigned)).to(self.integer))
-            rest, coordinates[axis] = above, self.let(f"i{axis}", rest - above * sizes[axis])
-        return index, {0: rest} | coordinates, self.let("live", index < count)
-
     def existing(self, coordinates: Mapping[int, Expr], live: Expr) -> Expr:
         """The mask of the tile's units that lie in the box."""
         mask, walked = self.on("position", live), self.tiling.walked
