@@ -31,3 +31,17 @@ def inverse(a: int, modulus: int) -> int:
         times = larger // smaller
         (larger, smaller), (before, latest) = (smaller, larger - times * smaller), (latest, before - times * latest)
     return before % modulus
+
+
+def least(first: int, *others: int) -> int:
+    """`min` with no comparison, each of which would make the record of a stand-in hold for fewer sizes."""
+    for other in others:
+        first = first + other - abs(first - other) >> 1
+    return first
+
+
+def greatest(first: int, *others: int) -> int:
+    """`max` with no comparison."""
+    for other in others:
+        first = first + other + abs(first - other) >> 1
+    return first

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from ..base.integers import gcd
+from ..base.integers import gcd, greatest, least
 from ..maps import Axis, Transfer, runs
 from .elements import VECTOR
 from .units import reach
@@ -63,7 +63,7 @@ def planes_of(transfer: Transfer) -> Iterator[Planes]:
 
 def _planes(transfer: Transfer, outer: tuple[Axis, ...], axis: Axis) -> Planes | None:
     src, dst, count = axis.src_stride, axis.dst_stride, VECTOR // transfer.itemsize
-    small = max(transfer.size, transfer.src_span[1]) < 2**30 and dst < 2**22
+    small = transfer.size < 2**30 and transfer.src_span[1] < 2**30 and dst < 2**22
     if not (small and axis.size > 1 and 0 < src <= _MOST_SPREAD * dst):
         return None
     others = [other for other in transfer.axes if other is not axis]
@@ -72,8 +72,8 @@ def _planes(transfer: Transfer, outer: tuple[Axis, ...], axis: Axis) -> Planes |
     lowest, highest = reach(transfer.src_offset, others)
     safe_begin, safe_end = -(-transfer.src_span[0] // count) * count, transfer.src_span[1] // count * count
     period = count // gcd(count, dst, src)
-    first = max(0, -((lowest - safe_begin) // (period * src))) * period
-    end = min(axis.size, -((highest - safe_end) // src))
+    first = greatest(0, -((lowest - safe_begin) // (period * src))) * period
+    end = least(axis.size, -((highest - safe_end) // src))
     aligned = all(job.dst_stride % count == 0 for job in outer)
     if not aligned:  # each job starts at its first aligned element
         end -= -(-count // dst)
@@ -103,4 +103,4 @@ def _off_line(axis: Axis, src: int, dst: int) -> tuple[int, int]:
             for term in (0, run.terms - 1)
         ]
     gaps = [j * axis.src_stride * dst - i * axis.dst_stride * src for i, j in points or [(0, 0)]]
-    return min(gaps), max(gaps)
+    return least(*gaps), greatest(*gaps)

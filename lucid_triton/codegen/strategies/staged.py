@@ -11,7 +11,7 @@ from contextlib import nullcontext
 from dataclasses import replace
 from typing import NamedTuple
 
-from ...base.integers import lcm
+from ...base.integers import greatest, lcm, least
 from ...maps import Transfer
 from .. import elements
 from ..config import Config, Unsupported
@@ -29,6 +29,7 @@ _LOADED_BYTES = 128  # that a thread has in flight, which takes 32 registers
 _GATHERED = 128  # terms that a thread gathers in one go; the compiler keeps many of them in registers at once
 _WASTE = 1.08  # how much traffic a window that spans unread memory may cause, over what is needed
 _SHAPES = (8, 16, 1), (16, 16, 1), (8, 32, 1), (8, 8, 1), (16, 8, 2), (4, 4, 1)  # warps, parts, words in a store
+_UNFIT = 1 << 30  # more than the cost of any window that fits
 _POINT = 24  # fraction bits in the ratio of source to destination
 
 
@@ -70,7 +71,7 @@ def _staging(planes: Planes, config: Config) -> _Staging | None:
     transfer, src, dst = planes.transfer, planes.axis.src_stride, planes.axis.dst_stride
     count, unit = VECTOR // transfer.itemsize, config.width // transfer.itemsize
     part = cdiv(planes.periods, config.unroll) * planes.period
-    extent = (planes.first + part) * max(dst, src)
+    extent = (planes.first + part) * greatest(dst, src)
     if config.width < max(4, transfer.itemsize) or extent >= 2**28 or extent * config.unroll >= 3 << 29:
         return None
     cells, most = config.threads * unit, min(_SHARED_BYTES, config.threads * _LOADED_BYTES) // transfer.itemsize
@@ -79,20 +80,25 @@ def _staging(planes: Planes, config: Config) -> _Staging | None:
     cuts = [(count, *planes.near_line)]
     if planes.aligned and lcm(dst, unit) <= cells:
         cuts.append((lcm(dst, unit), planes.in_plane[0], planes.in_plane[1] + 1 - src))
-    options = []
+    options, costs = [], list[int]()
     for grain, low, high in cuts:
         # The window starts up to a vector early, or more by the rounding of the ratio. Its last vector stays empty.
         margin = high - low + count + (extent >> _POINT) + 2
         longest = cells // grain * grain
-        whole = 1 << max(longest * src // dst + margin + count, 2 * count).bit_length()
+        whole = 1 << greatest(longest * src // dst + margin + count, 2 * count).bit_length()
         for window in (whole // 2, whole):
-            run = min(longest, (window - count - margin) * dst // src // grain * grain)
-            if window <= most and 2 * run > cells:
-                batch = min(config.unroll, most // window, power_below(_GATHERED // (unit * _gathers(planes, unit))))
-                reach = min(window - count, run * src // dst + margin + 1)
-                options.append(_Staging(planes, part, cells, run, low, reach, window, batch))
-    # An idle cell wastes about three times the instructions of an unread element of the window.
-    return min(options, key=lambda s: (s.window + 3 * cells << 8) // s.run, default=None)
+            run = greatest(1, least(longest, (window - count - margin) * dst // src // grain * grain))
+            options.append((run, low, least(window - count, run * src // dst + margin + 1), window))
+            # An idle cell wastes about three times the instructions of an unread element of the window.
+            unfit = greatest(0, window - most, cells + 1 - 2 * run)
+            costs.append((unfit * _UNFIT + (window + 3 * cells << 8) // run) * 4 + len(costs))
+    # Costs end in their option's number, so that the best is found without comparing them.
+    if (cost := least(*costs)) >= 4 * _UNFIT:
+        return None
+    run, low, reach, window = options[cost % 4]
+    window = int(window)
+    batch = min(config.unroll, most // window, power_below(_GATHERED // (unit * _gathers(planes, unit))))
+    return _Staging(planes, part, cells, run, low, reach, window, batch)
 
 
 def _first_staging(options: Iterable[Planes], config: Config) -> _Staging | None:
