@@ -11,7 +11,7 @@ from ...base import h100
 from .. import sass
 from ..memory import GlobalMemory
 from ..sass.disassembly import Files
-from ..sass.execution import Access, Blocks, SassStretch, load
+from ..sass.execution import Access, SassBlocks, SassStretch, load
 from ..sass.instructions import GLOBAL, NO_SCOREBOARD, THROUGH_L1, SassInstruction
 from ..sass.registers import WARP
 
@@ -55,7 +55,7 @@ def profile(
     total, block_warps = math.prod(grid), threads // WARP
     edges = np.linspace(0, total, min(total, max(_FEWEST_BLOCKS, _SAMPLED_WARPS // block_warps)) + 1).astype(np.int64)
     sample = np.random.default_rng(0).integers(edges[:-1], edges[1:])  # one from each of equal parts of the grid
-    blocks = Blocks(load(files[".cubin"], files[".ptx"]), sample, grid, threads, shared_bytes, arguments, memory)
+    blocks = SassBlocks(load(files[".cubin"], files[".ptx"]), sample, grid, threads, shared_bytes, arguments, memory)
     use = _Use(len(sample) * block_warps)
     with np.errstate(all="ignore"):
         visited = [use.add(*visit) for visit in blocks.visits()]

@@ -94,7 +94,7 @@ def _is_unknown(op: SassInstruction) -> bool:
     return f"{op.name}.".startswith(_SIDE_EFFECTS) and op.name not in _KNOWN_ACCESSES
 
 
-class Blocks:
+class SassBlocks:
     def __init__(
         self,
         code: Code,

@@ -10,11 +10,11 @@ import numpy as np
 from ..memory import GlobalMemory, KernelFault
 from ..numbers import same_values
 from .disassembly import Files
-from .execution import Blocks, load
+from .execution import SassBlocks, load
 from .instructions import SassInstruction, registers_from
 
 
-class _Replaying(Blocks):
+class _Replaying(SassBlocks):
     def stored(self, op: SassInstruction, lanes: np.ndarray, addresses: np.ndarray) -> None:
         r, word = self.registers, np.dtype(f"u{min(4, op.size)}")
         sources = registers_from(op.sources[1], op.size // word.itemsize)
