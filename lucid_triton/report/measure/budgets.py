@@ -12,8 +12,6 @@ from ..records import Direction, LaunchCounts, ModelledSpeed, RunRecord, breaks
 EACH = {"share": 0.90, "dram": 1.10, "cache": 3.5, "instructions": 64.0, "passes": 20.0}
 MEAN = {"share": 0.98, "dram": 1.03, "cache": 1.5, "requests": 2.0, "instructions": 24.0}  # geometric, over `core`
 _HARD = {"share": 0.85, "dram": 1.10}
-# The model rates these two gradients 0.1 to 0.2 lower than a cycle-level simulation does.
-_UNDERRATED, _UNDERRATED_SHARE = ("video_vae_edge", "style_reflect"), 0.80
 _MOST_TRIPS, _FEWEST_WAVES = 4, 2  # with more trips and fewer waves, no other block hides the waiting
 _LEAST_DRAM = 0.95
 
@@ -22,8 +20,7 @@ def budget(workload: Workload, direction: Direction) -> dict[str, float]:
     """The limit of each figure. A gradient that reduces may take a second launch."""
     steps = workload.steps if direction == "backward" else ()
     limits: dict[str, float] = {"launches": 1 + any(step.op in ("tile", "repeat") for step in steps)}
-    underrated = steps and workload.group == "core" and workload.name in _UNDERRATED
-    return limits | (_HARD if workload.group == "hard" else EACH) | ({"share": _UNDERRATED_SHARE} if underrated else {})
+    return limits | (_HARD if workload.group == "hard" else EACH)
 
 
 def faults(workload: Workload, direction: Direction, run: RunRecord) -> list[str]:
