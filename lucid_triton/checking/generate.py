@@ -127,7 +127,8 @@ class _Chain:
         rng, draws, last = self._rng, DRAWS[op], self.last
         for attempt in itertools.count():
             step = Step(op, draws.arguments(rng, last.shape, last.dtype))
-            count = rng.choice([0, 1, 1, 2, 3, 9, 40] if alone else [1, 1, 2]) if ops.OPS[op].listed else 0
+            counts = rng.choices([0, 1, 2, 3, 9, 70], weights=[2, 12, 6, 3, 2, 1] if alone else [0, 2, 1, 0, 0, 0])
+            count = counts[0] if ops.OPS[op].listed else 0
             others = [self._other(step) for _ in range(count)]
             result = _result(step, [last, *others])
             small = math.prod(max(size, 1) for size in result.shape) <= _MOST_ELEMENTS * (1 + attempt // 20)

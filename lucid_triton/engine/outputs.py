@@ -65,4 +65,6 @@ def _only_masks(linear_map: object) -> bool:
 def _same_view(source: torch.Tensor, out: torch.Tensor) -> bool:
     if out.data_ptr() != source.data_ptr() or out.shape != source.shape:
         return False
+    if out.is_meta and out.untyped_storage() is not source.untyped_storage():  # all such storages start at 0
+        return False
     return all(n == 1 or a == b for n, a, b in zip(out.shape, out.stride(), source.stride(), strict=True))

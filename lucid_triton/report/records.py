@@ -7,7 +7,7 @@ from ..bench.timing import Method, Timing
 
 Device = Literal["cuda", "cpu", "emulated"]
 Direction = Literal["forward", "backward"]
-Group = Literal["ops", "chains", "extra", "hard", "launch", "sweep"]
+Group = Literal["ops", "chains", "extra", "layout", "hard", "launch", "sweep"]
 Status = Literal["ok", "wrong", "failed", "unsupported", "skipped"]
 
 # The names of a case's runs. Any other name is a peer.

@@ -27,14 +27,14 @@ __all__ = [
     "write",
 ]
 
-GROUPS = ("core", "chains", "extra", "hard", "launch")
+GROUPS = ("core", "chains", "extra", "layout", "hard", "launch")
 
 
 def builtin(*groups: str) -> list[Workload]:
     """The built-in workloads of these groups, or of all.
 
-    `core` has single ops as real models call them, `chains` fused ones, `extra` the remaining ops, `hard` narrow,
-    odd or transposed shapes, and `launch` calls so small that the launch is their cost.
+    `core` has single ops as real models call them, `chains` fused ones, `extra` further ops, `layout` models' copies,
+    casts and joins, `hard` narrow, odd or transposed shapes, and `launch` calls so small that the launch is their cost.
     """
     folder = Path(__file__).with_name("builtin")
     return [w for group in groups or GROUPS for w in read(folder / f"{group}.json", validate=False)]

@@ -17,7 +17,7 @@ pytestmark = pytest.mark.usefixtures("gpu")
 
 BLOCKS = 96
 OTHER_SHAPES = workloads.read(Path(__file__).with_name("other_shapes.toml"))
-BUDGETED = {w.name: w for w in workloads.builtin("core", "chains", "extra", "hard") + OTHER_SHAPES}
+BUDGETED = {w.name: w for w in workloads.builtin("core", "chains", "extra", "layout", "hard") + OTHER_SHAPES}
 SMOKE = ["resnet_stem", "int8_pad_and_trim", "odd_triu", "upsample_2x", "bias_tile"]
 SAMPLE = [*SMOKE, "blurpool_reflect", "keys_transposed", "narrow_reflect_14", "upsample_3x"]
 

@@ -1,5 +1,7 @@
 """The peers must do the same work as the library, or the comparison means nothing."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -9,7 +11,7 @@ from lucid_triton.bench import idioms
 from lucid_triton.checking import Reference, compare
 from lucid_triton.report.measure import cases, floors
 from lucid_triton.report.records import OURS, RunRecord
-from lucid_triton.workloads import Workload
+from lucid_triton.workloads import TensorSpec, Workload
 from lucid_triton.workloads.tensors import to_numpy, to_torch
 
 
@@ -33,6 +35,10 @@ OTHER_FORMS = [
     made("flip"),
     made("fuse", steps=[{"op": "tril"}, {"op": "transpose"}]),
     made("pad_stack", (4, 6, 3), align="end", value=1),
+    made("pad", pad_width={-1: [1, 2]}),
+    made("rearrange", pattern="a b c d -> a (b c) d"),
+    made("copy", (2, 3, 4, 5), "int8", dtype="float16", memory_format="channels_last"),
+    replace(made("concatenate", (2, 3), "uint8", axis=None), others=(TensorSpec((4,), "int8"),)),
 ]
 
 
@@ -40,6 +46,8 @@ OTHER_FORMS = [
 def test_torch_and_numpy_give_the_oracles_answer_in_new_memory(workload):
     reference = Reference(workload)
     assert compare(idioms.torch_function(workload, torch.device("cpu"))(reference.input), reference.output) is None
+    if workload.converts and "bfloat16" in (workload.dtype, workload.results[-1].dtype):
+        return  # NumPy lacks it
     arrays = [to_numpy(x) for x in workloads.leaves(reference.input)]
     result = idioms.array_function(workload, np)(arrays if workload.takes_list else arrays[0])
     assert compare(to_torch(result, workload.result_dtype), reference.output) is None
@@ -85,6 +93,38 @@ def test_the_floor_counts_only_the_sectors_that_are_needed(workload, forward, ba
     assert floors.read_bytes(workload, "backward", [upstream]) == backward
 
 
+def test_floors_of_casts_joins_and_calls_that_go_one_way():
+    def totals(workload, **fields):
+        return {way: tuple(floor) for way, floor in floors.exact(replace(workload, **fields)).items()}
+
+    cast, half = made("copy", (64,), "float32", dtype="float16"), (TensorSpec((32,), "float16"),)
+    assert totals(cast) == {"forward": (256, 128), "backward": (128, 256)}
+    assert totals(cast, out={"strides": (2,)}) == {"forward": (256, 128)}
+    assert totals(cast, upstream={"strides": (0,)}) == {"backward": (32, 256)}
+    assert totals(made("tril", (8, 8), "float32"), out="input") == {"forward": (0, 28 * 4)}
+    # The gradient of a piece that is only placed is a view, and moves nothing.
+    assert totals(made("concatenate", (64,), "float16"), others=half) == {"forward": (192, 192)}
+    assert totals(made("concatenate", (64,), "float32"), others=half) == {"forward": (320, 384), "backward": (128, 64)}
+    twice = made("fuse", (64,), "float32", steps=[{"op": "stack", "of": ["x0", "x0"]}])
+    assert totals(twice) == {"forward": (256, 512), "backward": (512, 256)}
+
+
+@pytest.mark.parametrize(
+    ("workload", "out"),
+    [
+        (made("copy", dtype="float32"), {"order": (3, 2, 1, 0)}),
+        (made("stack", axis=1), {"offset": 3}),
+        (made("flip"), {"row": (9, 1)}),
+        (made("triu", diagonal=1), "input"),
+    ],
+)
+def test_torch_writes_to_the_same_out(workload, out):
+    reference = Reference(workload := replace(workload, out=out))
+    expected = reference.output.clone()
+    theirs = idioms.torch_function(workload, torch.device("cpu"))(reference.input)
+    assert compare(theirs, expected) is None and theirs.stride() == workload.call()(reference.input).stride()
+
+
 def test_even_a_quick_report_has_rows_for_every_op():
     quick = cases.one_per_op(workloads.builtin())
     names = {cases.make_case(workload, "forward", 1, {OURS: RunRecord("skipped")}).op for workload in quick}
@@ -100,6 +140,9 @@ def test_even_a_quick_report_has_rows_for_every_op():
         "flip",
         "pad_to",
         "pad_stack",
+        "copy",
+        "rearrange",
+        "concatenate",
     }
     assert names >= {"pad, mode per axis", "repeat, per element", "pad + pad", "pad + roll", "repeat + pad"}
     assert len(names) == len(quick)

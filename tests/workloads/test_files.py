@@ -14,6 +14,7 @@ from lucid_triton.checking import Reference, fits
 from lucid_triton.checking.generate import draw
 from lucid_triton.workloads import Workload, WorkloadError
 
+MANUAL = Path(__file__).parents[2] / "docs/sweep-files.md"
 FIELDS = {"name": '"stem"', "op": '"pad"', "shape": "[2, 3, 8, 8]", "dtype": '"float16"', "args": "{ pad_width = 1 }"}
 
 
@@ -32,7 +33,7 @@ def read(tmp_path):
 
 
 def test_the_examples_in_the_docs(read):
-    page = (Path(__file__).parents[2] / "docs/sweep-files.md").read_text()
+    page = MANUAL.read_text()
     cases = read(re.search(r"```toml\n(.*?)```", page, re.DOTALL)[1])
     assert len(workloads.select(cases, ["stem"])) == 96
     assert len(workloads.select(cases, ["stem-8-*", "fuse"])) == 33
@@ -98,6 +99,10 @@ def test_a_file_as_people_save_it_reads_the_same(read, content):
     assert read(content) == [Workload("stem", "pad", (2, 3, 8, 8), "float16", {"pad_width": 1})]
 
 
+def joined(others):
+    return {"op": '"stack"', "args": "{}", "others": others}
+
+
 def fused(steps):
     return {"op": '"fuse"', "args": f"{{ steps = [{steps}] }}"}
 
@@ -147,6 +152,26 @@ def fused(steps):
         ({"op": '"repeat"', "shape": "[1e12]", "args": "{ repeats = [1, 2] }"}, "args", "at most 100,000,000"),
         (fused('{ op = "flip" }, { op = "repeat", repeats = [1, 2] }'), "args.steps[2]", "cannot be fused"),
         (fused('{ op = "flip" }, { op = "flip", axis = 7 }'), "args.steps[2]", "axis 7 is out of range"),
+        (fused('{ op = "flip", of = "y" }'), "args.steps", "names no input"),
+        (fused('{ op = "flip", of = 0 }'), "args.steps[1].of", "expected a name"),
+        (fused('{ op = "stack", of = "x0" }'), "args.steps", "a list of names"),
+        (fused('{ op = "flip", as = "x0" }'), "args.steps", "is taken"),
+        (fused('{ op = "flip" }, { op = "flip", of = "x0" }'), "args.steps", "no step takes step 1"),
+        (fused('{ op = "flip" }') | {"others": "[{ shape = [2] }]"}, "args.steps", "no step takes x1"),
+        (fused('{ op = "copy", dtype = "flaot16" }'), "args.steps[1].dtype", "did you mean 'float16'"),
+        (fused('{ op = "rearrange", pattern = "a -> a" }'), "args.steps[1]", "does not fit"),
+        ({"others": "[{ shape = [2] }]"}, "others", "not for pad"),
+        (joined("{ shape = [2] }"), "others", "a list of tables"),
+        (joined("[{ shape = [2] }]"), "args", "tensors[1] has shape"),
+        (joined("[{ count = 2 }]"), "others[1].shape", "missing"),
+        (joined("[{ shape = [2], stride = [1] }]"), "others[1].stride", "did you mean 'strides'"),
+        (joined("[{ shape = [2], order = [1] }]"), "others[1].order", "each of the 1 axes"),
+        (joined("[{ shape = [2], count = 100000 }]"), "others", "at most 100,000"),
+        ({"out": '"input"'}, "out", "out has shape"),
+        ({"out": "{ strides = [0, 0, 0, 0] }"}, "out", "overlap"),
+        ({"upstream": "{ order = [0] }"}, "upstream.order", "list of 4"),
+        ({"upstream": "{}", "dtype": '"int8"'}, "upstream", "has none"),
+        ({"upstream": "{}", "out": "{}"}, "upstream", "cannot be combined"),
         (fused("{ axis = 1 }"), "args.steps[1].op", "missing"),
         (fused('{ op = "flip" }, ' * 1001), "args.steps", "at most 1,000"),
         ({"op": '"pad_stack"', "shape": "[10000000, 8]", "args": "{}"}, "shape", "at most 100,000"),
@@ -237,6 +262,10 @@ TAKEN = [
     ("roll", {"shift": [2**63, -1, FAR], "axis": [1, 2, 1]}),
     ("triu", {"diagonal": -FAR, "value": 1}),
     ("pad_stack", {"align": "center"}),
+    ("pad", {"pad_width": {"-1": [1, 2], "0": 1}, "value": [[1], [2, "-inf"], [3, 4]]}),
+    ("copy", {"dtype": "torch.BF16", "memory_format": "torch.preserve_format"}),
+    ("rearrange", {"pattern": "a b (c d) -> d (a j) b c", "c": 2.0, "j": "3"}),
+    ("concatenate", {"axis": "none"}),
 ]
 
 
@@ -245,6 +274,16 @@ def test_the_oracle_takes_what_the_library_takes(read, op, args):
     layout = {"strides": [1, 4]} if op == "pad_stack" else {}
     (case,) = read(json.dumps([{"op": op, "shape": [2, 3, 4], "dtype": "float32", "args": args} | layout]), "a.json")
     assert Reference(case.reduced()).check() is None
+
+
+def test_the_manuals_joins(read):
+    (source,) = [
+        block for block in re.findall(r"```toml\n(.*?)```", MANUAL.read_text(), re.DOTALL) if "others" in block
+    ]
+    cache, causal = read(source)
+    assert cache.input_shapes[1:] == [(16, 8, 1, 128)] and cache.output_shape == (16, 8, 2049, 128)
+    assert (causal.output_shape, causal.result_dtype) == ((1, 24, 7, 482, 834), torch.float32)
+    assert Reference(causal.reduced()).check() is None
 
 
 def test_a_chain_too_large_for_the_oracle_only_in_its_middle_is_skipped(read):

@@ -1,4 +1,5 @@
 import math
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -14,8 +15,8 @@ BUILTIN = {workload.name: workload for workload in workloads.builtin()}
 
 def test_the_built_in_workloads_are_valid_and_grouped():
     sizes = {group: len(workloads.builtin(group)) for group in workloads.GROUPS}
-    assert sizes == {"core": 24, "chains": 3, "extra": 7, "hard": 14, "launch": 3}
-    assert len(BUILTIN) == 51
+    assert sizes == {"core": 24, "chains": 3, "extra": 7, "layout": 16, "hard": 14, "launch": 3}
+    assert len(BUILTIN) == 67
     for workload in BUILTIN.values():
         validate(workload)
 
@@ -89,6 +90,12 @@ def test_a_small_shape_is_derived(name):
     innermost = real.order[-1] if real.order else -1
     assert small.shape[innermost] == real.shape[innermost]
     assert leaves(small.empty())[0].dtype == real.torch_dtype
+
+
+def test_the_other_inputs_shrink_with_the_first():
+    real = BUILTIN["unet_skip_cat"]
+    assert real.reduced().input_shapes == [(1, 64, 64, 64), (1, 32, 64, 64)]
+    assert replace(real, small=None).reduced().input_shapes == [(2, 32, 64, 64), (2, 16, 64, 64)]
 
 
 def test_a_derived_shape_keeps_the_call_valid():

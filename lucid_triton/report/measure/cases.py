@@ -10,7 +10,7 @@ from ...workloads import GROUPS, TensorSpec, Workload, short_forms
 from ...workloads.planning import planned
 from ..records import CaseRecord, Direction, Group, RunRecord
 
-_BUILT_IN: dict[str, Group] = dict(zip(GROUPS, ("ops", "chains", "extra", "hard", "launch"), strict=True))
+_BUILT_IN: dict[str, Group] = dict(zip(GROUPS, ("ops", *GROUPS[1:]), strict=True))  # type: ignore[arg-type]
 _LAUNCH_BOUND_BYTES = 4 << 20  # an H100 moves this in less time than a launch takes
 _MEMORY_FACTOR = 8  # a run holds the oracle's answers, and each contender's buffers
 _SWEEP_BYTES = [4096 << 3 * step for step in range(7)]  # to 1 GiB

@@ -102,7 +102,7 @@ def _runs(workload: Workload) -> dict[Direction, tuple[float, RunRecord]]:
     with poisoned():
         whole = _passes(small, reference.input, reference)
     sampled = _passes(workload, workload.empty(), sample=_SAMPLE)
-    scales = workload in budgets.compile_reference() or workload.group == "hard"  # as the reference data's floor does
+    scales = workload in budgets.compile_reference() or workload.group in ("layout", "hard")  # as the references do
     small_floors, real_floors = floors.exact(small), (floors.scaled if scales else floors.exact)(workload)
     found = {}
     for direction in cases.directions(workload):

@@ -11,6 +11,7 @@ GROUP_NAMES: dict[Group, str] = {
     "ops": "single-op cases",
     "chains": "fused-chain cases",
     "extra": "cases of further ops",
+    "layout": "copies and joins",
     "hard": "hard cases",
     "launch": "launch-bound cases",
     "sweep": "size sweeps",
