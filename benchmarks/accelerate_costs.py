@@ -63,7 +63,7 @@ ON_THE_CPU = {
     "repeat_interleave": lambda x: x[: len(x) // 2 + 1].repeat_interleave(2, 2),
     "triu": lambda x: x.triu(),
 }
-PLANES = ((torch.float32, 512), (torch.float32, 16), (torch.bfloat16, 7), (torch.uint8, 30))
+PLANES = ((torch.float32, 512), (torch.bfloat16, 32), (torch.uint8, 33), (torch.bfloat16, 7))
 
 
 def tiny(name: str) -> Callable[[], object]:
@@ -134,7 +134,7 @@ class Bench:
         print("\n| On CPU tensors, by default | Calls taken | Best ratio to torch | Worst |\n|---|---|---|---|")
         for name in ON_THE_CPU:
             cases = [(1, large, name, *planes, nbytes) for planes in PLANES for nbytes in (1 << 20, 33 << 20)]
-            times = [self.compare([case], 3, None)[0] for case in cases]
+            times = [self.compare([case], 4, None)[0] for case in cases]
             ratios = [ours / theirs for theirs, ours, taken in times if taken]
             cells = (f"{min(ratios):.2f}", f"{max(ratios):.2f}") if ratios else ("", "")
             self.row(max(ratios, default=0) <= MOST_RATIO, name, f"{len(ratios)} of {len(cases)}", *cells)

@@ -174,13 +174,16 @@ torch::CppFunction tile_gate(const std::string& name, Place place) {
 }  // namespace
 
 // The library is never destroyed, because torch cannot remove a kernel safely while other threads dispatch.
-extern "C" void guard(const char* name, const char* key_name, const char* python_key, int size, int counter) {
+extern "C" bool guard(const char* name, const char* key_name, const char* python_key, int size, int counter) try {
   static auto* library = new torch::Library(torch::Library::IMPL, "aten", std::nullopt, __FILE__, __LINE__);
   const DispatchKey key = c10::parseDispatchKey(key_name);
   const Place place{key != DispatchKey::BackendSelect, c10::parseDispatchKey(python_key), counter};
   auto gate = size == TILED ? tile_gate(name, place)
                             : torch::CppFunction::makeFromBoxedFunctor(std::make_unique<Gate>(place, Size(size)));
   library->impl(name, torch::dispatch(key, std::move(gate)));
+  return true;
+} catch (const std::exception&) {  // a version of torch in which the operator has another signature
+  return false;
 }
 
 extern "C" void configure(bool open, double cpu, double cuda, double counted_cpu, double counted_cuda) {

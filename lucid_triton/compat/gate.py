@@ -9,6 +9,7 @@ import platform
 import shlex
 import subprocess
 import tempfile
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -28,6 +29,7 @@ class Gate:
 
     def __init__(self, count: Callable[[int], None]) -> None:
         self._code = _load()
+        self._code.guard.restype = ctypes.c_bool
         self._code.configure.argtypes = ctypes.c_bool, *[ctypes.c_double] * 4
         self._kernels, self._own = (
             torch.library.Library("aten", "IMPL"),
@@ -42,7 +44,8 @@ class Gate:
         behind = _BEHIND[keys[0].startswith("Autograd")]
         self._kernels.impl(operator, kernel, behind, with_keyset=True)
         for key in keys:
-            self._code.guard(operator.encode(), key.encode(), behind.encode(), size, counter)
+            if not self._code.guard(operator.encode(), key.encode(), behind.encode(), size, counter):
+                warnings.warn(f"lucid_triton.torch.accelerate leaves {operator} to this version of torch", stacklevel=2)
 
     def configure(self, is_open: bool, others: Mapping[str, float], counted: Mapping[str, float]) -> None:
         """Takes the least bytes to send to Python, by device type."""

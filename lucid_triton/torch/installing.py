@@ -55,7 +55,7 @@ def _kernels(movers: Iterable[Mover]) -> Iterator[tuple[Mover, list[str], dispat
 
 
 def _installed_gate() -> Gate | None:
-    names = [str(mover.counted_as) for mover in _COUNTED]
+    names, kernels = [str(mover.counted_as) for mover in _COUNTED], list(_kernels(_COUNTED + _OTHERS))
     try:
         gate = Gate(counter_for(names))
     except OSError as error:
@@ -65,7 +65,7 @@ def _installed_gate() -> Gate | None:
             stacklevel=2,
         )
         return None
-    for mover, keys, kernel in _kernels(_COUNTED + _OTHERS):
+    for mover, keys, kernel in kernels:
         counter = names.index(mover.counted_as) if mover.counted_as else -1
         gate.guard(mover.name, keys, kernel, mover.size.in_gate, counter)
     return gate

@@ -26,6 +26,7 @@ Arguments = tuple[Any, ...]
 Keywords = dict[str, Any]
 
 _GLOBALS = globals()
+_LEAST_CPU_ROW = 32  # elements; on rows of 7 some gradients of the CPU path took twice torch's time
 _REFUSALS = (ValueError, TypeError, IndexError, OverflowError)
 _SCALAR_DTYPES = {bool: torch.bool, int: torch.int64, float: torch.float64, complex: torch.complex128}
 
@@ -141,9 +142,15 @@ def _is_wanted(mover: Mover, device: str, args: Arguments, kwargs: Keywords) -> 
         borders = mode in ("reflect", "replicate") and tensor.requires_grad and torch.is_grad_enabled()
         if borders and _must_take(device, nbytes):
             return True
-    # The CPU's default holds only for a new result of a known size.
+    if nbytes >= limits.others[device]:
+        return True
+    return nbytes >= limits.counted[device] and (blocks.recordings > 0 or _suits_the_cpu(mover, args[0]))
+
+
+def _suits_the_cpu(mover: Mover, tensor: torch.Tensor) -> bool:
+    """Whether the CPU path reliably beats torch: a new result of a known size, from long, dense rows."""
     is_new = not mover.name.endswith(("_", ".out", ".self_Tensor"))
-    return nbytes >= (limits.counted if is_new or blocks.recordings else limits.others)[device]
+    return is_new and tensor.ndim > 0 and tensor.shape[-1] >= _LEAST_CPU_ROW and tensor.is_contiguous()
 
 
 def _must_take(device: str, nbytes: int) -> bool:

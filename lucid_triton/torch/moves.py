@@ -20,7 +20,7 @@ from ..runtime.memory import is_channels_last, overlaps_itself
 from . import joining, sizes, translate
 from .running import Operands, Request
 
-# torch's strided copies reach a quarter to a half of an H100's 3 TB/s, so at this size one takes 20 to 45 µs. That is
+# If torch's kernel reaches a quarter to a half of an H100's 3 TB/s, it takes 22 to 45 µs at this size. That is
 # about what a taken call costs the host, so from here on a step that is bound by its launches does not lose either.
 GPU_MIN_BYTES = 16 << 20
 
@@ -99,6 +99,7 @@ def describe(
 
 
 _AT_COPY_SPEED = "torch runs it at the speed of a dense copy"
+_BETWEEN_DEVICES = "it goes from one device to another"
 
 
 def _moves(name: str, kind: str, size: sizes.Size = sizes.FIRST, **others: Any) -> Callable[[Any], Any]:
@@ -160,7 +161,7 @@ def _require_copyable(source: torch.dtype, target: torch.dtype) -> None:
 
 @_moves("copy_", "copy", sizes.STRIDED, is_fast=_is_dense_copy, operands=_copied)
 def _copy(out: torch.Tensor, source: torch.Tensor, non_blocking: bool = False) -> Request:
-    _require(out.device == source.device, "it goes from one device to another")
+    _require(out.device == source.device, _BETWEEN_DEVICES)
     _require_copyable(source.dtype, out.dtype)
     _require(not overlaps_itself(out), "the elements that it writes overlap")
     return Request(translate.copy, (source,), (tuple(out.shape), str(out.dtype)), out)
@@ -169,6 +170,8 @@ def _copy(out: torch.Tensor, source: torch.Tensor, non_blocking: bool = False) -
 @_moves("clone", "copy", through_copy=True)
 @_moves("_to_copy", "copy", through_copy=True)
 def _clone(source: torch.Tensor, *, non_blocking: bool = False, **options: Any) -> Request:
+    device = torch.device(options.pop("device", None) or source.device)
+    _require(device.type == source.device.type and device.index in (None, source.device.index), _BETWEEN_DEVICES)
     out = torch.empty_like(source, **options)
     _require(not _is_dense_copy(out, source), _AT_COPY_SPEED)
     return _copy(out, source)
@@ -245,7 +248,7 @@ def _constant_pad(tensor: torch.Tensor, pad: list[int], value: Any = 0) -> Reque
 
 
 def _add_border_pads(prefix: str, mode: str, count: int) -> None:
-    @_moves(f"{prefix}_pad{count}d", "pad", sizes.PADDED)
+    @_moves(f"{prefix}_pad{count}d", "pad", sizes.PADDED, is_fast=_pads_nothing)
     def forward(tensor: torch.Tensor, pad: list[int]) -> Request:
         _require(len(pad) == 2 * count, "torch refuses it")
         _require_dtype(tensor)

@@ -20,7 +20,7 @@ from lucid_triton.codegen import heuristic
 from lucid_triton.configs import entries, keys, lookup, store
 from lucid_triton.engine import plans
 from lucid_triton.runtime import launch
-from lucid_triton.torch import accelerate, disable, enable
+from lucid_triton.torch import accelerate, blocks, disable, enable
 
 from .helpers import assert_matches, assert_same, numbered, outcome
 
@@ -118,6 +118,16 @@ def test_min_bytes_is_held_against_the_result_and_the_last_block_sets_it():
             x.repeat(2, 1)
         x.tile(2)
     assert (outer.moves, inner.moves) == ({"pad": 1, "repeat": 1, "flip": 1, "tile": 1}, {})
+
+
+def test_by_default_the_cpu_path_takes_only_what_it_wins(monkeypatch):
+    x = numbered((4, 32))
+    monkeypatch.setattr(blocks, "CPU_MIN_BYTES", x.nbytes)
+    for huge_pages, moves in (True, {"triu": 1}), (False, {}):
+        monkeypatch.setattr(blocks, "_only_we_get_huge_pages", lambda answer=huge_pages: answer)
+        with accelerate() as calls:
+            x.triu(), x[1:].tril(), x.view(8, 16).tril(), x.view(32, 4).T.tril(), x.clone().tril_(), x.flip(0)
+        assert calls.moves == moves
 
 
 @pytest.mark.parametrize(("min_bytes", "error"), [(-1, ValueError), (1.5, TypeError), (True, TypeError)])
