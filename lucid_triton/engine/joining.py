@@ -1,7 +1,7 @@
 """The tasks of a join map: an assembly of pieces that each have a kernel, or a concatenation through a table."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -14,8 +14,9 @@ from ..codegen.joins import Job, Jobs
 from ..codegen.ragged import Packed, Pieces, Slots, slots_of
 from ..compat.eager import are_eager, copy_each
 from ..compat.operators import constant
-from ..maps import Cast, IndexMap, JoinMap, Layout, Transfer, as_view, join_encoding, lower
+from ..maps import Cast, IndexMap, JoinMap, Layout, Shape, Transfer, as_view, join_encoding, lower
 from ..maps.assembly import Assembly, Concatenation, Region, Term
+from ..maps.casts import widens
 from ..maps.pieces import zeros
 from ..runtime import cpu
 from ..runtime.launch import Runner, upload
@@ -168,36 +169,41 @@ class Assembling(Joining, runs=Assembly):
 
         return run
 
-    def _adding(self, region: Region) -> Any:
+    def _adding(self, region: Region) -> Runner:
         """On the CPU path, each term is written in float32 or wider, and torch adds them up."""
         target, dtype = self._target(region), self.results[region.result].dtype
-        wide = (
-            dtype
-            if dtype.itemsize >= (8 if dtype.is_complex else 4)
-            else torch.cfloat
-            if dtype.is_complex
-            else torch.float
-        )
-        dense, terms = Layout(target.shape, dense_strides(target.shape)), []
-        for term in region.terms:
-            (index_map, layout), source = self._reading(term), self.sources[term.source]
-            read, written = (
-                (source.dtype, dtype) if any(isinstance(s, Cast) for s in index_map.stages) else (wide, wide)
-            )
-            terms.append((cpu.prepare(lower(index_map, replace(layout, offset=0), dense, read)), layout, read, written))
+        narrow = dtype.itemsize < (8 if dtype.is_complex else 4)
+        wide = dtype if not narrow else torch.complex64 if dtype.is_complex else torch.float32
+        terms = [_term_on_cpu(*self._reading(term), target.shape, wide) for term in region.terms]
 
         def add(*tensors: torch.Tensor) -> None:
             *sources, result = tensors
-            total = None
-            for source, (move, layout, read, written) in zip(sources, terms, strict=True):
-                reach = source.detach().as_strided(
-                    (layout.span[1] - layout.offset,), (1,), source.storage_offset() + layout.offset
-                )
-                move(reach.to(read), values := result.new_empty(target.shape, dtype=written))
-                total = values.to(wide) if total is None else total.add_(values.to(wide))
-            result.as_strided(target.shape, target.strides, result.storage_offset() + target.offset).copy_(total)  # type: ignore[arg-type]
+            total = functools.reduce(
+                torch.Tensor.add_, (term(source) for term, source in zip(terms, sources, strict=True))
+            )
+            result.as_strided(target.shape, target.strides, result.storage_offset() + target.offset).copy_(total)
 
         return add
+
+
+def _term_on_cpu(
+    gradient: IndexMap, layout: Layout, shape: Shape, wide: torch.dtype
+) -> Callable[[torch.Tensor], torch.Tensor]:
+    """What gives the term as a new tensor of dtype `wide`, without a last cast that would round it."""
+    casts = [stage for stage in gradient.stages if isinstance(stage, Cast)]
+    read = getattr(torch, casts[-1].target) if casts else wide
+    if casts and widens(casts[0].source, casts[0].target):
+        first = gradient.stages.index(casts[0])
+        gradient = replace(gradient, stages=gradient.stages[:first] + gradient.stages[first + 1 :])
+    move = cpu.prepare(lower(gradient, replace(layout, offset=0), Layout(shape, dense_strides(shape)), read))
+
+    def term(source: torch.Tensor) -> torch.Tensor:
+        begin, end = layout.span
+        values = source.new_empty(shape, dtype=gradient.result_dtype(read))
+        move(source.detach().as_strided((end - begin,), (1,), source.storage_offset() + begin).to(read), values)
+        return values.to(wide)
+
+    return term
 
 
 def _zeroing(target: Layout, dtype: torch.dtype) -> Transfer:

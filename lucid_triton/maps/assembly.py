@@ -11,6 +11,7 @@ from .slices import Slice, as_one_map, cells, followed_by, same_map, sliced
 from .stages import Cast, Lift, Permute, Resample, Reshape, Stage, shapes_through
 
 Schedule = tuple[tuple[Any, ...], tuple[tuple[int, ...], ...] | None]  # the parts, and the tensors that each takes
+MOST_TERMS = 16  # that one kernel adds up; each has code and arguments of its own
 
 
 class Term(NamedTuple):
@@ -182,11 +183,27 @@ class Passes:
         reads: list[tuple[int, ...]] = []
         readers: list[list[Term]] = [[] for _ in self.tensors]  # of each tensor, as terms of its gradient
 
-        def assembled(numbers: Sequence[int]) -> int:
-            regions = [region for i, n in enumerate(numbers) for region in _gradient(i, self.tensors[n], readers[n])]
-            parts.append(Assembly(tuple(self.tensors[number] for number in numbers), tuple(regions), True))
+        def launched(tensors: Sequence[IndexMap], terms: Sequence[list[Term]]) -> int:
+            """Adds a pass that makes these gradients, and gives the number of the last."""
+            regions = [region for i, tensor in enumerate(tensors) for region in _gradient(i, tensor, terms[i])]
+            parts.append(Assembly(tuple(tensors), tuple(regions), True))
             reads.append(tuple(range(len(parts))))
             return len(parts)
+
+        def few(tensor: IndexMap, terms: list[Term]) -> list[Term]:
+            """Where too many terms meet, some at a time are first added up, in float32 or wider."""
+            if len(terms) <= MOST_TERMS or all(
+                len(region.terms) <= MOST_TERMS for region in _gradient(0, tensor, terms)
+            ):
+                return terms
+            dtype = str(tensor.dtype)
+            wide = IndexMap.identity(tensor.shape, "float32" if dtype in ("float16", "bfloat16") else dtype)
+            terms, back = [_widened(term, dtype, wide) for term in terms], tensor.cast(dtype, str(wide.dtype)).transpose
+            groups = [terms[first : first + MOST_TERMS] for first in range(0, len(terms), MOST_TERMS)]
+            return few(tensor, [Term(launched([wide], [group]), wide, back) for group in groups])
+
+        def assembled(numbers: Sequence[int]) -> int:
+            return launched([self.tensors[n] for n in numbers], [few(self.tensors[n], readers[n]) for n in numbers])
 
         for number, joined in reversed(list(enumerate(self.stored, len(self.inputs)))):
             if number == len(self.tensors) - 1:
@@ -241,6 +258,14 @@ def _gradient(result: int, tensor: IndexMap, readers: Sequence[Term]) -> list[Re
         Region(result, cell.view, tuple(readers[number]._replace(index_map=m.transpose) for number, m in cell.readers))
         for cell in cells(tensor, [reader.index_map.transpose for reader in readers])
     ]
+
+
+def _widened(term: Term, dtype: str, wide: IndexMap) -> Term:
+    """The term as one of a gradient in `wide`'s dtype. Unless it has casts of its own, it sums in that dtype too."""
+    stages, source = term.index_map.stages, str(wide.dtype)
+    if any(isinstance(stage, Cast) for stage in stages):
+        return term._replace(index_map=followed_by(wide.cast(source, dtype), stages).transpose)
+    return term._replace(index_map=followed_by(wide, stages).cast(source, dtype).transpose)
 
 
 def _repeats_as_tiles(reads: Sequence[tuple[int, IndexMap]], axis: int) -> list[tuple[int, IndexMap]]:

@@ -16,6 +16,11 @@ def fits_kernel(cast: Cast) -> bool:
     return cast.target in FLOATS and (cast.source in FLOATS or cast.source in _WHOLE)
 
 
+def widens(source: str, target: str) -> bool:
+    """Whether this is a cast between floats that keeps every value."""
+    return (source, target) in _EXACT
+
+
 def shortest(path: Sequence[str]) -> tuple[str, ...]:
     """The fewest dtypes that round a value as those of `path` do in turn. Widening on the way changes nothing."""
     kept: list[str] = []

@@ -7,7 +7,7 @@ from itertools import groupby
 import torch
 
 from ..base.dtypes import fill_bits, name_of
-from .casts import around_sum, cast_bits, shortest
+from .casts import around_sum, cast_bits, shortest, widens
 from .index_map import IndexMap
 from .passes import may_sum
 from .simplify import simplify, unpack
@@ -55,7 +55,7 @@ def lower(index_map: IndexMap, src: Layout, dst: Layout, src_dtype: torch.dtype,
         return simplify(_as_real(transfer, _COMPONENTS[path[0]]))
     if len(path) == 1:
         return replace(transfer, dtype=path[0])
-    dtype, casts, summed_at = around_sum(path, *_summed(index_map))
+    dtype, casts, summed_at = around_sum(path, *_summed(index_map, path))
     return replace(transfer, dtype=dtype, casts=casts, summed_at=summed_at)
 
 
@@ -106,13 +106,17 @@ def _dtypes(index_map: IndexMap, source: str) -> list[str]:
     return [source, *later]
 
 
-def _summed(gradient: IndexMap) -> tuple[int, int]:
-    """How many casts the gradient has been through at its first sum, and at its last."""
+def _summed(gradient: IndexMap, path: list[str]) -> tuple[int, int]:
+    """How many casts the gradient has been through at its first sum, and at its last.
+
+    One with no sum of its own is added to others at its end, or before a last cast that would round it.
+    """
     shapes, casts, places = shapes_through(gradient.stages, gradient.input_shape), 0, []
     for stage, shape in zip(reversed(gradient.stages), reversed(shapes[:-1]), strict=True):
         casts += isinstance(stage, Cast)
         places += [casts] if may_sum(stage, shape) else []
-    return (places[0], places[-1]) if places else (casts, casts)
+    places = places or [casts - widens(path[-1], path[-2])]
+    return places[0], places[-1]
 
 
 def _fills(index_map: IndexMap, path: list[str]) -> list[int]:

@@ -79,11 +79,23 @@ def test_a_join_is_one_launch_each_way(gpu, name):
     )
 
 
-def test_terms_from_several_pieces_are_rounded_once(device):
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32])
+def test_terms_from_several_pieces_are_rounded_once(device, dtype):
     x = torch.ones(8, dtype=torch.bfloat16, device=device, requires_grad=True)
-    upstream = torch.tensor([256.0, 1.0, 1.0], device=device).repeat_interleave(8).bfloat16()
-    (gradient,) = torch.autograd.grad(lucid.fuse(lambda x: torch.cat([x, x.flip(0), x.roll(1)]))(x), x, upstream)
+    terms = [256.0, 1.0, 1.0] if dtype == x.dtype else [257.0, 0.5, 0.0]
+    upstream = torch.tensor(terms, dtype=dtype, device=device).repeat_interleave(8)
+    fused = lucid.fuse(lambda x: torch.cat([x, x.flip(0), x.roll(1)]).to(dtype))
+    (gradient,) = torch.autograd.grad(fused(x), x, upstream)
     assert gradient.tolist() == [258] * 8
+
+
+def test_more_terms_than_a_kernel_adds_are_still_rounded_once():
+    x = torch.ones(40, dtype=torch.bfloat16, requires_grad=True)
+    result = lucid.fuse(lambda x: torch.stack([x.roll(shift) for shift in range(40)]))(x)
+    upstream = torch.tensor([256.0] + [0.0] * 14 + [1.0, 1.0] + [0.0] * 23).bfloat16()[:, None].expand(40, 40)
+    with plans.capture() as passes:
+        assert torch.autograd.grad(result, x, upstream)[0].tolist() == [258] * 40
+    assert len(passes) == 4
 
 
 def test_unused_parts_of_a_split_get_zeros():

@@ -54,10 +54,12 @@ def summed(transfers: Sequence[Transfer], config: Config) -> Kernel:
     """Takes `src0`, `src1` and so on, and `dst`. Every transfer sums, and their total is rounded once."""
     w = _Terms(transfers, config, elements.VECTOR // max(map(elements.widest_item, transfers)))
     tiles, values = zip(*w.values(), strict=True)
-    tile = max(tiles, key=lambda tile: tile.transfer.dtype == "float64")
+    tile = max(tiles, key=lambda tile: (tile.transfer.dtype == "float64", tile.transfer.most_terms))  # the widest total
+    casts = tile.transfer.casts
+    ending = replace(tile.transfer, casts=casts and (*casts[: tile.transfer.summed_at], casts[-1]))
     total = w.let("sum", sum(values[1:], values[0]))
     address = tile.dst_address(w.pointer("dst", tile.dst_pointee), w.target)
-    w.store(address, elements.from_total(tile.transfer, total), tile.per_position(w.live))
+    w.store(address, elements.from_total(ending, total), tile.per_position(w.live))
     return w.written("summed", "Adds up several terms, each with a map of its own.")
 
 
