@@ -111,7 +111,7 @@ class Fused:
         return result.applying(_as_new) if isinstance(result, Tracer) else result
 
     def _key(self, given: Sequence[Any], tensors: Sequence[torch.Tensor]) -> tuple[Any, ...]:
-        key = [(type(each), tensor.dtype, tensor.device, tensor.ndim) for each, tensor in zip(given, tensors)]  # noqa: B905
+        key: list[Any] = [(type(each), t.dtype, t.device, t.ndim) for each, t in zip(given, tensors, strict=True)]
         for name in self._facts:
             key += [name, *map(_FACTS[name], tensors)]
         return tuple(key)

@@ -105,7 +105,7 @@ def gradient_call(call: Call, kept: tuple[int, ...]) -> Call:
     if len(kept) == len(call.inputs):
         return call.transpose
     op = _linear_in(call.op, kept)
-    return Call(op, call.arguments, call.inputs, call.key and key_of(op, call.arguments), call.listed).transpose
+    return Call(op, call.arguments, call.inputs, call.plain and key_of(op, call.arguments), call.listed).transpose
 
 
 @functools.lru_cache(maxsize=256)

@@ -161,7 +161,7 @@ class Passes:
 
     def forward(self) -> Schedule:
         parts: list[Any] = []
-        reads = []
+        reads: list[tuple[int, ...]] = []
         for number, joined in enumerate(self.stored, len(self.inputs)):
             order = self.order if number == len(self.tensors) - 1 else None
             (source, first, _), result = joined.pieces[0], replace(self.tensors[number], order=order)

@@ -142,7 +142,7 @@ class Joined:
         """The same in a frame that only splits axes of the shape, and the frame's axes for each of those."""
         if self.frame == self.shape or len(self.pieces) == 1:
             own = self if self.frame == self.shape else self.then(Reshape(self.shape))
-            return own and (own, [range(axis, axis + 1) for axis in range(len(self.shape))])
+            return None if own is None else (own, [range(axis, axis + 1) for axis in range(len(self.shape))])
         cut = [a for a, size in enumerate(self.frame) if any(p.index_map.shape[a] != size for p in self.pieces)]
         # The pieces' pattern along a cut axis comes round again after this many elements.
         periods = [math.prod(self.frame[axis:]) for axis in cut]

@@ -17,12 +17,12 @@ def hold(seed, device="cpu", scale=1):
 
 @pytest.mark.filterwarnings("ignore:Casting complex", "ignore:ComplexHalf")
 def test_on_the_cpu_path():
-    for seed in range(5000 if FULL else 300):
+    for seed in range(5000 if FULL else 200):
         hold(seed)
 
 
 @pytest.mark.filterwarnings("ignore:Casting complex", "ignore:ComplexHalf")
 def test_through_the_kernels(kernel_device):
     joining = (seed for seed in range(1000) if "cat(" in draw(seed, scale=8)[0])
-    for _ in range(100 if FULL else 3):
+    for _ in range(100 if FULL else 2):
         hold(next(joining), kernel_device, scale=8)

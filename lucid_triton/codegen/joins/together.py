@@ -44,6 +44,7 @@ class _Terms(Writer):
             coordinates = decode(self, self.index, loops_of(units))
             src = self.pointer(f"src{number}", tile.pointee)
             yield tile, tile.fetch(Reader(self, units, self.live), coordinates, src)[0]
+        assert units is not None
         self.target = destination(self, units, coordinates, (self.per_block,))
 
     def written(self, name: str, method: str) -> Kernel:
