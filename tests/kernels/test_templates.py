@@ -66,6 +66,7 @@ FAMILIES = {
     "triangle": ("triu", lambda r: (r.randint(-3, 3), 0), (9, 60), None),
     "replicate": ("tile", lambda r: ((r.randint(40, 90), 1, 1), False), (3, 9), None),
     "reduce": ("tile", lambda r: ((r.randint(200, 900), 1, 1), False), (8, 64, 8), None),
+    "permute": ("pad", lambda r: (widths(r), "constant", 0, None), (100, 900), (0, 2, 1)),
     "transpose": ("roll", lambda r: (r.randint(1, 5), 0), (64, 400, 8), (0, 2, 1)),
 }
 OTHER = ("flip", lambda r: (0,), (3, 70), (0, 2, 1))

@@ -26,7 +26,7 @@ _SHORT = 16  # elements between neighbours on the long axis, at most
 _MOST_BYTES = 4 * VECTOR  # of a thread's run on one side; longer ones leave the lanes of a request too far apart
 _MOST_ACCESSES = 16  # of one position, on each side
 _FEW_ACCESSES = 9  # up to which a neighbouring short axis is taken along, to share the index arithmetic
-_NARROW = 0.9  # of the forecast, if a side moves under 4 bytes at once, or 8 where it has several runs
+_NARROW = 0.9  # of the forecast, if a side moves single bytes, or under 4 where it takes several accesses
 
 
 class _Group(NamedTuple):
@@ -163,7 +163,7 @@ def estimate(transfer: Transfer, config: Config) -> float:
         passes=loads * src_lines + config.unroll * group.stores * dst_lines,
         most_trips=units.most_terms / in_flight,
     )
-    is_narrow = any(size < (8 if n > 1 else 2) for size, n in ((read, group.loads), (written, group.stores)))
+    is_narrow = any(size < (4 if n > 1 else 2) for size, n in ((read, group.loads), (written, group.stores)))
     return forecast.share(traffic(transfer)) * (_NARROW if is_narrow else 1)
 
 

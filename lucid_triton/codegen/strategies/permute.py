@@ -16,7 +16,7 @@ from ..elements import VECTOR
 from ..expr import ZERO, Expr, all_of, arange, call, minimum, where
 from ..fetch import Tile, Unit
 from ..indexing import Reader, decode, loops_of, stride
-from ..occupancy import Forecast, traffic
+from ..occupancy import Forecast, kept_for_last, traffic
 from ..program import Kernel, Program
 from ..tile_window import TileWindow, as_int32, even_pitch, small_divmod
 from ..tiling import TilePlan, Tiler, destination_chain, source_chain
@@ -24,7 +24,6 @@ from ..units import ascending, widen
 from ..writer import Writer, cdiv
 
 _WINDOW_BYTES = 1 << 15  # within what every GPU gives a block by default
-_BLOCKS = ((8, 8), (16, 4), (4, 8), (8, 4), (4, 4))  # warps and unroll; a larger tile wastes less on its edges
 _LONG_RUN = 4 * LINE  # bytes that both sides keep together, from which on a tile gains nothing
 
 
@@ -44,38 +43,38 @@ def _in_units(transfer: Transfer) -> Transfer | None:
     return units if units.itemsize < VECTOR and source_chain(units) and destination_chain(units) else None
 
 
-def _plan(transfer: Transfer, config: Config) -> tuple[Transfer, TilePlan] | None:
-    units = _in_units(transfer)
-    if units is None:
-        return None
+def _tiling(units: Transfer, config: Config) -> TilePlan | None:
     counts = VECTOR // units.itemsize, VECTOR // units.dst_itemsize
-    cells = config.threads * config.unroll * VECTOR // elements.widest_item(units)
+    cells = config.threads * config.unroll * min(counts)
     if cells * units.itemsize > _WINDOW_BYTES or cells < config.threads * max(counts):
         return None
-    return units, Tiler(units, counts, cells).shaped(LINE // units.itemsize, config.tile * counts[1])
+    return Tiler(units, counts, cells).shaped(LINE // units.itemsize, config.tile * counts[1])
+
+
+_kept_units = kept_for_last(_in_units)
 
 
 def configs(transfer: Transfer) -> list[Config]:
-    """`unroll` is the vectors a thread on the wider side, and `tile` those wanted in a row of the destination."""
+    """`unroll` is a thread's vectors on the wider side, and `tile` the vectors wanted in a row of the destination."""
     strides, last = [abs(axis.src_stride) for axis in transfer.axes if axis.src_stride], transfer.axes[-1]
     is_long = last.src_stride == 1 and last.size * transfer.itemsize >= _LONG_RUN
-    if is_long or strides == sorted(strides, reverse=True) or _in_units(transfer) is None:
+    if is_long or strides == sorted(strides, reverse=True) or _kept_units(transfer) is None:
         return []
-    least = elements.widest_item(transfer) // min(transfer.itemsize, transfer.dst_itemsize)
-    return [Config("permute", warps, unroll, tile=16) for warps, unroll in _BLOCKS if unroll >= least]
+    unroll = max(4, elements.widest_item(transfer) // min(transfer.itemsize, transfer.dst_itemsize))
+    return [Config("permute", warps * 4 // unroll, unroll, tile=16) for warps in (16, 8, 4)]
 
 
 def estimate(transfer: Transfer, config: Config) -> float:
-    plan = _plan(transfer, config)
-    if plan is None:
+    units = _kept_units(transfer)
+    tiling = units and _tiling(units, config)
+    if units is None or tiling is None:
         return 0.0
-    units, tiling = plan
     loads, stores = (tiling.cells // side.count // config.threads for side in (tiling.src, tiling.dst))
     spreads, count = even_pitch(units, tiling) > 1, tiling.dst.count
-    element = {1: 7, 2: 4.5}.get(units.itemsize, 3) + 3 * (len(tiling.dst.run) - 1) + 2 * spreads
-    element += 2 * sum(not axis.plain for axis in units.axes)
-    instructions = 75 + loads * (14 + 6 * len(tiling.src.rows) + 3 * spreads)
-    instructions += stores * (8 + 9 * len(tiling.dst.rows) + count * element)
+    element = {1: 6, 2: 4}.get(units.itemsize, 3) + 2.5 * (len(tiling.dst.run) - 1) + 2 * spreads
+    element += sum(not axis.plain for axis in units.axes)
+    instructions = 50 + loads * (10 + 5 * len(tiling.src.rows) + 2 * spreads)
+    instructions += stores * (6 + 7 * len(tiling.dst.rows) + count * element)
     # Each run starts a line of its own. A read of the window meets one other in its bank, as a rule.
     runs = (tiling.product(tiling.src.run) * units.itemsize, tiling.product(tiling.dst.run) * units.dst_itemsize)
     passes = loads * (8 + 32 * VECTOR / runs[0]) + stores * (4 + 32 * VECTOR / runs[1] + 2 * count)
@@ -83,19 +82,21 @@ def estimate(transfer: Transfer, config: Config) -> float:
         turns = cdiv(2 * tiling.product(tiling.dst.rows) * count, config.threads)
         instructions, passes = instructions + 50 * turns, passes + 12 * turns
     blocks, shared = math.prod(tiling.tiles(units).values()), tiling.cells * units.itemsize
-    return Forecast(blocks, config.warps, _registers(config), 1, instructions, passes, shared).share(traffic(transfer))
+    forecast = Forecast(blocks, config.warps, _registers(tiling, config), 1, instructions, passes, shared)
+    return forecast.share(traffic(transfer))
 
 
-def _registers(config: Config) -> int:
+def _registers(tiling: TilePlan, config: Config) -> int:
     """A thread's limit. With more, the assembler works out every place at once, and too few blocks fit."""
-    return 64 if config.unroll <= 4 else 10 * config.unroll
+    return min(255, max(4, config.unroll) * (16 if len(tiling.dst.run) * tiling.dst.count <= 32 else 24))
 
 
 def generate(transfer: Transfer, config: Config) -> Program:
-    plan = _plan(transfer, config)
-    if plan is None:
+    units = _in_units(transfer)
+    tiling = units and _tiling(units, config)
+    if units is None or tiling is None:
         raise Unsupported("the map does more than permute, pad and mask, or the tile does not fit")
-    return Program((_PermutingKernel(transfer, *plan, config).write(),))
+    return Program((_PermutingKernel(transfer, units, tiling, config).write(),))
 
 
 class _PermutingKernel:
@@ -120,7 +121,7 @@ class _PermutingKernel:
             f"vectors. Sizes and offsets count units of {self.units.itemsize} bytes."
         )
         kernel = self.w.finish("permute", method, math.prod(self.tiles.values()))
-        return replace(kernel, registers=_registers(self.w.config))
+        return replace(kernel, registers=_registers(self.tiling, self.w.config))
 
     def stride(self, axis: int) -> Expr:
         return stride(self.w, f"dst_stride{axis}", self.units.axes[axis].dst_stride)

@@ -16,7 +16,7 @@ from .. import elements
 from ..config import Config, Unsupported
 from ..expr import ZERO, Expr, arange, call, where
 from ..fetch import Tile, Unit
-from ..indexing import Reader, Source, Terms, decode, destination, loops_of
+from ..indexing import Coordinates, Reader, Source, Terms, decode, destination, loops_of, origin
 from ..occupancy import FULL_CARD, Forecast, indexing, kept_for_last, lines_touched, power_below, traffic
 from ..program import Kernel, Program
 from ..units import regroup, widen
@@ -34,6 +34,7 @@ class _Sums(NamedTuple):
     unit: Unit
     shared: tuple[Step, ...]  # every axis that only sums, or else the one longest step; the fastest is last
     apart: int  # units between that one's terms
+    covered: int = 0  # if not 0, that one's terms are the aligned vectors that cover this many elements
 
     @property
     def terms(self) -> int:
@@ -61,8 +62,22 @@ def _in_units(transfer: Transfer) -> tuple[Transfer, Unit]:
     return transfer, Unit()
 
 
+def _covered(transfer: Transfer) -> _Sums | None:
+    """Neighbouring terms that do not line up, as the vectors that cover them. Source offsets still count elements."""
+    count, sums = elements.VECTOR // transfer.itemsize, [axis for axis in transfer.axes if axis.only_sums]
+    if not sums or sums[-1].src_stride != 1 or sums[-1].length < 2 * count or not transfer.strided:
+        return None
+    if any(end % count for end in transfer.src_span) or not all(step.uniform for step in transfer.steps()):
+        return None
+    vectors = sum_axis(cdiv(sums[-1].length + count - 1, count), count)
+    units = replace(transfer, axes=tuple(vectors if axis is sums[-1] else axis for axis in transfer.axes))
+    return _Sums(units, Unit(count, 1), tuple(axis.steps[0] for axis in (*sums[:-1], vectors)), 1, sums[-1].length)
+
+
 def _sums(transfer: Transfer) -> _Sums:
     units, unit = _in_units(transfer)
+    if unit.src * transfer.itemsize < 8 and (covered := _covered(transfer)):
+        return covered
     summing = [(axis, step) for axis in units.all_axes for step in axis.steps if step.sums]
     longest = max(summing, key=lambda pair: pair[1].most_terms)
     shared = [pair for pair in summing if pair[0].only_sums] if longest[0].only_sums else [longest]
@@ -102,7 +117,7 @@ def _config(sums: _Sums, cards: int, unroll: int, may_split: bool = True) -> Con
     results = sums.units.size
     abreast = min(sums.abreast(cdiv(2 * SECTOR, sums.unit_bytes)), power_below(results))
     coalescing = LINE // sums.unit_bytes // abreast if sums.apart * sums.unit_bytes < LINE else 1
-    sharers = power_below(min(max(cdiv(cards * FULL_CARD, results) * 2 - 1, coalescing), sums.terms // unroll))
+    sharers = power_below(min(max(cdiv(cards * FULL_CARD, results) * 2 - 1, coalescing), cdiv(sums.terms, unroll)))
     threads = min(512, max(128, 2 * abreast * sharers))
     tile = min(sharers, threads // abreast)
     splits = power_below(min(sharers // tile, _SCRATCH // (8 * results * sums.unit.dst), 1024)) if may_split else 1
@@ -116,16 +131,20 @@ def estimate(transfer: Transfer, config: Config) -> float:
     # A sum along a border is long for the blocks there alone.
     usual = turns if all(step.uniform for step in units.steps()) else max(1, turns * _evenness(units))
     abreast = sums.abreast(results)
-    loops = [(axis.size, units.distance(axis)) for axis in units.axes if not axis.only_sums]
+    loops = [
+        (axis.size, units.distance(axis) // (lanes if sums.covered else 1)) for axis in units.axes if not axis.only_sums
+    ]
     if abreast < 32:
         loops = [(results // abreast, loops[-1][1] * abreast), (config.tile, sums.apart), (abreast, loops[-1][1])]
     shuffles = sums.unit.dst * (max(1, min(32 // abreast, config.tile)).bit_length() - 1)
     shuffles += 4 * sums.unit.dst * (abreast * config.tile > 32)
-    each_term = 2 + 5 * len(sums.shared) + 2 * lanes + indexing(units.all_axes[len(units.axes) :])
+    each_term = (
+        2 + 5 * len(sums.shared) + (4 if sums.covered else 2) * lanes + indexing(units.all_axes[len(units.axes) :])
+    )
     forecast = Forecast(
         blocks=cdiv(units.size, results) * config.splits,
         warps=config.warps,
-        registers=20 + lanes + config.unroll * max(2, sums.unit_bytes / 4),
+        registers=20 + lanes + config.unroll * max(2, sums.unit_bytes / (2 if sums.covered else 4)),
         trips=usual,
         instructions=30 + 2 * indexing(units.axes) + usual * config.unroll * each_term + 6 * shuffles,
         passes=usual * config.unroll * lines_touched(loops, sums.unit_bytes) + shuffles + 1,
@@ -197,12 +216,29 @@ class _SharedSum(Reader):
             self.dealt = {}
 
 
+def _covering_total(reader: _SharedSum, coordinates: Coordinates, src: Expr) -> Expr:
+    """A thread's total of the terms in its vectors, without their neighbours that belong to other sums."""
+    w, units, count = reader.w, reader.transfer, reader.sums.unit.src
+    threads, length = w.config.threads, w.parameter("neighbours", reader.sums.covered)
+    total = w.variable("total", call("tl.zeros", str((threads, 1)), elements.total_type(units, reader.sharers)))
+    for source in reader.sources(coordinates, origin(w, units, coordinates, (threads,))):
+        offset = w.let("source", source.offset)
+        first = w.let("first_term", reader.dealt[len(reader.dealt) - 1] * count - (offset & count - 1)).along(0, 2)
+        address = src + (offset >> count.bit_length() - 1).along(0, 2) * count + arange(count)
+        value = w.let("value", w.load(address, source.mask(reader.live).along(0, 2) & (first < length), 0))
+        is_term = (first + arange(count)).to("tl.uint64" if w.huge else "tl.uint32") < length
+        w.update(total, total + call("tl.sum", where(is_term, elements.to_total(units, value), 0), 1, keep_dims=True))
+    return total
+
+
 def _kernel(transfer: Transfer, config: Config, reads: str, writes: str, result: Transfer | None = None) -> Kernel:
     """One stage. `result` gives the type that is stored, where it is not the one that is loaded."""
     sums, result = _sums(transfer), result or transfer
     units, parts, results = sums.units, config.tile, config.threads // config.tile
     groups, abreast = cdiv(units.size, results), sums.abreast(results)
-    w = Writer(transfer, config, max(units.size * config.splits, sums.terms + 64 * config.tile * config.splits))
+    w = Writer(
+        transfer, config, max(units.size * config.splits, sums.terms + 64 * config.tile * config.splits, sums.covered)
+    )
     tile, positions = Tile(w, transfer, sums.unit, config.threads), w.parameter("positions", units.size)
     partial = "fp64" if transfer.dtype == "float64" else "fp32"
     src = w.pointer(reads, tile.pointee)
@@ -215,7 +251,8 @@ def _kernel(transfer: Transfer, config: Config, reads: str, writes: str, result:
     index = w.let("index", group * results + thread // (parts * abreast) * abreast + thread % abreast)
     part = w.let("part", split * parts + thread // abreast % parts)
     reader = _SharedSum(w, sums, w.let("live", index < positions), part)
-    total, _ = tile.fetch(reader, decode(w, index, loops_of(units)), src)
+    coordinates = decode(w, index, loops_of(units))
+    total = _covering_total(reader, coordinates, src) if sums.covered else tile.fetch(reader, coordinates, src)[0]
 
     w.comment(f"Add up the {parts} threads that share each result.")
     total = call("tl.sum", call("tl.reshape", total, str((results // abreast, parts, abreast, tile.dst_lanes))), 1)
