@@ -170,7 +170,7 @@ def reshape(rng: Random, shape: Shape, dtype: str) -> Args:
 
 @draws(weight=2)
 def rearrange(rng: Random, shape: Shape, dtype: str) -> Args:
-    left, names, sizes = [], list[str](), {}
+    left, names, sizes = [], list[str](), dict[str, int]()
     for axis, size in enumerate(shape):
         parts = {f"{letter}{axis}": part for letter, part in zip("ab", _factors(rng, size), strict=False)}
         inferred = rng.choice(list(parts)) if size else next(name for name in parts if not parts[name])

@@ -97,7 +97,7 @@ def _tensor(spec: TensorSpec, device: torch.device | str) -> str:
 def _function(workload: Workload) -> str:
     """A chain as a lambda. A result that is taken more than once gets a name."""
     count, uses = len(workload.inputs), [number for taken in workload.operands for number in wiring.each(taken)]
-    texts, named = [f"x{number}" for number in range(count)] if count > 1 else ["x"], []
+    texts, named = [f"x{number}" for number in range(count)] if count > 1 else ["x"], list[str]()
     for step, taken in zip(workload.steps, workload.operands, strict=True):
         operand = ", ".join(texts[number] for number in wiring.each(taken))
         text = _call(step, f"[{operand}]" if isinstance(taken, tuple) else operand)

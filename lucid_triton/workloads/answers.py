@@ -47,8 +47,8 @@ def _(task: Stacking, sources: Tensors) -> list[torch.Tensor]:
 
 @answers.register
 def _(task: Concatenating, sources: Tensors) -> list[torch.Tensor]:
-    step = Step("stack" if task.map.stacked else "concatenate", {"axis": task.map.axis})
-    return _through(task, [step], sources, listed=True)
+    """Only one that is an assembly is tuned."""
+    return answers(task.assembled, sources)
 
 
 @answers.register

@@ -1,6 +1,5 @@
 """An index map spelled out as public ops, which is how sweep files and the oracle take it."""
 
-import math
 from typing import Any
 
 from ..maps import Band, Cast, IndexMap, Lift, Permute, Repeat, Resample, Reshape, Shape, Stage
@@ -41,7 +40,7 @@ def _spelled(stage: Stage, shape: Shape, only_pads: bool) -> Step | None:
         case Cast(_, target):
             return Step("copy", {"dtype": target})
         case Reshape(sizes):  # with a -1 for the outermost, so that the step also fits a smaller shape
-            free = next((axis for axis, size in enumerate(sizes) if size > 1 and math.prod(sizes)), None)
+            free = next((axis for axis, size in enumerate(sizes) if size > 1 and 0 not in sizes), None)
             return Step("reshape", {"shape": [-1 if axis == free else size for axis, size in enumerate(sizes)]})
         case Resample(axis, size, start, stride) if (size, start, stride) != (shape[axis], 0, 1):
             return _resampling(stage, shape, only_pads)

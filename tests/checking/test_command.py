@@ -21,7 +21,7 @@ from lucid_triton.checking.generate import draw
 from lucid_triton.cli import app
 from lucid_triton.codegen import heuristic
 from lucid_triton.codegen.strategies import STRATEGIES
-from lucid_triton.engine import plans
+from lucid_triton.engine import passes, plans
 from lucid_triton.workloads import builtin
 
 
@@ -54,7 +54,7 @@ def spoil_long_reflections(x, result, args):
 def test_every_built_in_workload_is_right_on_the_cpu(run):
     result = run("--device", "cpu", "--quick")
     assert result.exit_code == 0, result.output
-    assert "cpu: 37 right, 0 wrong, 0 skipped" in result.output
+    assert f"cpu: {len(builtin())} right, 0 wrong, 0 skipped" in result.output
 
 
 @pytest.mark.emulated
@@ -166,14 +166,14 @@ def test_every_line_runs():
 
 
 def test_a_failure_of_some_configs_comes_with_its_config(monkeypatch, kernel_device):
-    real = plans.generate
+    real = passes.generate
 
     def generate(transfer, config):
         if config.exact:
             raise ZeroDivisionError
         return real(transfer, heuristic(transfer))
 
-    monkeypatch.setattr(plans, "generate", generate)
+    monkeypatch.setattr(passes, "generate", generate)
     failure = next(failure for failure in fuzz(60, kernel_device, ops=["flip"], large=False) if failure)
     assert failure.case.config.exact
     with pytest.raises(ZeroDivisionError):

@@ -133,7 +133,7 @@ def test_the_built_in_workloads_all_get_a_turn_within_eight_minutes(fake, comman
     stand_ins = [replace(template, name=key, shape=(2 + i,)) for i, key in enumerate(cases)]
     monkeypatch.setattr(workloads, "builtin", lambda: stand_ins)
     monkeypatch.setattr("lucid_triton.tuning.tuner.workers.count", lambda: 1)
-    fake.compile_seconds = 5.0
+    fake.compile_seconds = 330 / len(cases)
     assert " left" not in command("tune")
     assert len(store.everything()) == len(cases) and fake.clock < 450
 
