@@ -61,6 +61,10 @@ class Tracks:
         match stage:
             case Reshape(after):
                 self._reshaped = shape if backward else after
+            case Lift(0):  # this and the next change nothing, so a reshape beside them need not be settled
+                pass
+            case Permute(order) if order == tuple(range(len(order))):
+                pass
             case Permute(order):
                 axes = self.factors()
                 self.axes = [axes[order.index(i) if backward else order[i]] for i in range(len(order))]

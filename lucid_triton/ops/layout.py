@@ -36,7 +36,7 @@ def _format_name(memory_format: Any) -> Any:
 
 def _as_new(a: IndexMap) -> IndexMap:
     """With no layout of its own. A pad that follows is not the first op, and so does not keep the input's format."""
-    return a.then(Lift(0))
+    return IndexMap(a.input_shape, a.shape, a.stages, dtype=a.dtype) if len(a.stages) > 0 else a.then(Lift(0))
 
 
 @op(dtype=_dtype_name, memory_format=_format_name)

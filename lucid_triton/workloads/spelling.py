@@ -9,21 +9,32 @@ from ..oracle import Step
 _SLICE_MODES = {"edge": "clamp"}
 
 
-def steps_of(index_map: IndexMap) -> list[Step]:
-    """Those of the forward direction, whether or not the map is transposed."""
+def steps_of(index_map: IndexMap, exact: bool = False) -> list[Step]:
+    """Those of the forward direction, whether or not the map is transposed.
+
+    Stages that change nothing are left out unless `exact`, which is for a piece of a join: they decide which pieces
+    are alike, and whose gradient is a view.
+    """
     stages, steps = index_map.stages, list[Step]()
-    # A triangle's tuning key counts the resamplings before it, so there each is spelled as exactly one.
-    counted = max([number for number, stage in enumerate(stages) if isinstance(stage, Band)], default=0)
+    # A triangle's tuning key counts the resamplings before it.
+    bands = [number for number, stage in enumerate(stages) if isinstance(stage, Band)]
+    counted = len(stages) if exact else max(bands, default=0)
     for number, (stage, shape) in enumerate(zip(stages, shapes_through(stages, index_map.input_shape), strict=False)):
-        if number < counted and isinstance(stage, Lift) and stage.count:
-            stage = Reshape(shape_after(stage, shape))
-        if number < counted and isinstance(stage, Resample):
-            step: Step | None = _resampling(stage, shape, only_pads=True)
-        else:
-            step = _spelled(stage, shape, index_map.keeps_format)
-        if step:
+        if step := _exactly(stage, shape) if number < counted else _spelled(stage, shape, index_map.keeps_format):
             steps[-1:] = _joined(steps[-1], step) if steps else [step]
     return steps
+
+
+def _exactly(stage: Stage, shape: Shape) -> Step | None:
+    """By an op that makes one stage, even if that changes nothing."""
+    match stage:
+        case Resample():
+            return _resampling(stage, shape, only_pads=True)
+        case Repeat(axis, count):
+            return Step("repeat", {"repeats": count, "axis": axis})
+        case Lift(count):
+            return _spelled(Reshape(shape_after(stage, shape)), shape, False) if count else Step("copy", {})
+    return _spelled(stage, shape, False)
 
 
 def _spelled(stage: Stage, shape: Shape, only_pads: bool) -> Step | None:
@@ -68,11 +79,11 @@ def _resampling(stage: Resample, shape: Shape, only_pads: bool) -> Step:
 
 
 def _joined(first: Step, second: Step) -> list[Step]:
-    """As one step if they are tiles, or pads of different axes with one fill. Two reshapes are kept apart."""
+    """As one step if they are reshapes, tiles, or pads of different axes with one fill."""
     a: Any = first.args
     b: Any = second.args
     if first.op == second.op == "reshape":
-        return [first, Step("copy", {}), second]
+        return [second]
     if first.op == second.op == "tile" and len(a["reps"]) == len(b["reps"]):
         return [Step("tile", {**a, "reps": [m * n for m, n in zip(a["reps"], b["reps"], strict=True)]})]
     if first.op == second.op == "pad" and repr(a["value"]) == repr(b["value"]) and b["axes"][0] not in a["axes"]:

@@ -77,7 +77,9 @@ def test_the_strides_and_dtype_of_out_decide(device):
 @pytest.mark.parametrize("dtype", [torch.int16, torch.bool, torch.float8_e5m2, torch.complex64, np.int8, "uint8", int])
 def test_any_other_cast_is_torchs(device, dtype):
     x = numbered(3, 5, device=device).T / 2
-    y = lucid.copy(x.requires_grad_(), dtype=dtype)
+    with plans.capture() as ran:
+        y = lucid.copy(x.requires_grad_(), dtype=dtype)
+    assert len(ran) == 1
     assert y.dtype == lucid.Tensor([], dtype=dtype).dtype and y.is_contiguous()
     assert not compare(y, x.to(y.dtype)) and y.requires_grad == x.to(y.dtype).requires_grad
 
