@@ -10,9 +10,9 @@ from bisect import bisect
 MULTIPROCESSORS = 132
 LINE, SECTOR = 128, 32  # bytes that L1 serves in one pass, and that DRAM serves at least
 
-_COPY_SPEED, _CLOCK = 3050, 1.755  # bytes and cycles in a nanosecond
-BYTES_A_CYCLE = _COPY_SPEED / _CLOCK / MULTIPROCESSORS  # that each multiprocessor moves in a plain copy
-SMALLEST_BLOCK = _COPY_SPEED / 1.65  # bytes that a block has to move, assuming that 1.65 blocks start in a nanosecond
+COPY_SPEED, _CLOCK = 3050, 1.755  # bytes and cycles in a nanosecond
+BYTES_A_CYCLE = COPY_SPEED / _CLOCK / MULTIPROCESSORS  # that each multiprocessor moves in a plain copy
+SMALLEST_BLOCK = COPY_SPEED / 1.65  # bytes that a block has to move, assuming that 1.65 blocks start in a nanosecond
 
 # Cycles. The first two are gpu-benches' pointer chase on an H100 PCIe, and the third is a guess.
 TRIP, L1_HIT, CONSTANT_HIT = 652, 33, 20
@@ -20,7 +20,7 @@ _COPY_LIFE = 990  # that a block of a plain copy holds its place: 563 ns in gpu-
 TURNAROUND = 270  # what is left of that after the block's own work: from its end to the start of the next
 
 # The KiB of loads in flight on each multiprocessor, and the GB/s of a copy that takes one trip a block with as many.
-_IN_FLIGHT, _SPEED = (0.25, 2, 4, 8, 16, 32), (90, 700, 1200, 2000, 2600, _COPY_SPEED)
+_IN_FLIGHT, _SPEED = (0.25, 2, 4, 8, 16, 32), (90, 700, 1200, 2000, 2600, COPY_SPEED)
 
 
 def resident_blocks(warps: int, registers: float, shared_bytes: int) -> int:
@@ -40,6 +40,6 @@ def share_of_copy(blocks: int, resident: int, block_bytes: float, block_cycles: 
 def _speed(in_flight: float) -> float:
     above = bisect(_IN_FLIGHT, in_flight)
     if above in (0, len(_IN_FLIGHT)):
-        return _SPEED[max(0, above - 1)] / _COPY_SPEED
+        return _SPEED[max(0, above - 1)] / COPY_SPEED
     (low, high), (slow, fast) = _IN_FLIGHT[above - 1 : above + 1], _SPEED[above - 1 : above + 1]
-    return slow * math.pow(fast / slow, math.log(in_flight / low, high / low)) / _COPY_SPEED
+    return slow * math.pow(fast / slow, math.log(in_flight / low, high / low)) / COPY_SPEED

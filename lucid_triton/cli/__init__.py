@@ -7,11 +7,13 @@ import typer
 from .check import check
 from .compare import compare
 from .doctor import doctor
+from .profile import PASSES_ARGUMENTS_ON, profile
 from .qualify import adopt, qualify, training_step
 from .report import report
 from .show import show
 from .table import table
 from .tune import tune
+from .warm import warm
 
 app = typer.Typer(
     help="Check, tune and measure lucid_triton's kernels.",
@@ -24,7 +26,9 @@ app.callback()(lambda: None)
 app.command()(check)
 app.command()(report)
 app.command()(compare)
+app.command(context_settings=PASSES_ARGUMENTS_ON)(profile)
 app.command()(tune)
+app.command()(warm)
 app.command()(qualify)
 app.command()(adopt)
 app.command(hidden=True)(training_step)

@@ -47,7 +47,7 @@ def show(
     if others:
         fail(f"{name!r} names several workloads; pick one of {', '.join(w.name for w in (workload, *others))}")
     if direction == "backward" and not workload.differentiable:
-        fail(f"{workload.name} has dtype {workload.dtype}, and so no gradient")
+        fail(f"{workload.name} has no gradient; its dtype is {workload.dtype}")
     try:
         target = None if arch is None else target_named(arch)
     except ValueError as error:

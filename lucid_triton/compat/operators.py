@@ -10,6 +10,7 @@ from torch.autograd import forward_ad
 Rule = Callable[..., Any]
 
 _library = torch.library.Library("lucid_triton", "DEF")
+KERNELS: dict[Any, Rule] = {}  # what each operator runs on real tensors
 
 
 def define_linear(name: str, schema: str, run: Rule, fake: Rule, batch: Rule, backward: Rule, tangent: Rule) -> Any:
@@ -62,6 +63,7 @@ def define_linear(name: str, schema: str, run: Rule, fake: Rule, batch: Rule, ba
         ]
         return batch(_operand(tensors, takes_list), *others), 0
 
+    KERNELS[operator] = run
     _library.impl(name, run, "CompositeExplicitAutograd")
     _library.impl(name, differentiable, "Autograd")
     torch.library.register_fake(operator, fake, lib=_library)

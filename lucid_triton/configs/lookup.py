@@ -70,6 +70,12 @@ def stored_choice(work: Work, device: torch.device) -> Choice | None:
     return (index.exact(work) or index.nearest(work)) if index else None
 
 
+def stored_for(work: Work, target: Target) -> Choice | None:
+    """`stored_choice` on a GPU that need not be here."""
+    index = _index_for(work.describe(), target) if settings.tuning_enabled() else None
+    return (index.exact(work) or index.nearest(work)) if index else None
+
+
 def bucket_of(work: Work) -> Hashable:
     """Equal for work of one structure and about one size."""
     return work.describe(), _bucket(work.sizes, heuristic(work))

@@ -163,6 +163,10 @@ def _shipped_in(folder: Path) -> dict[str, tuple[Entry, ...]]:
     return {structure: tuple(entries) for structure, entries in found.items()}
 
 
+def everything_shipped() -> list[Entry]:
+    return [entry for entries in _listing().shipped.values() for entry in entries]
+
+
 def everything() -> list[Entry]:
     """All the user's entries on disk."""
     return sorted(_readable(_stored_files(root())), key=lambda entry: (entry.gpu, entry.name, entry.key))

@@ -162,17 +162,17 @@ def plan(
     fork, outputs = family.start.follow(numbers)
     choice = None
     if outputs is not None:
-        layouts, (sources, results, _, sizes, bucket) = fork.half, outputs
+        layouts, (sources, results, _, sizes, group) = fork.half, outputs
         if sizes in layouts.stored:
             return afresh(call, operands, writes, in_place)
-        for choice, start in layouts.choices.get(bucket, ()):
+        for choice, start in layouts.choices.get(group, ()):
             fork, launches = start.follow(numbers)
             if launches is not None:
                 family.uses += 1
                 return Bound(call, outputs, choice, launches, fork.half)
         task = task_of(call.map.parts[0], sources, results[0] if writes else None, in_place)
         choice = lookup.choose(task.transfer, results[0].device)
-        layouts.offer(bucket, choice)
+        layouts.offer(group, choice)
         fork, launches = layouts.start(choice.config).follow(numbers)
         if launches is not None:
             return Bound(call, outputs, choice, launches, fork.half)
@@ -215,7 +215,7 @@ def _record(family: _Family, made: SinglePass, numbers: Sequence[int], writes: b
     if task is None or task.empty or not task.takes_kernels(task.map, made.device):
         return
     work = task.transfer
-    outputs = sources, task.results, tuple([source.reach for source in sources]), work.sizes, _bucket(work)
+    outputs = sources, task.results, tuple([source.reach for source in sources]), work.sizes, bucket(work)
     first_half = len(tape.guards)
     program = generate(work, choice.config)
 
@@ -231,7 +231,7 @@ def _record(family: _Family, made: SinglePass, numbers: Sequence[int], writes: b
     fork.half = fork.half or _Launches(tape, program.sizes, guards, fork, made)
 
 
-def _bucket(work: Work) -> tuple[int, ...]:
+def bucket(work: Work) -> tuple[int, ...]:
     """What the choice of a config depends on: the work and the inner axes to a power of two, and their alignment."""
     if not isinstance(work, Transfer):
         return tuple([size.bit_length() for size in work.sizes])

@@ -124,10 +124,15 @@ def cache_errors() -> Iterator[None]:
         ) from error
 
 
+def identity_of(kernel: Kernel) -> tuple[object, ...]:
+    """Equal for kernels that compile to one binary."""
+    signature = tuple((p.type, p.divisor) for p in kernel.parameters)
+    return kernel.source, signature, kernel.warps, kernel.registers, tuple(kernel.constants.values())
+
+
 def load_kernel(kernel: Kernel, driver: Any, device: int) -> Loaded:
     """The compiled kernel, loaded on `device`, which must be current."""
-    signature = tuple((p.type, p.divisor) for p in kernel.parameters)
-    key = (kernel.source, signature, kernel.warps, kernel.registers, tuple(kernel.constants.values()), driver, device)
+    key = (*identity_of(kernel), driver, device)
     if loaded := _loaded.get(key):  # without waiting for another thread's compile
         return loaded
     with _lock, cache_errors():

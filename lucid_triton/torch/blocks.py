@@ -70,7 +70,8 @@ class Blocks:
             self.open, self.failed = blocks, self.failed and bool(blocks)
             limits = blocks[-1].limits if blocks and not self.failed else CLOSED
             recorded = limits.are_default and self.recordings
-            self.limits = limits._replace(counted={"cpu": 1, "cuda": 1}) if recorded else limits
+            others = dict.fromkeys(("cpu", "cuda"), limits.others["cuda"])  # the calls that a GPU would take
+            self.limits = Limits({"cpu": 1, "cuda": 1}, others, True) if recorded else limits
 
     def count_call(self, name: str) -> None:
         for calls, _ in () if self.failed else self.open:

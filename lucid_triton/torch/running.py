@@ -50,7 +50,7 @@ def plan_of(
     planned = _planned.get(key)
     if planned and (out is None or _is_apart(planned, sources[0], out)):
         return planned
-    planned = _new_plan(request(*args, **kwargs))
+    planned = new_plan(request(*args, **kwargs))
     return _planned.keep(key, planned) if key and not planned.plan.in_place else planned
 
 
@@ -69,7 +69,7 @@ def _is_apart(planned: Planned, source: torch.Tensor, out: torch.Tensor) -> bool
     return not -planned.out_reach < out.data_ptr() - source.data_ptr() < planned.plan.reaches[0]
 
 
-def _new_plan(request: Request) -> Planned:
+def new_plan(request: Request) -> Planned:
     if request.out is None:
         plan = plans.plan_for(request.call(), list(map(fields_of, request.sources)))
     else:
@@ -85,7 +85,8 @@ def _new_plan(request: Request) -> Planned:
 def run(plan: SinglePass, sources: Sequence[torch.Tensor], out: torch.Tensor | None) -> torch.Tensor:
     """Records no gradient, and leaves version counters alone."""
     if context.observers:
-        context.announce(plan, sources)
+        with torch.no_grad():
+            context.announce(plan, sources)
     if out is None:
         return plan.move(sources[0]) if len(sources) == 1 else plan(*sources)[0]
     plan.write(sources, out)

@@ -16,7 +16,8 @@ from .tensors import DTYPES
 from .workload import Workload
 
 _LAYOUT_FIELDS = ("layout", *LAYOUT_FIELDS)
-FIELDS = ("name", "op", "shape", "small", "dtype", "args", *_LAYOUT_FIELDS, "smallest", "others", "out", "upstream")
+_CALL_FIELDS = ("op", "shape", "small", "dtype", "args", *_LAYOUT_FIELDS, "smallest", "others", "out", "upstream")
+FIELDS = ("name", *_CALL_FIELDS, "gradient", "count", "source")
 _ALIASES = {
     **{f"{short}{bits}": f"float{bits}" for short in ("fp", "f") for bits in (16, 32, 64)},
     **{f"{short}{bits}": f"{kind}{bits}" for short, kind in (("i", "int"), ("u", "uint")) for bits in (8, 16, 32, 64)},
@@ -77,9 +78,20 @@ def parse(case: Mapping[str, Any], name: str, group: str) -> Workload:
     args = _arguments(op, case.get("args", {}))
     smallest, others = _sizes(case, "smallest", len(shape) - 1), _others(case.get("others", []), dtype)
     workload = Workload(name, op, shape, dtype, args, small, smallest=smallest, group=group, others=others, **layout)
+    workload = replace(workload, **_uses(case))
     for field in {"out", "upstream"} & case.keys():
         workload = replace(workload, **{field: _like_result(field, case[field], workload)})
     return workload
+
+
+def _uses(case: Mapping[str, Any]) -> dict[str, Any]:
+    """How a model uses the call."""
+    source = case.get("source", [])
+    lines = [source] if isinstance(source, str) else source
+    if not isinstance(lines, list) or not all(isinstance(line, str) for line in lines):
+        raise mistake("source", f'expected a list of lines, such as ["model.py:12"], got {source!r}')
+    gradient = _argument("gradient", case.get("gradient", True), {bool})
+    return {"gradient": gradient, "count": whole("count", case.get("count", 0), least=0), "source": tuple(lines)}
 
 
 def _check_extent(field: str, op: str, shape: Shape) -> None:

@@ -26,7 +26,8 @@ def planned(workload: Workload) -> Planned:
     plan = plans.planned(lambda: call(x))
     assert plan is not None
     forward = plan if workload.upstream is None else None
-    if workload.out is not None or not all(has_gradient(spec.dtype) for spec in workload.results):
+    wanted = workload.gradient and workload.out is None
+    if not wanted or not all(has_gradient(spec.dtype) for spec in workload.results):
         return Planned(forward, None)
     given = workload.upstream
     upstream = plan.results[0] if given is None else operand(fields_of(workload.laid_out(given).empty("meta")))

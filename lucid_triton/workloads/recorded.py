@@ -11,7 +11,6 @@ from ..configs.keys import key_of
 from ..engine.moving import Moving
 from ..engine.operands import Operand
 from ..engine.passes import Plan
-from ..engine.tasks import Tensors
 from ..maps import IndexMap, JoinMap, Shape
 from ..maps.ragged import PaddedStack, RepeatEach
 from ..ops import OPS
@@ -30,7 +29,7 @@ from .workload import Workload
 _MOST_COUNTS = 4096  # that a file lists for one call; a sweep repeats them along the axis
 
 
-def workloads_of(plan: Plan, sources: Tensors) -> list[Workload]:
+def workloads_of(plan: Plan) -> list[Workload]:
     """One, or none if no file can hold the call. That of a gradient has an `upstream`, and so covers it alone."""
     linear_map, transposed = plan.call.map, plan.call.map.transposed
     inputs, (result, *_) = (plan.results, plan.sources) if transposed else (plan.sources, plan.results)

@@ -49,6 +49,9 @@ class Workload:
     others: tuple[TensorSpec, ...] = ()  # the inputs after the first
     out: Mapping[str, Any] | Literal["input"] | None = None  # the layout of `out=`; such a call has no gradient
     upstream: Mapping[str, Any] | None = None  # the layout of the upstream gradient, where only the gradient matters
+    gradient: bool = True  # whether the call's gradient is wanted, if it has one
+    count: int = 0  # how often a recorded run made the call
+    source: tuple[str, ...] = ()  # from which lines, the most frequent first
 
     @classmethod
     def of(cls, x: torch.Tensor, op: str, args: Mapping[str, Any], name: str = "") -> Self:
@@ -66,7 +69,7 @@ class Workload:
     def key(self) -> str:
         """Text that is the same for exactly those workloads that make the same call."""
         inputs = [(spec.shape, spec.dtype, spec.layout, spec.count) for spec in self.written_inputs]
-        call = [self.op, self.args, inputs, self.smallest, self.out, self.upstream]
+        call = [self.op, self.args, inputs, self.smallest, self.out, self.upstream, self.gradient]
         return json.dumps(call, sort_keys=True, default=repr)
 
     def __eq__(self, other: object) -> bool:
@@ -171,8 +174,9 @@ class Workload:
 
     @property
     def differentiable(self) -> bool:
-        """Whether every input has a gradient."""
-        return self.out is None and all(has_gradient(spec.dtype) for spec in self.written_inputs + self.results)
+        """Whether every input has a gradient that is wanted."""
+        wanted = self.gradient and self.out is None
+        return wanted and all(has_gradient(spec.dtype) for spec in self.written_inputs + self.results)
 
     @property
     def converts(self) -> bool:

@@ -12,7 +12,7 @@ from .reader import VERSION
 from .specs import LAYOUT_FIELDS, TensorSpec
 from .workload import Workload, plain
 
-_FIELDS = ("name", "op", "shape", "small", "dtype", *LAYOUT_FIELDS, "smallest", "out", "upstream")
+_FIELDS = ("name", "op", "shape", "small", "dtype", *LAYOUT_FIELDS, "smallest", "out", "upstream", "count", "source")
 
 
 def write(path: str | os.PathLike[str], workloads: Iterable[Workload]) -> None:
@@ -20,8 +20,10 @@ def write(path: str | os.PathLike[str], workloads: Iterable[Workload]) -> None:
     lines = [f"version = {VERSION}"]
     for workload in dict.fromkeys(workloads):
         fields = plain({field: getattr(workload, field) for field in _FIELDS})
+        fields["source"] = fields["source"] or None
         lines += ["", "[[workload]]"]
         lines += [f"{field} = {_toml(value)}" for field, value in fields.items() if value not in (None, 0)]
+        lines += [] if workload.gradient else ["gradient = false"]
         lines += _listed("others", [_other(spec, workload.dtype) for spec in workload.others])
         is_chain = workload.op == "fuse"
         lines += _listed("args.steps", workload.stages) if is_chain else [f"args = {_toml(plain(workload.args))}"]

@@ -1,0 +1,1 @@
+"""`lucid-triton profile`: a script's moves by source line, and what `accelerate` and `fuse` would save."""

@@ -1,0 +1,49 @@
+"""Runs a script that was written for a real device on the meta device, where tensors take no memory."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch
+
+from ..compat import modes
+from ..tuning.watching import MoveWatcher
+
+_META = torch.device("meta")
+_ATTENTION = ("query", "key", "value", "attn_mask")
+
+
+class Functions(torch.overrides.TorchFunctionMode):
+    """Hands torch's functions to a watcher. With `to_meta`, every device that the script names is the meta device."""
+
+    def __init__(self, watcher: MoveWatcher, to_meta: bool) -> None:
+        super().__init__()
+        self._watcher, self._to_meta = watcher, to_meta
+
+    def __torch_function__(self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        if func is torch.nn.functional.scaled_dot_product_attention:
+            query, key, value, mask = map((dict(zip(_ATTENTION, args, strict=False)) | kwargs).get, _ATTENTION)
+            if query is not None and query.is_meta and query.ndim == 4:
+                return modes.fused_attention(query, key, value, mask)  # type: ignore[arg-type]
+        if self._to_meta:
+            func, args, kwargs = _on_meta(func, args, kwargs)
+        return self._watcher.call(func, args, kwargs)
+
+
+def _on_meta(func: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[Any, Sequence[Any], Mapping[str, Any]]:
+    if func is torch.Tensor.cuda:
+        return torch.Tensor.to, (args[0], _META), {}
+    if func is torch.Tensor.to and len(args) > 1 and isinstance(args[1], str | int | torch.device):
+        return func, (args[0], _META, *args[2:]), kwargs
+    if func in (torch.Tensor.tolist, torch.Tensor.numpy, torch.Tensor.__format__) and args[0].is_meta:
+        return func, (args[0].detach().cpu(), *args[1:]), kwargs
+    return func, args, {**kwargs, "device": _META} if kwargs.get("device") is not None else kwargs
+
+
+def run_without_values(operator: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    """Runs an operator. Whoever reads a meta tensor's values gets zeros, where torch would raise."""
+    if operator is modes.READ_NUMBER and args[0].is_meta:
+        return torch.zeros((), dtype=args[0].dtype, device="cpu").item()
+    if operator is modes.CONVERT and args[0].is_meta and kwargs.get("device") not in (None, _META):
+        return torch.zeros_like(args[0], dtype=kwargs.get("dtype"), device="cpu")
+    return operator(*args, **kwargs)
