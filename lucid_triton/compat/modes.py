@@ -49,7 +49,7 @@ def running_node() -> int | None:
 
 
 def fused_attention(query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, mask: Any) -> torch.Tensor:
-    """For meta tensors: the operator that a GPU would use. The meta device's own route makes copies that it does not."""
+    """For meta tensors: the operator that a GPU would use. The meta device's own route adds copies."""
     if mask is not None and mask.requires_grad:
         bias = mask.expand(*query.shape[:-1], key.shape[-2])
         return _aten._scaled_dot_product_efficient_attention(query, key, value, bias, True)[0]

@@ -56,7 +56,7 @@ class Place(NamedTuple):
 
 
 class MoveWatcher(modes.TorchDispatchMode):
-    """A subclass says what to do with what it sees. Like every mode, it holds for one thread and its backward passes."""
+    """A subclass says what to do with what it sees. It holds for one thread and its backward passes."""
 
     supports_higher_order_operators = True
 

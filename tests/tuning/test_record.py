@@ -6,6 +6,7 @@ import math
 import pytest
 import torch
 import torch.nn.functional as F
+from torch._subclasses import FakeTensorMode
 
 import lucid_triton as lucid
 from lucid_triton import workloads
@@ -110,6 +111,28 @@ def test_an_upstream_gradient_unlike_the_result_gets_an_entry(fake, tmp_path):
     whole, gradient = workloads.read(tmp_path / "calls.toml")
     assert gradient.upstream == {"strides": (0, 0, 0, 0)}
     assert [cases_of(whole)[0].key, cases_of(gradient)[0].key] == [key_of(plan.transfer) for plan in ran]
+
+
+@pytest.mark.parametrize("kind", ["cpu", "meta", "fake"])
+def test_entries_have_counts_lines_and_only_the_gradients_that_are_needed(tmp_path, kind):
+    def model(x):
+        with torch.no_grad():
+            lucid.tile(x, 2)
+        for _ in range(3):
+            y = F.pad(x, (1, 1), "reflect")
+        y.roll(1, 0).backward(torch.ones_like(y))
+
+    tensors = FakeTensorMode() if kind == "fake" else torch.device(kind)
+    with tensors, lucid.record(tmp_path / "calls.toml"), lucid.torch.accelerate(min_bytes=0):
+        model(torch.ones(4, 5, requires_grad=True))
+    tile, pad, *others = workloads.read(tmp_path / "calls.toml")
+    lines = [
+        [int(line.rpartition("test_record.py:")[2]) - model.__code__.co_firstlineno for line in each.source]
+        for each in (tile, pad)
+    ]
+    assert (lines, tile.count, pad.count) == ([[2], [4]], 1, 3)
+    assert (tile.output_shape, pad.output_shape) == ((4, 10), (4, 7))
+    assert [len(cases_of(each)) for each in (tile, pad, *others)] == [1, 2, 1, 1]  # and a roll each way
 
 
 def test_from_recording_a_model_to_deploying_its_table(fake, command, tmp_path, monkeypatch):

@@ -1,0 +1,167 @@
+"""`lucid-triton profile`, on scripts as people write them."""
+
+import re
+import textwrap
+
+import pytest
+import torch
+from typer.testing import CliRunner
+
+import lucid_triton as lucid
+from lucid_triton import workloads
+from lucid_triton.cli import app
+from lucid_triton.configs.keys import key_of
+from lucid_triton.engine import plans
+from lucid_triton.profiling import savings, script
+from lucid_triton.profiling.tally import Tally
+from lucid_triton.tuning.cases import cases_of
+
+WINDOWS = """\
+    import sys, torch, torch.nn.functional as F
+    size, device = int(sys.argv[1]), sys.argv[2]
+    x = torch.ones(4, size, size, 8, device=device, requires_grad=True)
+    for step in range(3):
+        y = F.pad(x, (0, 0, 0, 2, 0, 2))
+        y = y.roll((-1, -1), (1, 2))
+        y = y.transpose(1, 2).contiguous()
+        z = (y * 2).flip(1)
+        loss = (z + z.half()).sum()
+        loss.backward()
+    print(f"loss {loss.item():.1f}")
+"""
+
+
+@pytest.fixture
+def profile(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(savings, "MOST_MODELLED", 0)
+
+    def run(source, *arguments, options=("--device", "cpu"), status=0):
+        (tmp_path / "train.py").write_text(textwrap.dedent(source))
+        result = CliRunner().invoke(
+            app, ["profile", *options, "train.py", *map(str, arguments)], catch_exceptions=False
+        )
+        assert result.exit_code == status, result.output
+        return result.output, (tmp_path / "profile/profile.md").read_text()
+
+    return run
+
+
+def rows(page):
+    """By line number and pass: the kind, count, bytes, verdict and saving."""
+    cells = [line.strip("| ").split(" | ") for line in page.splitlines() if line.startswith("| `train.py")]
+    return {(int(re.search(r":(\d+)", line)[1]), way): (kind, *rest) for line, kind, way, *rest in cells}
+
+
+def test_a_cuda_script_too_large_for_any_machine_runs_on_the_meta_device(profile):
+    output, page = profile(WINDOWS, 99_998, "cuda", options=("--device", "meta"))
+    found = rows(page)
+    assert "loss 0.0" in output and "modelled for an H100; nothing was timed" in output
+    for line, kind in (5, "pad"), (6, "roll"), (7, "copy"), (8, "flip"):
+        assert found[line, "forward"][:4] == (kind, "3", "3840 GB", "yes")
+    assert found[6, "backward"][:4] == ("roll", "3", "3840 GB", "yes")
+    assert found[9, "forward"][3] == "no: torch runs it at the speed of a dense copy"
+    assert "| pad at train.py:5, roll at train.py:6, copy at train.py:7 | 6 | 15360 GB |" in page
+    assert "flip at" not in page  # its result has two readers, and it follows a product
+
+
+def test_real_tensors_keep_their_values_and_small_moves_say_why_they_stay(profile):
+    output, page = profile(WINDOWS, 6, "cpu")
+    assert "loss 4608.0" in output and "takes 0" in output
+    assert rows(page)[6, "forward"] == ("roll", "3", "24.6 kB", "no: it is under min_bytes", "\N{EN DASH}")
+
+
+def test_the_sweep_file_has_the_launches_that_accelerate_makes(profile, gpu, monkeypatch):
+    source = WINDOWS.replace(
+        "    print", "    F.pad(x, (1, 1, 1, 1), mode='circular').repeat_interleave(2, 1)\n    print"
+    )
+    source = source.replace("loss.backward()", "torch.autograd.grad(loss, x)")
+    profile(source, 6, "cpu", options=("--min-bytes", "0"))
+    calls = workloads.read("profile/calls.toml")
+    monkeypatch.setattr("sys.argv", ["train.py", "6", "cpu"])
+    with lucid.torch.accelerate(), plans.capture() as ran:
+        exec(textwrap.dedent(source), {})
+    assert {key_of(plan.transfer) for plan in ran} <= {case.key for call in calls for case in cases_of(call)}
+    (pad,) = (call for call in calls if call.source == ("train.py:5",) and call.shape == (4, 6, 6, 8))
+    assert (pad.count, pad.gradient) == (3, True)
+
+
+def test_copies_inside_other_operators_are_seen_and_a_gpus_attention_makes_none(profile):
+    _, page = profile(
+        """\
+        import torch, torch.nn.functional as F
+        with torch.device("meta"), torch.inference_mode():
+            x = torch.ones(64, 512, 8, 64).transpose(1, 2)
+            F.layer_norm(x, (64,))
+            x.reshape(64, -1)
+            F.scaled_dot_product_attention(x, x, x, is_causal=True)
+        """
+    )
+    assert {line: row[:4] for (line, _), row in rows(page).items()} == dict.fromkeys(
+        (4, 5), ("copy", "1", "67.1 MB", "yes")
+    )
+
+
+def test_a_script_that_already_uses_the_library_has_each_call_once(profile):
+    profile(
+        """\
+        import torch, lucid_triton as lucid
+        with lucid.torch.accelerate(min_bytes=0):
+            torch.ones(4, 6).roll(1, 0)
+        lucid.tile(torch.ones(3), 2)
+        """
+    )
+    assert sorted((call.source, call.count) for call in workloads.read("profile/calls.toml")) == [
+        (("train.py:3",), 1),
+        (("train.py:4",), 1),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("ending", "status", "cause"),
+    [
+        ("1 / 0", 1, "ZeroDivisionError"),
+        ("sys.exit(3)", 1, "exited with 3"),
+        ("raise KeyboardInterrupt", 130, "Ctrl-C"),
+    ],
+)
+def test_a_script_that_ends_early_still_gets_its_profile(profile, ending, status, cause):
+    _, page = profile(f"import sys, torch\ntorch.ones(4).roll(1)\n{ending}", status=status)
+    assert cause in page and rows(page)[2, "forward"][0] == "roll"
+
+
+def test_the_script_gets_its_options_and_finds_its_neighbours(profile, tmp_path):
+    (tmp_path / "profile").mkdir()
+    (tmp_path / "profile/calls.toml").write_text("from an earlier run")
+    (tmp_path / "neighbour_of_train.py").write_text("NAME = 'found'")
+    output, _ = profile(
+        "import sys, neighbour_of_train as n\nprint(n.NAME, __name__, sys.argv[1:])", "--out", "x", "-h"
+    )
+    assert "found __main__ ['--out', 'x', '-h']" in output and not (tmp_path / "profile/calls.toml").exists()
+
+
+def test_a_missing_script_is_bad_usage():
+    result = CliRunner().invoke(app, ["profile", "no_such_script.py"])
+    assert result.exit_code == 2 and "does not exist" in result.output
+
+
+def taken(tmp_path, source):
+    (tmp_path / "moves.py").write_text(f"import torch\n{source}")
+    assert script.run(tmp_path / "moves.py", [], tally := Tally(0, True), on_meta=True).status == 0
+    return [seen for calls in tally.sites.values() for seen in calls]
+
+
+def test_the_model_reads_the_kernels_code(tmp_path):
+    pytest.importorskip("triton")
+    (seen,) = taken(tmp_path, "torch.ones(4096, 4096, dtype=torch.half).roll(8, 1)")
+    copy = 2 * 4096 * 4096 * 2 / savings.COPY_SPEED
+    times = savings.modelled([seen], reads_code=True)[seen]
+    assert times.torch == pytest.approx(4 * copy) and copy <= times.ours < copy / savings.PLAIN_SHARE
+
+
+def test_timing_runs_both_sides_of_each_call(tmp_path):
+    moves = taken(tmp_path, "x = torch.ones(1024, 1024)\nx.copy_(x.flip(0).T).triu_()")
+    with plans.capture() as ran:
+        times = savings.timed(moves, torch.device("cuda" if torch.cuda.is_available() else "cpu"))
+    assert len(times) == 3 and min(map(min, times.values())) > 0
+    assert {key_of(plan.transfer) for plan in ran} == {key_of(seen.plan.transfer) for seen in moves}
