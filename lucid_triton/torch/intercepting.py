@@ -16,6 +16,7 @@ import torch
 from ..compat import dispatcher
 from ..compat.dispatcher import Kernel
 from ..compat.eager import is_eager
+from ..runtime import cpu
 from . import running, sizes
 from .blocks import blocks
 from .functions import casts_to_float32
@@ -48,7 +49,8 @@ def kernel_for(mover: Mover, at_autograd: bool) -> Kernel:
             return _copy_number(pass_on, onward, *args)
         if device and not _thread.busy and not (is_fast and is_fast(*args, **kwargs)):
             nbytes = size(*args, **kwargs)
-            if nbytes >= blocks.limits.others[device] or (mover.size is sizes.BORDERS and _must_take(device, nbytes)):
+            large = nbytes >= blocks.limits.others[device] and not _is_cpu_path(sys._getframe().f_back)
+            if large or (mover.size is sizes.BORDERS and _must_take(device, nbytes)):
                 return _take(mover, args, kwargs, lambda: pass_on(onward, *args, **kwargs))[0]
         return pass_on(onward, *args, **kwargs)
 
@@ -92,6 +94,11 @@ def counter_for(names: list[str]) -> Callable[[int], None]:
             blocks.count_call(names[index])
 
     return dispatcher.never_compiled(count, nor_its_callees=False)
+
+
+def _is_cpu_path(caller: FrameType | None) -> bool:
+    """Whether the copy is a part of one of the library's own calls."""
+    return caller is not None and caller.f_globals.get("__name__", "").startswith(cpu.__name__)
 
 
 def _copy_number(copy: Kernel, keys: Any, out: torch.Tensor, number: Any, non_blocking: bool = False) -> Any:

@@ -147,7 +147,8 @@ def test_a_missing_script_is_bad_usage():
 
 def taken(tmp_path, source):
     (tmp_path / "moves.py").write_text(f"import torch\n{source}")
-    assert script.run(tmp_path / "moves.py", [], tally := Tally(0, True), on_meta=True).status == 0
+    tally = Tally(0, True)
+    assert script.run(tmp_path / "moves.py", [], tally, on_meta=True).status == 0
     return [seen for calls in tally.sites.values() for seen in calls]
 
 

@@ -131,7 +131,7 @@ def test_entries_have_counts_lines_and_only_the_gradients_that_are_needed(tmp_pa
         for each in (tile, pad)
     ]
     assert (lines, tile.count, pad.count) == ([[2], [4]], 1, 3)
-    assert (tile.output_shape, pad.output_shape) == ((4, 10), (4, 7))
+    assert (tile.output_shape, pad.output_shape) == ((8, 10), (4, 7))
     assert [len(cases_of(each)) for each in (tile, pad, *others)] == [1, 2, 1, 1]  # and a roll each way
 
 
