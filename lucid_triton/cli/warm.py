@@ -50,8 +50,9 @@ def warm(
                 here, gpus = None, [lookup.Target(name, triton.__version__) for name in sorted(names)]
             programs = warming.programs_of(chosen, [gpu for gpu in gpus if gpu])
             count = warming.compile_all(programs, target)
-        for program in programs if here else ():
-            launch.launcher(program, here)  # Triton compiles C of its own to load and launch a kernel
+        if here is not None:
+            for program in programs:
+                launch.launcher(program, here)  # Triton compiles C of its own to load and launch a kernel
     except CacheError as error:
         fail(error)
     folder = os.path.abspath(triton.knobs.cache.dir)

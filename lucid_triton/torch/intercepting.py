@@ -98,6 +98,8 @@ def counter_for(names: list[str]) -> Callable[[int], None]:
 
 def _is_cpu_path(caller: FrameType | None) -> bool:
     """Whether the copy is a part of one of the library's own calls."""
+    while caller is not None and caller.f_code.co_name == "__torch_function__":
+        caller = caller.f_back
     return caller is not None and caller.f_globals.get("__name__", "").startswith(cpu.__name__)
 
 
