@@ -173,7 +173,8 @@ class TileWindow:
             column = w.let("column", column + w.parameter("lead", tiling.overlap * units.axes[run[-1]].dst_stride))
         step, lane = twice("step", self.pitches[run[0]]), arange(tiling.dst.count)
         start = sum((row * twice(f"row_step{i}", self.pitches[i]) for i, row in rows.items()), column * step)
-        place = w.let("start", where(live, start + self.phase * (tiling.cells + 1), 0)).along(0, 2) + lane * step
+        start = w.let("start", where(live, start + self.phase * (tiling.cells + 1), 0)).along(0, 2)
+        place = start + lane * step
         index = columns = w.let("columns", column.along(0, 2) + lane)
         for inner, outer in pairwise(run):
             above = small_quotient(w, columns, f"dst_stride{outer}", units.axes[outer].dst_stride)
@@ -186,7 +187,8 @@ class TileWindow:
         index = w.let("dealt_place", index)
         found = call("tl.gather", self.words, index >> self.per_word // 2, 0)
         if self.per_word == 2:
-            found = call("pack_halves", found, call("tl.reshape", place, f"({tiling.cells},)"))
+            byte = place if run[1:] else start + (lane & 3) * step  # along one axis, the halves recur after four
+            found = call("pack_halves", found, call("tl.reshape", byte, f"({tiling.cells},)"))
         elif self.per_word == 4:
             found = call("pack", found, index & 3, 4)
         found = call("elements_of", w.let("found", found).along(0, 2), f"tl.int{8 * units.itemsize}")

@@ -61,6 +61,8 @@ class _Group(NamedTuple):
 
 def _group(transfer: Transfer) -> _Group | None:
     """Around the innermost axis that can be the long one."""
+    if transfer.itemsize == VECTOR:
+        return None
     apart = 1
     for number, axis in reversed(list(enumerate(transfer.axes))):
         if axis.dst_stride != apart or apart > _SHORT or axis.junction is not None or "band" in axis.rules:

@@ -108,7 +108,9 @@ def configs(transfer: Transfer) -> list[Config]:
     if not transfer.sums or transfer.most_terms < _LONG:
         return []
     sums, _ = _first_stage(transfer)
-    options = (_config(sums, cards, unroll) for cards, unroll in ((2, 8), (4, 8), (1, 8), (4, 4), (8, 4)))
+    # Enough threads that each takes four trips at most, or else so many that their trips overlap in several waves.
+    enough = min(16, max(2, cdiv(sums.units.size * sums.terms, 4 * 8 * FULL_CARD)))
+    options = (_config(sums, cards, unroll) for cards, unroll in ((enough, 8), (4, 8), (1, 8), (4, 4), (8, 4)))
     return [config for config in dict.fromkeys(options) if config.tile * config.splits > 1 or config.unroll == 8]
 
 
