@@ -26,6 +26,8 @@ FORMATS = {
     "float8_e5m2fnuz": Format("uint8", 2, 16, largest=0x7F, nan=0x80),
     "float8_e4m3fnuz": Format("uint8", 3, 8, largest=0x7F, nan=0x80),
 }
+_LOW_BITS = 14  # of a float32: the rest hold the widest of those formats, and two more bits to round by
+_PIECE = 1 << 15  # elements whose temporaries stay in the cache
 
 
 def encode(value: Any, dtype: str) -> np.ndarray:
@@ -66,7 +68,7 @@ def converted(x: np.ndarray, source: str, target: str) -> np.ndarray:
             x = x.astype(np.float32)
         elif x.dtype.kind == "f" and "int" in target and target != "uint64":
             x = x.astype(np.int64)
-        return _codes(x, FORMATS[target]) if target in FORMATS else x.astype(target)
+        return _looked_up(x, FORMATS[target]) if target in FORMATS else x.astype(target)
 
 
 def promoted(dtypes: Sequence[str]) -> str:
@@ -98,6 +100,21 @@ def _codes(x: np.ndarray, form: Format) -> np.ndarray:
     signed = codes | 1 << (8 * np.dtype(form.carrier).itemsize - 1)
     codes = np.where(np.signbit(x) & (signed != form.nan), signed, codes)  # some spend the negative zero on NaN
     return np.where(np.isnan(x), form.nan, codes).astype(form.carrier)
+
+
+def _looked_up(x: np.ndarray, form: Format) -> np.ndarray:
+    """`_codes` for float32, quick enough for real sizes. Of the lowest bits it only matters whether any is set."""
+    bits, codes = x.ravel().view(np.uint32), np.empty(x.size, form.carrier)
+    for start in range(0, x.size, _PIECE):
+        piece = bits[start : start + _PIECE]
+        rows = (piece >> _LOW_BITS) | (piece & ((1 << _LOW_BITS) - 1) != 0)
+        codes[start : start + _PIECE] = _codes_by_high_bits(form).take(rows)
+    return codes.reshape(x.shape)
+
+
+@functools.cache
+def _codes_by_high_bits(form: Format) -> np.ndarray:
+    return _codes((np.arange(1 << (32 - _LOW_BITS), dtype=np.uint32) << _LOW_BITS).view(np.float32), form)
 
 
 @functools.cache
