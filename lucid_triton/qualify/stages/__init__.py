@@ -17,6 +17,8 @@ from .tests import Tests
 __all__ = ["Finding", "QualifyStep", "Setting", "StageName", "plan"]
 
 _BUILT_IN_SHARE = 0.8  # of the sweeps' time, and of the reports': they are about four fifths of the cases
+# Tuning these too would not fit three runs. The first tests the default configs; the models' calls stand for the other.
+_NOT_SWEPT = ("hard", "layout")
 
 
 def plan(setting: Setting, only: Sequence[str] = ()) -> list[QualifyStep]:
@@ -24,6 +26,7 @@ def plan(setting: Setting, only: Sequence[str] = ()) -> list[QualifyStep]:
     chosen = workloads.select(workloads.builtin(), only)
     measured = cases.one_per_op(chosen) if setting.quick and not only else chosen
     core = [workload for workload in measured if workload.group == "core"] or measured
+    swept = [workload for workload in measured if only or workload.group not in _NOT_SWEPT]
     sizes = cases.size_sweeps(setting.quick) if setting.device != "emulated" and not only else []
     calls = ModelCalls(setting.folder / training.FOLDER)
     tune_calls = Tune("sweep-models", setting, calls, 1.0)
@@ -35,7 +38,7 @@ def plan(setting: Setting, only: Sequence[str] = ()) -> list[QualifyStep]:
         Tests(setting),
         Sanitizer(setting),
         *(Model(name, setting) for name in MODELS),
-        Tune("sweep", setting, Selection(measured), _BUILT_IN_SHARE),
+        Tune("sweep", setting, Selection(swept), _BUILT_IN_SHARE),
         tune_calls,
         check_calls,
         Measure("report", "report", setting, Selection([*measured, *sizes]), _BUILT_IN_SHARE),

@@ -63,7 +63,7 @@ class Finding:
 class QualifyStep:
     first_turn = math.inf  # seconds, after which a step that can resume lets the later ones go first
     needs: tuple[StageName, ...] = ()
-    pace = 3, 1.0  # it should end within so many runs, and leave all but this share of that time to later steps
+    pace = 3.0, 1.0  # it should end within so many runs, and leave all but this share of that time to later steps
 
     def __init__(self, name: str, stage: StageName, setting: Setting) -> None:
         self.name, self.stage, self.setting = name, stage, setting

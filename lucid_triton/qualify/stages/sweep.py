@@ -13,6 +13,7 @@ from .step import Finding, QualifyStep, Setting
 _PROGRESS = re.compile(r"^\[\d+/\d+\] (\S+) (.+): (\w+)$", re.MULTILINE)  # workload, direction, status
 _TOTALS = re.compile(r"^\d+ tuned, .* failed\..*$", re.MULTILINE)
 _FAULT = re.compile(r"^(\S+ \S.*?) +((?:failed:|WRONG with) .*)$", re.MULTILINE)
+_RUNS = 1.75  # the reports need more than the third run, if torch.compile is to take part
 
 
 def entries(folder: Path) -> list[Entry]:
@@ -23,7 +24,7 @@ def entries(folder: Path) -> list[Entry]:
 class Tune(QualifyStep):
     def __init__(self, name: str, setting: Setting, selection: Selection, share: float) -> None:
         super().__init__(name, "sweep", setting)
-        self.selection, self.pace = selection, (2, share)
+        self.selection, self.pace = selection, (_RUNS, share)
 
     def obstacle(self) -> str:
         return "CPU tensors have no configs" if self.setting.device == "cpu" else self.selection.obstacle()
