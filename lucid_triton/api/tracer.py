@@ -31,6 +31,7 @@ class Trace:
     """The ops applied so far. `facts` names what the function has read beyond its inputs' ranks, dtypes and devices."""
 
     def __init__(self, inputs: Sequence[IndexMap], tensors: Sequence[torch.Tensor]) -> None:
+        einops_backend.register()
         self.values, self.tensors = Values(inputs), tensors
         self.links: list[Link] = []
         self.facts: set[str] = set()
@@ -218,4 +219,4 @@ for _name in CALLS.keys() - {"triu", "tril", "transpose"}:
 for _name in (*[f"{side}{name}" for side in ("", "r", "i") for name in _OPERATORS.split()], *_OTHER_USES.split()):
     setattr(Tracer, f"__{_name}__", lambda self, *_, _what=f"__{_name}__", **__: refuse(_what))
 
-einops_backend.register(Tracer, TorchTracer)
+einops_backend.STAND_INS += (Tracer, TorchTracer)

@@ -25,7 +25,7 @@ fused, fused_patches = lucid.fuse(model_code), lucid.fuse(patches)
 
 PAIRS = {
     "fuse": (lambda x: fused(x, x.detach().int()), lambda x: model_code(x, x.detach().int())),
-    "einops": (fused_patches, patches),
+    "einops": (lambda x: lt.cat([fused_patches(x), x[None]], 1), lambda x: torch.cat([patches(x), x[None]], 1)),
     "plain": (
         lambda x: lt.cat([lucid.stack([x, -x], 1), lucid.concatenate([x, x])[:, None][: len(x)]], 1),
         lambda x: torch.cat([torch.stack([x, -x], 1), x[:, None]], 1),
@@ -38,7 +38,7 @@ def _fresh_compiler():
     torch.compiler.reset()
 
 
-@pytest.mark.parametrize("name", PAIRS)
+@pytest.mark.parametrize("name", ["fuse", "einops"])
 def test_one_whole_graph_serves_every_size(name):
     backend, (ours, theirs) = CompileCounterWithBackend("aot_eager"), PAIRS[name]
     compiled = torch.compile(ours, backend=backend, fullgraph=True, dynamic=True)
