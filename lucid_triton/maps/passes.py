@@ -19,12 +19,13 @@ def cuts(
 ) -> tuple[tuple[Stage, ...], dict[int, str]]:
     """Stages that mean the same, and the reason for a cut before each of those that need one.
 
-    `dtype` is the one after the stages. A gradient in 16 bits goes from pass to pass in float32, to round only once.
+    `dtype` is the one after the stages. A narrow gradient goes from pass to pass in float32, to round only once.
     """
     ends = _ends(stages, shape, transposed)
-    if ends and transposed and dtype in _HALVES and not any(isinstance(stage, Cast) for stage in stages):
+    narrow = dtype in _HALVES or str(dtype).startswith("float8")
+    if ends and transposed and dtype and narrow and not any(isinstance(stage, Cast) for stage in stages):
         widened = (Cast(dtype, "float32"), *stages, Cast("float32", dtype))
-        return widened, {end + 1: reason for end, reason in ends.items()}
+        return widened, {end + 1: reason for end, reason in ends.items()} | _around_casts(widened)
     return stages, ends
 
 

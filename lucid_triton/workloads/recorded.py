@@ -107,13 +107,13 @@ def _(join_map: JoinMap, plan: Plan, inputs: list[TensorSpec]) -> Workload | Non
         steps.append({"op": step.op, "of": taken, "as": f"s{len(steps) + 1}", **step.args})
         return steps[-1]["as"]
 
-    def read(source: int, index_map: IndexMap) -> str:
-        return functools.reduce(lambda name, step: add(step, name), steps_of(index_map), names[source])
+    def read(source: int, index_map: IndexMap, exact: bool = True) -> str:
+        return functools.reduce(lambda name, step: add(step, name), steps_of(index_map, exact), names[source])
 
     for reads, axis, stacked in join_map.joins:
         taken = list(itertools.starmap(read, reads))
         names.append(add(Step("stack" if stacked else "concatenate", {"axis": axis}), taken))
-    read(*join_map.result)
+    read(*join_map.result, exact=False)
     first, *others = chain = wiring.tidied(steps, len(inputs))
     if others or "of" in first:
         return Workload.on(inputs, "fuse", {"steps": chain})

@@ -4,10 +4,13 @@ import pytest
 import torch
 
 import lucid_triton as lucid
+from lucid_triton.checking import Reference
 from lucid_triton.engine import plans
 from lucid_triton.maps import IndexMap
 from lucid_triton.maps.index_map import MOST_STAGES
 from lucid_triton.tensorrt import slice as slice_layer
+from lucid_triton.workloads import Workload
+from lucid_triton.workloads.planning import planned
 
 
 def pads(count, mode="constant"):
@@ -87,3 +90,9 @@ def test_the_gradient_of_a_long_stride(device, mode):
     expected = torch.zeros(n).index_add(0, torch.where(places < n, places, 2 * n - 2 - places), upstream)
     assert torch.equal(gradient.cpu(), expected)
     assert used[0].transfer.most_terms <= 8
+
+
+def test_a_float8_gradient_of_several_passes_rounds_once():
+    steps = [{"op": "pad", "pad_width": 1, "mode": "edge"}] * 9
+    workload = Workload("", "fuse", (2, 3), "float8_e5m2", {"steps": steps})
+    assert len(planned(workload).gradient.passes) > 1 and Reference(workload).check() is None
