@@ -40,6 +40,6 @@ def test_the_oracles_answer_for_a_launch_is_what_the_cpu_path_writes(op):
 @pytest.mark.parametrize("op", ["fuse", "copy", "rearrange", "concatenate", "pad"])
 def test_a_recording_read_back_has_the_same_launches(tmp_path, op):
     for workload in drawn(op):
-        workloads.write(tmp_path / "calls.toml", workloads_of(planned(workload).forward, ()))
+        workloads.write(tmp_path / "calls.toml", workloads_of(planned(workload).forward))
         (recorded,) = workloads.read(tmp_path / "calls.toml")
         assert keys(recorded) == keys(workload), workload
