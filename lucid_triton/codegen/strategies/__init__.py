@@ -10,11 +10,11 @@ from . import gather, interleave, permute, reduce, replicate, rows, staged, tran
 
 # Where estimates tie, the earlier wins: those with wide accesses and few instructions come first.
 STRATEGIES = {
+    "reduce": reduce,
     "words": words,
     "interleave": interleave,
     "triangle": triangle,
     "replicate": replicate,
-    "reduce": reduce,
     "transpose": transpose,
     "permute": permute,
     "rows": rows,

@@ -86,7 +86,8 @@ def _neighbours(transfer: Transfer, long: Axis) -> int | None:
         count //= 2
     if long.src_stride == 0 and count * long.dst_stride * transfer.dst_itemsize < VECTOR:
         return None  # the next axis out does better
-    return count if count and gcd(VECTOR, count * max(sides)) >= 8 and count * max(sides) <= _MOST_BYTES else None
+    run = count * max(sides)
+    return count if run % 4 == 0 and 8 <= run <= _MOST_BYTES else None
 
 
 def _around(transfer: Transfer, number: int, count: int) -> _Group | None:

@@ -110,8 +110,8 @@ def configs(transfer: Transfer) -> list[Config]:
     sums, _ = _first_stage(transfer)
     # Enough threads that each takes four trips at most, or else so many that their trips overlap in several waves.
     enough = min(16, max(2, cdiv(sums.units.size * sums.terms, 4 * 8 * FULL_CARD)))
-    options = (_config(sums, cards, unroll) for cards, unroll in ((enough, 8), (4, 8), (1, 8), (4, 4), (8, 4)))
-    return [config for config in dict.fromkeys(options) if config.tile * config.splits > 1 or config.unroll == 8]
+    options = (_config(sums, cards, unroll) for cards, unroll in ((enough, 8), (4, 8), (8, 8), (1, 8), (8, 4)))
+    return [config for config in dict.fromkeys(options) if config.tile * config.splits > 1 or sums.covered]
 
 
 def _config(sums: _Sums, cards: int, unroll: int, may_split: bool = True) -> Config:
