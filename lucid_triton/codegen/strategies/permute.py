@@ -24,6 +24,7 @@ from ..units import ascending, widen
 from ..writer import Writer, cdiv
 
 _WINDOW_BYTES = 1 << 15  # within what every GPU gives a block by default
+_BLOCKS = ((16, 4), (8, 4), (4, 4), (16, 2))  # warps and unroll; a larger tile wastes less on its edges
 _LONG_RUN = 4 * LINE  # bytes that both sides keep together, from which on a tile gains nothing
 
 
@@ -60,8 +61,10 @@ def configs(transfer: Transfer) -> list[Config]:
     is_long = last.src_stride == 1 and last.size * transfer.itemsize >= _LONG_RUN
     if is_long or strides == sorted(strides, reverse=True) or _kept_units(transfer) is None:
         return []
-    unroll = max(4, elements.widest_item(transfer) // min(transfer.itemsize, transfer.dst_itemsize))
-    return [Config("permute", warps * 4 // unroll, unroll, tile=16) for warps in (16, 8, 4)]
+    # A cast needs a whole vector for each thread on its narrower side.
+    least = elements.widest_item(transfer) // min(transfer.itemsize, transfer.dst_itemsize)
+    blocks = [block for block in _BLOCKS if block[1] >= least] or [(8, least), (4, least)]
+    return [Config("permute", warps, unroll, tile=16) for warps, unroll in blocks]
 
 
 def estimate(transfer: Transfer, config: Config) -> float:
