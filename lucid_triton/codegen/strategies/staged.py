@@ -140,7 +140,9 @@ def estimate(transfer: Transfer, config: Config) -> float:
     placing = unit * (indexing(planes.transfer.axes) + 6 * transfer.most_terms)
     gathering = 6 + gathers * (1 + 0.6 * (size < 4) + transfer.sums * (2 if size < 4 else 1))
     # Threads that are more than a word apart in the window meet in a bank, and so do some that cross rows.
-    conflicts = (1.3 if transfer.sums else 1.05) * max(1, config.width / 4 * min(2, abs(transfer.axes[-1].src_stride)))
+    conflicts = (1.3 if transfer.sums and size < 4 else 1.05) * max(
+        1, config.width / 4 * min(2, abs(transfer.axes[-1].src_stride))
+    )
     filling = loads * (4 + 5 * staging.reach / staging.window)
     gathered = 10 + 5.3 * math.sqrt(staging.batch * gathers)  # ptxas starts many gathers early, each into a register
     blocks = staging.blocks + cdiv(planes.rest, config.threads)
