@@ -1,16 +1,25 @@
-"""Bounds the stretch of the source that a run of the destination reads, for the staged strategy."""
+"""Cuts a transfer into runs of the destination and the windows of the source that they read, for `staged`."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
-from ..base.integers import gcd, greatest, least
+from ..base.integers import gcd, greatest, lcm, least
 from ..maps import Axis, Transfer, runs
+from .config import Config
 from .elements import VECTOR
+from .occupancy import power_below
 from .units import reach
+from .writer import cdiv
 
 _MOST_TERMS = 16  # a thread keeps a place in the window for each, in registers
 _MOST_SPREAD = 16  # source elements for each one of the destination
+_SHARED_BYTES = 1 << 16  # what every supported GPU can give a block
+_LOADED_BYTES = 128  # that a thread has in flight, which takes 32 registers
+_GATHERED = 128  # terms that a thread gathers in one go; the compiler keeps many of them in registers at once
+_UNFIT = 1 << 30  # more than the cost of any window that fits
+RATIO_BITS = 24  # fraction bits in the ratio of source to destination
 
 
 @dataclass(frozen=True)
@@ -104,3 +113,75 @@ def _off_line(axis: Axis, src: int, dst: int) -> tuple[int, int]:
         ]
     gaps = [j * axis.src_stride * dst - i * axis.dst_stride * src for i, j in points or [(0, 0)]]
     return least(*gaps), greatest(*gaps)
+
+
+class Staging(NamedTuple):
+    """How the blocks share a job. Sizes are in elements."""
+
+    planes: Planes
+    part: int  # planes in each part
+    cells: int  # of the destination, that a block's threads hold for one part
+    run: int  # how many of those are in use
+    low: int  # where the window starts, from the line
+    reach: int  # of the source, that the run can need
+    window: int
+    batch: int  # windows in one trip
+
+    @property
+    def blocks(self) -> int:
+        return cdiv(self.part * self.planes.axis.dst_stride, self.run)
+
+    @property
+    def rounds(self) -> int:
+        return cdiv(self.planes.periods * self.planes.period, self.part * self.batch)
+
+
+def pooled_terms(planes: Planes, unit: int) -> int:
+    """The terms that only the ends of a row have, if a thread holds two elements and at most one is an end."""
+    row = planes.transfer.axes[-1]
+    paired = unit == 2 and planes.aligned and row.rules == ("unedge",) and row.size % 2 == 0 and row.size > 2
+    return row.steps[0].most_terms - 1 if paired else 0
+
+
+def gathers_of(planes: Planes, unit: int) -> int:
+    """From shared memory, for each element."""
+    rows = planes.transfer.most_terms // ((pooled := pooled_terms(planes, unit)) + 1)
+    return rows + cdiv(rows * pooled, 2)
+
+
+def _staging(planes: Planes, config: Config) -> Staging | None:
+    transfer, src, dst = planes.transfer, planes.axis.src_stride, planes.axis.dst_stride
+    count, unit = VECTOR // transfer.itemsize, config.width // transfer.itemsize
+    part = cdiv(planes.periods, config.unroll) * planes.period
+    extent = (planes.first + part) * greatest(dst, src)
+    if config.width < max(4, transfer.itemsize) or extent >= 2**28 or extent * config.unroll >= 3 << 29:
+        return None
+    cells, most = config.threads * unit, min(_SHARED_BYTES, config.threads * _LOADED_BYTES) // transfer.itemsize
+
+    # A run can start anywhere, or be whole planes, which read nothing before or after themselves.
+    cuts = [(count, *planes.near_line)]
+    if planes.aligned and lcm(dst, unit) <= cells:
+        cuts.append((lcm(dst, unit), planes.in_plane[0], planes.in_plane[1] + 1 - src))
+    options, costs = [], list[int]()
+    for grain, low, high in cuts:
+        # The window starts up to a vector early, or more by the rounding of the ratio. Its last vector stays empty.
+        margin = high - low + count + (extent >> RATIO_BITS) + 2
+        longest = cells // grain * grain
+        whole = 1 << greatest(longest * src // dst + margin + count, 2 * count).bit_length()
+        for window in (whole // 2, whole):
+            run = greatest(1, least(longest, (window - count - margin) * dst // src // grain * grain))
+            options.append((run, low, least(window - count, run * src // dst + margin + 1), window))
+            # An idle cell wastes about three times the instructions of an unread element of the window.
+            unfit = greatest(0, window - most, cells + 1 - 2 * run)
+            costs.append((unfit * _UNFIT + (window + 3 * cells << 8) // run) * 4 + len(costs))
+    # Costs end in their option's number, so that the best is found without comparing them.
+    if (cost := least(*costs)) >= 4 * _UNFIT:
+        return None
+    run, low, needed, window = options[cost % 4]
+    window = int(window)
+    batch = min(config.unroll, most // window, power_below(_GATHERED // (unit * gathers_of(planes, unit))))
+    return Staging(planes, part, cells, run, low, needed, window, batch)
+
+
+def first_staging(options: Iterable[Planes], config: Config) -> Staging | None:
+    return next((staging for planes in options if (staging := _staging(planes, config))), None)

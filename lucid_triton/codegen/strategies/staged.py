@@ -6,12 +6,11 @@ one trip, gathers from them and stores.
 """
 
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import nullcontext
 from dataclasses import replace
 from typing import NamedTuple
 
-from ...base.integers import greatest, lcm, least
 from ...maps import Transfer
 from .. import elements
 from ..config import Config, Unsupported
@@ -19,90 +18,13 @@ from ..elements import VECTOR
 from ..expr import ZERO, Expr, arange, call, lift, minimum, where
 from ..fetch import Tile, Unit
 from ..indexing import Coordinates, Reader, Source, UnrolledReader, decode, loops_of, origin
-from ..occupancy import Forecast, indexing, kept_for_last, power_below, traffic
+from ..occupancy import Forecast, indexing, kept_for_last, traffic
 from ..program import Program
-from ..windows import Planes, planes_of
+from ..windows import RATIO_BITS, Planes, Staging, first_staging, gathers_of, planes_of, pooled_terms
 from ..writer import Writer, cdiv
 
-_SHARED_BYTES = 1 << 16  # what every supported GPU can give a block
-_LOADED_BYTES = 128  # that a thread has in flight, which takes 32 registers
-_GATHERED = 128  # terms that a thread gathers in one go; the compiler keeps many of them in registers at once
 _WASTE = 1.08  # how much traffic a window that spans unread memory may cause, over what is needed
 _SHAPES = (8, 16, 1), (16, 16, 1), (8, 32, 1), (8, 8, 1), (16, 8, 2), (4, 4, 1)  # warps, parts, words in a store
-_UNFIT = 1 << 30  # more than the cost of any window that fits
-_POINT = 24  # fraction bits in the ratio of source to destination
-
-
-class _Staging(NamedTuple):
-    """How the blocks share a job. Sizes are in elements."""
-
-    planes: Planes
-    part: int  # planes in each part
-    cells: int  # of the destination, that a block's threads hold for one part
-    run: int  # how many of those are in use
-    low: int  # where the window starts, from the line
-    reach: int  # of the source, that the run can need
-    window: int
-    batch: int  # windows in one trip
-
-    @property
-    def blocks(self) -> int:
-        return cdiv(self.part * self.planes.axis.dst_stride, self.run)
-
-    @property
-    def rounds(self) -> int:
-        return cdiv(self.planes.periods * self.planes.period, self.part * self.batch)
-
-
-def _pooled_terms(planes: Planes, unit: int) -> int:
-    """The terms that only the ends of a row have, if a thread holds two elements and at most one is an end."""
-    row = planes.transfer.axes[-1]
-    paired = unit == 2 and planes.aligned and row.rules == ("unedge",) and row.size % 2 == 0 and row.size > 2
-    return row.steps[0].most_terms - 1 if paired else 0
-
-
-def _gathers(planes: Planes, unit: int) -> int:
-    """From shared memory, for each element."""
-    rows = planes.transfer.most_terms // ((pooled := _pooled_terms(planes, unit)) + 1)
-    return rows + cdiv(rows * pooled, 2)
-
-
-def _staging(planes: Planes, config: Config) -> _Staging | None:
-    transfer, src, dst = planes.transfer, planes.axis.src_stride, planes.axis.dst_stride
-    count, unit = VECTOR // transfer.itemsize, config.width // transfer.itemsize
-    part = cdiv(planes.periods, config.unroll) * planes.period
-    extent = (planes.first + part) * greatest(dst, src)
-    if config.width < max(4, transfer.itemsize) or extent >= 2**28 or extent * config.unroll >= 3 << 29:
-        return None
-    cells, most = config.threads * unit, min(_SHARED_BYTES, config.threads * _LOADED_BYTES) // transfer.itemsize
-
-    # A run can start anywhere, or be whole planes, which read nothing before or after themselves.
-    cuts = [(count, *planes.near_line)]
-    if planes.aligned and lcm(dst, unit) <= cells:
-        cuts.append((lcm(dst, unit), planes.in_plane[0], planes.in_plane[1] + 1 - src))
-    options, costs = [], list[int]()
-    for grain, low, high in cuts:
-        # The window starts up to a vector early, or more by the rounding of the ratio. Its last vector stays empty.
-        margin = high - low + count + (extent >> _POINT) + 2
-        longest = cells // grain * grain
-        whole = 1 << greatest(longest * src // dst + margin + count, 2 * count).bit_length()
-        for window in (whole // 2, whole):
-            run = greatest(1, least(longest, (window - count - margin) * dst // src // grain * grain))
-            options.append((run, low, least(window - count, run * src // dst + margin + 1), window))
-            # An idle cell wastes about three times the instructions of an unread element of the window.
-            unfit = greatest(0, window - most, cells + 1 - 2 * run)
-            costs.append((unfit * _UNFIT + (window + 3 * cells << 8) // run) * 4 + len(costs))
-    # Costs end in their option's number, so that the best is found without comparing them.
-    if (cost := least(*costs)) >= 4 * _UNFIT:
-        return None
-    run, low, reach, window = options[cost % 4]
-    window = int(window)
-    batch = min(config.unroll, most // window, power_below(_GATHERED // (unit * _gathers(planes, unit))))
-    return _Staging(planes, part, cells, run, low, reach, window, batch)
-
-
-def _first_staging(options: Iterable[Planes], config: Config) -> _Staging | None:
-    return next((staging for planes in options if (staging := _staging(planes, config))), None)
 
 
 @kept_for_last
@@ -116,7 +38,7 @@ def configs(transfer: Transfer) -> Iterator[Config]:
     width = max(4, transfer.itemsize)
     for warps, unroll, wider in _SHAPES if options else ():
         config = Config("staged", warps, unroll, width * wider)
-        staging = _first_staging(options, config)
+        staging = first_staging(options, config)
         if staging is None or _wasteful(transfer, staging.planes):
             continue
         # Four parts spend too much on finding their places, so they are only for want of planes.
@@ -132,17 +54,16 @@ def _wasteful(transfer: Transfer, planes: Planes) -> bool:
 
 
 def estimate(transfer: Transfer, config: Config) -> float:
-    staging, size = _first_staging(_options(transfer), config), transfer.itemsize
+    staging, size = first_staging(_options(transfer), config), transfer.itemsize
     assert staging is not None
     planes, unit, rounds = staging.planes, config.width // size, staging.rounds
-    gathers = unit * _gathers(planes, unit)  # of a thread, in one part
+    gathers = unit * gathers_of(planes, unit)  # of a thread, in one part
     loads = cdiv(staging.batch * staging.window * size, config.threads * VECTOR)  # of a thread, in one round
     placing = unit * (indexing(planes.transfer.axes) + 6 * transfer.most_terms)
     gathering = 6 + gathers * (1 + 0.6 * (size < 4) + transfer.sums * (2 if size < 4 else 1))
     # Threads that are more than a word apart in the window meet in a bank, and so do some that cross rows.
-    conflicts = (1.3 if transfer.sums and size < 4 else 1.05) * max(
-        1, config.width / 4 * min(2, abs(transfer.axes[-1].src_stride))
-    )
+    apart = max(1, config.width / 4 * min(2, abs(transfer.axes[-1].src_stride)))
+    conflicts = apart * (1.3 if transfer.sums and size < 4 else 1.05)
     filling = loads * (4 + 5 * staging.reach / staging.window)
     gathered = 10 + 5.3 * math.sqrt(staging.batch * gathers)  # ptxas starts many gathers early, each into a register
     blocks = staging.blocks + cdiv(planes.rest, config.threads)
@@ -160,7 +81,7 @@ def estimate(transfer: Transfer, config: Config) -> float:
 
 
 def generate(transfer: Transfer, config: Config) -> Program:
-    staging = _first_staging(planes_of(transfer), config)
+    staging = first_staging(planes_of(transfer), config)
     if staging is None:
         raise Unsupported("a run of the destination does not read one short window of the source")
     planes = staging.planes
@@ -198,7 +119,7 @@ def _job(w: Writer, planes: Planes) -> _Job:
     return _Job(block, w.let("job_src", src), w.let("job_dst", dst), lead)
 
 
-def _write_parts(w: Writer, staging: _Staging, job: _Job) -> None:
+def _write_parts(w: Writer, staging: Staging, job: _Job) -> None:
     """The source is counted in vectors and the destination in stores, which shows the compiler their alignment."""
     planes, transfer, axis = staging.planes, staging.planes.transfer, staging.planes.axis
     count, unit = VECTOR // transfer.itemsize, w.config.width // transfer.itemsize
@@ -214,8 +135,8 @@ def _write_parts(w: Writer, staging: _Staging, job: _Job) -> None:
     begin = w.let("begin", head + job.block * run)
     stores = w.let("stores", minimum(run, head + dst_part - begin))
     first = w.let("first", begin * unit + job.lead)
-    ratio = w.parameter("ratio", (axis.src_stride << _POINT) // axis.dst_stride)
-    line = (first.to("tl.int64") * ratio >> _POINT).to("tl.int32")
+    ratio = w.parameter("ratio", (axis.src_stride << RATIO_BITS) // axis.dst_stride)
+    line = (first.to("tl.int64") * ratio >> RATIO_BITS).to("tl.int32")
     low = w.let("low", line + w.parameter("below_line", staging.low) >> count.bit_length() - 1)
 
     w.comment(f"The windows of {batch} parts, end to end.")
@@ -252,7 +173,7 @@ def _write_parts(w: Writer, staging: _Staging, job: _Job) -> None:
             w.update(writing, writing + dst_part * (batch * each))
 
 
-def _moving(w: Writer, staging: _Staging, source: Source) -> Callable[[Expr], Expr]:
+def _moving(w: Writer, staging: Staging, source: Source) -> Callable[[Expr], Expr]:
     """How to gather words of bits from the windows.
 
     An element that takes the fill reads on in step with its neighbours: one place for all would share a bank with them.
@@ -277,12 +198,12 @@ def _moving(w: Writer, staging: _Staging, source: Source) -> Callable[[Expr], Ex
 
 
 def _summing(
-    w: Writer, staging: _Staging, sources: list[Source], live: Expr, coordinates: Coordinates
+    w: Writer, staging: Staging, sources: list[Source], live: Expr, coordinates: Coordinates
 ) -> Callable[[Expr], Expr]:
     """How to gather and add the terms. Those that an element lacks read the zero that ends each window."""
     transfer, zero = staging.planes.transfer, staging.window - 1
     places = [w.let("place", where(source.mask(live), source.offset, zero)) for source in sources]
-    own, pooled = len(places), _pooled_terms(staging.planes, w.config.width // transfer.itemsize)
+    own, pooled = len(places), pooled_terms(staging.planes, w.config.width // transfer.itemsize)
     if pooled:
         w.comment("Of two neighbours only one can be an end of the row, so they share the gathers that ends need.")
         extra = [w.let("either", minimum(*_halves(w, place))) for k, place in enumerate(places) if k % (pooled + 1)]
@@ -306,7 +227,7 @@ def _summing(
     return gather
 
 
-def _in_words(w: Writer, staging: _Staging, place: Expr) -> tuple[Expr, Expr]:
+def _in_words(w: Writer, staging: Staging, place: Expr) -> tuple[Expr, Expr]:
     """For each part of a batch: the word of the windows that has this place in it, and which of its elements it is."""
     transfer = staging.planes.transfer
     per_word = elements.word_size(transfer, VECTOR) // transfer.itemsize
