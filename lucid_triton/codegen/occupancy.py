@@ -19,6 +19,8 @@ FULL_CARD = 1 << 15  # threads: about eight warps on each multiprocessor
 _STALL = 1.5  # cycles from one instruction of a warp to its next: the mean in these kernels
 _ISSUED = 3.5  # warp instructions a cycle: four schedulers, but over half of ours need a pipe that takes only two
 _NO_ROOM = 0.98  # for a kernel that uses over half of the instructions or passes, which is all that newer cards have
+# In under two waves, blocks that take more trips than this all wait at once, which the model does not see.
+_HIDDEN_TRIPS, _IN_STEP = 4, 0.92
 _FEW_TRIPS = 8  # more than the mean, which the other blocks hide
 _STEP_INSTRUCTIONS = {"affine": 1, "fill": 3, "edge": 2, "band": 3, "repeat": 2, "wrap": 5, "unrepeat": 1}
 
@@ -44,6 +46,8 @@ class Forecast(NamedTuple):
         life = h100.TURNAROUND + h100.TRIP * self.trips + _STALL * self.instructions
         resident = h100.resident_blocks(self.warps, self.registers, self.shared_bytes)
         share = h100.share_of_copy(self.blocks, resident, each, life, cap) * (_NO_ROOM if room < 2 else 1)
+        if self.trips > _HIDDEN_TRIPS and self.blocks < 2 * MULTIPROCESSORS * resident:
+            share *= _IN_STEP
         if self.most_trips > self.trips + _FEW_TRIPS:
             return min(share, moved / (h100.BYTES_A_CYCLE * MULTIPROCESSORS * h100.TRIP * self.most_trips))
         return share
