@@ -5,6 +5,8 @@ be recorded, such as an index or a hash, reads the plain value and adds a guard 
 that passes every guard gives what the code would have.
 """
 
+import functools
+import itertools
 import math
 import operator
 from collections.abc import Callable, Sequence
@@ -14,6 +16,7 @@ Replay = Callable[[Sequence[int]], Any]  # gives the outputs, or the number of t
 Bounds = tuple[float, float]
 
 _ANY: Bounds = (-math.inf, math.inf)
+_serial = itertools.count()
 _OPPOSITE = {"<": ">=", ">=": "<", "==": "!=", "!=": "=="}
 
 
@@ -30,6 +33,7 @@ class Tape:
     """`inputs` stand in for the numbers. The first `sizes` of them are known not to be negative."""
 
     def __init__(self, numbers: Sequence[int], sizes: int = 0) -> None:
+        self.serial = next(_serial)
         self.guards: list[Guard] = []
         self._values: dict[str, Recorded] = {}  # by formula, so that each is worked out once
         self._compared: set[tuple[str, str, str]] = set()
@@ -114,9 +118,9 @@ def _arithmetic(symbol: str, function: Callable[[int, int], int], swapped: bool 
     neutral, commutes = _NEUTRAL.get(symbol), symbol in "+*&|^"
 
     def method(self: "Recorded", other: Any) -> Any:
-        tape = self.tape
         if type(other) is not Recorded and not isinstance(other, int):
             return _outside(function, self, other, swapped)
+        tape = _newer(self.tape, other)
         a, b = _now(self, tape), _now(other, tape)
         if swapped:
             a, b = b, a
@@ -173,7 +177,7 @@ def _comparison(function: Callable[[Any, Any], bool], equality: bool, swapped: b
             if isinstance(other, float) and math.isinf(other):
                 return function(0, other)
             return function(int(self), other) if isinstance(other, float | complex) else NotImplemented
-        tape = self.tape
+        tape = _newer(self.tape, other)
         a, b = _now(self, tape), _now(other, tape)
         if type(a) is int and type(b) is int:
             return function(a, b)
@@ -245,9 +249,10 @@ class Recorded:
         return self._call(function, f"gcd({', '.join(['{}'] * len(values))})", values, bounds)
 
     def _call(self, function: Callable[..., int], template: str, values: Sequence[Any], bounds: Bounds) -> Any:
-        operands = tuple([_now(value, self.tape) for value in values])
+        tape = functools.reduce(_newer, values, self.tape)
+        operands = tuple([_now(value, tape) for value in values])
         value = function(*map(_plain, operands))
-        return self.tape.derive(value, template, operands, bounds) if Recorded in map(type, operands) else value
+        return tape.derive(value, template, operands, bounds) if Recorded in map(type, operands) else value
 
     def __index__(self) -> int:
         if type(now := _now(self, self.tape)) is Recorded:
@@ -280,6 +285,11 @@ class Recorded:
 def values_of(outputs: Any) -> Any:
     """Nested tuples with the numbers of this run, and no guard."""
     return tuple(map(values_of, outputs)) if isinstance(outputs, tuple) else _plain(outputs)
+
+
+def _newer(tape: Tape, number: Any) -> Tape:
+    """Where numbers of two tapes meet, the newer tape is the one that is recording."""
+    return number.tape if type(number) is Recorded and number.tape.serial > tape.serial else tape
 
 
 def _now(number: Any, tape: Tape) -> Any:

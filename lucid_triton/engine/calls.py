@@ -114,7 +114,3 @@ def filled(values: Any, integers: Iterator[Any]) -> tuple[Any, ...]:
     return tuple(
         [next(integers) if type(v) is int else v if type(v) in _PLAIN else filled(v, integers) for v in values]
     )
-
-
-def is_plain(value: Any) -> bool:
-    return all(map(is_plain, value)) if type(value) in (list, tuple) else type(value) in (int, *_PLAIN)

@@ -22,6 +22,7 @@ from ..configs import lookup, store
 from ..configs.lookup import Choice
 from ..maps import Transfer
 from ..runtime import launch
+from ..runtime.compiler import identity_of
 from .calls import Call, filled
 from .operands import Operand
 from .passes import Plan, SinglePass
@@ -93,26 +94,27 @@ class _Launches(_Half):
 
     def __init__(self, tape: Tape, outputs: Any, guards: list[str], fork: _Fork, plan: SinglePass) -> None:
         super().__init__(tape, outputs, guards, fork)
-        self.kind, self.device, self.in_place, self._program = plan.kind, plan.device, plan.in_place, plan.program
+        self.kind, self.device, self.in_place, self.program = plan.kind, plan.device, plan.in_place, plan.program
         self.allocate = allocator(plan.device)
-        self.launch: launch.Launcher = self._load_and_launch
-
-    def _load_and_launch(self, *arguments: Any) -> None:
-        assert self._program
-        self.launch = launch.launcher(self._program, self.device)
-        self.launch(*arguments)
+        self.launch: launch.Launcher | None = None  # until one of its plans runs
 
 
 class Bound(SinglePass):
     """A plan from a template. Its task and program are made only for someone who asks to see them."""
 
-    __slots__ = ()
+    __slots__ = ("template",)
 
     def __init__(self, call: Call, layouts: Any, choice: Choice, sizes: Sizes, template: _Launches) -> None:
         self.call, self.choice, self.sizes, self._program = call, choice, sizes, None
         self.sources, self.results, self.reaches, _, _ = layouts
         self.kind, self.device, self.in_place = template.kind, template.device, template.in_place
-        self._allocate, self.launch = template.allocate, template.launch
+        self.template, self._allocate = template, template.allocate
+        self.launch = template.launch or self._prepare_and_launch
+
+    def prepare(self) -> None:
+        template = self.template
+        assert template.program
+        self.launch = template.launch = template.launch or launch.launcher(template.program, self.device)
 
     @property
     def task(self) -> Task:
@@ -216,10 +218,12 @@ def _record(family: _Family, made: SinglePass, numbers: Sequence[int], writes: b
         return
     work = task.transfer
     outputs = sources, task.results, tuple([source.reach for source in sources]), work.sizes, bucket(work)
+    work.describe()  # for its guards, as the first half looks up the stored entries of one structure
     first_half = len(tape.guards)
     program = generate(work, choice.config)
 
-    same = [kernel.source for kernel in program.kernels] == [kernel.source for kernel in made.program.kernels]
+    # Comparing adds a guard wherever a size decides how a kernel is compiled, even if its source does not show it.
+    same = list(map(identity_of, program.kernels)) == list(map(identity_of, made.program.kernels))
     if not same or values_of((task.results, program.sizes)) != (made.results, made.sizes):
         return
     guards = list(map(str, tape.guards))

@@ -19,6 +19,7 @@ from lucid_triton.engine.operands import Operand
 from lucid_triton.engine.tasks import task_of
 from lucid_triton.maps import Permute
 from lucid_triton.ops import OPS
+from lucid_triton.runtime import launch
 from lucid_triton.runtime.memory import dense_strides
 
 from ..tuning.samples import EMULATOR, WIDTHS, entry, padding
@@ -46,7 +47,7 @@ def assert_is_the_planners(made):
     assert (made.results, list(made.reaches)) == (task.results, [source.reach for source in made.sources])
     program = generate(task.transfer, made.choice.config)
     assert made.sizes == program.sizes
-    template = made.launch.__self__._program  # whose kernels it will launch
+    template = made.template.program  # whose kernels it will launch
     for ours, theirs in zip(template.kernels, program.kernels, strict=True):
         assert (ours.source, ours.warps) == (theirs.source, theirs.warps)
         assert [p._replace(value=0) for p in ours.parameters] == [p._replace(value=0) for p in theirs.parameters]
@@ -160,7 +161,9 @@ def test_bound_plans_run_and_a_warm_call_plans_nothing(monkeypatch):
     monkeypatch.setattr(
         lucid.api.dispatch, "new_plan", lambda *_: pytest.fail("the key of a warm call is not the plan's")
     )
-    lucid.pad(x, (3, 2), "reflect", axes=1)
+    monkeypatch.setattr(launch, "launcher", lambda *_: pytest.fail("a warm call loads its kernel again"))
+    for n in 300, 310, 320, 330:
+        lucid.pad(torch.randn(3, n), (3, 2), "reflect", axes=1)
 
 
 def puzzle(a, b, c):
@@ -183,3 +186,12 @@ def test_a_replay_gives_what_the_code_would_or_declines():
                 replayed += 1
                 assert result == puzzle(*numbers)
     assert replayed > 100
+
+
+def test_a_number_that_a_cache_kept_from_an_earlier_tape_is_a_constant():
+    (kept,) = Tape([6]).inputs
+    tape = Tape([4])
+    (n,) = tape.inputs
+    replay = tape.replay((kept * n, gcd(kept, n), kept > n), range(len(tape.guards)), {})
+    assert replay([3]) == (18, 3, True)
+    assert replay([7]) == 0
