@@ -93,8 +93,9 @@ def large(name: str, dtype: torch.dtype, side: int, nbytes: int) -> Callable[[],
 
 
 def sample(number: int, make: Callable[..., Callable[[], object]], *arguments: object) -> float:
-    """Microseconds for one call."""
-    return timeit.timeit(make(*arguments), number=number, timer=time.thread_time) / number * 1e6
+    """Microseconds for one call. Tiny calls are timed in short bursts, so that some miss every interruption."""
+    bursts = timeit.repeat(make(*arguments), number=number, repeat=10 if number > 1 else 1, timer=time.thread_time)
+    return min(bursts) / number * 1e6
 
 
 class Bench:
@@ -118,7 +119,7 @@ class Bench:
 
     def passed(self) -> None:
         print("\n| Small call | torch, µs | Under `accelerate`, µs | Added, in `x + x` |\n|---|---|---|---|")
-        times = self.compare([(100, tiny, name) for name in CALLS], 60, GPU_MIN_BYTES)
+        times = self.compare([(10, tiny, name) for name in CALLS], 100, GPU_MIN_BYTES)
         for name, (theirs, ours, _) in zip(CALLS, times, strict=True):
             added = (ours - theirs) / times[0][0]
             met = added <= (LEAST_SHOWN if name in UNTOUCHED else MOST_ADDS)
@@ -149,7 +150,7 @@ class Bench:
             self.row(loaded_kernels() == 0, "Kernels compiled for all the small calls", loaded_kernels())
             with accelerate(min_bytes=0):
                 for name in "x.T.contiguous()", "torch.cat([x, y.T])", "x.roll(1, 1)", "F.pad(x, (1, 2))":
-                    self.row(True, f"`{name}`", f"{min(sample(50, tiny, name) for _ in range(60)):.1f}")
+                    self.row(True, f"`{name}`", f"{min(sample(10, tiny, name) for _ in range(60)):.1f}")
 
 
 def main(parts: list[str]) -> int:
