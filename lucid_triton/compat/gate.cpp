@@ -101,10 +101,37 @@ bool is_usual(const c10::FunctionSchema& schema, Size size, Arguments arguments)
   return !at::SavedTensorDefaultHooks::get_hooks(true) && !at::globalContext().deterministicAlgorithms();
 }
 
+// Python's own functions, in the order in which gate.py hands them over. A Python kernel would cost twice as much.
+struct Interpreter {
+  int (*acquire_lock)();
+  void (*release_lock)(int);
+  void* (*call)(void*);
+  void (*drop)(void*);
+  void (*fetch_error)(void**, void**, void**);
+  void (*restore_error)(void*, void*, void*);
+} interpreter;
+thread_local void* pending_error[3];
+
+void call_python(void* function) {
+  const int state = interpreter.acquire_lock();
+  void* result = interpreter.call(function);
+  if (result) {
+    interpreter.drop(result);
+  } else {
+    interpreter.fetch_error(&pending_error[0], &pending_error[1], &pending_error[2]);
+  }
+  interpreter.release_lock(state);
+  if (!result) {  // as on Ctrl-C. torch knows how to carry the error of a Python kernel out to the caller.
+    c10::Stack stack;
+    const auto op = c10::Dispatcher::singleton().findSchemaOrThrow("lucid_triton_gate::raise_pending", "");
+    op.redispatchBoxed(DispatchKeySet(DispatchKey::CPU), &stack);
+  }
+}
+
 struct Place {
   bool at_autograd;
   DispatchKey python;
-  int counter;  // what to tell Python of a small call, or -1 for an operator that is not counted
+  void* counter;  // the Python function that counts a small call, or null for an operator that is not counted
 
   // Calls `next` with the keys to go on by. The other functions are asked only of dense tensors in an open block.
   template <class Bytes, class IsUsual, class IsInference, class Next>
@@ -113,7 +140,7 @@ struct Place {
     const DispatchKeySet below = keys & DispatchKeySet(DispatchKeySet::FULL_AFTER, here);
     const DispatchKeySet onward = at_autograd ? below.add(here) : below;  // as in dispatcher.py
     const DispatchKeySet device = below.remove(DispatchKey::ADInplaceOrView).remove(DispatchKey::BackendSelect);
-    const bool on_gpu = device == DispatchKeySet(DispatchKey::CUDA), counted = counter >= 0;
+    const bool on_gpu = device == DispatchKeySet(DispatchKey::CUDA), counted = counter != nullptr;
     if (!is_open || !(on_gpu || device == DispatchKeySet(DispatchKey::CPU))) return next(onward);
 
     const bool counts = counted && !counting && (at_autograd || c10::InferenceMode::is_enabled() || is_inference());
@@ -126,10 +153,7 @@ struct Place {
       } scope;
       next(onward.remove(DispatchKey::BackendSelect));
     }
-    // An operator of one integer is a cheap way into Python that lets an exception, such as Ctrl-C's, back out.
-    static const auto count = c10::Dispatcher::singleton().findSchemaOrThrow("lucid_triton_gate::count", "");
-    c10::Stack stack{counter};
-    count.redispatchBoxed(DispatchKeySet(DispatchKey::CPU), &stack);
+    call_python(counter);
   }
 };
 
@@ -174,7 +198,7 @@ torch::CppFunction tile_gate(const std::string& name, Place place) {
 }  // namespace
 
 // The library is never destroyed, because torch cannot remove a kernel safely while other threads dispatch.
-extern "C" bool guard(const char* name, const char* key_name, const char* python_key, int size, int counter) try {
+extern "C" bool guard(const char* name, const char* key_name, const char* python_key, int size, void* counter) try {
   static auto* library = new torch::Library(torch::Library::IMPL, "aten", std::nullopt, __FILE__, __LINE__);
   const DispatchKey key = c10::parseDispatchKey(key_name);
   const Place place{key != DispatchKey::BackendSelect, c10::parseDispatchKey(python_key), counter};
@@ -184,6 +208,14 @@ extern "C" bool guard(const char* name, const char* key_name, const char* python
   return true;
 } catch (const std::exception&) {  // a version of torch in which the operator has another signature
   return false;
+}
+
+extern "C" void use_interpreter(const Interpreter* functions) {
+  interpreter = *functions;
+}
+
+extern "C" void raise_pending() {
+  interpreter.restore_error(pending_error[0], pending_error[1], pending_error[2]);
 }
 
 extern "C" void configure(bool open, double cpu, double cuda, double counted_cpu, double counted_cuda) {

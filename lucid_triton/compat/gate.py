@@ -18,34 +18,47 @@ import torch
 
 # No tensor carries these keys, so a kernel registered under one runs only when the gate adds it to a call.
 _BEHIND = {True: "TESTING_ONLY_GenericWrapper", False: "TESTING_ONLY_GenericMode"}
+_INTERPRETER = (
+    "PyGILState_Ensure",
+    "PyGILState_Release",
+    "PyObject_CallNoArgs",
+    "Py_DecRef",
+    "PyErr_Fetch",
+    "PyErr_Restore",
+)
 _SOURCE = Path(__file__).with_suffix(".cpp")
 
 
 class Gate:
-    """Raises `OSError` if it cannot be built. A build takes seconds, and is kept with torch's other extensions.
+    """Raises `OSError` if it cannot be built. A build takes seconds, and is kept with torch's other extensions."""
 
-    `count` is told the `counter` of each counted call that the gate has kept from Python.
-    """
-
-    def __init__(self, count: Callable[[int], None]) -> None:
+    def __init__(self) -> None:
         self._code = _load()
         self._code.guard.restype = ctypes.c_bool
         self._code.configure.argtypes = ctypes.c_bool, *[ctypes.c_double] * 4
-        self._kernels, self._own = (
-            torch.library.Library("aten", "IMPL"),
-            torch.library.Library("lucid_triton_gate", "DEF"),
-        )
-        self._own.define("count(int counter) -> ()")
-        self._own.impl("count", count, "CPU")
+        functions = [ctypes.cast(getattr(ctypes.pythonapi, name), ctypes.c_void_p) for name in _INTERPRETER]
+        self._code.use_interpreter((ctypes.c_void_p * len(functions))(*functions))
+        self._counters: list[Callable[[], None]] = []
+        self._kernels = torch.library.Library("aten", "IMPL")
+        self._own = torch.library.Library("lucid_triton_gate", "DEF")
+        self._own.define("raise_pending() -> ()")
+        self._own.impl("raise_pending", ctypes.PYFUNCTYPE(None)(("raise_pending", self._code)), "CPU")
         atexit.register(self._code.configure, False, 0, 0, 0, 0)  # before torch removes the Python kernels
 
-    def guard(self, operator: str, keys: Sequence[str], kernel: Callable[..., Any], size: int, counter: int) -> None:
-        """Until the process ends, stands in for `kernel` under these keys, which are all autograd's or none."""
+    def guard(
+        self, name: str, keys: Sequence[str], kernel: Callable[..., Any], size: int, count: Callable[[], None] | None
+    ) -> None:
+        """Until the process ends, stands in for `kernel` under these keys, which are all autograd's or none.
+
+        `count` is called after each of a counted operator's calls that the gate has kept from `kernel`.
+        """
         behind = _BEHIND[keys[0].startswith("Autograd")]
-        self._kernels.impl(operator, kernel, behind, with_keyset=True)
+        self._kernels.impl(name, kernel, behind, with_keyset=True)
+        self._counters += [count] if count else []
         for key in keys:
-            if not self._code.guard(operator.encode(), key.encode(), behind.encode(), size, counter):
-                warnings.warn(f"lucid_triton.torch.accelerate leaves {operator} to this version of torch", stacklevel=2)
+            counter = ctypes.py_object(count) if count else None
+            if not self._code.guard(name.encode(), key.encode(), behind.encode(), size, counter):
+                warnings.warn(f"lucid_triton.torch.accelerate leaves {name} to this version of torch", stacklevel=2)
 
     def configure(self, is_open: bool, others: Mapping[str, float], counted: Mapping[str, float]) -> None:
         """Takes the least bytes to send to Python, by device type."""

@@ -55,9 +55,9 @@ def _kernels(movers: Iterable[Mover]) -> Iterator[tuple[Mover, list[str], dispat
 
 
 def _installed_gate() -> Gate | None:
-    names, kernels = [str(mover.counted_as) for mover in _COUNTED], list(_kernels(_COUNTED + _OTHERS))
+    kernels = list(_kernels(_COUNTED + _OTHERS))
     try:
-        gate = Gate(counter_for(names))
+        gate = Gate()
     except OSError as error:
         warnings.warn(
             "lucid_triton.torch.accelerate needs a C++ compiler to keep small calls out of Python, "
@@ -66,7 +66,7 @@ def _installed_gate() -> Gate | None:
         )
         return None
     for mover, keys, kernel in kernels:
-        counter = names.index(mover.counted_as) if mover.counted_as else -1
+        counter = counter_for(mover.counted_as) if mover.counted_as else None
         gate.guard(mover.name, keys, kernel, mover.size.in_gate, counter)
     return gate
 

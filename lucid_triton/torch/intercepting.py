@@ -84,14 +84,14 @@ def kernel_for(mover: Mover, at_autograd: bool) -> Kernel:
     return dispatcher.never_compiled(counted, nor_its_callees=False)
 
 
-def counter_for(names: list[str]) -> Callable[[int], None]:
-    """What the gate calls, with a place in `names`, after a small call whose arguments it has found usual."""
+def counter_for(name: str) -> Callable[[], None]:
+    """What the gate calls after a small call whose arguments it has found usual."""
 
-    def count(index: int) -> None:
+    def count() -> None:
         if dispatcher.compiler_callback() or _thread.busy or not dispatcher.is_torch_function_enabled():
             return
-        if dispatcher.is_eager_code(sys._getframe().f_back, names[index], _GLOBALS):
-            blocks.count_call(names[index])
+        if dispatcher.is_eager_code(sys._getframe().f_back, name, _GLOBALS):
+            blocks.count_call(name)
 
     return dispatcher.never_compiled(count, nor_its_callees=False)
 

@@ -12,6 +12,7 @@ import torch.nn.functional as F
 
 from lucid_triton.compat import gate
 from lucid_triton.torch import accelerate
+from lucid_triton.torch.blocks import blocks
 from lucid_triton.torch.moves import GPU_MIN_BYTES
 
 from .helpers import Described, numbered
@@ -76,6 +77,19 @@ def test_a_gpus_calls_have_limits_of_their_own():
             torch.use_deterministic_algorithms(False)
         assert (calls, calls.moves.total()) == ({"pad": 1}, deterministic)
         assert result.equal(F.pad(small, (1, 1), "reflect"))
+
+
+@needs_compiler
+def test_an_interrupt_while_a_call_is_counted_reaches_the_caller(monkeypatch):
+    def interrupted(name):
+        raise KeyboardInterrupt
+
+    with accelerate() as calls:
+        with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+            patch.setattr(blocks, "count_call", interrupted)
+            torch.ones(2).tile(2)
+        torch.ones(2).tile(2)
+    assert calls == {"tile": 1}
 
 
 @needs_compiler
