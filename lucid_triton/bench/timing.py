@@ -22,6 +22,8 @@ from typing import Literal, TypeVar
 
 import torch
 
+from ..compat.timing import release_capture_pool
+
 Call = Callable[[], object]
 Method = Literal["graph", "events", "clock"]
 _Key = TypeVar("_Key")
@@ -176,8 +178,7 @@ class CudaTimer:
         """After an invalid capture, torch leaves its allocator and its random generator in capture mode."""
         _failed_graphs.append(graph)
         with contextlib.suppress(RuntimeError):  # raised where torch did end the capture itself
-            torch._C._cuda_endAllocateToPool(self.stream.device_index, pool)
-            torch._C._cuda_releasePool(self.stream.device_index, pool)
+            release_capture_pool(self.stream.device_index, pool)
         with contextlib.suppress(RuntimeError):  # the next launch reports, and so clears, CUDA's last error
             self._flush[:1].zero_()
         with torch.cuda.graph(torch.cuda.CUDAGraph(), stream=self.stream):  # a good capture resets the generator

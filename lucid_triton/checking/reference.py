@@ -1,6 +1,5 @@
 """A workload's random input with the oracle's answers, worked out once for any number of checks."""
 
-import functools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -8,6 +7,7 @@ from typing import Any
 import torch
 
 from ..base import host
+from ..base.caches import cached
 from ..workloads import TensorSpec, Workload, leaves, random_like
 from ..workloads.tensors import random_whole
 from .compare import Mismatch, compare, poisoned
@@ -37,11 +37,11 @@ class Reference:
         self.workload, self.device, self.seed = workload, device, seed
         self.input = workload.random(device, seed)
 
-    @functools.cached_property
+    @cached
     def output(self) -> torch.Tensor:
         return self.workload.expected(self.input).to(self.device)
 
-    @functools.cached_property
+    @cached
     def upstream(self) -> torch.Tensor:
         if self.workload.upstream is None:
             return random_like(self.output.contiguous(), self.seed + 1)
@@ -51,7 +51,7 @@ class Reference:
         """`upstream`, laid out as the workload says, or else like this result."""
         return torch.empty_like(result).copy_(self.upstream) if self.workload.upstream is None else self.upstream
 
-    @functools.cached_property
+    @cached
     def gradients(self) -> list[torch.Tensor]:
         return [gradient.to(self.device) for gradient in self.workload.expected_gradients(self.upstream)]
 

@@ -17,6 +17,8 @@ from torch._C._dynamo.eval_frame import (  # type: ignore[attr-defined]
     set_code_exec_strategy,
 )
 
+from .eager import without_torch_function as without_torch_function
+
 Kernel = Callable[..., Any]  # takes the call's dispatch keys, then the operator's arguments
 
 AUTOGRAD_KEYS = ("AutogradCPU", "AutogradCUDA")
@@ -26,7 +28,6 @@ BELOW_AUTOGRAD = "BackendSelect"
 
 is_torch_function_enabled = torch._C._is_torch_function_enabled  # not inside a subclass's override
 compiler_callback = get_eval_frame_callback
-without_torch_function = torch._C.DisableTorchFunction
 as_a_kernel = torch._C._AutoDispatchBelowADInplaceOrView  # inside, torch's ops leave version counters alone
 
 _after = torch._C._dispatch_keyset_full_after

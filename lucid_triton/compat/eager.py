@@ -18,6 +18,7 @@ _has_storage = torch._C._has_storage
 _is_deterministic = torch._C._get_deterministic_algorithms
 
 is_lazy_zeros = torch.Tensor._is_zerotensor
+without_torch_function = torch._C.DisableTorchFunction
 copy_each = torch._foreach_copy_
 
 

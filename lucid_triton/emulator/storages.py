@@ -12,6 +12,8 @@ from types import FrameType
 import numpy as np
 import torch
 
+from ..compat.eager import without_torch_function
+
 _LIBC = ctypes.CDLL(None)
 _ROUNDING = 16  # a pointer may have been rounded down to this many bytes, to before its storage
 
@@ -109,7 +111,7 @@ def _variables(frame: FrameType) -> list[object]:
 
 def _storages(objects: Iterable[object]) -> Iterator[tuple[int, int, torch.dtype]]:
     tensors: list[torch.Tensor] = [item for item in objects if issubclass(type(item), torch.Tensor)]  # type: ignore[misc]
-    with torch._C.DisableTorchFunction():
+    with without_torch_function():
         for tensor in tensors:
             try:
                 storage = tensor.untyped_storage()

@@ -1,9 +1,9 @@
 """Workloads broken down into what a sweep tunes: one case for each launch, forward and gradient."""
 
-import functools
 from collections import Counter
 from dataclasses import dataclass
 
+from ..base.caches import cached
 from ..configs.keys import key_of
 from ..engine.tasks import Task
 from ..workloads import Workload
@@ -17,7 +17,7 @@ class Case:
     number: int  # among the workload's tasks
     task: Task
 
-    @functools.cached_property
+    @cached
     def key(self) -> str:
         """The same for cases that one entry serves."""
         return key_of(self.task.transfer)

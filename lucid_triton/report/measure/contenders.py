@@ -15,6 +15,7 @@ import torch
 from ...base.dtypes import name_of
 from ...bench import idioms
 from ...bench.idioms import Function, Unsupported
+from ...compat.timing import reusable_backward
 from ...oracle.formats import FORMATS
 from ...workloads import Workload, short_forms
 from ...workloads.tensors import to_numpy, to_torch
@@ -54,7 +55,7 @@ def contenders(workload: Workload, device: torch.device) -> list[Contender]:
         found.append(Contender("pad_sequence", lambda: idioms.pad_sequence(workload)))
     if not on_gpu:
         return [*found, _numpy(workload)]
-    found.append(Contender(COMPILE, lambda: _compiled(workload, eager()), _reusable_backward, compiles=True))
+    found.append(Contender(COMPILE, lambda: _compiled(workload, eager()), reusable_backward, compiles=True))
     if importlib.util.find_spec("cupy"):
         found.append(_cupy(workload))
     if importlib.util.find_spec("flag_gems"):
@@ -80,11 +81,6 @@ def _compiled(workload: Workload, function: Function) -> Function:
         raise Unsupported("with static shapes it would compile anew for every batch")
     torch.compiler.reset()  # workloads share code objects, and would soon reach the limit on recompiling one
     return torch.compile(function, fullgraph=True, dynamic=False)
-
-
-def _reusable_backward() -> contextlib.AbstractContextManager:
-    """A compiled backward pass that takes over its saved buffers refuses to run twice."""
-    return importlib.import_module("torch._functorch.config").patch(donated_buffer=False)
 
 
 def _numpy(workload: Workload) -> Contender:
