@@ -1,6 +1,6 @@
 """A workload as a user of torch, NumPy or CuPy would write it: op by op, each in its most direct form.
 
-An op that has no such form here is `Unsupported`, and is measured without that peer.
+An op that has no such form here is `NoEquivalent`, and is measured without that peer.
 """
 
 import functools
@@ -25,7 +25,7 @@ _TORCH_MODES = {"constant": "constant", "reflect": "reflect", "edge": "replicate
 _VIEWS = ("transpose", "slice", "reshape", "rearrange")  # where they can be
 
 
-class Unsupported(Exception):
+class NoEquivalent(Exception):
     """The peer has no op for this."""
 
 
@@ -50,7 +50,7 @@ def _plain(op: str, args: dict[str, Any], shape: Shape, result: Shape) -> list[S
     if op not in ("pad", "pad_to", "padding_nd", "slice"):
         return [Step(op, args)]
     if is_sequence(args.get("value")):
-        raise Unsupported("a fill for each side or axis")
+        raise NoEquivalent("a fill for each side or axis")
     if op == "padding_nd":
         args = {"pad_width": list(zip(args["pre_padding"], args["post_padding"], strict=True)), "axes": (-2, -1)}
     axes = distinct_axes("axes", args.get("axes"), rank)
@@ -59,7 +59,7 @@ def _plain(op: str, args: dict[str, Any], shape: Shape, result: Shape) -> list[S
         for axis, start, count, stride in zip(axes, args["start"], args["shape"], args["stride"], strict=True):
             last = start + (count - 1) * stride
             if stride <= 0 or start < 0 or last >= shape[axis]:
-                raise Unsupported("a slice that leaves its input or does not step forward")
+                raise NoEquivalent("a slice that leaves its input or does not step forward")
             index[axis] = slice(start, last + 1, stride)
         return [Step(op, {"index": tuple(index)})]
     if op == "pad_to":
@@ -122,7 +122,7 @@ def _torch_into(workload: Workload, call: Function, device: torch.device) -> Fun
     op, args = workload.steps[0]
     if workload.out == "input":
         if workload.op == "fuse" or not _is_zero(args.get("value", 0)):
-            raise Unsupported("in place it has only triu_ and tril_")
+            raise NoEquivalent("in place it has only triu_ and tril_")
         return lambda x: getattr(x, f"{op}_")(args.get("diagonal", 0))
     out, dtype = workload.laid_out(workload.out), workload.result_dtype
     shape, size, (strides, offset) = out.shape, out.storage_size, out.layout
@@ -139,21 +139,21 @@ def _torch_into(workload: Workload, call: Function, device: torch.device) -> Fun
 def pad_sequence(workload: Workload) -> Function:
     pairs, align = _stack_pairs(workload), workload.args.get("align", "start")
     if align == "center" or workload.args.get("multiple") or any(any(map(any, each[1:])) for each in pairs):
-        raise Unsupported("it pads one end of the first axis, to the longest")
+        raise NoEquivalent("it pads one end of the first axis, to the longest")
     side, value = "right" if align == "start" else "left", workload.args.get("value", 0)
     return functools.partial(torch.nn.utils.rnn.pad_sequence, batch_first=True, padding_value=value, padding_side=side)
 
 
 def _torch_pad(pairs: list[tuple[int, int]], mode: str, value: Any) -> Function:
     if mode not in _TORCH_MODES:
-        raise Unsupported(f"F.pad has no {mode} mode")
+        raise NoEquivalent(f"F.pad has no {mode} mode")
     if isinstance(value, complex):
-        raise Unsupported("F.pad takes no complex fill")
+        raise NoEquivalent("F.pad takes no complex fill")
     rank = len(pairs)
     count = next((rank - axis for axis, pair in enumerate(pairs) if any(pair)), 1)
     if mode != "constant":  # these modes pad the last one to three axes, behind one or two others
         if count > 3:
-            raise Unsupported(f"F.pad's {_TORCH_MODES[mode]} mode pads only the last three axes")
+            raise NoEquivalent(f"F.pad's {_TORCH_MODES[mode]} mode pads only the last three axes")
         count = max(count, rank - 2) if rank <= 5 else count
     widths, name = [width for pair in pairs[::-1][:count] for width in pair], _TORCH_MODES[mode]
     if mode == "constant":
@@ -212,7 +212,7 @@ def _torch_step(op: str, args: Any, shape: Shape, device: torch.device) -> Funct
         case "concatenate" | "stack":
             join = getattr(torch, op)
             return lambda tensors: join(tensors, axis or 0)
-    raise Unsupported(f"no way to write {op} in it is known")
+    raise NoEquivalent(f"no way to write {op} in it is known")
 
 
 def array_function(workload: Workload, xp: ModuleType) -> Function:
@@ -223,7 +223,7 @@ def array_function(workload: Workload, xp: ModuleType) -> Function:
 
     dtypes = {spec.dtype for spec in workload.inputs + workload.results}
     if workload.out is not None or (len(dtypes) > 1 and dtypes & FORMATS.keys()):
-        raise Unsupported("it has no out= for this" if workload.out is not None else "it lacks a dtype of the cast")
+        raise NoEquivalent("it has no out= for this" if workload.out is not None else "it lacks a dtype of the cast")
     if short_forms.is_batch(workload.op):
         value = filled(workload.args, workload.dtype).get("value", 0)
         pads = [_array_pad(xp, pairs, "constant", value) for pairs in _stack_pairs(workload)]
@@ -244,7 +244,7 @@ def array_function(workload: Workload, xp: ModuleType) -> Function:
 def _array_pad(xp: ModuleType, pairs: list[tuple[int, int]], mode: str, value: Any) -> Function:
     growth = [(max(before, 0), max(after, 0)) for before, after in pairs]
     if growth != pairs and mode != "constant":
-        raise Unsupported(f"pad cannot trim in {mode} mode")
+        raise NoEquivalent(f"pad cannot trim in {mode} mode")
     kept = tuple(slice(max(-before, 0), after if after < 0 else None) for before, after in pairs)
     options = {"constant_values": value} if mode == "constant" else {}
     return lambda x: xp.pad(x[kept], growth, mode, **options)
@@ -256,7 +256,7 @@ def _array_step(xp: ModuleType, op: str, args: Any, given: list[TensorSpec]) -> 
     match op:
         case "pad":
             if any(min(pair) < -size for pair, size in zip(args["pairs"], shape, strict=True)):
-                raise Unsupported("pad cannot trim more than there is")
+                raise NoEquivalent("pad cannot trim more than there is")
             return _array_pad(xp, **args)
         case "tile":
             return lambda x: xp.tile(x, args["reps"])
@@ -292,4 +292,4 @@ def _array_step(xp: ModuleType, op: str, args: Any, given: list[TensorSpec]) -> 
             dtypes = {spec.dtype for spec in given}
             cast = {"dtype": promoted(list(dtypes)), "casting": "unsafe"} if len(dtypes) > 1 else {}
             return functools.partial(getattr(xp, op), axis=args.get("axis", 0), **cast)
-    raise Unsupported(f"no way to write {op} in it is known")
+    raise NoEquivalent(f"no way to write {op} in it is known")

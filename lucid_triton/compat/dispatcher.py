@@ -44,7 +44,7 @@ _MACHINERY = {torch._ops.__file__, torch.autograd.graph.__file__}
 _removed: collections.deque[list[object]] = collections.deque(maxlen=256)
 
 
-class Route(NamedTuple):
+class DispatchRoute(NamedTuple):
     """What follows from the dispatch keys of a call."""
 
     device: str | None  # "cpu" or "cuda" if the tensors are dense and there, and nothing below intercepts them
@@ -52,20 +52,20 @@ class Route(NamedTuple):
     to_torch: DispatchKeySet  # the same, past our kernel below autograd too
 
 
-class Routes(dict[int, Route]):
+class Routes(dict[int, DispatchRoute]):
     """By the `raw_repr` of the keys that reach a kernel of ours."""
 
     def __init__(self, at_autograd: bool) -> None:
         self.at_autograd = at_autograd
 
-    def __missing__(self, bits: int) -> Route:
+    def __missing__(self, bits: int) -> DispatchRoute:
         below = _keys_from_bits(bits) & _after(
             DispatchKey.AutogradOther if self.at_autograd else DispatchKey.BackendSelect
         )
         device = _DEVICES.get(below.remove(DispatchKey.ADInplaceOrView).remove(DispatchKey.BackendSelect).raw_repr())
         # This key has the same autograd kernel as the device's own, where ours now stands.
         onward = below.add(DispatchKey.AutogradOther) if self.at_autograd else below
-        self[bits] = route = Route(device, onward, onward.remove(DispatchKey.BackendSelect))
+        self[bits] = route = DispatchRoute(device, onward, onward.remove(DispatchKey.BackendSelect))
         return route
 
 
@@ -75,7 +75,7 @@ def operator_named(name: str) -> Any:
 
 
 def redispatch(name: str) -> Kernel:
-    """Takes a `Route`'s keys. Unlike a kernel from `torch.library.get_kernel`, it releases the interpreter lock."""
+    """Takes a route's keys. Unlike a kernel from `torch.library.get_kernel`, it releases the interpreter lock."""
     return operator_named(name)._handle.redispatch_boxed
 
 

@@ -142,17 +142,17 @@ def _turns(starts: list[list[int]]) -> dict[int, tuple[int, int]] | None:
     return turns
 
 
-class Cell(NamedTuple):
+class SharedView(NamedTuple):
     """A `view` of a tensor, and the maps that read it: each one's number, and that map from the view alone."""
 
     view: IndexMap
     readers: list[tuple[int, IndexMap]]
 
 
-def cells(source: IndexMap, maps: Sequence[IndexMap]) -> Iterator[Cell]:
+def cells(source: IndexMap, maps: Sequence[IndexMap]) -> Iterator[SharedView]:
     """Cuts `source` into strided boxes, each of which as few of `maps` read as can be told from their slices."""
     if len(maps) < 2:
-        yield Cell(source, list(enumerate(maps)))
+        yield SharedView(source, list(enumerate(maps)))
         return
     found = [Sliced.of(index_map) for index_map in maps]
     frame = next((each.frame for each in found if not each.whole), source.shape)
@@ -175,7 +175,7 @@ def cells(source: IndexMap, maps: Sequence[IndexMap]) -> Iterator[Cell]:
             if None not in slices and 0 not in each.shape:
                 alone = sliced(IndexMap.identity(view.shape, source.dtype), slices)  # type: ignore[arg-type]
                 readers.append((number, followed_by(alone, each.rest)))
-        yield Cell(view, readers)
+        yield SharedView(view, readers)
 
 
 def _parts(length: int, slices: Sequence[Slice]) -> list[Slice]:

@@ -61,7 +61,7 @@ class Keep(NamedTuple):
         return self.forward(upstream, np.zeros((), upstream.dtype))
 
 
-class Reshape(NamedTuple):
+class Regroup(NamedTuple):
     shape: Shape
 
     def result_shape(self, shape: Shape) -> Shape:
@@ -102,7 +102,7 @@ class Convert(NamedTuple):
         return upstream
 
 
-Move = Select | Keep | Reshape | Transpose | Convert
+Move = Select | Keep | Regroup | Transpose | Convert
 
 
 class SideBySide(NamedTuple):

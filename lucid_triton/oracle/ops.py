@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 import einops.array_api
 import numpy as np
 
-from .moves import FILL, Convert, Keep, Move, Reshape, Select, Shape, SideBySide, Transpose
+from .moves import FILL, Convert, Keep, Move, Regroup, Select, Shape, SideBySide, Transpose
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -68,7 +68,7 @@ def tile(dims: Shape, /, reps: Any, interleave: bool = True) -> list[Move]:
     spread: Callable[[np.ndarray, int], np.ndarray] = np.repeat if interleave else np.tile
     counts = [count if size else 1 for size, count in zip(dims, counts, strict=True)]  # however large the count
     copies = [Select(axis, spread(np.arange(dims[axis]), count)) for axis, count in enumerate(counts) if count != 1]
-    return [Reshape(dims), *copies]
+    return [Regroup(dims), *copies]
 
 
 @answer
@@ -76,7 +76,7 @@ def repeat(dims: Shape, /, repeats: Any, axis: Any = None) -> list[Move]:
     if axis is None or not dims:
         dims, axis = (math.prod(dims),), 0
     counts = np.asarray(repeats if dims[axis] else 0, np.int64)
-    return [Reshape(dims), Select(axis % len(dims), np.repeat(np.arange(dims[axis]), counts))]
+    return [Regroup(dims), Select(axis % len(dims), np.repeat(np.arange(dims[axis]), counts))]
 
 
 @answer
@@ -103,7 +103,7 @@ def slice_(
 def roll(dims: Shape, /, shift: Any, axis: Any = None) -> list[Move]:
     if axis is None:
         flat = (math.prod(dims),)
-        return [Reshape(flat), *roll(flat, shift, 0), Reshape(dims)]
+        return [Regroup(flat), *roll(flat, shift, 0), Regroup(dims)]
     pairs = zip(*np.broadcast_arrays(np.array(_listed(shift), object), _axes(axis, dims)), strict=True)
     return [Select(int(along), np.roll(np.arange(dims[along]), by % (dims[along] or 1))) for by, along in pairs]
 
@@ -124,7 +124,7 @@ def transpose(dims: Shape, /, axes: Any = None) -> list[Move]:
 
 @answer
 def reshape(dims: Shape, /, shape: Any) -> list[Move]:
-    return [Reshape(_outline(dims).reshape(shape).shape)]
+    return [Regroup(_outline(dims).reshape(shape).shape)]
 
 
 @answer
@@ -143,13 +143,13 @@ def rearrange(dims: Shape, /, pattern: str, **sizes: Any) -> list[Move]:
 @answer
 def concatenate(shapes: list[Shape], /, axis: Any = 0) -> SideBySide:
     if axis is None:
-        return SideBySide([[Reshape((math.prod(dims),))] for dims in shapes], 0)
+        return SideBySide([[Regroup((math.prod(dims),))] for dims in shapes], 0)
     return SideBySide([[] for _ in shapes], _axes(axis, shapes[0])[0])
 
 
 @answer
 def stack(shapes: list[Shape], /, axis: Any = 0) -> SideBySide:
-    moves: list[list[Move]] = [[Reshape(np.expand_dims(_outline(dims), axis).shape)] for dims in shapes]
+    moves: list[list[Move]] = [[Regroup(np.expand_dims(_outline(dims), axis).shape)] for dims in shapes]
     return SideBySide(moves, axis % (len(shapes[0]) + 1))
 
 
@@ -159,7 +159,7 @@ def pad_stack(shapes: list[Shape], /, **args: Any) -> SideBySide:
     slot = shapes[0]
     for move in pad_to(slot, **args):
         slot = move.result_shape(slot)
-    return SideBySide([[*pad_to(dims, **args), Reshape((1, *slot))] for dims in shapes], 0)
+    return SideBySide([[*pad_to(dims, **args), Regroup((1, *slot))] for dims in shapes], 0)
 
 
 class _Noted:
@@ -175,7 +175,7 @@ class _Noted:
         return _Noted(move.result_shape(self.shape), [*self.moves, move])
 
     def reshape(self, shape: Shape) -> "_Noted":
-        return self._then(Reshape(tuple(shape)))
+        return self._then(Regroup(tuple(shape)))
 
     def permute_dims(self, axes: Shape) -> "_Noted":
         return self._then(Transpose(tuple(axes)))

@@ -11,7 +11,7 @@ from ..workloads.planning import planned
 
 
 @dataclass(frozen=True)
-class Case:
+class TuningCase:
     name: str
     workload: Workload
     number: int  # among the workload's tasks
@@ -34,7 +34,7 @@ class Case:
         return self.number == 0 and len(forward) == 1
 
 
-def cases_of(workload: Workload) -> list[Case]:
+def cases_of(workload: Workload) -> list[TuningCase]:
     """A launch that would write nothing is left out."""
     tasks = planned(workload).tasks
     totals, seen = Counter(task.direction for task in tasks), Counter[str]()
@@ -43,5 +43,5 @@ def cases_of(workload: Workload) -> list[Case]:
         seen[task.direction] += 1
         stage = f" {seen[task.direction]}" if totals[task.direction] > 1 else ""
         if not task.empty:
-            cases.append(Case(f"{workload.name} {task.direction}{stage}", workload, number, task))
+            cases.append(TuningCase(f"{workload.name} {task.direction}{stage}", workload, number, task))
     return cases

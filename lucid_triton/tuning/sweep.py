@@ -17,7 +17,7 @@ from ..configs.entries import Effort, Entry
 from ..configs.lookup import Target
 from ..runtime.faults import DeviceLost
 from ..workloads import Workload
-from .cases import Case, cases_of
+from .cases import TuningCase, cases_of
 from .ranks import Ranks
 from .screening import brief
 from .search import SearchError
@@ -34,8 +34,8 @@ class Outcome:
     note: str = ""
 
 
-class _Job(NamedTuple):
-    case: Case
+class _PendingCase(NamedTuple):
+    case: TuningCase
     hints: tuple[Config, ...]
     resumed: bool  # an earlier run's budget cut its search short, or its trials went badly
 
@@ -59,7 +59,7 @@ class Sweep:
     def __init__(self, workloads: Sequence[Workload], ranks: Ranks, device: torch.device, effort: Effort) -> None:
         self.ranks, self.device, self.effort = ranks, device, effort
         self._cases = [(w, cases_of(w)) for w in workloads]
-        self._distinct: dict[str, Case] = {}
+        self._distinct: dict[str, TuningCase] = {}
         for case in (case for _, cases in self._cases for case in cases):
             self._distinct.setdefault(case.key, case)
         self._outcomes: dict[tuple[Target, str], Outcome] = {}
@@ -70,7 +70,7 @@ class Sweep:
             store.require_writable(store.root())
         self._jobs = ranks.share(jobs)[ranks.target]
 
-    def _jobs_for(self, target: Target) -> Iterator[_Job]:
+    def _jobs_for(self, target: Target) -> Iterator[_PendingCase]:
         for key, case in self._distinct.items():
             transfer = case.task.transfer
             choices = lookup.own_choices(transfer, target)
@@ -80,7 +80,7 @@ class Sweep:
                 self._outcomes[target, key] = Outcome("known", current[0])
             else:
                 hints = tuple(winner.config for entry in entries for winner in (entry.best, entry.general))
-                yield _Job(case, hints, any(entry.effort == "partial" or _spoiled(entry) for entry in current))
+                yield _PendingCase(case, hints, any(entry.effort == "partial" or _spoiled(entry) for entry in current))
 
     def run(self, deadline: float) -> Iterator[tuple[str, Outcome]]:
         """Yields each case's name and outcome once it is saved. No case starts after `time.monotonic()` passes."""
@@ -115,7 +115,7 @@ class Sweep:
             self._outcomes[self.ranks.targets[message.target], message.key] = message.outcome
             yield self._distinct[message.key].name, message.outcome
 
-    def _attempt(self, job: _Job, deadline: float) -> Outcome:
+    def _attempt(self, job: _PendingCase, deadline: float) -> Outcome:
         case, target = job.case, self.ranks.target
         if not fits(case.workload, self.device):
             return Outcome("skipped", note="too large for the memory of this device or its host")
@@ -132,10 +132,10 @@ class Sweep:
         except Exception as error:  # one case must not end a long sweep
             return Outcome("failed", note=brief(error))
 
-    def _rival(self, case: Case) -> Rival | None:
+    def _rival(self, case: TuningCase) -> Rival | None:
         try:
             return idioms.torch_function(case.workload, self.device) if case.is_whole_call else None
-        except idioms.Unsupported:
+        except idioms.NoEquivalent:
             return None
 
     def outcomes(self, target: Target) -> Iterator[tuple[str, Outcome]]:

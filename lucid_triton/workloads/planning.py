@@ -11,7 +11,7 @@ from ..oracle.formats import has_gradient
 from .workload import Workload
 
 
-class Planned(NamedTuple):
+class WorkloadPlans(NamedTuple):
     forward: Plan | None  # None where only the gradient matters
     gradient: Plan | None  # None where there is none, or it is only views of the upstream gradient
     written: tuple[int, ...] = ()  # the inputs whose gradients that plan writes
@@ -21,16 +21,18 @@ class Planned(NamedTuple):
         return [each.task for plan in (self.forward, self.gradient) if plan for each in plan.passes]
 
 
-def planned(workload: Workload) -> Planned:
+def planned(workload: Workload) -> WorkloadPlans:
     x, call = workload.empty("meta"), workload.call()
     plan = plans.planned(lambda: call(x))
     assert plan is not None
     forward = plan if workload.upstream is None else None
     wanted = workload.gradient and workload.out is None
     if not wanted or not all(has_gradient(spec.dtype) for spec in workload.results):
-        return Planned(forward, None)
+        return WorkloadPlans(forward, None)
     given = workload.upstream
     upstream = plan.results[0] if given is None else operand(fields_of(workload.laid_out(given).empty("meta")))
     viewed = plan.kind.viewed(plan.call, upstream) or [False] * len(plan.sources)
     written = tuple(n for n, spec in enumerate(workload.inputs) if has_gradient(spec.dtype) and not viewed[n])
-    return Planned(forward, plans.plan_for(gradient_call(plan.call, written), [upstream]) if written else None, written)
+    return WorkloadPlans(
+        forward, plans.plan_for(gradient_call(plan.call, written), [upstream]) if written else None, written
+    )

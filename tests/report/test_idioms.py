@@ -66,7 +66,7 @@ def test_torch_and_numpy_give_the_oracles_answer_in_new_memory(workload):
     ids=lambda w: w.name,
 )
 def test_what_torch_lacks_is_unsupported(workload):
-    with pytest.raises(idioms.Unsupported):
+    with pytest.raises(idioms.NoEquivalent):
         idioms.torch_function(workload, torch.device("cpu"))
 
 

@@ -14,7 +14,7 @@ import torch
 
 from ...base.dtypes import name_of
 from ...bench import idioms
-from ...bench.idioms import Function, Unsupported
+from ...bench.idioms import Function, NoEquivalent
 from ...compat.timing import reusable_backward
 from ...oracle.formats import FORMATS
 from ...workloads import Workload, short_forms
@@ -29,7 +29,7 @@ _GEMS |= {op: op for op in ("pad", "tile", "triu", "tril", "roll", "flip", "stac
 @dataclass(frozen=True)
 class Contender:
     name: str
-    build: Callable[[], Function]  # may raise Unsupported
+    build: Callable[[], Function]  # may raise NoEquivalent
     context: Callable[[], contextlib.AbstractContextManager] = contextlib.nullcontext  # everything runs inside
     adopt: Callable[[torch.Tensor], Any] = torch.Tensor.detach  # an input in the contender's own type
     release: Callable[[Any, torch.dtype], torch.Tensor] = lambda result, dtype: result
@@ -78,7 +78,7 @@ def untuned() -> Iterator[None]:
 
 def _compiled(workload: Workload, function: Function) -> Function:
     if short_forms.is_batch(workload.op):
-        raise Unsupported("with static shapes it would compile anew for every batch")
+        raise NoEquivalent("with static shapes it would compile anew for every batch")
     torch.compiler.reset()  # workloads share code objects, and would soon reach the limit on recompiling one
     return torch.compile(function, fullgraph=True, dynamic=False)
 
@@ -124,7 +124,7 @@ def _flag_gems(workload: Workload, eager: Callable[[], Function]) -> Contender:
         gems = importlib.import_module("flag_gems")
         ops = [step.op for steps in idioms.plain_steps(workload) for step, _ in steps]
         if not all(op in ("transpose", "reshape") or hasattr(gems, _GEMS.get(op, "")) for op in ops):
-            raise Unsupported("it has no function for this")
+            raise NoEquivalent("it has no function for this")
         return eager()
 
     note = "torch's calls under use_gems()"

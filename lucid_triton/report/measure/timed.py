@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from ...bench.idioms import Function, Unsupported
+from ...bench.idioms import Function, NoEquivalent
 from ...bench.timing import Call, Lap, Timer, race, timer_for
 from ...checking import Reference, compare
 from ...codegen import Config
@@ -92,7 +92,7 @@ class _Bench:
         """A contender's error becomes its result."""
         try:
             yield
-        except Unsupported as error:
+        except NoEquivalent as error:
             runs[name] = RunRecord("unsupported", str(error))
         except Exception as error:
             runs[name] = cases.failed(error)
