@@ -39,9 +39,9 @@ def as_int32(value: Expr) -> Expr:
 def even_pitch(units: Transfer, tiling: TilePlan) -> int:
     """The largest power of two that divides the number of vectors between the reads of neighbouring lanes."""
     along = tiling.dst.run[0]
-    if tiling.extents[along] < 2 * tiling.dst.count:
+    if tiling.extents[along] < 2 * tiling.dst.per_vector:
         return 1
-    pitch = tiling.pitches(units)[along] * tiling.dst.count // tiling.src.count
+    pitch = tiling.pitches(units)[along] * tiling.dst.per_vector // tiling.src.per_vector
     return max(1, pitch & -pitch)
 
 
@@ -51,7 +51,7 @@ class TileWindow:
     def __init__(self, w: Writer, src: Expr, units: Transfer, tiling: TilePlan, corner: list[Expr]) -> None:
         self.w, self.units, self.tiling = w, units, tiling
         self.fills = fills = elements.fill_words(w, units, units.dst_itemsize)
-        self.count, self.pitches = tiling.src.count, tiling.pitches(units)
+        self.count, self.pitches = tiling.src.per_vector, tiling.pitches(units)
         self.piles = 4 if units.itemsize in (1, 4) else 2
         self.per_word = cdiv(4, units.itemsize)
         self.first, last = list(corner), tiling.dst.run[-1]
@@ -171,7 +171,7 @@ class TileWindow:
         w.comment("The place grows steadily along a row, and jumps wherever one of the row's axes starts again.")
         if tiling.overlap:
             column = w.let("column", column + w.parameter("lead", tiling.overlap * units.axes[run[-1]].dst_stride))
-        step, lane = twice("step", self.pitches[run[0]]), arange(tiling.dst.count)
+        step, lane = twice("step", self.pitches[run[0]]), arange(tiling.dst.per_vector)
         start = sum((row * twice(f"row_step{i}", self.pitches[i]) for i, row in rows.items()), column * step)
         start = w.let("start", where(live, start + self.phase * (tiling.cells + 1), 0)).along(0, 2)
         place = start + lane * step

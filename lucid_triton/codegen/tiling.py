@@ -17,7 +17,7 @@ _MOST_OVERLAP = 64  # elements in one coordinate of a run's slowest axis, for ti
 
 
 class TileSide(NamedTuple):
-    count: int  # elements in a vector
+    per_vector: int  # elements
     run: tuple[int, ...]  # axes, the fastest first
     rows: tuple[int, ...]  # likewise
 
@@ -45,26 +45,26 @@ class TilePlan(NamedTuple):
     @property
     def row_vectors(self) -> int:
         """The most whole vectors that a row of the destination stores, and at least 1."""
-        return max(1, self.product(self.dst.run) // self.dst.count)
+        return max(1, self.product(self.dst.run) // self.dst.per_vector)
 
     @property
     def is_ragged(self) -> bool:
         """Whether every tile, and not only the first and last of a run, can have vectors that it only partly owns."""
-        return not self.overlap and (self.shifts or self.product(self.dst.run) % self.dst.count != 0)
+        return not self.overlap and (self.shifts or self.product(self.dst.run) % self.dst.per_vector != 0)
 
     def pitches(self, transfer: Transfer) -> list[int]:
         """Each axis's stride in the window. It equals that in memory modulo a vector, so rows need no shifting."""
         pitches = [transfer.axes[i].src_stride if i in self.src.run else 0 for i in range(len(self.extents))]
-        taken = math.prod(map(self.held, self.src.run)) + self.src.count - 1
+        taken = math.prod(map(self.held, self.src.run)) + self.src.per_vector - 1
         for axis in self.src.rows:
-            pitches[axis] = taken + (transfer.axes[axis].src_stride - taken) % self.src.count
+            pitches[axis] = taken + (transfer.axes[axis].src_stride - taken) % self.src.per_vector
             taken += (self.held(axis) - 1) * pitches[axis]
         return pitches
 
     def needs(self) -> tuple[int, int]:
         """Bounds on the elements in the window, and in the vectors that are stored. Both are linear in each extent."""
-        window = math.prod(map(self.held, self.src.run)) + 2 * (self.src.count - 1)
-        stored = self.product(self.dst.run) + self.dst.count - 1
+        window = math.prod(map(self.held, self.src.run)) + 2 * (self.src.per_vector - 1)
+        stored = self.product(self.dst.run) + self.dst.per_vector - 1
         return window * math.prod(map(self.held, self.src.rows)), stored * self.product(self.dst.rows)
 
 
@@ -106,7 +106,7 @@ class Tiler:
             self._lengthen(chain, length)
         tiling = self._tiling(self.extents)
         last = tiling.dst.run[-1]
-        count, is_cut = tiling.dst.count, self.extents[last] < self.transfer.axes[last].size
+        count, is_cut = tiling.dst.per_vector, self.extents[last] < self.transfer.axes[last].size
         strides = (axis.dst_stride for i, axis in enumerate(self.transfer.axes) if i not in tiling.dst.run)
         uneven = is_cut and tiling.product(tiling.dst.run) % count != 0
         shifts = uneven or gcd(count, self.transfer.dst_offset, *strides) != count
@@ -152,4 +152,4 @@ class Tiler:
         inner = axes[runs[1][-1]].dst_stride
         overlaps = runs[1][-1] in used and is_cut[runs[1][-1]] and inner <= _MOST_OVERLAP
         src, dst = TileSide(self.counts[0], runs[0], src_rows), TileSide(self.counts[1], runs[1], dst_rows)
-        return TilePlan(self.cells, tuple(extents), src, dst, True, cdiv(dst.count - 1, inner) if overlaps else 0)
+        return TilePlan(self.cells, tuple(extents), src, dst, True, cdiv(dst.per_vector - 1, inner) if overlaps else 0)

@@ -69,14 +69,14 @@ def configs(transfer: Transfer) -> list[Config]:
 
 def estimate(transfer: Transfer, config: Config) -> float:
     units = _kept_units(transfer)
-    tiling = units and _tiling(units, config)
+    tiling = _tiling(units, config) if units else None
     if units is None or tiling is None:
         return 0.0
-    loads, stores = (tiling.cells // side.count // config.threads for side in (tiling.src, tiling.dst))
-    spreads, count = even_pitch(units, tiling) > 1, tiling.dst.count
+    loads, stores = (tiling.cells // side.per_vector // config.threads for side in (tiling.src, tiling.dst))
+    spreads, count = even_pitch(units, tiling) > 1, tiling.dst.per_vector
     element = {1: 6, 2: 4}.get(units.itemsize, 3) + 2.5 * (len(tiling.dst.run) - 1) + 2 * spreads
     element += sum(not axis.plain for axis in units.axes)
-    instructions = 50 + loads * (10 + 5 * len(tiling.src.rows) + 2 * spreads)
+    instructions: float = 50 + loads * (10 + 5 * len(tiling.src.rows) + 2 * spreads)
     instructions += stores * (6 + 7 * len(tiling.dst.rows) + count * element)
     # Each run starts a line of its own. A read of the window meets one other in its bank, as a rule.
     runs = (tiling.product(tiling.src.run) * units.itemsize, tiling.product(tiling.dst.run) * units.dst_itemsize)
@@ -91,12 +91,12 @@ def estimate(transfer: Transfer, config: Config) -> float:
 
 def _registers(tiling: TilePlan, config: Config) -> int:
     """A thread's limit. With more, the assembler works out every place at once, and too few blocks fit."""
-    return min(255, max(4, config.unroll) * (16 if len(tiling.dst.run) * tiling.dst.count <= 32 else 24))
+    return min(255, max(4, config.unroll) * (16 if len(tiling.dst.run) * tiling.dst.per_vector <= 32 else 24))
 
 
 def generate(transfer: Transfer, config: Config) -> Program:
     units = _in_units(transfer)
-    tiling = units and _tiling(units, config)
+    tiling = _tiling(units, config) if units else None
     if units is None or tiling is None:
         raise Unsupported("the map does more than permute, pad and mask, or the tile does not fit")
     return Program((_PermutingKernel(transfer, units, tiling, config).write(),))
@@ -105,7 +105,7 @@ def generate(transfer: Transfer, config: Config) -> Program:
 class _PermutingKernel:
     def __init__(self, transfer: Transfer, units: Transfer, tiling: TilePlan, config: Config) -> None:
         self.units, self.tiling, self.tiles = units, tiling, tiling.tiles(units)
-        self.count, self.last = tiling.dst.count, tiling.dst.run[-1]
+        self.count, self.last = tiling.dst.per_vector, tiling.dst.run[-1]
         self.whole_run = units.axes[self.last].size * units.axes[self.last].dst_stride
         longest = max(math.prod(self.tiles.values()), self.whole_run, *(axis.size for axis in units.axes))
         self.w = w = Writer(transfer, config, longest)
