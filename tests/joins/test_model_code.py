@@ -98,6 +98,20 @@ def test_more_terms_than_a_kernel_adds_are_still_rounded_once():
     assert len(passes) == 4
 
 
+@pytest.mark.parametrize(
+    ("fn", "given", "expected"),
+    [
+        (lambda x: x.half().float(), [2049.0, 7e4], [2048, float("inf")]),
+        (lambda x: x.half().to(torch.float8_e5m2).float(), [float("inf")], [float("inf")]),
+        (lambda x: F.pixel_shuffle(x.view(1, 8, 1, 1), 2).flatten(), list(range(8)), list(range(8))),
+        (lambda x: F.pad(x.T, (1, 0), value=9).reshape(3, 2).T, [[1, 2], [3, 4]], [[9, 3, 2], [1, 9, 4]]),
+    ],
+    ids=["a narrowing cast is kept", "float8 infinity", "channel order", "a reshape across a fill"],
+)
+def test_known_answers(fn, given, expected):
+    assert lucid.fuse(fn)(torch.tensor(given)).tolist() == expected
+
+
 def test_unused_parts_of_a_split_get_zeros():
     x = torch.ones(5, requires_grad=True)
     lucid.fuse(lambda x: x.split([2, 0, 3])[2])(x).sum().backward()

@@ -40,6 +40,8 @@ def _fresh_compiler():
 
 @pytest.mark.parametrize("name", ["fuse", "einops"])
 def test_one_whole_graph_serves_every_size(name):
+    if name == "einops" and torch.__version__ < (2, 14):
+        pytest.skip("torch 2.11's compiler does not trace into einops, and so cannot hand it a stand-in")
     backend, (ours, theirs) = CompileCounterWithBackend("aot_eager"), PAIRS[name]
     compiled = torch.compile(ours, backend=backend, fullgraph=True, dynamic=True)
     for shape in (5, 6), (7, 10):
