@@ -6,7 +6,7 @@ from typing import Any
 import torch
 
 from ..compat import modes
-from ..tuning.watching import MoveWatcher
+from ..tuning.watching import MoveWatcher, tensors_in
 
 _META = torch.device("meta")
 _ATTENTION = ("query", "key", "value", "attn_mask")
@@ -25,6 +25,9 @@ class Functions(torch.overrides.TorchFunctionMode):
             query, key, value, mask = map((dict(zip(_ATTENTION, args, strict=False)) | kwargs).get, _ATTENTION)
             if query is not None and query.is_meta and query.ndim == 4:
                 return modes.fused_attention(query, key, value, mask)  # type: ignore[arg-type]
+        if self._to_meta and func in (torch.tensor, torch.as_tensor) and args and not tensors_in(args, {}):
+            made = func(*args, **kwargs | {"device": "cpu"})  # the meta device would drop the values
+            return made.detach().to(_META).requires_grad_(made.requires_grad)
         if self._to_meta:
             func, args, kwargs = _on_meta(func, args, kwargs)
         return self._watcher.call(func, args, kwargs)
@@ -38,12 +41,3 @@ def _on_meta(func: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple
     if func in (torch.Tensor.tolist, torch.Tensor.numpy, torch.Tensor.__format__) and args[0].is_meta:
         return func, (args[0].detach().cpu(), *args[1:]), kwargs
     return func, args, {**kwargs, "device": _META} if kwargs.get("device") is not None else kwargs
-
-
-def run_without_values(operator: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-    """Runs an operator. Whoever reads a meta tensor's values gets zeros, where torch would raise."""
-    if operator is modes.READ_NUMBER and args[0].is_meta:
-        return torch.zeros((), dtype=args[0].dtype, device="cpu").item()
-    if operator is modes.CONVERT and args[0].is_meta and kwargs.get("device") not in (None, _META):
-        return torch.zeros_like(args[0], dtype=kwargs.get("dtype"), device="cpu")
-    return operator(*args, **kwargs)

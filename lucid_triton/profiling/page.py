@@ -43,12 +43,24 @@ class Profile:
         )
         if taken:
             total = sum(self.saving(site) or 0 for site in taken)
-            basis = "modelled for an H100; nothing was timed" if self.gpu is None else f"timed on {self.gpu}"
-            lines.append(f"That saves {_signed(total)} of GPU time in the whole run ({basis}).")
+            if self.gpu is None:
+                whole = self._modelled_seconds()
+                share = f"{_signed(total)} of about {units.seconds(whole)}, or {total / whole:.0%}"
+                lines.append(f"That saves {share}, of the run's GPU time (modelled for an H100; nothing was timed).")
+            else:
+                lines.append(f"That saves {_signed(total)} of the run's GPU time (timed on {self.gpu}).")
         if chains := self.tally.chains():
             launches, between = sum(chain.between for chain in chains), sum(chain.nbytes for chain in chains)
             lines.append(f"fuse could save {launches:,} launches and {units.size(2 * between)} of traffic (counted).")
         return lines
+
+    def _modelled_seconds(self) -> float:
+        """Of the whole run without us. A move that stays with torch counts as a plain copy."""
+        return self.tally.computing_seconds + sum(
+            count * (self.times[seen].torch if seen in self.times else 2 * seen.move.nbytes / savings.COPY_SPEED)
+            for calls in self.tally.sites.values()
+            for seen, count in calls.items()
+        )
 
     def moves(self) -> ReportTable:
         """What saves most comes first, and then what is largest."""
@@ -94,7 +106,10 @@ class Profile:
             f"{savings.TORCH_SHARE:.0%} of that on elements of {savings.TORCH_FULL_ITEMSIZE} bytes or more, and less "
             "in proportion on smaller ones. Where Triton is installed, the share of our kernels for the "
             f"{savings.MOST_MODELLED} weightiest distinct calls is modelled from their machine code; the others are "
-            f"assumed to reach {savings.PLAIN_SHARE:.0%}. A step that waits for the host gains less.",
+            f"assumed to reach {savings.PLAIN_SHARE:.0%}. Every other operator takes its traffic at copy speed or, "
+            f"if that is longer, its arithmetic at {savings.HALF_FLOPS / 1e12:.0f} TFLOP/s in 16 bits and "
+            f"{savings.FULL_FLOPS / 1e12:.0f} in 32. Real operators take longer and a step may wait for the host, and "
+            "either makes the share that is saved smaller.",
         ]
 
 

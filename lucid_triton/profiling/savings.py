@@ -2,10 +2,11 @@
 
 import functools
 import math
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
 import torch
+from torch.utils.flop_counter import flop_registry
 
 from ..base import h100
 from ..bench.timing import race, timer_for
@@ -14,12 +15,14 @@ from ..engine.tasks import Task
 from ..runtime.targets import target_named
 from ..torch import running
 from ..torch.moves import describe
-from ..tuning.watching import SeenMove
+from ..tuning.watching import SeenMove, tensors_in
 
 COPY_SPEED = h100.COPY_SPEED * 1e9  # bytes a second
 # An assumption. torch's kernels for these moves take one element at a time, so their speed is a rate of elements: half
 # of copy speed on elements of this size or more, and less in proportion on smaller ones.
 TORCH_SHARE, TORCH_FULL_ITEMSIZE = 0.5, 4
+# Assumptions too: what large products reach on an H100's tensor cores, a second, in 16 bits and in TF32.
+HALF_FLOPS, FULL_FLOPS = 600e12, 300e12
 PLAIN_SHARE = 0.9  # of a kernel whose code the latency model has not read
 MOST_MODELLED, MOST_TIMED = 32, 200  # distinct calls; modelling compiles a kernel, and timing runs one too
 
@@ -48,11 +51,25 @@ def modelled(moves: Sequence[SeenMove], reads_code: bool) -> dict[SeenMove, Time
     return times
 
 
+def computing_time(operator: Any, args: Sequence[Any], kwargs: Mapping[str, Any], result: Any) -> float:
+    """Modelled seconds of an operator that is not a move: its traffic at copy speed, or its arithmetic if longer."""
+    if operator.is_view or "empty" in operator.__name__ or operator.__name__.startswith(("_unsafe_view", "detach")):
+        return 0.0
+    read, written = tensors_in(args, kwargs), tensors_in(result if isinstance(result, tuple) else [result], {})
+    sizes = [_held(t.shape, t.stride(), t.itemsize) for t in (*read, *written) if t.layout == torch.strided]
+    count = flop_registry.get(operator.overloadpacket)
+    flops = count(*args, **kwargs, out_val=result) if count else 0
+    is_half = any(tensor.itemsize <= 2 for tensor in read)
+    return max(sum(sizes) / COPY_SPEED, flops / (HALF_FLOPS if is_half else FULL_FLOPS))
+
+
+def _held(shape: Sequence[int], strides: Sequence[int], itemsize: int) -> int:
+    return itemsize * math.prod(size for size, stride in zip(shape, strides, strict=True) if stride)
+
+
 def traffic(task: Task) -> int:
     """Bytes read and written. An element that several results repeat is read once."""
-    written = sum(math.prod(each.shape) * each.dtype.itemsize for each in task.results)
-    elements = sum(math.prod(n for n, step in zip(s.shape, s.strides, strict=True) if step) for s in task.sources)
-    return written + elements * task.sources[0].dtype.itemsize
+    return sum(_held(each.shape, each.strides, each.dtype.itemsize) for each in (*task.sources, *task.results))
 
 
 def _shares(tasks: Sequence[Task]) -> list[float]:

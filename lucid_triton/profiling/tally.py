@@ -1,18 +1,21 @@
 """Counts a run's moves by source line, and notes which of them only feed one another."""
 
+import contextlib
 import weakref
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import torch
 
+from ..compat import modes
 from ..engine.passes import Plan
 from ..engine.tasks import Tensors
 from ..tuning.recorded_calls import RecordedCalls
 from ..tuning.watching import MoveWatcher, Place, SeenMove
-from .meta import run_without_values
+from .savings import computing_time
+from .values import SmallValues
 
 
 class Site(NamedTuple):
@@ -39,12 +42,12 @@ class _Result:
 
 
 class Tally(MoveWatcher):
-    run = staticmethod(run_without_values)
-
     def __init__(self, min_bytes: float, records_small_calls: bool) -> None:
         super().__init__()
         self.min_bytes, self.calls = min_bytes, RecordedCalls()
         self.sites: dict[Site, Counter[SeenMove]] = defaultdict(Counter)
+        self.computing_seconds = 0.0  # modelled, of all that is not a move
+        self._values = SmallValues()
         self._records_small_calls = records_small_calls
         self._live: dict[int, _Result] = {}  # by the identity of its storage
         self._links: Counter[tuple[Site, Site]] = Counter()
@@ -54,6 +57,13 @@ class Tally(MoveWatcher):
         """Takes the script's own calls of the library. Those that its `accelerate` makes were seen as moves."""
         if not self.running_a_move:
             self.calls.observe(plan, sources)
+
+    def run(self, operator: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        result = self._values.run(operator, args, kwargs)
+        if not self.running_a_move:
+            with contextlib.suppress(RuntimeError, AssertionError, TypeError), modes.without_modes():  # nested tensors
+                self.computing_seconds += computing_time(operator, args, kwargs, result)
+        return result
 
     def moved(self, seen: SeenMove, place: Place, with_gradient: bool, inputs: Sequence[Any], result: Any) -> None:
         move = seen.move

@@ -65,6 +65,20 @@ def test_a_cuda_script_too_large_for_any_machine_runs_on_the_meta_device(profile
     assert "flip at" not in page  # its result has two readers, and it follows a product
 
 
+def test_small_meta_tensors_can_serve_as_sizes(profile):
+    output, _ = profile(
+        """\
+        import torch
+        sizes = torch.tensor([7, 2]) + torch.arange(2)
+        sizes[1:] *= 2
+        x = torch.ones(10**6, sizes[0], sizes[1])
+        print(x.device, list(x.shape), sizes.tolist(), sizes.add_(x.sum().long()).tolist())
+        """,
+        options=("--device", "meta"),
+    )
+    assert "meta [1000000, 7, 6] [7, 6] [0, 0]" in output
+
+
 def test_real_tensors_keep_their_values_and_small_moves_say_why_they_stay(profile):
     output, page = profile(WINDOWS, 6, "cpu")
     assert "loss 4608.0" in output and "takes 0" in output
@@ -100,6 +114,13 @@ def test_copies_inside_other_operators_are_seen_and_a_gpus_attention_makes_none(
     assert {line: row[:4] for (line, _), row in rows(page).items()} == dict.fromkeys(
         (4, 5), ("copy", "1", "67.1 MB", "yes")
     )
+
+
+def test_the_modelled_saving_is_set_against_the_rest_of_the_run(profile):
+    output, _ = profile("import torch\nx = torch.empty(8192, 8192, device='meta')\nx.flip(0) @ x")
+    copy, product = 2 * 4 * 8192**2 / savings.COPY_SPEED, 2 * 8192**3 / savings.FULL_FLOPS
+    saving, whole = copy * (1 / savings.TORCH_SHARE - 1 / savings.PLAIN_SHARE), product + copy / savings.TORCH_SHARE
+    assert f"saves {saving * 1e6:.0f} µs of about {whole * 1e3:.2f} ms, or {saving / whole:.0%}" in output
 
 
 def test_a_script_that_already_uses_the_library_has_each_call_once(profile):
