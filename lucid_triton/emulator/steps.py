@@ -211,8 +211,10 @@ class Decoder:
             for i, source in enumerate(sources):
                 rows[:, i] = batch.registers[source]
             memory, cells = locate(batch, threads)
-            values = rows.view(memory.dtype) if mask is None else rows.view(memory.dtype).take(threads)
-            memory.put(cells, values)
+            values = rows.view(memory.dtype).ravel()
+            values = values if mask is None else values.take(threads)
+            # Not `put`: it copies the whole window, unmapped gaps included, if `values` happens to lie in one.
+            memory[cells] = values
             if shared and not same_values(memory.take(cells), values):
                 raise KernelFault("shared-memory race: two threads store different values at one address")
 

@@ -81,3 +81,9 @@ def scattered(keys, src, dst, d):
     mixed = small // d + small % 7 * 3 + (key >> 9) + tl.abs(key) - tl.maximum(key, 5) + (key * key >> 17 ^ key << 3)
     mixed += tl.where((key < -1000) | (small > 4000), tl.sum(small & 15), tl.minimum(small, d) * i)
     tl.store(dst + i, tl.load(src + (mixed & 1023), key % 3 != 0))
+
+
+@triton.jit
+def into_table(src, table):
+    dst = tl.load(table + tl.program_id(0)).to(tl.pointer_type(tl.float32))
+    tl.store(dst + tl.arange(0, 128), tl.load(src + tl.arange(0, 128)))

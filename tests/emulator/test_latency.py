@@ -98,7 +98,9 @@ def test_kernels_are_disassembled_together_and_once_unless_the_listing_is_damage
         for suffix, path in copies[-1].items():
             Path(path).write_bytes(Path(files[suffix]).read_bytes())
     runs, run = [], subprocess.run
-    monkeypatch.setattr(subprocess, "run", lambda *args, **options: runs.append(args) or run(*args, **options))
+    monkeypatch.setattr(
+        subprocess, "run", lambda *args, **options: runs.extend(set(args[0]) & {"-b"}) or run(*args, **options)
+    )
     sass.disassemble(copies)
     sass.disassemble(copies)
     whole = disassembly.listing(copies[1])

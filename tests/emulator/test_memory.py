@@ -95,3 +95,10 @@ def test_a_launch_keeps_no_tensor_alive():
 def test_grid_limit():
     with pytest.raises(RuntimeError, match="invalid argument"):
         kernels.coordinates[(1, 65536)](torch.zeros(1, dtype=torch.int32))
+
+
+def test_one_store_reaches_tensors_with_unmapped_memory_between_them(gpu):
+    """Small tensors lie all over the heap, and a large one is mapped far above it."""
+    x, pieces = torch.arange(128.0), [torch.zeros(128) for _ in range(100)] + [torch.empty(1 << 25)]
+    kernels.into_table[(len(pieces),)](x, torch.tensor([piece.data_ptr() for piece in pieces]))
+    assert all(torch.equal(piece[:128], x) for piece in pieces)

@@ -22,15 +22,7 @@ SMOKE = ["resnet_stem", "int8_pad_and_trim", "odd_triu", "upsample_2x", "bias_ti
 SAMPLE = [*SMOKE, "blurpool_reflect", "keys_transposed", "narrow_reflect_14", "upsample_3x"]
 
 # Cases that are known to break a budget, with the modelled share that each must still keep.
-SHORT = {
-    "resnet_stem forward": 0.9,
-    "bias_tile backward": 0.7,
-    "int8_pad_and_trim forward": 0.9,
-    "narrow_reflect_14 forward": 0.8,
-    "narrow_reflect_14 backward": 0.7,
-    "upsample_3x forward": 0.85,
-    "upsample_3x backward": 0.7,
-}
+SHORT = {}
 
 
 def sampled(workload):
