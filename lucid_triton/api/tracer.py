@@ -8,7 +8,7 @@ import torch
 
 from ..compat import einops_backend
 from ..maps import IndexMap, Layout, Shape
-from ..ops import reordering
+from ..ops import aten, reordering
 from .chains import Link, Values
 from .conversion import axis_order, names_dtype, plain, to_device, to_dtype
 from .errors import explained
@@ -35,6 +35,7 @@ class Trace:
         self.values, self.tensors = Values(inputs), tensors
         self.links: list[Link] = []
         self.facts: set[str] = set()
+        self.squeezed = False  # ranks then depend on sizes
 
     def follow(self, link: Link) -> int:
         try:
@@ -43,6 +44,7 @@ class Trace:
             first, name = self.values.reads[link.operands[0]].index_map, link.op.__name__.removesuffix("_axis")
             raise explained(error, name, first, "first input" if link.joins else "input") from None
         self.links.append(link)
+        self.squeezed = self.squeezed or link.op is aten.squeeze
         return len(self.values.reads) - 1
 
 
@@ -53,7 +55,6 @@ class Tracer:
         self._trace, self._number, self.device = trace, number, device
         self._map = trace.values.reads[number].index_map
         self.dtype: torch.dtype = getattr(torch, str(self._map.dtype))
-        self.ndim = self._map.rank
 
     def reading(self, fact: str) -> bool:
         """Notes that what the function does may depend on this."""
@@ -100,6 +101,10 @@ class Tracer:
     def shape(self) -> Shape:
         self.reading("shape")
         return self._map.shape
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape) if self._trace.squeezed else self._map.rank
 
     size = property(lambda self: math.prod(self.shape))
     T = property(lambda self: self.applying(reordering.transpose))

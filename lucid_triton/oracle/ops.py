@@ -149,8 +149,8 @@ def concatenate(shapes: list[Shape], /, axis: Any = 0) -> SideBySide:
 
 @answer
 def stack(shapes: list[Shape], /, axis: Any = 0) -> SideBySide:
-    moves: list[list[Move]] = [[Regroup(np.expand_dims(_outline(dims), axis).shape)] for dims in shapes]
-    return SideBySide(moves, axis % (len(shapes[0]) + 1))
+    (axis,) = _axes(axis, (*shapes[0], 1))
+    return SideBySide([[Regroup(np.expand_dims(_outline(dims), axis).shape)] for dims in shapes], axis)
 
 
 @answer

@@ -112,6 +112,15 @@ def test_known_answers(fn, given, expected):
     assert lucid.fuse(fn)(torch.tensor(given)).tolist() == expected
 
 
+@pytest.mark.parametrize(
+    "fn", [lambda x: x.squeeze()[..., 1:], lambda x: x.flip(0) if x.squeeze(0).dim() == 2 else x.roll(1)]
+)
+def test_a_rank_that_squeeze_makes_depend_on_sizes_is_not_taken_from_an_earlier_call(fn):
+    fused = lucid.fuse(fn)
+    for shape in (2, 4), (1, 4), (4, 1), (3, 5):
+        assert torch.equal(fused(numbered(shape)), fn(numbered(shape)))
+
+
 def test_unused_parts_of_a_split_get_zeros():
     x = torch.ones(5, requires_grad=True)
     lucid.fuse(lambda x: x.split([2, 0, 3])[2])(x).sum().backward()
