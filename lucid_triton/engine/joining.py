@@ -158,7 +158,7 @@ class Assembling(Joining, runs=Assembly):
         self.jobs  # noqa: B018  (lowering refuses a fill that the dtype cannot hold)
 
     def without_kernels(self) -> Runner:
-        moves = [
+        moves: list[tuple[Runner, tuple[int, ...], int]] = [
             (cpu.prepare(job.transfers[0]) if len(job.sources) == 1 else self._adding(region), job.sources, job.result)
             for job, region in zip(self.jobs, self.map.regions, strict=True)
         ]

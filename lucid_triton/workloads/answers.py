@@ -48,6 +48,7 @@ def _(task: Stacking, sources: Tensors) -> list[torch.Tensor]:
 @answers.register
 def _(task: Concatenating, sources: Tensors) -> list[torch.Tensor]:
     """Only one that is an assembly is tuned."""
+    assert task.assembled
     return answers(task.assembled, sources)
 
 
