@@ -149,7 +149,7 @@ def concatenate(shapes: list[Shape], /, axis: Any = 0) -> SideBySide:
 
 @answer
 def stack(shapes: list[Shape], /, axis: Any = 0) -> SideBySide:
-    (axis,) = _axes(axis, (*shapes[0], 1))
+    (axis,) = _axes(np.ravel(axis), (*shapes[0], 1))
     return SideBySide([[Regroup(np.expand_dims(_outline(dims), axis).shape)] for dims in shapes], axis)
 
 

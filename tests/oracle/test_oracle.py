@@ -102,6 +102,13 @@ def test_each_stage_has_its_own_fill():
     assert oracle.values(np.array([1]), steps).tolist() == [8, 7, 1, 8]
 
 
+@pytest.mark.parametrize("axis", [-1, [1], [[1]]])
+def test_a_new_axis_may_be_given_as_the_op_takes_it(axis):
+    arrays = [np.array([1, 2]), np.array([3, 4])]
+    graph = oracle.Graph([(x.shape, "int64") for x in arrays], [Step("stack", {"axis": axis})], [(0, 1)])
+    assert graph.values(arrays).tolist() == [[1, 3], [2, 4]]
+
+
 def test_stack():
     arrays = [np.array([1, 2, 3]), np.array([4])]
     step = Step("pad_stack", {"value": 9, "multiple": 2, "align": "end"})
