@@ -2,7 +2,9 @@
 
 import inspect
 import linecache
+import sys
 from collections.abc import Callable
+from types import ModuleType
 from typing import Any
 
 from ..ops import Operation
@@ -30,8 +32,11 @@ def public_function(operation: Operation) -> Callable[..., Any]:
         f"def {operation.name}{header}:\n    return _call(_op, {passed(first)}, ({arguments}){', out' * len(out)})\n"
     )
     route = dispatch.view if operation.view else dispatch.call_listed if operation.listed else dispatch.call
-    namespace = {f"_read_{name}": read for name, read in operation.readers.items()}
-    namespace |= {"_call": route, "_op": operation.positional, "__name__": f"{__name__}.{operation.name}"}  # type: ignore[dict-item]
+    # torch 2.11's compiler finds a function's globals by importing their `__name__`, so they are a module's.
+    module = sys.modules[f"{__name__}.{operation.name}"] = ModuleType(f"{__name__}.{operation.name}")
+    namespace = vars(module)
+    namespace |= {f"_read_{name}": read for name, read in operation.readers.items()}
+    namespace |= {"_call": route, "_op": operation.positional}
     path = f"<lucid_triton.{operation.name}>"
     linecache.cache[path] = (len(source), None, source.splitlines(keepends=True), path)
     exec(compile(source, path, "exec"), namespace)
