@@ -39,11 +39,10 @@ def heuristic(transfer: Work) -> Config:
     if transfer.size * transfer.most_terms < _SMALL:
         return (STRATEGIES["words"].configs(transfer) or STRATEGIES["gather"].configs(transfer))[0]
     shares, tolerance = {}, _AS_GOOD if traffic(transfer) >= _BRIEF else _AS_GOOD_IF_BRIEF
-    for strategy in _strategies(transfer):
-        for config in strategy.configs(transfer):
-            shares[config] = strategy.estimate(transfer, config)
-            if shares[config] >= min(_GOOD_ENOUGH, tolerance):
-                return config
+    for strategy, config in ((each, config) for each in _strategies(transfer) for config in each.configs(transfer)):
+        shares[config] = strategy.estimate(transfer, config)
+        if shares[config] >= min(_GOOD_ENOUGH, tolerance):
+            break
     best = max(shares.values())
     return next(config for config, share in shares.items() if share >= best * tolerance)
 

@@ -17,7 +17,16 @@ from ..config import Config, Unsupported
 from ..elements import VECTOR
 from ..expr import ZERO, Expr, arange, call, lift, where
 from ..indexing import Reader, decode, destination, loops_of, origin
-from ..occupancy import Forecast, indexing, kept_for_last, lines_touched, terms_in_block, traffic, unroll_for
+from ..occupancy import (
+    FULL_CARD,
+    Forecast,
+    indexing,
+    kept_for_last,
+    lines_touched,
+    power_below,
+    terms_in_block,
+    traffic,
+)
 from ..program import Program
 from ..units import grouped, reach, regroup
 from ..writer import Writer, cdiv
@@ -138,7 +147,7 @@ def configs(transfer: Transfer) -> list[Config]:
     group = _kept_group(transfer)
     if group is None:
         return []
-    best = unroll_for(group.units.size, max(1, 4 // group.loads // group.units.most_terms))
+    best = 1 if group.units.size < FULL_CARD else power_below(4 // group.loads // group.units.most_terms)
     return [
         Config("interleave", unroll=unroll)
         for unroll in dict.fromkeys((best, 1, 2, 4, 8))

@@ -29,9 +29,11 @@ def configs(transfer: Transfer) -> list[Config]:
     # Each choice is another compile, so there are two: one word a thread, or as many as it can usefully take.
     small = transfer.size * widest_item(transfer) < 2 * FULL_CARD * width
     branching = branches(transfer, range(len(transfer.axes)))
-    best = 1 if small else 2 if transfer.most_terms > 2 and not branching else 8 if width < VECTOR or reused else 4
-    warps = 1 if branching else 4
-    return [Config("words", warps, unroll, width) for unroll in dict.fromkeys((best, 1, 4, 2, 8))]
+    if transfer.most_terms > 2 and not branching:  # each word has all its terms in flight already
+        unrolls: tuple[int, ...] = (1, 2) if small or transfer.most_terms > 8 else (2, 4)
+    else:
+        unrolls = (1 if small else 8 if width < VECTOR or reused else 4), 1, 4, 2, 8
+    return [Config("words", 1 if branching else 4, unroll, width) for unroll in dict.fromkeys(unrolls)]
 
 
 def estimate(transfer: Transfer, config: Config) -> float:
