@@ -82,7 +82,9 @@ def configs(transfer: Transfer) -> list[Config]:
         return []
     line, options = LINE // transfer.itemsize, []
     blocks = {1: ((8, 64), (4, 32)), 2: ((4, 32), (8, 32), (4, 16))}.get(transfer.itemsize, ((4, 16), (4, 32), (4, 8)))
-    for warps, unroll in ((8, 8), (8, 4), *blocks) if transfer.most_terms > 4 else (*blocks, (4, 4)):
+    # Many terms, or float8's long conversions, for each of many elements would take long to compile.
+    is_costly = transfer.most_terms > 4 or (transfer.sums and transfer.itemsize == 1)
+    for warps, unroll in ((8, 8), (8, 4), (4, 16)) if is_costly else (*blocks, (4, 4)):
         cells = 32 * warps * unroll
         side = max(min(line, cells // 32), cells // _power_above(sides.columns))
         options.append(Config("transpose", warps, unroll, tile=min(side, _power_above(sides.rows), 1024)))
