@@ -50,6 +50,7 @@ def configs(transfer: Transfer) -> list[Config]:
     warps = 1 if branches(transfer, range(row.axes[0])) else 4
     # Four vectors a thread take fewer instructions than two, but need lanes enough to fill a line, and many waves.
     long = row.lanes(4) * VECTOR >= LINE and transfer.size * transfer.itemsize >= _MANY_WAVES
+    long = long and all(axis.src_stride for axis in transfer.axes)  # a tile moves too little for so many registers
     return [Config("rows", warps, unroll) for unroll in ((4, 2, 8, 1) if long else (2, 4, 1))]
 
 
