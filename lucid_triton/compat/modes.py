@@ -11,6 +11,7 @@ from torch.utils._python_dispatch import _disable_current_modes
 
 _aten = torch.ops.aten
 READ_NUMBER, CONVERT = _aten._local_scalar_dense.default, _aten._to_copy.default
+transforms_active = torch._C._are_functorch_transforms_active
 # With the places of the arguments that their kernels make contiguous, by a copy that no mode sees.
 COPY_INSIDE = {
     _aten.native_layer_norm.default: (0,),

@@ -99,7 +99,7 @@ def describe(
 
 
 _AT_COPY_SPEED = "torch runs it at the speed of a dense copy"
-_BETWEEN_DEVICES = "it goes from one device to another"
+BETWEEN_DEVICES = "it goes from one device to another"
 
 
 def _moves(name: str, kind: str, size: sizes.Size = sizes.FIRST, **others: Any) -> Callable[[Any], Any]:
@@ -161,7 +161,7 @@ def _require_copyable(source: torch.dtype, target: torch.dtype) -> None:
 
 @_moves("copy_", "copy", sizes.STRIDED, is_fast=_is_dense_copy, operands=_copied)
 def _copy(out: torch.Tensor, source: torch.Tensor, non_blocking: bool = False) -> Request:
-    _require(out.device == source.device, _BETWEEN_DEVICES)
+    _require(out.device == source.device, BETWEEN_DEVICES)
     _require_copyable(source.dtype, out.dtype)
     _require(not overlaps_itself(out), "the elements that it writes overlap")
     return Request(translate.copy, (source,), (tuple(out.shape), str(out.dtype)), out)
@@ -171,7 +171,7 @@ def _copy(out: torch.Tensor, source: torch.Tensor, non_blocking: bool = False) -
 @_moves("_to_copy", "copy", through_copy=True)
 def _clone(source: torch.Tensor, *, non_blocking: bool = False, **options: Any) -> Request:
     device = torch.device(options.pop("device", None) or source.device)
-    _require(device.type == source.device.type and device.index in (None, source.device.index), _BETWEEN_DEVICES)
+    _require(device.type == source.device.type and device.index in (None, source.device.index), BETWEEN_DEVICES)
     out = torch.empty_like(source, **options)
     _require(not _is_dense_copy(out, source), _AT_COPY_SPEED)
     return _copy(out, source)

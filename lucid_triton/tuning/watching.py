@@ -17,7 +17,7 @@ from ..compat import modes
 from ..compat.operators import KERNELS
 from ..engine.passes import SinglePass
 from ..torch import running
-from ..torch.moves import MOVERS, Move, describe
+from ..torch.moves import BETWEEN_DEVICES, MOVERS, Move, describe
 from ..workloads import TensorSpec
 
 _aten = torch.ops.aten
@@ -96,14 +96,17 @@ class MoveWatcher(modes.TorchDispatchMode):
         inputs = tensors_in(args, kwargs)
         if func in KERNELS and all(map(modes.has_no_data, inputs)) and (form := _form(func, args, kwargs)):
             with modes.without_modes(), contextlib.suppress(NotImplementedError, RuntimeError):  # counts are data
-                KERNELS[func](*form.arguments("meta")[0])  # the engine then tells its observers
+                stand_ins, _ = form.arguments("meta")
+                for stand_in, tensor in zip(tensors_in(stand_ins, {}), inputs, strict=False):
+                    stand_in.requires_grad_(tensor.requires_grad)
+                KERNELS[func](*stand_ins)  # the engine then tells its observers
         self.computed(inputs)
         return self.run(func, args, kwargs)
 
     def call(self, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         """Runs one of torch's functions. Some are one move to `accelerate`, and several operators to a mode."""
         whole = _whole_move(function, args, kwargs)
-        if whole is None:
+        if whole is None or modes.transforms_active():  # whose tensors show their layout only to a dispatch mode
             return function(*args, **kwargs)
 
         def run() -> Any:
@@ -177,7 +180,7 @@ def _examined(form: Form, crosses_devices: bool) -> SeenMove:
     move = describe(form.operator, *form.arguments("meta"), min_bytes=0)
     assert move
     if crosses_devices:
-        return SeenMove(form, move._replace(request=None, refusal="it goes from one device to another"), None)
+        return SeenMove(form, move._replace(request=None, refusal=BETWEEN_DEVICES), None)
     try:
         return SeenMove(form, move, move.request and running.new_plan(move.request).plan)
     except ValueError as error:

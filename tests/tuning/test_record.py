@@ -135,6 +135,14 @@ def test_entries_have_counts_lines_and_only_the_gradients_that_are_needed(tmp_pa
     assert [len(cases_of(each)) for each in (tile, pad, *others)] == [1, 2, 1, 1]  # and a roll each way
 
 
+def test_the_librarys_own_call_on_a_fake_tensor_keeps_its_gradient(tmp_path):
+    with FakeTensorMode(), lucid.record(tmp_path / "calls.toml"):
+        lucid.tile(torch.ones(4, 5, requires_grad=True), 2)
+        lucid.concatenate([torch.ones(3), torch.ones(4, requires_grad=True)])
+        lucid.tile(torch.ones(4, 6), 2)
+    assert [call.gradient for call in workloads.read(tmp_path / "calls.toml")] == [True, True, False]
+
+
 def test_from_recording_a_model_to_deploying_its_table(fake, command, tmp_path, monkeypatch):
     model = torch.nn.Sequential(
         torch.nn.ReflectionPad2d(1), torch.nn.Conv2d(2, 2, 3, bias=False), torch.nn.ReflectionPad2d(1)
