@@ -18,6 +18,7 @@ SMALLEST_BLOCK = COPY_SPEED / 1.65  # bytes that a block has to move, assuming t
 TRIP, L1_HIT, CONSTANT_HIT = 652, 33, 20
 _COPY_LIFE = 990  # that a block of a plain copy holds its place: 563 ns in gpu-benches' one-warp copy on an H200
 TURNAROUND = 270  # what is left of that after the block's own work: from its end to the start of the next
+SHORTEST_KERNEL = _COPY_LIFE / _CLOCK  # nanoseconds: that of one such block
 
 # The KiB of loads in flight on each multiprocessor, and the GB/s of a copy that takes one trip a block with as many.
 _IN_FLIGHT, _SPEED = (0.25, 2, 4, 8, 16, 32), (90, 700, 1200, 2000, 2600, COPY_SPEED)

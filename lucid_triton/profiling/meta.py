@@ -10,6 +10,7 @@ from ..tuning.watching import MoveWatcher, tensors_in
 
 _META = torch.device("meta")
 _ATTENTION = ("query", "key", "value", "attn_mask")
+_READERS = (torch.Tensor.tolist, torch.Tensor.numpy, torch.Tensor.__array__, torch.Tensor.__format__)
 
 
 class Functions(torch.overrides.TorchFunctionMode):
@@ -28,9 +29,22 @@ class Functions(torch.overrides.TorchFunctionMode):
         if self._to_meta and func in (torch.tensor, torch.as_tensor) and args and not tensors_in(args, {}):
             made = func(*args, **kwargs | {"device": "cpu"})  # the meta device would drop the values
             return made.detach().to(_META).requires_grad_(made.requires_grad)
-        if self._to_meta:
-            func, args, kwargs = _on_meta(func, args, kwargs)
-        return self._watcher.call(func, args, kwargs)
+        if not self._to_meta:
+            return self._watcher.call(func, args, kwargs)
+        func, args, kwargs = _on_meta(func, args, kwargs)
+        try:
+            return self._watcher.call(func, args, kwargs)
+        except RuntimeError:
+            if {tensor.is_meta for tensor in tensors_in(args, kwargs)} != {False, True}:
+                raise
+        # Data from NumPy, a file or a loader's worker is on the CPU, where a script for the CPU leaves it.
+        return self._watcher.call(func, _joining_meta(args), {k: _joining_meta(v) for k, v in kwargs.items()})
+
+
+def _joining_meta(value: Any) -> Any:
+    if type(value) in (list, tuple):
+        return type(value)(map(_joining_meta, value))
+    return value.to(_META) if isinstance(value, torch.Tensor) else value
 
 
 def _on_meta(func: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[Any, Sequence[Any], Mapping[str, Any]]:
@@ -38,6 +52,8 @@ def _on_meta(func: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple
         return torch.Tensor.to, (args[0], _META), {}
     if func is torch.Tensor.to and len(args) > 1 and isinstance(args[1], str | int | torch.device):
         return func, (args[0], _META, *args[2:]), kwargs
-    if func in (torch.Tensor.tolist, torch.Tensor.numpy, torch.Tensor.__format__) and args[0].is_meta:
+    if func in _READERS and args[0].is_meta:
         return func, (args[0].detach().cpu(), *args[1:]), kwargs
+    if func is torch.empty and args == ((0,),):  # unpickling starts so, and then hands the tensor its real storage
+        return func, args, kwargs
     return func, args, {**kwargs, "device": _META} if kwargs.get("device") is not None else kwargs

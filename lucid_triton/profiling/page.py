@@ -10,7 +10,7 @@ from ..report.render.table import Cell, ReportTable, TableRow, figure
 from ..tuning.watching import SeenMove
 from . import savings
 from .savings import Times
-from .tally import Chain, Site, Tally
+from .tally import TOO_SMALL, Chain, Site, Tally
 
 
 @dataclass(frozen=True)
@@ -49,9 +49,15 @@ class Profile:
                 lines.append(f"That saves {share}, of the run's GPU time (modelled for an H100; nothing was timed).")
             else:
                 lines.append(f"That saves {_signed(total)} of the run's GPU time (timed on {self.gpu}).")
+        elif small := sum(calls.total() for site, calls in sites.items() if site.refusal == TOO_SMALL):
+            lines.append(
+                f"Size alone rules out {small:,}: min_bytes is {units.size(self.tally.min_bytes)}. "
+                "If the real run is larger, profile its sizes with --device meta."
+            )
         if chains := self.tally.chains():
             launches, between = sum(chain.between for chain in chains), sum(chain.nbytes for chain in chains)
-            lines.append(f"fuse could save {launches:,} launches and {units.size(2 * between)} of traffic (counted).")
+            saved = f"{launches:,} launch{'es' * (launches > 1)} and {units.size(2 * between)} of traffic"
+            lines.append(f"fuse could save {saved} (counted).")
         return lines
 
     def _modelled_seconds(self) -> float:
@@ -106,7 +112,8 @@ class Profile:
             f"{savings.TORCH_SHARE:.0%} of that on elements of {savings.TORCH_FULL_ITEMSIZE} bytes or more, and less "
             "in proportion on smaller ones. Where Triton is installed, the share of our kernels for the "
             f"{savings.MOST_MODELLED} weightiest distinct calls is modelled from their machine code; the others are "
-            f"assumed to reach {savings.PLAIN_SHARE:.0%}. Every other operator takes its traffic at copy speed or, "
+            f"assumed to reach {savings.PLAIN_SHARE:.0%}. Neither side takes under {units.seconds(savings.SHORTEST)}. "
+            "Every other operator takes its traffic at copy speed or, "
             f"if that is longer, its arithmetic at {savings.HALF_FLOPS / 1e12:.0f} TFLOP/s in 16 bits and "
             f"{savings.FULL_FLOPS / 1e12:.0f} in 32. Real operators take longer and a step may wait for the host, and "
             "either makes the share that is saved smaller.",

@@ -18,6 +18,7 @@ from ..torch.moves import describe
 from ..tuning.watching import SeenMove, tensors_in
 
 COPY_SPEED = h100.COPY_SPEED * 1e9  # bytes a second
+SHORTEST = h100.SHORTEST_KERNEL * 1e-9  # seconds. A small call cannot fill the card, with torch's kernel or ours.
 # An assumption. torch's kernels for these moves take one element at a time, so their speed is a rate of elements: half
 # of copy speed on elements of this size or more, and less in proportion on smaller ones.
 TORCH_SHARE, TORCH_FULL_ITEMSIZE = 0.5, 4
@@ -47,7 +48,7 @@ def modelled(moves: Sequence[SeenMove], reads_code: bool) -> dict[SeenMove, Time
     for seen, task in tasks.items():
         copy, itemsize = traffic(task) / COPY_SPEED, max(each.dtype.itemsize for each in (*task.sources, *task.results))
         torch_share = TORCH_SHARE * min(1, itemsize / TORCH_FULL_ITEMSIZE)
-        times[seen] = Times(copy / torch_share, copy / shares.get(seen, PLAIN_SHARE))
+        times[seen] = Times(max(copy / torch_share, SHORTEST), max(copy / shares.get(seen, PLAIN_SHARE), SHORTEST))
     return times
 
 

@@ -17,6 +17,9 @@ from ..tuning.watching import MoveWatcher, Place, SeenMove
 from .savings import computing_time
 from .values import SmallValues
 
+TOO_SMALL = "it is under min_bytes"
+_ON_HOST = "it runs on the CPU"
+
 
 class Site(NamedTuple):
     """The moves of one kind on one line that share a fate."""
@@ -49,6 +52,7 @@ class Tally(MoveWatcher):
         self.computing_seconds = 0.0  # modelled, of all that is not a move
         self._values = SmallValues()
         self._records_small_calls = records_small_calls
+        self._uses_a_device = False  # from then on, what is on the CPU is not the model's
         self._live: dict[int, _Result] = {}  # by the identity of its storage
         self._links: Counter[tuple[Site, Site]] = Counter()
         self._linked_bytes: Counter[tuple[Site, Site]] = Counter()
@@ -60,6 +64,7 @@ class Tally(MoveWatcher):
 
     def run(self, operator: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         result = self._values.run(operator, args, kwargs)
+        self._uses_a_device |= isinstance(result, torch.Tensor) and not result.is_cpu
         if not self.running_a_move:
             with contextlib.suppress(RuntimeError, AssertionError, TypeError), modes.without_modes():  # nested tensors
                 self.computing_seconds += computing_time(operator, args, kwargs, result)
@@ -70,9 +75,11 @@ class Tally(MoveWatcher):
         if not move.nbytes:
             return
         is_small = move.nbytes < self.min_bytes
-        site = Site(place, move.kind, move.refusal or ("it is under min_bytes" if is_small else None))
+        on_host = self._uses_a_device and all(tensor.is_cpu for tensor in inputs)
+        refusal = move.refusal or (_ON_HOST if on_host else TOO_SMALL if is_small else None)
+        site = Site(place, move.kind, refusal)
         self.sites[site][seen] += 1
-        if seen.plan and (self._records_small_calls or not is_small):
+        if seen.plan and not on_host and (self._records_small_calls or not is_small):
             self.calls.add(seen.plan, place.line, with_gradient)
         if place.backward:
             return

@@ -11,6 +11,7 @@ from ..compat import modes
 from ..tuning.watching import tensors_in
 
 MOST_BYTES = 1024
+_NEEDS_VALUES = {torch.Tag.dynamic_output_shape, torch.Tag.data_dependent_output}  # as `nonzero` and `equal` do
 
 
 class SmallValues:
@@ -27,7 +28,14 @@ class SmallValues:
                 known = self._is_known(args[0])
                 stand_in = self._on_host(args[0]) if known else torch.zeros_like(args[0], device="cpu")
                 return operator(stand_in, **kwargs)
-        result = operator(*args, **kwargs)
+        try:
+            result = operator(*args, **kwargs)
+        except RuntimeError:
+            inputs = tensors_in(args, kwargs)
+            if _NEEDS_VALUES.isdisjoint(operator.tags) or not all(t.is_meta and self._is_known(t) for t in inputs):
+                raise
+            with modes.without_modes():
+                result = _on_meta(self._run_on_host(operator, args, kwargs))
         made = tensors_in(result if isinstance(result, tuple) else [result], {})
         if not operator.is_view and made and all(tensor.is_meta and tensor.layout == torch.strided for tensor in made):
             with modes.without_modes():
@@ -38,7 +46,7 @@ class SmallValues:
         inputs = tensors_in(args, kwargs)
         if all(map(_is_small, made)) and all(map(self._is_known, inputs)) and "empty" not in operator.__name__:
             with contextlib.suppress(RuntimeError, IndexError):  # the CPU lacks the operator, or a zero stood in
-                values = operator(*map(self._on_host, args), **{k: self._on_host(v) for k, v in kwargs.items()})
+                values = self._run_on_host(operator, args, kwargs)
                 for tensor, value in zip(
                     made, tensors_in(values if isinstance(values, tuple) else [values], {}), strict=True
                 ):
@@ -48,6 +56,9 @@ class SmallValues:
                 return
         for tensor in made:
             self._copies.pop(tensor.untyped_storage(), None)
+
+    def _run_on_host(self, operator: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        return operator(*map(self._on_host, args), **{name: self._on_host(value) for name, value in kwargs.items()})
 
     def _is_known(self, tensor: torch.Tensor) -> bool:
         return tensor.layout == torch.strided and (
@@ -62,6 +73,12 @@ class SmallValues:
             like = torch.empty(0, dtype=value.dtype, device="cpu")
             return like.set_(storage, value.storage_offset(), value.shape, value.stride())
         return torch.device("cpu") if isinstance(value, torch.device) else value
+
+
+def _on_meta(result: Any) -> Any:
+    if isinstance(result, tuple):
+        return tuple(map(_on_meta, result))
+    return result.to("meta") if isinstance(result, torch.Tensor) else result
 
 
 def _is_small(tensor: torch.Tensor) -> bool:

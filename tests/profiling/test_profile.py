@@ -81,7 +81,7 @@ def test_small_meta_tensors_can_serve_as_sizes(profile):
 
 def test_real_tensors_keep_their_values_and_small_moves_say_why_they_stay(profile):
     output, page = profile(WINDOWS, 6, "cpu")
-    assert "loss 4608.0" in output and "takes 0" in output
+    assert "loss 4608.0" in output and "takes 0" in output and "min_bytes is 16.8 MB" in output
     assert rows(page)[6, "forward"] == ("roll", "3", "24.6 kB", "no: it is under min_bytes", "\N{EN DASH}")
 
 
@@ -175,9 +175,10 @@ def taken(tmp_path, source):
 
 def test_the_model_reads_the_kernels_code(tmp_path):
     pytest.importorskip("triton")
-    (seen,) = taken(tmp_path, "torch.ones(4096, 4096, dtype=torch.half).roll(8, 1)")
+    seen, tiny = taken(tmp_path, "x = torch.ones(4096, 4096, dtype=torch.half).roll(8, 1)\nx[:1].roll(8, 1)")
     copy = 2 * 4096 * 4096 * 2 / savings.COPY_SPEED
-    times = savings.modelled([seen], reads_code=True)[seen]
+    times, of_tiny = savings.modelled([seen, tiny], reads_code=True).values()
+    assert of_tiny.saving == 0
     assert times.torch == pytest.approx(4 * copy) and copy <= times.ours < copy / savings.PLAIN_SHARE
 
 
@@ -187,3 +188,44 @@ def test_timing_runs_both_sides_of_each_call(tmp_path):
         times = savings.timed(moves, torch.device("cuda" if torch.cuda.is_available() else "cpu"))
     assert len(times) == 3 and min(map(min, times.values())) > 0
     assert {key_of(plan.transfer) for plan in ran} == {key_of(seen.plan.transfer) for seen in moves}
+
+
+def test_data_that_arrives_on_the_cpu_meets_a_model_on_the_meta_device(profile, tmp_path):
+    torch.save({"weight": torch.ones(3, 400), "step": torch.tensor(7)}, tmp_path / "saved.pt")
+    output, page = profile(
+        """\
+        import numpy, torch
+        saved = torch.load("saved.pt", map_location="cpu")
+        weight = torch.nn.Parameter(saved["weight"].to("cpu"))
+        rows = torch.cat([torch.from_numpy(numpy.ones((2, 400), "f")), torch.ones(2, 400)])
+        torch.nn.functional.linear(rows.flip(0), weight, saved["weight"][:, 0]).sum().backward()
+        print(int(saved["step"]), list(weight.grad.shape), numpy.asarray(rows).shape)
+        """,
+        options=("--device", "meta"),
+    )
+    assert "7 [3, 400] (4, 400)" in output and "| flip | forward |" in page
+
+
+def test_moves_on_the_cpu_save_nothing_for_a_model_that_is_elsewhere(profile):
+    source = "import torch\ntorch.ones(8, device='meta').flip(0)\ntorch.ones(9).flip(0)"
+    _, page = profile(source, options=("--min-bytes", "0"))
+    assert [rows(page)[line, "forward"][3] for line in (2, 3)] == ["yes", "no: it runs on the CPU"]
+    assert [call.shape for call in workloads.read("profile/calls.toml")] == [(8,)]
+
+
+def test_small_meta_tensors_can_decide_a_shape(profile):
+    output, _ = profile(
+        """\
+        import torch
+        counts = torch.tensor([2, 0, 3])
+        x = torch.ones(3, 10**9).repeat_interleave(counts, 0)
+        print(len(x), counts.nonzero().tolist(), torch.equal(counts, counts + 1))
+        """,
+        options=("--device", "meta"),
+    )
+    assert "5 [[0], [2]] False" in output
+
+
+def test_a_move_under_vmap_is_seen_with_its_batch(profile):
+    _, page = profile("import torch\ntorch.vmap(lambda x: x.repeat_interleave(2, 0))(torch.ones(5, 3, 4))")
+    assert rows(page)[2, "forward"][2] == "480 B"
