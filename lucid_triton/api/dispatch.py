@@ -87,7 +87,7 @@ def call_listed(op: Op, tensors: Any, arguments: tuple[Any, ...], out: Any = Non
         return _call_traced(op, traced[0], arguments, out, tensors)
     if not tensors:
         raise ValueError(f"{name}: tensors is empty, so there is no dtype or rank to give the result")
-    result = _call_torch(op, _as_torch(tensors), arguments, out, listed=True)
+    result = _call_torch(op, _as_torch(name, tensors), arguments, out, listed=True)
     return result if isinstance(tensors[0], torch.Tensor) or isinstance(out, Tensor) else Tensor.wrap(result)
 
 
@@ -146,12 +146,17 @@ def _call_traced(op: Op, a: Tracer, arguments: tuple[Any, ...], out: Any, joined
     return a.joining(op, joined, arguments) if joined else a.applying(op, *arguments)
 
 
-def _as_torch(tensors: Sequence[Any]) -> list[torch.Tensor]:
+def _as_torch(name: str, tensors: Sequence[Any]) -> list[torch.Tensor]:
     """Bare lists have no dtype of their own, so they take one that suits all that is not empty."""
-    sources = [
-        t if isinstance(t, torch.Tensor) else (t if isinstance(t, Tensor) else Tensor(t))._torch for t in tensors
-    ]
+    sources = [t if isinstance(t, torch.Tensor) else _entry(name, number, t) for number, t in enumerate(tensors)]
     if all(isinstance(t, (list, tuple)) for t in tensors):
         dtypes = {source.dtype for source in sources if source.numel()} or {sources[0].dtype}
         sources = [source.to(functools.reduce(torch.promote_types, dtypes)) for source in sources]
     return sources
+
+
+def _entry(name: str, number: int, data: Any) -> torch.Tensor:
+    try:
+        return (data if isinstance(data, Tensor) else Tensor(data))._torch
+    except (ValueError, TypeError) as error:
+        raise type(error)(f"{name}: tensors[{number}], a {type(data).__name__}, is not a tensor: {error}") from None

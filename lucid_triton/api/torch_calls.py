@@ -21,6 +21,7 @@ CALLS: dict[str, Callable[..., Any]] = {}
 
 _SPREAD = ("view", "reshape", "permute", "expand", "repeat", "tile", "flip", "squeeze")  # take `1, 2` for `(1, 2)`
 _KEYWORDS = {"axis": "dim", "axis0": "dim0", "axis1": "dim1"}
+_OWN_KEYWORDS = {"shift": "shifts", "axis": "dims"}  # of our `roll` and `flip`, which mean what torch's do
 _LAYOUTS = {"flip": "clone", "channel_shuffle": "format", "native_channel_shuffle": "format"}
 _FORMAT_ON_CPU = ("roll", "pixel_shuffle", "pixel_unshuffle")
 _FORMAT_RANKS = {torch.channels_last: 4, torch.channels_last_3d: 5}
@@ -60,11 +61,14 @@ def _by_rule(name: str, x: Any, *arguments: Any, **keywords: Any) -> Any:
         refuse("a view as another dtype")
     if name == "repeat_interleave" and any([x.is_traced(each) for each in (*arguments, *keywords.values())]):  # noqa: C419
         refuse("repeat_interleave by a tensor of counts")
+    if name in ("tile", "repeat") and any([key in keywords for key in ("reps", "interleave", "axis")]):  # noqa: C419
+        raise TypeError(f".{name} on a torch tensor is torch's; call lucid_triton.{name}(x, ...) for this library's")
     if name in _SPREAD and len(arguments) > 1:
         arguments = (arguments,)
     layout = "view" if name in aten.VIEWS else _LAYOUTS.get(name, "own")
     layout = "format" if name in _FORMAT_ON_CPU and x.device.type == "cpu" else layout
-    keywords = {_KEYWORDS.get(key, key): value for key, value in keywords.items()}
+    renamed = _OWN_KEYWORDS if name in ("roll", "flip") else _KEYWORDS
+    keywords = {renamed.get(key, key): value for key, value in keywords.items()}
     if name == "broadcast_to" and "shape" in keywords:
         keywords = {"size": keywords["shape"]}
     return x.following(aten.RULES[name], arguments, keywords, layout)
@@ -185,6 +189,8 @@ _copy.__name__ = "copy"
 
 def _copied(x: Any, dtype: torch.dtype | None, memory_format: Any) -> Any:
     preserves = memory_format in (None, torch.preserve_format)
+    if not preserves and memory_format not in (torch.contiguous_format, *_FORMAT_RANKS):
+        raise TypeError(f"memory_format must be a torch.memory_format, not {memory_format!r}")
     if _FORMAT_RANKS.get(memory_format, x.ndim) != x.ndim:
         raise ValueError(f"{memory_format} needs {_FORMAT_RANKS[memory_format]} axes, not {x.ndim}")
     layout = "clone" if preserves else "channels_last" if memory_format in _FORMAT_RANKS else "own"

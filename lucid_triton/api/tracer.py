@@ -9,6 +9,7 @@ import torch
 from ..compat import einops_backend
 from ..maps import IndexMap, Layout, Shape
 from ..ops import aten, reordering
+from ..ops.arguments import axis_index
 from .chains import Link, Values
 from .conversion import axis_order, names_dtype, plain, to_device, to_dtype
 from .errors import explained
@@ -170,7 +171,7 @@ class TorchTracer(Tracer):
         return torch.Size(self._map.shape)
 
     def size(self, dim: int | None = None) -> Any:  # type: ignore[override]
-        return self.shape if dim is None else self.shape[dim]
+        return self.shape if dim is None else self.shape[axis_index("dim", plain(dim), self.ndim)]
 
     def dim(self) -> int:
         return self.ndim
@@ -191,7 +192,7 @@ class TorchTracer(Tracer):
 
     def stride(self, dim: int | None = None) -> Any:
         strides = self._layout().strides
-        return strides if dim is None else strides[dim]
+        return strides if dim is None else strides[axis_index("dim", plain(dim), self.ndim)]
 
     def is_contiguous(self, memory_format: torch.memory_format = torch.contiguous_format) -> bool:
         layout = self._layout()

@@ -153,3 +153,8 @@ def test_torchs_forms_have_its_memory_formats(name):
         assert_same(ours(pieces, dim), theirs(pieces, dim))
         out = [torch.empty(0, dtype=torch.float64) for _ in range(2)]
         assert_same(ours(pieces, axis=dim, out=out[0]), theirs(pieces, dim, out=out[1]))
+
+
+def test_an_entry_that_is_no_tensor_is_named():
+    with pytest.raises(TypeError, match=r"concatenate: tensors\[1\], a NoneType, is not a tensor"):
+        lucid.concatenate([torch.ones(2), None])

@@ -169,6 +169,9 @@ def test_a_view_that_torch_refuses_is_refused_for_those_strides_alone():
         (lambda x: x.triu_(), "triu_ cannot be fused"),
         (lambda x: x.view(torch.int32), "another dtype cannot be fused"),
         (lambda x: x.to("meta"), "to meta cannot be fused"),
+        (lambda x: x.repeat(2, axis=0), r"is torch's; call lucid_triton\.repeat"),
+        (lambda x: x.contiguous(memory_format="channels_last"), "must be a torch.memory_format"),
+        (lambda x: x.view(x.size(3), -1), "dim 3 is out of range"),
         (lambda x: x[x], "indexing by a tensor"),
         (lambda x: x[::-1], "step must be positive"),
         (lambda x: x[0, 3], "index 3 is out of range for axis 1"),
@@ -185,6 +188,11 @@ def test_a_view_that_torch_refuses_is_refused_for_those_strides_alone():
 def test_what_is_refused_is_named(fn, words):
     with pytest.raises((TypeError, ValueError), match=words):
         lucid.fuse(fn)(torch.ones(1, 3, 14))
+
+
+def test_roll_and_flip_also_take_this_librarys_keywords():
+    x = numbered((2, 3))
+    assert torch.equal(lucid.fuse(lambda x: x.roll(shift=1, axis=1).flip(axis=0))(x), x.roll(1, 1).flip(0))
 
 
 def test_the_factors_that_are_taken_read_what_torch_reads():
