@@ -33,8 +33,8 @@ def _copy(source, result, count, BLOCK: tl.constexpr):  # type: ignore[no-untype
     tl.store(result + offsets, tl.load(source + offsets, mask=offsets < count), mask=offsets < count)
 
 
-def _stock(x: torch.Tensor) -> torch.Tensor:
-    result = torch.empty(_SHAPE, dtype=x.dtype, device=x.device)
+def stock_launch(x: torch.Tensor) -> torch.Tensor:
+    result = torch.empty(x.shape, dtype=x.dtype, device=x.device)
     _copy[_GRID](x, result, _COUNT, BLOCK=_BLOCK)
     return result
 
@@ -44,7 +44,7 @@ class _StockFunction(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, x: torch.Tensor) -> torch.Tensor:
-        return _stock(x)
+        return stock_launch(x)
 
 
 def _pad_then_roll(x: Any) -> Any:
@@ -68,7 +68,7 @@ def host_times() -> list[HostTime]:
     }
     calls |= {(op, _NEW_SHAPE): _on_new_shapes(*call) for op, call in ops.items()}
     calls["pad_stack of 8", "on a list"] = partial(lucid_triton.pad_stack, [x[n:] for n in range(8)])
-    calls[_STOCK] = partial(_stock, x)
+    calls[_STOCK] = partial(stock_launch, x)
     calls[_STOCK[0], _AUTOGRAD] = partial(_StockFunction.apply, leaf)
     with emulator.install().idle():
         timings = race({key: partial(_sample, call) for key, call in calls.items()}, _ROUNDS)
