@@ -14,7 +14,7 @@ SWAPPED = tl.constexpr(triton.__version__.startswith("3.6."))
 def by_thread(tile):
     """Puts the threads of a [step, thread, lane] tile where the compiler wants them, which in Triton 3.6 is first."""
     if SWAPPED:
-        tile = tl.permute(tile, (1, 0, 2))
+        tile = tl.permute(tile, (1, 0, 2) if len(tile.shape) == 3 else (2, 1, 0, 3))
     return tile
 
 
@@ -73,18 +73,17 @@ def rows(
     first,
     last,
     src_offset,
+    end,
     src_stride0,
     start1,
     length1,
     src_stride1,
     fill,
-    shift,
-    end,
-    turns,
     start2,
     length2,
+    shift,
 ):
-    """Shifts misaligned rows into 16-byte accesses. Lanes share a row, and each moves 8 vectors of its body, then
+    """Shifts misaligned rows into 16-byte accesses. Lanes share a row, and each moves 4 vectors of its body and 1
     elements of its border.
 
     The map, from axis 0 inwards: [copy, fill, fill], 2-byte elements.
@@ -92,7 +91,7 @@ def rows(
     index = tl.program_id(0) * 128 + tl.arange(0, 128)
     live = index < threads
     row = divide(index, row_lanes_magic, row_lanes_shift)
-    seat = index - row * row_lanes
+    row_lane = index - row * row_lanes
     above1 = divide(row, size1_magic, size1_shift)
     i1 = row - above1 * size1
     target = above1 * dst_stride0 + i1 * dst_stride1
@@ -100,64 +99,68 @@ def rows(
     # The body is the aligned vectors that lie wholly in one run.
     body = first + (-(target + first) & 7)
     vectors = (last - body) >> 3
+    vector = tl.arange(0, 4)[:, None] * lanes + row_lane
+    in_body = live & (vector < vectors)
+
+    # The border is whatever lies on either side of the body.
+    nth = tl.arange(0, 1)[:, None] * lanes + row_lane
+    column = tl.where(nth < body, nth, nth + vectors * 8)
+    on_border = live & (column < end)
     j1 = i1 + start1
     inside1 = j1.to(tl.uint32) < length1
     source_row = src_offset + above1 * src_stride0 + j1 * src_stride1
-    vector = tl.arange(0, 8)[:, None] * lanes + seat[None, :]
-    valid = live[None, :] & (vector < vectors[None, :])
+    j2 = column + start2
+    inside2 = j2.to(tl.uint32) < length2
+    address = src + source_row + j2
+    element = tl.reshape(
+        by_thread(
+            tl.load(
+                by_thread(address[:, :, None]), mask=by_thread((on_border & inside1 & inside2)[:, :, None]), other=fill
+            )
+        ),
+        (1, 128),
+    )
     start = source_row + body + shift
     skip = (start & 7) * 2
-    wanted = valid & inside1[None, :]
-    place = (start >> 3)[None, :] + vector
-    address = src.to(tl.pointer_type(tl.int32)) + place[:, :, None] * 4 + tl.arange(0, 4)
-    low = by_thread(tl.load(by_thread(address), mask=by_thread(wanted[:, :, None]), other=fill))
-    high = by_thread(
-        tl.load(by_thread(address + 4), mask=by_thread((wanted & (skip != 0)[None, :])[:, :, None]), other=fill)
-    )
-    value = realign(low, high, skip[None, :], True)
-    place_2 = ((target + body) >> 3)[None, :] + vector
-    address_2 = dst.to(tl.pointer_type(tl.int32)) + place_2[:, :, None] * 4 + tl.arange(0, 4)
-    tl.store(by_thread(address_2), by_thread(value), mask=by_thread(valid[:, :, None]))
-
-    # The border is whatever lies on either side of the body.
-    for turn in range(turns):
-        slot = seat + turn * lanes
-        column = tl.where(slot < body, slot, slot + vectors * 8)
-        on_border = live & (column < end)
-        j2 = column + start2
-        inside2 = j2.to(tl.uint32) < length2
-        source = source_row + j2
-        element = tl.load(src + source, mask=on_border & inside1 & inside2, other=fill)
-        tl.store(dst + target + column, element, mask=on_border)
+    wanted = in_body & inside1
+    place = (start >> 3) + vector
+    address_2 = src.to(tl.pointer_type(tl.int32)) + place[:, :, None] * 4 + tl.arange(0, 4)
+    low = by_thread(tl.load(by_thread(address_2), mask=by_thread(wanted[:, :, None]), other=fill))
+    high = by_thread(tl.load(by_thread(address_2 + 4), mask=by_thread((wanted & (skip != 0))[:, :, None]), other=fill))
+    words = realign(low, high, skip[None, :], True)
+    place_2 = ((target + body) >> 3) + vector
+    address_3 = dst.to(tl.pointer_type(tl.int32)) + place_2[:, :, None] * 4 + tl.arange(0, 4)
+    tl.store(by_thread(address_3), by_thread(words), mask=by_thread(in_body[:, :, None]))
+    address_4 = dst + target + column
+    tl.store(by_thread(address_4[:, :, None]), by_thread(element[:, :, None]), mask=by_thread(on_border[:, :, None]))
 
 
 def launch(src, dst):
     """With the sizes of that call. It takes `src` as i16 and `dst` as i16."""
-    rows[(16400, 1, 1)](
+    rows[(32800, 1, 1)](
         src,
         dst,
-        threads=2099200,
+        threads=4198400,
         row_lanes_magic=2147483648,
-        row_lanes_shift=3,
-        row_lanes=16,
+        row_lanes_shift=4,
+        row_lanes=32,
         size1_magic=4290777085,
         size1_shift=10,
         size1=1025,
         dst_stride0=1050625,
         dst_stride1=1025,
-        lanes=16,
+        lanes=32,
         first=0,
         last=1024,
         src_offset=0,
+        end=1025,
         src_stride0=1048576,
         start1=0,
         length1=1024,
         src_stride1=1024,
         fill=0,
-        shift=0,
-        end=1025,
-        turns=1,
         start2=0,
         length2=1024,
+        shift=0,
         num_warps=4,
     )

@@ -14,7 +14,7 @@ SWAPPED = tl.constexpr(triton.__version__.startswith("3.6."))
 def by_thread(tile):
     """Puts the threads of a [step, thread, lane] tile where the compiler wants them, which in Triton 3.6 is first."""
     if SWAPPED:
-        tile = tl.permute(tile, (1, 0, 2))
+        tile = tl.permute(tile, (1, 0, 2) if len(tile.shape) == 3 else (2, 1, 0, 3))
     return tile
 
 
@@ -62,13 +62,13 @@ def words(
     above1 = divide(above3, size1_magic, size1_shift)
     i1 = above3 - above1 * size1
 
-    # Each thread keeps its position through 4 slabs of axis 2.
+    # Each thread keeps its position through 4 parts of axis 2.
     ahead = tl.arange(0, 4)[:, None, None]
     valid = ahead < planes
     target = above1 * dst_stride0 + i1 * dst_stride1 + i3 * dst_stride3 + i4
-    address = dst + ahead * dst_stride2 * 4 + (target * 4)[None, :, None] + lane
     source = src_offset + above1 * src_stride0 + i1 * src_stride1 + i3 * src_stride3 + i4
     value = by_thread(tl.load(by_thread(src + (source * 4)[None, :, None] + lane), mask=by_thread(live[None, :, None])))
+    address = dst + ahead * dst_stride2 * 4 + (target * 4)[None, :, None] + lane
     tl.store(by_thread(address), by_thread(value), mask=by_thread(live[None, :, None] & valid))
 
 

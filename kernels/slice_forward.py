@@ -8,19 +8,52 @@ import triton.language as tl
 
 
 @triton.jit
+def columns_of(rows):
+    """The columns of a matrix at most 16 wide, as a tuple."""
+    columns = (rows,)
+    for _ in tl.static_range(4):
+        if columns[0].shape[1] > 1:
+            evens, odds = (), ()
+            for n in tl.static_range(len(columns)):
+                even, odd = tl.split(tl.reshape(columns[n], (rows.shape[0], columns[n].shape[1] // 2, 2)))
+                evens, odds = evens + (even,), odds + (odd,)
+            columns = evens + odds
+    return columns
+
+
+@triton.jit
+def side_by_side(columns):
+    """The matrix that has these columns, at most 16."""
+    for _ in tl.static_range(4):
+        if len(columns) > 1:
+            wider = ()
+            for n in tl.static_range(len(columns) // 2):
+                pairs = tl.join(columns[n], columns[n + len(columns) // 2])
+                wider = wider + (tl.reshape(pairs, (pairs.shape[0], 2 * pairs.shape[1])),)
+            columns = wider
+    return columns[0]
+
+
+@triton.jit
 def interleave(src, dst, positions, src_offset):
-    """Loads 8 elements and stores one in 2 of them.
+    """Loads 1 x 8 elements, regroups them in registers and stores 1 x 4. Offsets count words of those sizes.
 
     The map, from axis 0 inwards: [copy], 2-byte elements.
     """
     index = tl.program_id(0) * 512 + tl.arange(0, 512)
     live = index < positions
-    lane = tl.arange(0, 8)[None, :]
-    address = dst + (index * 4)[:, None] + tl.arange(0, 4)[None, :]
     source = src_offset + index
-    value = tl.load(src + (source * 8)[:, None] + lane, mask=live[:, None])
-    regrouped = tl.sum(tl.where(tl.arange(0, 2) == 0, tl.reshape(value, (512, 4, 2)), 0), 2)
-    tl.store(address, regrouped, mask=live[:, None])
+    loaded = tl.load(src + source[:, None] * 8 + tl.arange(0, 8), mask=live[:, None])
+    run = columns_of(loaded)
+    word = side_by_side(
+        (
+            run[0],
+            run[2],
+            run[4],
+            run[6],
+        )
+    )
+    tl.store(dst + index[:, None] * 4 + tl.arange(0, 4), word, mask=live[:, None])
 
 
 def launch(src, dst):
