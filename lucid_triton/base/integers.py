@@ -38,10 +38,3 @@ def least(first: int, *others: int) -> int:
     for other in others:
         first = first + other - abs(first - other) >> 1
     return first
-
-
-def greatest(first: int, *others: int) -> int:
-    """`max` with no comparison."""
-    for other in others:
-        first = first + other + abs(first - other) >> 1
-    return first

@@ -17,7 +17,7 @@ from ..ops import padding
 from ..ops.arguments import distinct_axes, integers, is_sequence, per_axis
 from ..oracle.formats import FORMATS, encode, promoted
 from ..oracle.ops import OPS
-from ..workloads import Step, TensorSpec, Workload, leaves, short_forms, wiring
+from ..workloads import OpStep, TensorSpec, Workload, leaves, short_forms, wiring
 
 Shape = tuple[int, ...]
 Function = Callable[[Any], Any]
@@ -29,7 +29,7 @@ class NoEquivalent(Exception):
     """The peer has no op for this."""
 
 
-def plain_steps(workload: Workload) -> list[list[tuple[Step, list[TensorSpec]]]]:
+def plain_steps(workload: Workload) -> list[list[tuple[OpStep, list[TensorSpec]]]]:
     """For each step, those that a peer takes for it, each with the tensors that the step is given.
 
     Their arguments have one form, and pads of every kind have one mode each.
@@ -41,14 +41,14 @@ def plain_steps(workload: Workload) -> list[list[tuple[Step, list[TensorSpec]]]]
     return found
 
 
-def _plain(op: str, args: dict[str, Any], shape: Shape, result: Shape) -> list[Step]:
+def _plain(op: str, args: dict[str, Any], shape: Shape, result: Shape) -> list[OpStep]:
     rank = len(shape)
     if op == "tile" and args.get("interleave", True):
-        return [Step("stretch", {"reps": per_axis("reps", args["reps"], rank)})]
+        return [OpStep("stretch", {"reps": per_axis("reps", args["reps"], rank)})]
     if op == "transpose":
-        return [Step(op, {"axes": OPS[op](shape, **args)[0].axes})]  # type: ignore[union-attr]
+        return [OpStep(op, {"axes": OPS[op](shape, **args)[0].axes})]  # type: ignore[union-attr]
     if op not in ("pad", "pad_to", "padding_nd", "slice"):
-        return [Step(op, args)]
+        return [OpStep(op, args)]
     if is_sequence(args.get("value")):
         raise NoEquivalent("a fill for each side or axis")
     if op == "padding_nd":
@@ -61,7 +61,7 @@ def _plain(op: str, args: dict[str, Any], shape: Shape, result: Shape) -> list[S
             if stride <= 0 or start < 0 or last >= shape[axis]:
                 raise NoEquivalent("a slice that leaves its input or does not step forward")
             index[axis] = slice(start, last + 1, stride)
-        return [Step(op, {"index": tuple(index)})]
+        return [OpStep(op, {"index": tuple(index)})]
     if op == "pad_to":
         args["pad_width"] = [padding.share(result[axis] - shape[axis], args.get("align", "start")) for axis in axes]
     mode = args.get("mode", "constant")
@@ -69,7 +69,7 @@ def _plain(op: str, args: dict[str, Any], shape: Shape, result: Shape) -> list[S
     pairs: dict[str, list[tuple[int, ...]]] = {}
     for axis, pair, name in zip(axes, padding.widths_of(args["pad_width"], len(axes)), modes, strict=True):
         pairs.setdefault(name, [(0, 0)] * rank)[axis] = pair
-    return [Step("pad", {"pairs": pairs[name], "mode": name, "value": args.get("value", 0)}) for name in pairs]
+    return [OpStep("pad", {"pairs": pairs[name], "mode": name, "value": args.get("value", 0)}) for name in pairs]
 
 
 def _is_zero(value: Any) -> bool:

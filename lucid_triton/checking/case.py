@@ -9,7 +9,7 @@ import torch
 
 from ..codegen import Config
 from ..ops import OPS
-from ..workloads import Step, TensorSpec, Workload, leaves, wiring
+from ..workloads import OpStep, TensorSpec, Workload, leaves, wiring
 from ..workloads.tensors import randomize, whole_storage
 from .compare import Mismatch, compare, poison
 from .configs import preferring
@@ -108,6 +108,6 @@ def _function(workload: Workload) -> str:
     return f"lambda {', '.join(texts[:count])}: " + (f"({', '.join([*named, text])})[-1]" if named else text)
 
 
-def _call(step: Step, operand: str) -> str:
+def _call(step: OpStep, operand: str) -> str:
     args = [re.sub(r"(?<![\w'])(nan|inf)\b", r"torch.\1", f"{name}={value!r}") for name, value in step.args.items()]
     return f"{OPS[step.op].module.replace('lucid_triton', 'lucid')}.{step.op}({', '.join([operand, *args])})"

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from .. import ops
-from ..oracle import Step
+from ..oracle import OpStep
 from ..workloads import TensorSpec, Workload, short_forms, wiring
 from ..workloads.tensors import DTYPES
 from .arguments import DRAWS, PROMOTED, Shape
@@ -126,7 +126,7 @@ class _Chain:
         """The bound on the result is eased until some arguments meet it."""
         rng, draws, last = self._rng, DRAWS[op], self.last
         for attempt in itertools.count():
-            step = Step(op, draws.arguments(rng, last.shape, last.dtype))
+            step = OpStep(op, draws.arguments(rng, last.shape, last.dtype))
             counts = rng.choices([0, 1, 2, 3, 9, 70], weights=[2, 12, 6, 3, 2, 1] if alone else [0, 2, 1, 0, 0, 0])
             count = counts[0] if ops.OPS[op].listed else 0
             others = [self._other(step) for _ in range(count)]
@@ -142,7 +142,7 @@ class _Chain:
             rng.shuffle(names)
         self._name = self._step(step, names if ops.OPS[op].listed else names[0])
 
-    def _other(self, step: Step) -> TensorSpec:
+    def _other(self, step: OpStep) -> TensorSpec:
         rng, last = self._rng, self.last
         shape = DRAWS[step.op].other(rng, last.shape, step.args)
         mixes = DRAWS[step.op].promotes and last.dtype in PROMOTED and rng.random() < 0.15
@@ -162,17 +162,17 @@ class _Chain:
         name = rng.choice(names)
         if self._made[name].shape != spec.shape:
             align = rng.choice(["start", "center", "end"])
-            return self._step(Step("pad_to", {"shape": list(spec.shape), "align": align}), name)
-        return self._step(Step("flip", {"axis": rng.randrange(rank)}), name) if rank and rng.random() < 0.3 else name
+            return self._step(OpStep("pad_to", {"shape": list(spec.shape), "align": align}), name)
+        return self._step(OpStep("flip", {"axis": rng.randrange(rank)}), name) if rank and rng.random() < 0.3 else name
 
-    def _step(self, step: Step, taken: str | list[str]) -> str:
+    def _step(self, step: OpStep, taken: str | list[str]) -> str:
         name = f"s{len(self.steps) + 1}"
         self.steps.append({"op": step.op, "of": taken, "as": name, **step.args})
         self._made[name] = _result(step, [self._made[each] for each in (taken if isinstance(taken, list) else [taken])])
         return name
 
 
-def _result(step: Step, operands: list[TensorSpec]) -> TensorSpec:
+def _result(step: OpStep, operands: list[TensorSpec]) -> TensorSpec:
     """By the oracle, so that a valid call which the library refuses is drawn all the same."""
     graph = Workload.on(operands, *step).oracle
     return TensorSpec(graph.shape, graph.dtype)

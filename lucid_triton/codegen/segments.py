@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
 
-from ..base.integers import gcd, greatest
+from ..base.integers import gcd, largest
 from ..maps import Axis, Run, Transfer, runs
 from .elements import VECTOR, widest_item
 from .writer import cdiv
@@ -28,7 +28,7 @@ class Segment:
     border: int = 0  # the most elements that any row has outside them
 
     def lanes(self, unroll: int) -> int:
-        return greatest(cdiv(self.vectors, unroll), cdiv(self.border, _MOST_TURNS), 1)
+        return largest(cdiv(self.vectors, unroll), cdiv(self.border, _MOST_TURNS), 1)
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,7 @@ class Row:
 
     def turns(self, unroll: int) -> int:
         """The elements of its segment's border that each lane takes: a power of two."""
-        most = greatest(1, *(cdiv(segment.border, segment.lanes(unroll)) for segment in self.segments))
+        most = largest(1, *(cdiv(segment.border, segment.lanes(unroll)) for segment in self.segments))
         return int(1 << (most - 1).bit_length())
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from ..base.integers import gcd, greatest, lcm, least
+from ..base.integers import gcd, largest, lcm, least
 from ..maps import Axis, Transfer, runs
 from .config import Config
 from .elements import VECTOR
@@ -81,7 +81,7 @@ def _planes(transfer: Transfer, outer: tuple[Axis, ...], axis: Axis) -> Planes |
     lowest, highest = reach(transfer.src_offset, others)
     safe_begin, safe_end = -(-transfer.src_span[0] // count) * count, transfer.src_span[1] // count * count
     period = count // gcd(count, dst, src)
-    first = greatest(0, -((lowest - safe_begin) // (period * src))) * period
+    first = largest(0, -((lowest - safe_begin) // (period * src))) * period
     end = least(axis.size, -((highest - safe_end) // src))
     aligned = all(job.dst_stride % count == 0 for job in outer)
     if not aligned:  # each job starts at its first aligned element
@@ -112,7 +112,7 @@ def _off_line(axis: Axis, src: int, dst: int) -> tuple[int, int]:
             for term in (0, run.terms - 1)
         ]
     gaps = [j * axis.src_stride * dst - i * axis.dst_stride * src for i, j in points or [(0, 0)]]
-    return least(*gaps), greatest(*gaps)
+    return least(*gaps), largest(*gaps)
 
 
 class Staging(NamedTuple):
@@ -153,7 +153,7 @@ def _staging(planes: Planes, config: Config) -> Staging | None:
     transfer, src, dst = planes.transfer, planes.axis.src_stride, planes.axis.dst_stride
     count, unit = VECTOR // transfer.itemsize, config.width // transfer.itemsize
     part = cdiv(planes.periods, config.unroll) * planes.period
-    extent = (planes.first + part) * greatest(dst, src)
+    extent = (planes.first + part) * largest(dst, src)
     if config.width < max(4, transfer.itemsize) or extent >= 2**28 or extent * config.unroll >= 3 << 29:
         return None
     cells, most = config.threads * unit, min(_SHARED_BYTES, config.threads * _LOADED_BYTES) // transfer.itemsize
@@ -167,12 +167,12 @@ def _staging(planes: Planes, config: Config) -> Staging | None:
         # The window starts up to a vector early, or more by the rounding of the ratio. Its last vector stays empty.
         margin = high - low + count + (extent >> RATIO_BITS) + 2
         longest = cells // grain * grain
-        whole = 1 << greatest(longest * src // dst + margin + count, 2 * count).bit_length()
+        whole = 1 << largest(longest * src // dst + margin + count, 2 * count).bit_length()
         for window in (whole // 2, whole):
-            run = greatest(1, least(longest, (window - count - margin) * dst // src // grain * grain))
+            run = largest(1, least(longest, (window - count - margin) * dst // src // grain * grain))
             options.append((run, low, least(window - count, run * src // dst + margin + 1), window))
             # An idle cell wastes about three times the instructions of an unread element of the window.
-            unfit = greatest(0, window - most, cells + 1 - 2 * run)
+            unfit = largest(0, window - most, cells + 1 - 2 * run)
             costs.append((unfit * _UNFIT + (window + 3 * cells << 8) // run) * 4 + len(costs))
     # Costs end in their option's number, so that the best is found without comparing them.
     if (cost := least(*costs)) >= 4 * _UNFIT:

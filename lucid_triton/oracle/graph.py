@@ -14,7 +14,7 @@ from .ops import OPS
 Operands = int | tuple[int, ...]  # a tensor's number, or for an op on a list those of its tensors
 
 
-class Step(NamedTuple):
+class OpStep(NamedTuple):
     """One op and its keyword arguments."""
 
     op: str
@@ -36,13 +36,13 @@ class Graph:
 
     `operands` says what each step takes, counting the inputs and then the steps. By default it takes the one before.
 
-    >>> joined = Graph([((2,), "int8"), ((1,), "float16")], [Step("concatenate", {})], [(1, 0, 1)])
+    >>> joined = Graph([((2,), "int8"), ((1,), "float16")], [OpStep("concatenate", {})], [(1, 0, 1)])
     >>> joined.values([np.int8([1, 2]), np.float16([3])])
     array([3., 1., 2., 3.], dtype=float16)
     """
 
     def __init__(
-        self, inputs: Sequence[tuple[Sequence[int], str]], steps: Iterable[Step], operands: Iterable[Operands] = ()
+        self, inputs: Sequence[tuple[Sequence[int], str]], steps: Iterable[OpStep], operands: Iterable[Operands] = ()
     ) -> None:
         self._nodes = [_Node(tuple(shape), dtype) for shape, dtype in inputs]
         self._inputs = len(inputs)

@@ -16,7 +16,7 @@ from ..engine.repeating import Repeating
 from ..engine.stacking import Stacking
 from ..engine.tasks import Task, Tensors
 from ..maps import IndexMap
-from ..oracle import Graph, Step
+from ..oracle import Graph, OpStep
 from ..oracle.formats import converted, widened
 from .spelling import steps_of
 from .tensors import to_numpy, to_torch
@@ -35,14 +35,14 @@ def _(task: Moving, sources: Tensors) -> list[torch.Tensor]:
 
 @answers.register
 def _(task: Repeating, sources: Tensors) -> list[torch.Tensor]:
-    step = Step("repeat", {"repeats": task.counts.as_tensor().numpy(force=True), "axis": task.map.axis})
+    step = OpStep("repeat", {"repeats": task.counts.as_tensor().numpy(force=True), "axis": task.map.axis})
     return _through(task, [step], sources)
 
 
 @answers.register
 def _(task: Stacking, sources: Tensors) -> list[torch.Tensor]:
     args = {"shape": task.map.slot, "align": task.map.align, "value": task.map.fill}
-    return _through(task, [Step("pad_stack", args)], sources, listed=True)
+    return _through(task, [OpStep("pad_stack", args)], sources, listed=True)
 
 
 @answers.register
@@ -80,7 +80,7 @@ def _term(index_map: IndexMap, x: np.ndarray, source: str, dtype: str, wide: boo
     return graph.sums(widened(x, source))[0] if wide else graph.gradients(x)[0]
 
 
-def _through(task: Task, steps: list[Step], sources: Tensors, listed: bool = False) -> list[torch.Tensor]:
+def _through(task: Task, steps: list[OpStep], sources: Tensors, listed: bool = False) -> list[torch.Tensor]:
     inputs = [(each.shape, name_of(each.dtype)) for each in (task.results if task.map.transposed else task.sources)]
     graph, arrays = Graph(inputs, steps, [tuple(range(len(inputs)))] * listed), list(map(to_numpy, sources))
     return _as_tensors(graph.gradients(*arrays) if task.map.transposed else [graph.values(arrays)], task.results)

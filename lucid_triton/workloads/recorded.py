@@ -15,7 +15,7 @@ from ..maps import IndexMap, JoinMap, Shape
 from ..maps.ragged import PaddedStack, RepeatEach
 from ..ops import OPS
 from ..ops.arguments import to_dict
-from ..oracle import Step
+from ..oracle import OpStep
 from ..oracle.formats import has_gradient
 from ..runtime.memory import is_channels_last
 from . import wiring
@@ -83,16 +83,16 @@ def _(index_map: IndexMap, plan: Plan, inputs: list[TensorSpec]) -> Workload | N
     channels_last = is_channels_last(source.shape, source.strides)
     only_pads = {step.op for step in steps} == {"pad"}  # which by themselves keep that format
     if index_map.keeps_order or (index_map.keeps_format and channels_last and not only_pads):
-        steps.append(Step("copy", {"memory_format": "preserve_format"}))
+        steps.append(OpStep("copy", {"memory_format": "preserve_format"}))
     elif memory_format := _format_of(index_map.order):
-        steps.append(Step("copy", {"memory_format": memory_format}))
+        steps.append(OpStep("copy", {"memory_format": memory_format}))
     elif only_pads and channels_last and not index_map.keeps_format:
-        steps.append(Step("copy", {}))
+        steps.append(OpStep("copy", {}))
     if [step.op for step in steps] == ["copy", "copy"] and "dtype" not in steps[1].args:
-        steps = [Step("copy", {**steps[0].args, **steps[1].args})]
+        steps = [OpStep("copy", {**steps[0].args, **steps[1].args})]
     if len(steps) > 1 or (steps and OPS[steps[0].op].view):
         return Workload.on(inputs, "fuse", {"steps": [{"op": op, **args} for op, args in steps]})
-    return Workload.on(inputs, *(steps[0] if steps else Step("copy", {})))
+    return Workload.on(inputs, *(steps[0] if steps else OpStep("copy", {})))
 
 
 @_spelled.register
@@ -103,7 +103,7 @@ def _(join_map: JoinMap, plan: Plan, inputs: list[TensorSpec]) -> Workload | Non
         return Workload.on(inputs, plan.call.op.__name__, args)
     names, steps = [f"x{number}" for number in range(len(inputs))], list[dict[str, Any]]()
 
-    def add(step: Step, taken: Any) -> str:
+    def add(step: OpStep, taken: Any) -> str:
         steps.append({"op": step.op, "of": taken, "as": f"s{len(steps) + 1}", **step.args})
         return steps[-1]["as"]
 
@@ -112,7 +112,7 @@ def _(join_map: JoinMap, plan: Plan, inputs: list[TensorSpec]) -> Workload | Non
 
     for reads, axis, stacked in join_map.joins:
         taken = list(itertools.starmap(read, reads))
-        names.append(add(Step("stack" if stacked else "concatenate", {"axis": axis}), taken))
+        names.append(add(OpStep("stack" if stacked else "concatenate", {"axis": axis}), taken))
     read(*join_map.result, exact=False)
     first, *others = chain = wiring.tidied(steps, len(inputs))
     if others or "of" in first:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from ..ops.arguments import axis_index, distinct_axes, integers
-from ..oracle import Step
+from ..oracle import OpStep
 from .specs import Shape, TensorSpec
 
 MOST_COUNTS = 100_000_000  # that a pattern may stand for; as a list they take 800 MB
@@ -29,21 +29,21 @@ def may_omit(op: str, argument: str) -> bool:
     return (op, argument) == ("slice", "shape")
 
 
-def is_pattern(step: Step) -> bool:
+def is_pattern(step: OpStep) -> bool:
     counts = step.args.get("repeats")
     return step.op == "repeat" and isinstance(counts, list) and len(counts) > 1
 
 
-def needs_shape(step: Step) -> bool:
+def needs_shape(step: OpStep) -> bool:
     return is_pattern(step) or (step.op == "slice" and "shape" not in step.args)
 
 
-def completed(step: Step, shape: Sequence[int]) -> Step:
+def completed(step: OpStep, shape: Sequence[int]) -> OpStep:
     """The step with every argument that the library needs for an input of this shape."""
     op, args = step
     if is_pattern(step):
         _, length = _repeated_axis(step, shape)
-        return Step(op, {**args, "repeats": (args["repeats"] * -(-length // len(args["repeats"])))[:length]})
+        return OpStep(op, {**args, "repeats": (args["repeats"] * -(-length // len(args["repeats"])))[:length]})
     if op != "slice":
         return step
     lists = {name: list(integers(name, args[name])) for name in ("start", "shape", "stride") if name in args}
@@ -55,10 +55,10 @@ def completed(step: Step, shape: Sequence[int]) -> Step:
             raise ValueError("a slice with a stride of 0 has no end to run to, so it needs a shape")
         ends = [shape[axis] if stride > 0 else -1 for axis, stride in zip(axes, strides, strict=True)]
         lists["shape"] = [max(0, -((a - end) // by)) for a, end, by in zip(starts, ends, strides, strict=True)]
-    return Step(op, {**args, **lists})
+    return OpStep(op, {**args, **lists})
 
 
-def shape_after_pattern(step: Step, shape: Sequence[int]) -> tuple[int, ...]:
+def shape_after_pattern(step: OpStep, shape: Sequence[int]) -> tuple[int, ...]:
     """Without spelling the counts out."""
     (axis, length), pattern = _repeated_axis(step, shape), integers("repeats", step.args["repeats"], least=0)
     turns, rest = divmod(length, len(pattern))
@@ -66,7 +66,7 @@ def shape_after_pattern(step: Step, shape: Sequence[int]) -> tuple[int, ...]:
     return (total,) if axis is None else (*shape[:axis], total, *shape[axis + 1 :])
 
 
-def _repeated_axis(step: Step, shape: Sequence[int]) -> tuple[int | None, int]:
+def _repeated_axis(step: OpStep, shape: Sequence[int]) -> tuple[int | None, int]:
     """The axis, or None for the flattened tensor, and its length."""
     axis = step.args.get("axis")
     axis = None if axis is None else axis_index("axis", axis, len(shape) or 1)

@@ -4,18 +4,18 @@ from typing import Any
 
 from ..maps import Band, Cast, IndexMap, Lift, Permute, Repeat, Resample, Reshape, Shape, Stage
 from ..maps.stages import shape_after, shapes_through
-from ..oracle import Step
+from ..oracle import OpStep
 
 _SLICE_MODES = {"edge": "clamp"}
 
 
-def steps_of(index_map: IndexMap, exact: bool = False) -> list[Step]:
+def steps_of(index_map: IndexMap, exact: bool = False) -> list[OpStep]:
     """Those of the forward direction, whether or not the map is transposed.
 
     Stages that change nothing are left out unless `exact`, which is for a piece of a join: they decide which pieces
     are alike, and whose gradient is a view.
     """
-    stages, steps = index_map.stages, list[Step]()
+    stages, steps = index_map.stages, list[OpStep]()
     # A triangle's tuning key counts the resamplings before it.
     bands = [number for number, stage in enumerate(stages) if isinstance(stage, Band)]
     counted = len(stages) if exact else max(bands, default=0)
@@ -25,67 +25,67 @@ def steps_of(index_map: IndexMap, exact: bool = False) -> list[Step]:
     return steps
 
 
-def _exactly(stage: Stage, shape: Shape) -> Step | None:
+def _exactly(stage: Stage, shape: Shape) -> OpStep | None:
     """By an op that makes one stage, even if that changes nothing."""
     match stage:
         case Resample():
             return _resampling(stage, shape, only_pads=True)
         case Repeat(axis, count):
-            return Step("repeat", {"repeats": count, "axis": axis})
+            return OpStep("repeat", {"repeats": count, "axis": axis})
         case Lift(count):
-            return _spelled(Reshape(shape_after(stage, shape)), shape, False) if count else Step("copy", {})
+            return _spelled(Reshape(shape_after(stage, shape)), shape, False) if count else OpStep("copy", {})
     return _spelled(stage, shape, False)
 
 
-def _spelled(stage: Stage, shape: Shape, only_pads: bool) -> Step | None:
+def _spelled(stage: Stage, shape: Shape, only_pads: bool) -> OpStep | None:
     """None for a stage that changes nothing."""
     match stage:
         case Repeat(axis, count) if count != 1:
-            return Step("repeat", {"repeats": count, "axis": axis})
+            return OpStep("repeat", {"repeats": count, "axis": axis})
         case Band(upper, diagonal, fill):
-            return Step("triu" if upper else "tril", {"diagonal": diagonal, "value": fill})
+            return OpStep("triu" if upper else "tril", {"diagonal": diagonal, "value": fill})
         case Permute(order) if list(order) != sorted(order):
-            return Step("transpose", {"axes": list(order)})
+            return OpStep("transpose", {"axes": list(order)})
         case Lift(count) if count:
-            return Step("tile", {"reps": [1] * (count + len(shape)), "interleave": False})
+            return OpStep("tile", {"reps": [1] * (count + len(shape)), "interleave": False})
         case Cast(_, target):
-            return Step("copy", {"dtype": target})
+            return OpStep("copy", {"dtype": target})
         case Reshape(sizes):  # with a -1 for the outermost, so that the step also fits a smaller shape
             free = next((axis for axis, size in enumerate(sizes) if size > 1 and 0 not in sizes), None)
-            return Step("reshape", {"shape": [-1 if axis == free else size for axis, size in enumerate(sizes)]})
+            return OpStep("reshape", {"shape": [-1 if axis == free else size for axis, size in enumerate(sizes)]})
         case Resample(axis, size, start, stride) if (size, start, stride) != (shape[axis], 0, 1):
             return _resampling(stage, shape, only_pads)
     return None
 
 
-def _resampling(stage: Resample, shape: Shape, only_pads: bool) -> Step:
+def _resampling(stage: Resample, shape: Shape, only_pads: bool) -> OpStep:
     """Where it can, by an op whose arguments name no size, so that the step also fits a smaller shape."""
     axis, size, start, stride, rule = stage.axis, stage.size, stage.start, stage.stride, stage.rule
     length = shape[axis]
     widths = [-start, start + size - length]
     if (size, start, stride) == (length, length - 1, -1):
-        return Step("flip", {"axis": axis})
+        return OpStep("flip", {"axis": axis})
     if stride == 1 and rule == "wrap" and not only_pads:
         if size == length:
-            return Step("roll", {"shift": -start, "axis": axis})
+            return OpStep("roll", {"shift": -start, "axis": axis})
         if start == 0 and length and size % length == 0:
             reps = [size // length if other == axis else 1 for other in range(len(shape))]
-            return Step("tile", {"reps": reps, "interleave": False})
+            return OpStep("tile", {"reps": reps, "interleave": False})
     if stride == 1 and (rule != "wrap" or min(widths) >= 0):  # `wrap` would trim first
         mode = "constant" if rule == "fill" else rule
-        return Step("pad", {"pad_width": [widths], "mode": [mode], "value": stage.fill, "axes": [axis]})
+        return OpStep("pad", {"pad_width": [widths], "mode": [mode], "value": stage.fill, "axes": [axis]})
     bounds = {"mode": _SLICE_MODES.get(rule, rule), "fill": stage.fill}
-    return Step("slice", {"start": [start], "shape": [size], "stride": [stride], **bounds, "axes": [axis]})
+    return OpStep("slice", {"start": [start], "shape": [size], "stride": [stride], **bounds, "axes": [axis]})
 
 
-def _joined(first: Step, second: Step) -> list[Step]:
+def _joined(first: OpStep, second: OpStep) -> list[OpStep]:
     """As one step if they are reshapes, tiles, or pads of different axes with one fill."""
     a: Any = first.args
     b: Any = second.args
     if first.op == second.op == "reshape":
         return [second]
     if first.op == second.op == "tile" and len(a["reps"]) == len(b["reps"]):
-        return [Step("tile", {**a, "reps": [m * n for m, n in zip(a["reps"], b["reps"], strict=True)]})]
+        return [OpStep("tile", {**a, "reps": [m * n for m, n in zip(a["reps"], b["reps"], strict=True)]})]
     if first.op == second.op == "pad" and repr(a["value"]) == repr(b["value"]) and b["axes"][0] not in a["axes"]:
-        return [Step("pad", a | {name: a[name] + b[name] for name in ("pad_width", "mode", "axes")})]
+        return [OpStep("pad", a | {name: a[name] + b[name] for name in ("pad_width", "mode", "axes")})]
     return [first, second]

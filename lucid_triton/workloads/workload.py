@@ -15,7 +15,7 @@ from ..api.fusion import fuse
 from ..base.caches import cached
 from ..base.dtypes import name_of
 from ..ops import OPS
-from ..oracle import Graph, Step
+from ..oracle import Graph, OpStep
 from ..oracle.formats import has_gradient
 from ..oracle.graph import Operands
 from . import short_forms, wiring
@@ -125,9 +125,9 @@ class Workload:
         return self.args["steps"] if self.op == "fuse" else [{**self.args, "op": self.op}]
 
     @property
-    def written_steps(self) -> list[Step]:
+    def written_steps(self) -> list[OpStep]:
         """The ops in order, with their arguments as given."""
-        return [Step(stage["op"], {k: v for k, v in stage.items() if k not in wiring.KEYS}) for stage in self.stages]
+        return [OpStep(stage["op"], {k: v for k, v in stage.items() if k not in wiring.KEYS}) for stage in self.stages]
 
     @cached
     def operands(self) -> tuple[Operands, ...]:
@@ -135,7 +135,7 @@ class Workload:
         return wiring.operands_of(self.stages, sum(spec.count for spec in self.written_inputs))
 
     @cached
-    def steps(self) -> tuple[Step, ...]:
+    def steps(self) -> tuple[OpStep, ...]:
         """The ops in order, each with all the arguments that this shape needs."""
         steps, shapes = self.written_steps, self.input_shapes
         if any(map(short_forms.needs_shape, steps[1:])):
@@ -264,7 +264,7 @@ class Workload:
         return None
 
 
-def _bound(step: Step) -> Callable[..., Any]:
+def _bound(step: OpStep) -> Callable[..., Any]:
     return functools.partial(FUNCTIONS[step.op], **step.args)
 
 
