@@ -59,7 +59,9 @@ def selective():
     return create_selective_checkpoint_contexts(policy)
 
 
-@pytest.mark.parametrize("options", [{"use_reentrant": True}, {}, {"context_fn": selective}], ids=str)
+@pytest.mark.parametrize(
+    "options", [{"use_reentrant": True}, {}, {"context_fn": selective}], ids=["reentrant", "plain", "selective"]
+)
 def test_checkpointing(options):
     def train():
         model = new_model()
