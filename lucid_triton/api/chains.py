@@ -4,7 +4,7 @@ from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple
 
 from ..engine.calls import filled, key_of
-from ..maps import IndexMap, Join, JoinMap, Layout, Read, Shape, as_view
+from ..maps import IndexMap, Join, JoinMap, Layout, Read, Shape, as_view, channels_last_order
 from ..maps.join_map import has_gradient
 from ..ops import aten
 from ..runtime.memory import cloned_strides, dense_strides, is_channels_last, result_strides
@@ -71,7 +71,7 @@ def _strides(link: Link, operands: list[Layout], shape: Shape, dtype: str | None
         return cloned_strides(first.shape, first.strides)
     if link.layout in ("format", "channels_last"):
         last = link.layout == "channels_last" or all(is_channels_last(each.shape, each.strides) for each in operands)
-        return dense_strides(shape, (0, *range(2, len(shape)), 1) if last else None)
+        return dense_strides(shape, channels_last_order(len(shape)) if last else None)
     if link.joins:
         return dense_strides(shape)
     alone = link.op(IndexMap.identity(first.shape, dtype), *link.arguments, **link.keywords)

@@ -12,7 +12,7 @@ from .expr import ONE, ZERO, Expr, Value, all_of, any_of, call, lift, maximum, m
 from .writer import Writer
 
 Coordinates = Mapping[int, Expr]  # by axis number
-_UNROLLED_TERMS = 8
+_UNROLLED_TERMS = 8  # of a sum, written out so that their loads share a trip; more would take too many registers
 _MOST_LOADS = 128  # that a thread has in flight; each takes at least one of its 255 registers
 
 

@@ -1,6 +1,6 @@
 """Index maps: what an op means (`IndexMap`), and what a kernel must do for it in memory (`Transfer`)."""
 
-from .index_map import IndexMap
+from .index_map import IndexMap, channels_last_order
 from .join_map import Join, JoinMap, Read
 from .lowering import Layout, as_view, lower
 from .runs import Run, runs
@@ -30,6 +30,7 @@ __all__ = [
     "Step",
     "Transfer",
     "as_view",
+    "channels_last_order",
     "lower",
     "runs",
 ]

@@ -27,6 +27,11 @@ from .stages import (
 MOST_STAGES = 4096  # a thousand pads of an image; each 64 of them that do something take a kernel to compile
 
 
+def channels_last_order(rank: int) -> Shape:
+    """The axes from outermost to innermost in memory, as `IndexMap.order` lists them."""
+    return (0, *range(2, rank), 1)
+
+
 @dataclass(frozen=True, eq=False)
 class IndexMap:
     """Stages that take `input_shape` to `shape`. Ops compose by appending stages to one map.

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from .steps import Step
 from .transfer import Axis
 
-MOST_RUNS = 32
+MOST_RUNS = 32  # each is planned by itself, so an axis with more is cheaper to follow step by step
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from .index_map import IndexMap
 from .stages import Band, Lift, Permute, Repeat, Resample, Reshape, Shape, Stage
 
 _MOST_RESIDUES = 8  # a longer step is not cut into its residues, most of which would be zeros
-_FEW_CELLS = 32
+_FEW_CELLS = 32  # boxes that an input may always be cut into; each gets a kernel of its own in the gradient
 
 
 class Slice(NamedTuple):

@@ -9,7 +9,7 @@ import torch
 
 from ..base.dtypes import name_of, to_dtype
 from ..compat import einops_patterns
-from ..maps import IndexMap, Lift, Permute, Repeat
+from ..maps import IndexMap, Lift, Permute, Repeat, channels_last_order
 from . import aten
 from .arguments import integer, one_of
 from .table import op
@@ -59,7 +59,7 @@ def copy(
     a = _as_new(a)
     if name == "preserve_format":
         return replace(a, keeps_order=a.rank == len(a.input_shape))
-    return replace(a, order=(0, *range(2, a.rank), 1)) if name in _FORMAT_RANKS else a
+    return replace(a, order=channels_last_order(a.rank)) if name in _FORMAT_RANKS else a
 
 
 @op()

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from ..maps import IndexMap, Shape
+from ..maps import IndexMap, Shape, channels_last_order
 
 
 def is_channels_last(shape: Sequence[int], strides: Sequence[int]) -> bool:
@@ -34,7 +34,7 @@ def result_strides(
         return cloned_strides(index_map.result_shape, strides)
     order = None if index_map.transposed else index_map.order
     if order is None and index_map.keeps_format and len(shape) in (4, 5) and channels_last(shape, strides):
-        order = (0, *range(2, len(shape)), 1)
+        order = channels_last_order(len(shape))
     return dense_strides(index_map.result_shape, order)
 
 

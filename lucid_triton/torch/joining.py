@@ -11,7 +11,7 @@ from ..api.tracer import Tracer
 from ..compat.eager import are_eager
 from ..compat.operators import suggested_format
 from ..engine.calls import Op
-from ..maps import IndexMap, JoinMap
+from ..maps import IndexMap, JoinMap, channels_last_order
 from ..ops import joining
 from ..ops.aten import index
 from ..runtime.memory import is_channels_last
@@ -43,7 +43,7 @@ def stack(
 def cat_map(inputs: Sequence[IndexMap], dim: Any, channels_last: bool) -> JoinMap:
     _check_dim("cat", dim, next((m.rank for m in inputs if m.shape != (0,)), 0))
     result = joining.cat(inputs, dim)
-    return JoinMap.of(inputs, result.joins[0], (0, *range(2, len(result.shape)), 1)) if channels_last else result
+    return JoinMap.of(inputs, result.joins[0], channels_last_order(len(result.shape))) if channels_last else result
 
 
 def stack_map(inputs: Sequence[IndexMap], dim: Any, channels_last: bool) -> JoinMap:
@@ -54,7 +54,7 @@ def stack_map(inputs: Sequence[IndexMap], dim: Any, channels_last: bool) -> Join
     (join,) = result.joins
     if not channels_last or join.axis == rank:
         return result
-    order = [axis + (axis >= join.axis) for axis in (0, *range(2, rank), 1)]
+    order = [axis + (axis >= join.axis) for axis in channels_last_order(rank)]
     order.insert(order.index(join.axis + 1), join.axis)
     return JoinMap.of(inputs, join, tuple(order))
 

@@ -22,7 +22,7 @@ from ..program import Kernel, Program
 from ..units import regroup, widen
 from ..writer import Writer, cdiv
 
-_LONG = 8  # terms
+_LONG = 8  # terms; one thread loads fewer than this in one trip, so sharing their sum gains nothing
 _SCRATCH = 1 << 23  # bytes, at most
 _SECOND_LAUNCH = 3 << 20  # bytes that a copy moves in the life of one small block, about a microsecond
 
