@@ -66,12 +66,13 @@ def estimate(transfer: Transfer, config: Config) -> float:
     conflicts = apart * (1.3 if transfer.sums and size < 4 else 1.05)
     filling = loads * (4 + 5 * staging.reach / staging.window)
     gathered = 10 + 5.3 * math.sqrt(staging.batch * gathers)  # ptxas starts many gathers early, each into a register
+    kept = 3 * gathers // 2 * (rounds > 1 and transfer.sums)  # every term's place, and some masks, outlive a round
     blocks = staging.blocks + cdiv(planes.rest, config.threads)
     busy = staging.blocks / blocks
     forecast = Forecast(
         blocks=blocks * planes.jobs,
         warps=config.warps,
-        registers=max(20 + 4 * loads, min(64 + 7 * (loads < 8), gathered)) + 8 * (rounds > 1),
+        registers=max(20 + 4 * loads + kept, min(64 + 7 * (loads < 8), gathered)) + 8 * (rounds > 1),
         trips=busy * rounds + (1 - busy) * min(2, transfer.most_terms),
         instructions=25 + busy * (placing + rounds * (11 * loads + staging.batch * gathering)),
         passes=4 + busy * rounds * (filling + staging.batch * (gathers * conflicts + config.width / 4)),
