@@ -76,11 +76,13 @@ class Sweep:
             choices = lookup.own_choices(transfer, target)
             entries = [choice.entry for choice in choices if choice.entry]
             current = [c.entry for c in choices if c.entry and not c.hint and c.entry.default == heuristic(transfer)]
-            if current and current[0].as_thorough_as(self.effort) and not _spoiled(current[0]):
+            settled = bool(current) and current[0].as_thorough_as(self.effort) and not _spoiled(current[0])
+            resumed = any(entry.effort == "partial" or _spoiled(entry) for entry in current)
+            if settled or resumed:  # a resumed case has had a turn, so it is not left if it gets no second one
                 self._outcomes[target, key] = Outcome("known", current[0])
-            else:
+            if not settled:
                 hints = tuple(winner.config for entry in entries for winner in (entry.best, entry.general))
-                yield _PendingCase(case, hints, any(entry.effort == "partial" or _spoiled(entry) for entry in current))
+                yield _PendingCase(case, hints, resumed)
 
     def run(self, deadline: float) -> Iterator[tuple[str, Outcome]]:
         """Yields each case's name and outcome once it is saved. No case starts after `time.monotonic()` passes."""

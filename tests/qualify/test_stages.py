@@ -69,6 +69,19 @@ def test_the_sweep_goes_round_a_case_that_brings_down_the_context(tmp_path, monk
     assert {entry.name for entry in sweep.entries(tmp_path)} == {"rows-3 forward", "rows-5 forward"}
 
 
+def test_the_sweep_is_finished_once_each_case_has_had_a_turn(tmp_path, monkeypatch):
+    """Or the reports would wait until every search that a budget cut short had been run in full."""
+    pytest.importorskip("triton")
+    fake, file = FakeGpu(monkeypatch), sweep_file(tmp_path, 3)
+    fake.compile_seconds = 60
+    chosen = selection.Selection(workloads.read(file))
+    chosen.options = lambda: ["--workloads", str(file)]
+    step = sweep.Tune("sweep", Setting("cuda", False, tmp_path), chosen, 1.0)
+    assert not run_here(step).finished and len(sweep.entries(tmp_path)) == 2
+    assert run_here(step).finished
+    assert [entry.effort for entry in sweep.entries(tmp_path)] == ["partial"] * 3
+
+
 def test_the_sanitizer_is_finished_only_with_its_own_verdict(tmp_path):
     step = check.Sanitizer(Setting("cuda", False, tmp_path))
     checked = "rows:stem  2x3  float16  values and gradients match\ncuda: 1 right, 0 wrong, 0 skipped\n"
