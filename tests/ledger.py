@@ -78,11 +78,15 @@ class Ledger:
         if not report.passed:
             self._note(test=report.nodeid, outcome=report.outcome, note=reason(report))
 
-    @pytest.hookimpl(tryfirst=True)
+    @pytest.hookimpl(wrapper=True)
     def pytest_runtest_teardown(self, item):
-        if context_is_lost():
-            self._note(test=item.nodeid, outcome="failed", note="it brought down the CUDA context")
-            os._exit(1)
+        """Looks only after the fixtures have ended, since some tests fake a lost context."""
+        try:
+            return (yield)
+        finally:
+            if context_is_lost():
+                self._note(test=item.nodeid, outcome="failed", note="it brought down the CUDA context")
+                os._exit(1)
 
     def pytest_sessionfinish(self, session, exitstatus):
         if exitstatus == pytest.ExitCode.NO_TESTS_COLLECTED and self.done:

@@ -100,11 +100,10 @@ def test_tests_go_on_after_a_lost_context_and_skips_are_told(tmp_path, pytestcon
     pytest.importorskip("xdist")
     source = """
         import sys, types, pytest
-        def test_passes(): pass
-        def test_poisons():
-            def synchronize(): raise RuntimeError("CUDA error")
-            cuda = types.SimpleNamespace(is_initialized=lambda: True, synchronize=synchronize)
-            sys.modules["torch"] = types.SimpleNamespace(cuda=cuda)
+        def synchronize(): raise RuntimeError("CUDA error")
+        lost = types.SimpleNamespace(cuda=types.SimpleNamespace(is_initialized=lambda: True, synchronize=synchronize))
+        def test_passes(monkeypatch): monkeypatch.setitem(sys.modules, "torch", lost)
+        def test_poisons(): sys.modules["torch"] = lost
         @pytest.mark.parametrize("n", range(3))
         def test_skips(n): pytest.importorskip("no_such_package")
         def test_last(): assert "torch" not in sys.modules
