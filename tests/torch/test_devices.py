@@ -155,8 +155,8 @@ def test_a_warm_call_never_syncs():
     reflect(x).sum().backward()
     torch.cuda.set_sync_debug_mode("error")
     try:
-        with lt.accelerate() as calls:
+        with lt.accelerate(min_bytes=0) as calls:
             torch_reflect(x).sum().backward()
     finally:
         torch.cuda.set_sync_debug_mode("default")
-    assert calls == {"pad": 1}
+    assert calls == {"pad": 1} and calls.moves["pad"] == 1
