@@ -18,6 +18,7 @@ from ..base.files import write_atomically
 from ..bench.timing import race
 from ..report.measure.cases import dense_bytes, one_per_op
 from ..torch import accelerate
+from ..torch.blocks import blocks
 from ..tuning.recording import record
 from .architectures import MODELS, Built
 
@@ -116,17 +117,20 @@ def _measure(model: str, kind: str, full: bool, folder: Path, say: Callable[[str
     with tempfile.TemporaryDirectory() as scratch:
         with record(file := Path(scratch, "calls.toml")), _counting(kind) as launches, accelerated() as taken:
             our_output, our_gradients = trainer.gradients()
+            gave_up = blocks.failed  # then torch did the work, and would be timed against itself
         calls = workloads.read(file) if file.exists() else []
     say("ran the accelerated step")
     if kept := _worth_tuning(calls):
         workloads.write(calls_file(folder, model), [replace(call, name=f"{model}_{call.name}") for call in kept])
 
     error = max(_distance([our_output], [output]), _distance(our_gradients, gradients))
-    right = error <= (_GPU_TOLERANCE if trainer.on_gpu else _TOLERANCE)
+    failure = "a kernel failed, so accelerate() left the step to torch; the log has its warning" * gave_up
+    if error > (_GPU_TOLERANCE if trainer.on_gpu else _TOLERANCE):
+        failure = f"the output or the gradients differ from torch's by {error:.2g} of their size"
     result = ModelResult(
         model,
         description,
-        failure="" if right else f"the output or the gradients differ from torch's by {error:.2g} of their size",
+        failure=failure,
         error=error,
         moves=taken.moves.total(),
         calls=len(calls),
@@ -134,7 +138,7 @@ def _measure(model: str, kind: str, full: bool, folder: Path, say: Callable[[str
         launches=len(launches),
         stored_bytes=round(sum(launch.stored_bytes for launch in launches)),
     )
-    if kind == "emulated" or not right:
+    if kind == "emulated" or failure:
         return result
     laps = {context: functools.partial(trainer.lap, context) for context in (contextlib.nullcontext, accelerated)}
     race(laps, 1)  # the optimizer's state, and whatever compiles on a later call

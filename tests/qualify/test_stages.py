@@ -15,6 +15,7 @@ from lucid_triton.qualify.journal import Journal
 from lucid_triton.qualify.stages import Setting, check, selection, sweep, tests
 from lucid_triton.report import storage
 from lucid_triton.report.records import ModelledSpeed
+from lucid_triton.torch import running
 
 from ..checking.test_command import plant, spoil_long_reflections
 from ..report.samples import timed_case, timed_report, timed_run
@@ -145,3 +146,14 @@ def test_a_model_is_compared_timed_and_recorded(tmp_path, monkeypatch):
     assert found.finished and not found.failures and result.moves and len(result.accelerated_seconds) == 2
     assert run_here(steps["check-models"]).note == f"{result.kept} of {result.kept} workloads match the oracle"
     assert "| torch | accelerated | gain |" in summary.render(Journal("cpu", "a host"), tmp_path, tmp_path)
+
+
+def test_a_model_that_accelerate_gives_up_on_has_failed(tmp_path, monkeypatch):
+    def broken(*_):
+        raise OSError("no compiler")
+
+    pytest.importorskip("transformers")
+    monkeypatch.setattr(running, "plan_of", broken)
+    with pytest.warns(UserWarning, match="no compiler"):
+        result = training.measure("llama", "cpu", True, tmp_path, print)
+    assert "left the step to torch" in result.failure and not result.accelerated_seconds
