@@ -18,6 +18,7 @@ from .tasks import Task
 
 _LARGEST = 2**63 - 1
 _HOST_MARKS = 8192  # more take NumPy longer to find than a launch
+_LONGEST_EVEN = 4096  # with longer counts, a few elements could be a large call that only a few warps work on
 
 
 def _as_array(repeats: Any) -> np.ndarray:
@@ -135,9 +136,9 @@ class Counts:
 
     @property
     def even(self) -> bool:
-        """Whether a warp that loops to the largest count is sure to do useful work in one turn of eight."""
+        """Whether a warp that loops to the largest count soon ends, and does useful work in one turn of eight."""
         mean = self.total // self.length
-        return self._known and mean > 0 and self.longest <= 8 * (mean + 1)
+        return self._known and mean > 0 and self.longest <= min(8 * (mean + 1), _LONGEST_EVEN)
 
     @property
     def unchecked(self) -> bool:
