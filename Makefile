@@ -19,7 +19,7 @@ report: compiler $(SETUP)
 	$(PY) -m lucid_triton report --out "$(or $(OUT),build/report)" $(ARGS)
 
 test: compiler $(SETUP)
-	$(PY) -m pytest -n auto --maxprocesses 8 $(ARGS)
+	$(PY) -m pytest -n auto --maxprocesses 8 --dist worksteal $(ARGS)
 
 lint: $(SETUP)
 	$(PY) -m ruff check .

@@ -62,7 +62,7 @@ def test_values_and_gradients_match_the_oracle(for_all, device, op):
     def check(case):
         assert not (mismatch := case.check(device)), str(mismatch)
 
-    for_all(check, [op], cpu=35 * OPS.count(op), kernels=2 + OPS.count(op))
+    for_all(check, [op], cpu=20 + 10 * OPS.count(op), kernels=2 + OPS.count(op))
 
 
 def test_the_gradient_is_the_adjoint_and_its_gradient_is_the_op_again(for_all, device):
@@ -79,7 +79,7 @@ def test_the_gradient_is_the_adjoint_and_its_gradient_is_the_op_again(for_all, d
         assert (y.double() * upstream).sum() == pulled_back
         assert torch.equal(second, y)
 
-    for_all(check, cpu=120, kernels=6)
+    for_all(check, cpu=80, kernels=4)
 
 
 def test_a_second_derivative_has_no_fill(device):

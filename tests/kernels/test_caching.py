@@ -106,7 +106,7 @@ def test_a_warm_call_only_allocates_its_result(kernel_device, call):
     with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
         call(x)
     outermost = [event.name for event in profile.events() if event.cpu_parent is None and "::" in event.name]
-    assert outermost == ["aten::new_empty_strided"]
+    assert outermost == ["aten::empty_strided"]
 
 
 def test_lazy_zeros_do_not_take_the_plan_of_a_real_tensor(kernel_device):

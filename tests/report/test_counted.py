@@ -67,7 +67,7 @@ def test_wrong_values_and_work_left_to_torch_are_caught(count, monkeypatch, spoi
         ("resnet_stem", "backward", {"instructions": 65.0, "launches": 2}, ["launches", "instructions"]),
         ("gqa_padded_heads", "backward", {"launches": 2, "share": 0.896}, []),
         ("style_reflect", "forward", {"share": 0.85, "passes": 21.0}, ["share", "passes"]),
-        ("style_reflect", "backward", {"share": 0.85}, []),
+        ("style_reflect", "backward", {"share": 0.85}, ["share"]),
         ("upsample_3x", "forward", {"share": 0.85, "passes": 21.0, "instructions": 99.0}, []),
         ("upsample_3x", "forward", {"share": 0.84, "trips": 5.0}, ["share", "many trips in few waves"]),
         ("vocabulary", "forward", {"dram": 0.5, "spills": 2}, ["less traffic than the floor", "spills"]),

@@ -51,7 +51,7 @@ def test_a_timed_sweep_of_real_kernels_stores_the_fastest_which_the_call_then_la
     cuda = time_as_on_an_h100(monkeypatch)
     monkeypatch.setattr(emulator.device, "run", timed_run)
     monkeypatch.setattr(bench.KernelBench, "rival", lambda self: None)  # torch's CPU op takes no time on that clock
-    monkeypatch.setattr("lucid_triton.tuning.tuner._SHORT_TRIALS", 6)
+    monkeypatch.setattr("lucid_triton.tuning.tuner._SHORT_TRIALS", 16)
     monkeypatch.setattr("lucid_triton.tuning.search._Search.next_batch", lambda *_: [])
     assert re.search(r"20.0 µs +10.0 µs +2.00x", command("tune", "--quick", "--workloads", sweep_file(tmp_path, 1)))
     (entry,) = store.everything()
