@@ -1,5 +1,6 @@
 """Integer arithmetic for the planner, whose sizes may be stand-ins that record what is done with them."""
 
+import functools
 import math
 from typing import Any
 
@@ -14,10 +15,19 @@ def gcd(*values: Any) -> int:
 
 def largest(*values: Any) -> int:
     """`max`, which by itself would make a record depend on the order of the values."""
+    return _extreme(max, values)
+
+
+def least(*values: Any) -> int:
+    """`min`, likewise."""
+    return _extreme(min, values)
+
+
+def _extreme(function: Any, values: tuple[Any, ...]) -> int:
     for value in values:
         if hasattr(value, "applied"):
-            return value.applied(max, *values) if len(values) > 1 else value
-    return max(values)
+            return functools.reduce(functools.partial(value.applied, function), values)
+    return function(values)
 
 
 def lcm(a: int, b: int) -> int:
@@ -31,10 +41,3 @@ def inverse(a: int, modulus: int) -> int:
         times = larger // smaller
         (larger, smaller), (before, latest) = (smaller, larger - times * smaller), (latest, before - times * latest)
     return before % modulus
-
-
-def least(first: int, *others: int) -> int:
-    """`min` with no comparison, each of which would make the record of a stand-in hold for fewer sizes."""
-    for other in others:
-        first = first + other - abs(first - other) >> 1
-    return first

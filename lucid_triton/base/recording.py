@@ -240,10 +240,11 @@ class Recorded:
         return self._call(int.bit_length, "{}.bit_length()", [self], (int(self.bounds[0] > 0), math.inf))
 
     def applied(self, function: Callable[..., int], *values: Any) -> Any:
-        """`math.gcd` or `max` of integers, with no guard."""
-        if function is max:
+        """`math.gcd` of integers, or `max` or `min` of two, with no guard."""
+        if function is max or function is min:
             lows, highs = zip(*map(_bounds, values), strict=True)
-            return self._call(max, f"max({', '.join(['{}'] * len(values))})", values, (max(lows), max(highs)))
+            template = "{0} if {0} > {1} else {1}" if function is max else "{0} if {0} < {1} else {1}"  # beats a call
+            return self._call(function, template, values, (function(lows), function(highs)))
         positive = [high for low, high in map(_bounds, values) if low > 0]
         bounds = int(bool(positive)), min(positive, default=math.inf)
         return self._call(function, f"gcd({', '.join(['{}'] * len(values))})", values, bounds)
