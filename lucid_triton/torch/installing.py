@@ -5,6 +5,7 @@ So the kernels stand behind a compiled gate that keeps small calls in C++. Witho
 """
 
 import math
+import threading
 import warnings
 from collections.abc import Iterable, Iterator
 
@@ -41,7 +42,8 @@ class Installation:
             if needed and counted not in self._ungated:
                 kernels = {(mover.name, key): kernel for mover, keys, kernel in _kernels(movers) for key in keys}
                 self._ungated[counted] = dispatcher.Overrides(kernels)
-            elif not needed and counted in self._ungated:
+            elif not needed and counted in self._ungated and threading.active_count() == 1:
+                # torch would fail a call that another thread has begun, so otherwise they stay, and take nothing.
                 self._ungated.pop(counted).remove()
 
 

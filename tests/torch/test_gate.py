@@ -122,6 +122,8 @@ def test_without_a_compiler_it_warns_once_gives_the_same_and_leaves_nothing_behi
         test_moves.test_random_calls_fare_as_in_torch("copy")
         with test_threads.ThreadPoolExecutor(test_threads.THREADS) as pool:
             test_threads.test_copies_are_right_while_blocks_open_and_close(pool)
+        with accelerate():  # the first to close with no other thread alive
+            pass
         assert kernels() == before
         """,
         CXX="false",
