@@ -67,13 +67,12 @@ def choose(work: Work, device: torch.device) -> Choice:
 def stored_choice(work: Work, device: torch.device) -> Choice | None:
     """`choose` without its last resort. Where nothing is stored it takes a microsecond or two."""
     index = _index(work, device)
-    return (index.exact(work) or index.nearest(work)) if index else None
+    return index.best(work) if index else None
 
 
 def stored_for(work: Work, target: Target) -> Choice | None:
     """`stored_choice` on a GPU that need not be here."""
-    index = _index_for(work.describe(), target) if settings.tuning_enabled() else None
-    return (index.exact(work) or index.nearest(work)) if index else None
+    return _index_for(work.describe(), target).best(work) if settings.tuning_enabled() else None
 
 
 def bucket_of(work: Work) -> Hashable:
@@ -149,6 +148,9 @@ class _Index:
             if (now := entry.best.regenerated(work))
         ]
         return sorted(choices, key=lambda choice: (choice.outdated, bool(choice.hint)))
+
+    def best(self, work: Work) -> Choice | None:
+        return self.exact(work) or self.nearest(work)
 
     def exact(self, work: Work) -> Choice | None:
         return next(iter(self.matches(work, "tuned") or self.matches(work, "shipped")), None)

@@ -10,7 +10,7 @@ from ..report.render.table import Cell, ReportTable, TableRow, figure
 from ..tuning.watching import SeenMove
 from . import savings
 from .savings import Times
-from .tally import TOO_SMALL, Chain, Site, Tally
+from .tally import TOO_SMALL, Neighbours, Site, Tally
 
 
 @dataclass(frozen=True)
@@ -127,7 +127,7 @@ _CHAINS = (
 )
 
 
-def _chain_row(chain: Chain) -> TableRow:
+def _chain_row(chain: Neighbours) -> TableRow:
     moves = ", ".join(dict.fromkeys(f"{site.kind} at {site.place.line}" for site in chain.sites))
     traffic = 2 * chain.nbytes
     figures = figure(chain.between, "{:,}".format), figure(traffic, units.size)

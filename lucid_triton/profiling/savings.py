@@ -15,7 +15,7 @@ from ..engine.tasks import Task
 from ..runtime.targets import target_named
 from ..torch import running
 from ..torch.moves import describe
-from ..tuning.watching import SeenMove, tensors_in
+from ..tuning.watching import SeenMove, tensors_in, tensors_of
 
 COPY_SPEED = h100.COPY_SPEED * 1e9  # bytes a second
 SHORTEST = h100.SHORTEST_KERNEL * 1e-9  # seconds. A small call cannot fill the card, with torch's kernel or ours.
@@ -56,7 +56,7 @@ def computing_time(operator: Any, args: Sequence[Any], kwargs: Mapping[str, Any]
     """Modelled seconds of an operator that is not a move: its traffic at copy speed, or its arithmetic if longer."""
     if operator.is_view or "empty" in operator.__name__ or operator.__name__.startswith(("_unsafe_view", "detach")):
         return 0.0
-    read, written = tensors_in(args, kwargs), tensors_in(result if isinstance(result, tuple) else [result], {})
+    read, written = tensors_in(args, kwargs), tensors_of(result)
     sizes = [_held(t.shape, t.stride(), t.itemsize) for t in (*read, *written) if t.layout == torch.strided]
     count = flop_registry.get(operator.overloadpacket)
     flops = count(*args, **kwargs, out_val=result) if count else 0

@@ -29,7 +29,7 @@ class Site(NamedTuple):
     refusal: str | None
 
 
-class Chain(NamedTuple):
+class Neighbours(NamedTuple):
     """Moves whose results in between nothing else reads."""
 
     sites: list[Site]
@@ -105,7 +105,7 @@ class Tally(MoveWatcher):
             self._links[result.site, reader] += 1
             self._linked_bytes[result.site, reader] += result.nbytes
 
-    def chains(self) -> list[Chain]:
+    def chains(self) -> list[Neighbours]:
         """The largest saving first. Call it once the run is over."""
         for key in list(self._live):
             self._settle(key)
@@ -115,7 +115,7 @@ class Tally(MoveWatcher):
             groups = [group for group in groups if group not in touched]
             groups.append([*(other for group in touched for other in group), link])
         chains = [
-            Chain(
+            Neighbours(
                 [site for site in self.sites if any(site in link for link in group)],
                 sum(self._links[link] for link in group),
                 sum(self._linked_bytes[link] for link in group),

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from ..compat import modes
-from ..tuning.watching import tensors_in
+from ..tuning.watching import tensors_in, tensors_of
 
 MOST_BYTES = 1024
 _NEEDS_VALUES = {torch.Tag.dynamic_output_shape, torch.Tag.data_dependent_output}  # as `nonzero` and `equal` do
@@ -36,7 +36,7 @@ class SmallValues:
                 raise
             with modes.without_modes():
                 result = _on_meta(self._run_on_host(operator, args, kwargs))
-        made = tensors_in(result if isinstance(result, tuple) else [result], {})
+        made = tensors_of(result)
         if not operator.is_view and made and all(tensor.is_meta and tensor.layout == torch.strided for tensor in made):
             with modes.without_modes():
                 self._follow(operator, args, kwargs, made)
@@ -47,9 +47,7 @@ class SmallValues:
         if all(map(_is_small, made)) and all(map(self._is_known, inputs)) and "empty" not in operator.__name__:
             with contextlib.suppress(RuntimeError, IndexError):  # the CPU lacks the operator, or a zero stood in
                 values = self._run_on_host(operator, args, kwargs)
-                for tensor, value in zip(
-                    made, tensors_in(values if isinstance(values, tuple) else [values], {}), strict=True
-                ):
+                for tensor, value in zip(made, tensors_of(values), strict=True):
                     storage = tensor.untyped_storage()
                     self._copies.setdefault(storage, torch.zeros(storage.nbytes(), dtype=torch.uint8, device="cpu"))
                     self._on_host(tensor).copy_(value)

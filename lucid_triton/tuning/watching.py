@@ -158,6 +158,11 @@ def tensors_in(args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[torch.Ten
     return [value for values in lists for value in values if isinstance(value, torch.Tensor)]
 
 
+def tensors_of(result: Any) -> list[torch.Tensor]:
+    """Those that an operator returned."""
+    return tensors_in(result if isinstance(result, tuple) else [result], {})
+
+
 def _form(operator: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Form | None:
     """None unless every tensor is dense, with plain sizes."""
     for tensor in tensors_in(args, kwargs):
