@@ -16,6 +16,7 @@ from lucid_triton.qualify.stages import Setting, check, selection, sweep, tests
 from lucid_triton.report import storage
 from lucid_triton.report.records import ModelledSpeed
 from lucid_triton.torch import running
+from lucid_triton.tuning.cases import cases_of
 
 from ..checking.test_command import plant, spoil_long_reflections
 from ..report.samples import timed_case, timed_report, timed_run
@@ -157,3 +158,13 @@ def test_a_model_that_accelerate_gives_up_on_has_failed(tmp_path, monkeypatch):
     with pytest.warns(UserWarning, match="no compiler"):
         result = training.measure("llama", "cpu", True, tmp_path, print)
     assert "left the step to torch" in result.failure and not result.accelerated_seconds
+
+
+def test_a_crash_in_the_sweep_is_not_blamed_on_a_workload_whose_gradient_is_done(tmp_path):
+    first, second = [workload for workload in workloads.builtin("core") if workload.differentiable][:2]
+    step = sweep.Tune("sweep", Setting("cuda", True, tmp_path), selection.Selection([first, second]), 1.0)
+    step.log.parent.mkdir(parents=True)
+    lines = [f"[{number}/4] {case.name}: tuned\n" for number, case in enumerate(cases_of(first), 1)]
+    for done, blamed in (1, first), (2, second):
+        step.log.write_text("".join(lines[:done]))
+        assert step.inspect(()).next_item == blamed.name

@@ -56,7 +56,7 @@ class Tune(QualifyStep):
         chosen = self.selection.workloads()
         last = max((i for i, w in enumerate(chosen) if any(name == w.name for name, _ in seen)), default=0)
         for workload in chosen[last:]:
-            way = "backward" if workload.differentiable else "forward"
+            way = "gradient" if workload.differentiable else "forward"
             if workload.name in wanted and (workload.name, way) not in seen:
                 return workload.name
         return ""
