@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from ..base.settings import BACKEND, CACHE, TUNING, raw
-from ..compat.eager import is_eager
+from ..compat.eager import ORDINARY, is_eager
 from ..configs import store
 from ..engine.autograd import apply, record, run
 from ..engine.calls import Call, Op, key_of
@@ -26,7 +26,6 @@ from .tensor import Tensor
 from .tracer import Tracer
 
 _cached, _MISALIGNED = cache.get, ALIGNMENT - 1
-_ORDINARY = (torch.Tensor, torch.nn.Parameter)
 
 
 def call(op: Op, a: Any, arguments: tuple[Any, ...], out: Any = None) -> Any:
@@ -71,7 +70,7 @@ def call_listed(op: Op, tensors: Any, arguments: tuple[Any, ...], out: Any = Non
         try:  # the key of `plan_for`, spelled out as in `call`, unless a tensor may be traced or torch's lazy zeros
             first, *others = [
                 (t.shape, t.stride(), t.dtype, t.device, address & _MISALIGNED, t.is_conj() or t.is_neg())
-                if type(t) in _ORDINARY and ((address := t.data_ptr()) or not t.numel())
+                if type(t) in ORDINARY and ((address := t.data_ptr()) or not t.numel())
                 else (None,)
                 for t in tensors
             ]

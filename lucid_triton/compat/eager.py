@@ -9,7 +9,7 @@ from torch.autograd import forward_ad, profiler
 
 Allocator = Callable[[tuple[int, ...], tuple[int, ...], torch.dtype], torch.Tensor]
 
-_ORDINARY = (torch.Tensor, torch.nn.Parameter)
+ORDINARY = (torch.Tensor, torch.nn.Parameter)
 _is_compiling = torch.compiler.is_dynamo_compiling  # other compilers trace with modes or with tensors of their own
 _transforms_active = torch._C._are_functorch_transforms_active
 _dispatch_modes = torch._C._len_torch_dispatch_stack
@@ -26,7 +26,7 @@ def is_eager(tensor: object) -> bool:
     """Whether this is a real tensor that nothing traces, batches or intercepts, so it can skip torch's dispatcher."""
     return (
         not _is_compiling()
-        and type(tensor) in _ORDINARY
+        and type(tensor) in ORDINARY
         and not (_transforms_active() or _dispatch_modes() or _is_tracing() or forward_ad._current_level >= 0)
         and _has_storage(tensor)  # type: ignore[arg-type]
     )
@@ -34,7 +34,7 @@ def is_eager(tensor: object) -> bool:
 
 def are_eager(tensors: Any) -> bool:
     """`is_eager` of each, of which there is at least one."""
-    return is_eager(tensors[0]) and all(type(tensor) in _ORDINARY and _has_storage(tensor) for tensor in tensors)
+    return is_eager(tensors[0]) and all(type(tensor) in ORDINARY and _has_storage(tensor) for tensor in tensors)
 
 
 def unchecked_apply(function: type[torch.autograd.Function]) -> Callable[..., Any]:

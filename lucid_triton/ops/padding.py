@@ -83,7 +83,8 @@ def _rule(mode: Any) -> str:
         raise ValueError(
             f"mode {mode!r} computes new values, and this library only moves them; its modes are {', '.join(MODES)}"
         )
-    return "fill" if one_of("mode", mode, MODES) == "constant" else one_of("mode", mode, MODES)
+    name = one_of("mode", mode, MODES)
+    return "fill" if name == "constant" else name
 
 
 def _sides(given: Any, count: int) -> list[tuple[Any, Any]] | None:
