@@ -23,6 +23,7 @@ from typing import Literal, TypeVar
 import torch
 
 from ..compat.timing import release_capture_pool
+from . import sharing
 
 Call = Callable[[], object]
 Method = Literal["graph", "events", "clock"]
@@ -72,10 +73,11 @@ def race(laps: Mapping[_Key, Callable[[], float]], rounds: int = 15) -> dict[_Ke
     """Sample each rival once a round, in an order that rotates, so that drift falls on all of them alike."""
     names = list(laps)
     samples: dict[_Key, list[float]] = {name: [] for name in names}
-    for turn in range(rounds if names else 0):
-        first = turn % len(names)
-        for name in names[first:] + names[:first]:
-            samples[name].append(laps[name]())
+    with sharing.alone():
+        for turn in range(rounds if names else 0):
+            first = turn % len(names)
+            for name in names[first:] + names[:first]:
+                samples[name].append(laps[name]())
     return {name: Timing(tuple(taken)) for name, taken in samples.items()}
 
 
@@ -193,6 +195,7 @@ _failed_graphs: list[object] = []  # never freed: torch's allocators may still p
 def timer_for(device: torch.device | str) -> Iterator[Timer]:
     """The timer of a CUDA device or the CPU. Create the buffers, and run everything to be timed, inside."""
     device = torch.device(device)
+    sharing.join()
     if device.type != "cuda":
         yield CpuTimer()
         return

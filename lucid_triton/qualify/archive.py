@@ -12,8 +12,9 @@ from . import journal
 from .journal import Journal, QualifyError
 
 NAME = "qualify.tar.gz"
+SCRATCH = "scratch"  # a folder that is left out
 
-_REBUILT = "cache/source/"  # generated source, which any machine writes again
+_LEFT_OUT = f"{SCRATCH}/", "cache/source/"  # any machine writes the generated source again
 _MOST_LOG_BYTES = 1 << 20  # so that a child that floods its log cannot make the archive too large to fetch
 _MOST_UNPACKED_BYTES = 1 << 30  # a whole qualification is some tens of megabytes
 
@@ -25,7 +26,7 @@ def pack(folder: Path, archive: Path) -> None:
         with tarfile.open(draft, "w:gz", compresslevel=6) as tar:
             for path in sorted(folder.rglob("*")):
                 member = tarfile.TarInfo(path.relative_to(folder).as_posix())
-                if path.is_file() and not path.name.startswith(".") and not member.name.startswith(_REBUILT):
+                if path.is_file() and not path.name.startswith(".") and not member.name.startswith(_LEFT_OUT):
                     with contextlib.suppress(FileNotFoundError):
                         data = read_log(path) if path.suffix == ".log" else path.read_bytes()
                         member.size, member.mtime = len(data), int(time.time())

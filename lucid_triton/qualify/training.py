@@ -15,6 +15,7 @@ import torch
 from .. import workloads
 from ..base import schema
 from ..base.files import write_atomically
+from ..bench import sharing
 from ..bench.timing import race
 from ..report.measure.cases import dense_bytes, one_per_op
 from ..torch import accelerate
@@ -59,8 +60,10 @@ def results(folder: Path) -> list[ModelResult]:
 
 def measure(model: str, kind: str, quick: bool, folder: Path, say: Callable[[str], None]) -> ModelResult:
     """Leaves the result in `folder`, beside the calls that are worth tuning."""
+    sharing.join()
     try:
-        result = _measure(model, kind, kind == "cuda" and not quick, folder, lambda text: say(MILESTONE + text))
+        full = kind == "cuda" and not quick
+        result = _measure(model, kind, full, folder, lambda text: say(f"{MILESTONE}{model}: {text}"))
     except torch.OutOfMemoryError:
         result = ModelResult(model, skipped="the card has too little memory for it")
     write_atomically(folder / f"{model}.json", json.dumps(schema.encode(result)))

@@ -12,6 +12,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
+from ..bench import sharing
 from ..bench.timing import Timing, race
 from ..codegen import Config
 from ..configs.entries import Outcome, Trial
@@ -170,7 +171,8 @@ class _Search:
             laps: dict[Config | None, Lap] = {config: self._lap(config) for config in finalists}
             if rival := self.bench.rival():
                 laps[None] = rival
-            timings = _final_race(laps)
+            with sharing.alone():
+                timings = _final_race(laps)
             for config in finalists:
                 self.trials[config] = replace(self.trials[config], finals=_rounded(timings[config]))
         else:

@@ -3,6 +3,7 @@
 import os
 import subprocess
 import textwrap
+from pathlib import Path
 
 import pytest
 import torch
@@ -12,7 +13,7 @@ from lucid_triton import workloads
 from lucid_triton.cli import app
 from lucid_triton.qualify import stages, summary, training
 from lucid_triton.qualify.journal import Journal
-from lucid_triton.qualify.stages import Setting, check, selection, sweep, tests
+from lucid_triton.qualify.stages import Setting, check, models, report, selection, sweep, tests
 from lucid_triton.report import storage
 from lucid_triton.report.records import ModelledSpeed
 from lucid_triton.torch import running
@@ -35,6 +36,7 @@ def run_here(step, set_aside=()):
 
 @pytest.fixture(autouse=True)
 def _own_settings(monkeypatch, tmp_path):
+    monkeypatch.setattr(Setting, "room_for", lambda self, card_bytes_each: 1)
     monkeypatch.setenv("LUCID_TRITON_BACKEND", "auto")
     monkeypatch.setenv("LUCID_TRITON_CACHE", str(tmp_path / "cache"))
 
@@ -82,6 +84,25 @@ def test_the_sweep_is_finished_once_each_case_has_had_a_turn(tmp_path, monkeypat
     assert not run_here(step).finished and len(sweep.entries(tmp_path)) == 2
     assert run_here(step).finished
     assert [entry.effort for entry in sweep.entries(tmp_path)] == ["partial"] * 3
+
+
+def test_the_shares_of_a_report_are_gathered_and_only_the_rest_is_measured_later(tmp_path, monkeypatch):
+    monkeypatch.setattr(Setting, "room_for", lambda self, card_bytes_each: 2)
+    chosen = workloads.builtin("launch")
+    names = [workload.name for workload in chosen]
+    step = report.Measure("untuned", "untuned", Setting("cuda", False, tmp_path), selection.Selection(chosen))
+
+    def measure_the_first_of_each_share():
+        for command in reversed(step.commands((), 100)):
+            name = next(each for each in command.arguments if each.startswith("--only=")).removeprefix("--only=")
+            out = command.arguments[command.arguments.index("--out") + 1]
+            storage.save(timed_report(timed_case(name, timed_run(1e-4))), Path(out, "results.partial.json"))
+        return step.inspect(()), report.results(tmp_path, "untuned")
+
+    found, whole = measure_the_first_of_each_share()
+    assert not found.finished and not whole.complete and found.next_item == names[2]
+    found, whole = measure_the_first_of_each_share()
+    assert found.finished and whole.complete and [case.workload for case in whole.cases] == names
 
 
 def test_the_sanitizer_is_finished_only_with_its_own_verdict(tmp_path):
@@ -142,7 +163,7 @@ def test_a_model_is_compared_timed_and_recorded(tmp_path, monkeypatch):
     monkeypatch.setattr(training, "_STEPS_PER_LAP", 1)
     steps = {step.name: step for step in stages.plan(Setting("cpu", True, tmp_path))}
     assert steps["check-models"].obstacle()
-    found = run_here(steps["model-encodec"])
+    found = run_here(models.Models(Setting("cpu", True, tmp_path), ["encodec"]))
     (result,) = training.results(tmp_path / training.FOLDER)
     assert found.finished and not found.failures and result.moves and len(result.accelerated_seconds) == 2
     assert run_here(steps["check-models"]).note == f"{result.kept} of {result.kept} workloads match the oracle"

@@ -5,9 +5,8 @@ from collections.abc import Sequence
 from ... import workloads
 from ...report.measure import cases
 from .. import training
-from ..architectures import MODELS
 from .check import Check, Sanitizer
-from .models import Model
+from .models import Models
 from .report import Measure
 from .selection import ModelCalls, Selection
 from .step import Finding, QualifyStep, Setting, StageName
@@ -37,7 +36,7 @@ def plan(setting: Setting, only: Sequence[str] = ()) -> list[QualifyStep]:
         Measure("untuned", "untuned", setting, Selection(core)),
         Tests(setting),
         Sanitizer(setting),
-        *(Model(name, setting) for name in MODELS),
+        Models(setting),
         Tune("sweep", setting, Selection(swept), _BUILT_IN_SHARE),
         tune_calls,
         check_calls,

@@ -13,8 +13,7 @@ from .step import Finding, QualifyStep, Setting, StageName, text_of
 _VERDICT = re.compile(r"^(\S+) +[\dx]* +\w+ +(values.*|WRONG: .*|skipped: .*)$", re.MULTILINE)
 _CLOSING_LINE = re.compile(r"^\w+: \d+ right, \d+ wrong|brought down the CUDA context", re.MULTILINE)
 _SANITIZER_SUMMARY = re.compile(r"^=+ (\w+ SUMMARY: (\d+) .*)$", re.MULTILINE)
-_MOST_PROCESSES = 8  # the time goes to compiling, but each process pays for its own CUDA context
-_CARD_BYTES_EACH = 4e9  # that context, and several copies of a model's largest call
+_CARD_BYTES = 4e9  # for each process: its CUDA context, and several copies of a model's largest call
 
 
 def _wrong(output: str) -> list[str]:
@@ -33,8 +32,7 @@ class Check(QualifyStep):
 
     def commands(self, set_aside: Collection[str], seconds: float) -> list[Command]:
         names, options = self._remaining(set_aside), [*self.selection.options(), *["--quick"] * self.small]
-        count = min(len(names), _MOST_PROCESSES, self.setting.room_for(_CARD_BYTES_EACH))
-        parts = (self.setting.command("check", *options, only=names[i::count]) for i in range(count))
+        parts = (self.setting.command("check", *options, only=part) for part in self.setting.shares(names, _CARD_BYTES))
         return [Command(part, self.log, {"OMP_NUM_THREADS": "2"}) for part in parts]
 
     def inspect(self, set_aside: Collection[str]) -> Finding:

@@ -11,8 +11,9 @@ from typing import Literal
 import torch
 
 from ...base import host
+from ...bench import sharing
 from ...report.records import Device
-from ..archive import read_log
+from ..archive import SCRATCH, read_log
 from ..processes import Command
 
 StageName = Literal["check", "untuned", "tests", "models", "sweep", "report"]
@@ -45,6 +46,16 @@ class Setting:
         cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
         card = torch.cuda.get_device_properties(0).total_memory if self.device == "cuda" else math.inf
         return max(1, int(min(cores, host.memory_bytes() / _HOST_BYTES_EACH, card / card_bytes_each)))
+
+    def shares(self, names: Sequence[str], card_bytes_each: float, most: int = 16) -> list[Sequence[str]]:
+        """The names, dealt out to as many processes as the host and the card have room for."""
+        count = min(len(names), most, self.room_for(card_bytes_each))
+        return [names[i::count] for i in range(count)]
+
+    @property
+    def taking_turns(self) -> dict[str, str]:
+        """The environment of commands that run side by side, and time what they do."""
+        return {} if self.device == "emulated" else {sharing.SETTING: str(self.folder / SCRATCH)}
 
     @property
     def quick_flag(self) -> list[str]:

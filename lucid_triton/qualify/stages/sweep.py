@@ -1,7 +1,7 @@
 """Tuning, into the store in the working folder."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from pathlib import Path
 
 from ...configs import store
@@ -13,6 +13,7 @@ from .step import Finding, QualifyStep, Setting
 _PROGRESS = re.compile(r"^\[\d+/\d+\] (\S+) (.+): (\w+)$", re.MULTILINE)  # workload, direction, status
 _TOTALS = re.compile(r"^\d+ tuned, .* failed\..*$", re.MULTILINE)
 _FAULT = re.compile(r"^(\S+ \S.*?) +((?:failed:|WRONG with) .*)$", re.MULTILINE)
+_CARD_BYTES = 6e9  # for each process: its CUDA context, and the buffers that trials rotate through
 _RUNS = 1.75  # the reports need more than the third run, if torch.compile is to take part
 
 
@@ -31,7 +32,13 @@ class Tune(QualifyStep):
 
     def commands(self, set_aside: Collection[str], seconds: float) -> list[Command]:
         options = *self.selection.options(), *self.setting.quick_flag, f"--budget={seconds:.0f}"
-        return [Command(self.setting.command("tune", *options, only=self._wanted(set_aside)), self.log)]
+        shares = self._shares(set_aside)
+        # Each compiles on twice its share of the cores, since it also spends time waiting for its turn.
+        environment = self.setting.taking_turns | {
+            "OMP_NUM_THREADS": "1",
+            "LOCAL_WORLD_SIZE": str(-(-len(shares) // 2)),
+        }
+        return [Command(self.setting.command("tune", *options, only=part), self.log, environment) for part in shares]
 
     def inspect(self, set_aside: Collection[str]) -> Finding:
         output = self.output()
@@ -39,24 +46,27 @@ class Tune(QualifyStep):
         faults = {f"{name} {way}": "failed" for name, way, status in progress if status == "failed"}
         faults |= dict(_FAULT.findall(output))
         totals = _TOTALS.findall(output.rpartition("\n$ ")[2])
-        finished = not self._wanted(set_aside) or bool(totals and not re.search(r"\d+ left", totals[-1]))
+        shares = self._shares(set_aside)
+        finished = sum(not re.search(r"\d+ left", total) for total in totals) >= len(shares)
         tuned = {(name, way) for name, way, status in progress if status == "tuned"}
         failures = [f"{case}: {text}" for case, text in faults.items()]
-        return Finding(finished, len(progress), f"{len(tuned)} cases tuned", failures, self._under_way(set_aside))
+        under_way = next(filter(None, map(self._under_way, shares)), "")
+        return Finding(finished, len(progress), f"{len(tuned)} cases tuned", failures, under_way)
 
-    def _wanted(self, set_aside: Collection[str]) -> list[str]:
+    def _shares(self, set_aside: Collection[str]) -> list[Sequence[str]]:
         """A case that has failed may have brought down the CUDA context, and would do so again."""
         failed = {name for name, _, status in _PROGRESS.findall(self.output()) if status == "failed"}
-        return [w.name for w in self.selection.workloads() if w.name not in failed and w.name not in set_aside]
+        wanted = [w.name for w in self.selection.workloads() if w.name not in failed and w.name not in set_aside]
+        return self.setting.shares(wanted, _CARD_BYTES, most=16 if self.setting.device == "cuda" else 1)
 
-    def _under_way(self, set_aside: Collection[str]) -> str:
+    def _under_way(self, share: Sequence[str]) -> str:
         """New cases are tuned in order, each workload's forward one first."""
-        wanted, progress = self._wanted(set_aside), _PROGRESS.findall(self.output())
+        progress = _PROGRESS.findall(self.output())
         seen = {(name, way.split()[0]) for name, way, _ in progress}
-        chosen = self.selection.workloads()
+        chosen = [workload for workload in self.selection.workloads() if workload.name in share]
         last = max((i for i, w in enumerate(chosen) if any(name == w.name for name, _ in seen)), default=0)
         for workload in chosen[last:]:
             way = "gradient" if workload.differentiable else "forward"
-            if workload.name in wanted and (workload.name, way) not in seen:
+            if (workload.name, way) not in seen:
                 return workload.name
         return ""

@@ -10,6 +10,7 @@ from typing import Any
 
 import torch
 
+from ...bench import sharing
 from ...bench.idioms import Function, NoEquivalent
 from ...bench.timing import Call, Lap, Timer, race, timer_for
 from ...checking import Reference, compare
@@ -67,6 +68,7 @@ class _Bench:
         expected = [self.reference.output] if direction == "forward" else self.reference.gradients
         runs: dict[str, RunRecord] = {}
         laps: dict[str, Callable[[], float]] = {}
+        eager_calls: dict[str, tuple[Contender, list[Call]]] = {}
         for contender in self.contenders:
             name = contender.name
             if name in self.absent:
@@ -75,11 +77,18 @@ class _Bench:
                 runs[name] = RunRecord("unsupported", "it has no gradients")
             else:
                 with self._guard(name, runs):
-                    runs[name], lap = self._enter(contender, direction, expected)
+                    runs[name], lap, calls = self._enter(contender, direction, expected)
                     if lap:
                         laps[name] = partial(self._sample, contender, lap, runs)
+                        eager_calls |= {name: (contender, calls)} if self.on_gpu else {}
         copies = self._copies(self.floors[direction])
-        timings = race(laps | copies, _ROUNDS if self.on_gpu else _affordable_rounds([runs[name] for name in laps]))
+        rounds = _ROUNDS if self.on_gpu else _affordable_rounds([runs[name] for name in laps])
+        with sharing.alone():
+            timings = race(laps | copies, rounds)
+            for name, (contender, calls) in eager_calls.items():
+                with self._guard(name, runs), contender.context():
+                    if runs[name].status == "ok":
+                        runs[name] = replace(runs[name], wall_samples=_rounded(probes.wall_samples(calls, self.timer)))
         for name in laps:
             if runs[name].status == "ok":
                 runs[name] = replace(runs[name], samples=_rounded(timings[name].samples))
@@ -101,8 +110,8 @@ class _Bench:
 
     def _enter(
         self, contender: Contender, direction: Direction, expected: list[torch.Tensor]
-    ) -> tuple[RunRecord, Lap | None]:
-        """Check the contender and ready its lap. The run has every figure but the samples."""
+    ) -> tuple[RunRecord, Lap | None, list[Call]]:
+        """Check the contender and ready its lap and calls. The run has every figure but the samples."""
         function = contender.build()
         bind = (
             partial(self._forward, contender, function) if direction == "forward" else partial(self._backward, function)
@@ -121,17 +130,16 @@ class _Bench:
                 run = replace(run, kernels=kernels.behind(first))
                 self.launched[direction, contender.name] = kernels.launched(first)
             if run.status != "ok":
-                return run, None
+                return run, None, []
             run = replace(run, first_call_seconds=seconds)
             if not self.on_gpu and not contender.ours and seconds > _HOPELESS_SECONDS:
-                return replace(run, samples=(seconds,), method="clock", note="too slow to repeat: one cold call"), None
+                note = "too slow to repeat: one cold call"
+                return replace(run, samples=(seconds,), method="clock", note=note), None, []
             calls = [first, *map(bind, range(1, len(self.inputs)))]
             lap = self.timer.prepare(calls, self.floors[direction])
-            if self.on_gpu:
-                wall, peak = _rounded(probes.wall_samples(calls, self.timer)), probes.cuda_peak_bytes(first)
-            else:
-                wall, peak = (), probes.cpu_peak_bytes(first, in_torch=contender.has_gradient)
-        return replace(run, method=lap.method, wall_samples=wall, peak_bytes=peak), lap
+            in_torch = contender.has_gradient
+            peak = probes.cuda_peak_bytes(first) if self.on_gpu else probes.cpu_peak_bytes(first, in_torch)
+        return replace(run, method=lap.method, peak_bytes=peak), lap, calls
 
     def _forward(self, contender: Contender, function: Function, index: int) -> Call:
         return partial(function, _each(contender.adopt, self.inputs[index]))
