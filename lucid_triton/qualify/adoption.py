@@ -3,6 +3,7 @@
 import re
 import tempfile
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 from ..base.files import write_atomically
@@ -24,7 +25,7 @@ def adopt(path: Path, tables: Path, reports: Path) -> Iterator[str]:
             raise QualifyError(f"{path} was made {made}; only a full run on a GPU can be adopted")
         table = tables / f"{re.sub('[^a-z0-9]+', '-', journal.hardware.lower()).strip('-')}.json"
         try:
-            entries = [entry for entry in sweep.entries(folder) if not entry.estimated]
+            entries = [_abridged(entry) for entry in sweep.entries(folder) if not entry.estimated]
             merged = _merged([*(store.read_table(table) if table.exists() else ()), *entries])
         except TableError as error:
             raise QualifyError(str(error)) from None
@@ -42,6 +43,13 @@ def adopt(path: Path, tables: Path, reports: Path) -> Iterator[str]:
         write_atomically(reports / summary.NAME, summary.render(journal, folder, Path("build/qualify")))
         if journal.failed:
             yield f"Failed in this archive: {', '.join(journal.failed)}; see {reports / summary.NAME}"
+
+
+def _abridged(entry: Entry) -> Entry:
+    """Every process on a GPU reads the shipped table, so it has only the medians of the default and the winners."""
+    trials = map(entry.trial, dict.fromkeys([entry.default, entry.best.config, entry.general.config]))
+    medians = (replace(each, samples=(), finals=(each.seconds,)) for each in trials if each and each.seconds)
+    return replace(entry, trials=tuple(medians))
 
 
 def _merged(entries: list[Entry]) -> list[Entry]:

@@ -71,7 +71,8 @@ def test_adopt_writes_a_table_and_reports_and_keeps_what_was_shipped(packed, tmp
         result = command("adopt", path, "--tables", tmp_path / "tables", "--out", out)
         assert result.exit_code == 0 and "Failed in this archive: tests" in result.output
     (table,) = (tmp_path / "tables").iterdir()
-    assert set(store.read_table(table)) == {old, new} and "h100" in table.name
+    shipped = {(each.key, each.best, each.general, each.costs) for each in store.read_table(table)}
+    assert shipped == {(each.key, each.best, each.general, each.costs) for each in (old, new)} and "h100" in table.name
     assert storage.load(out / "results.json") == timed_report() and (out / "untuned" / "report.html").exists()
     summary = (out / "summary.md").read_text()
     assert "test_x: no" in summary and "| `wins` |" in summary and "could not be written" not in summary
