@@ -12,14 +12,11 @@ from . import archive, processes, summary
 from .journal import Invocation, Journal, StepRecord
 from .stages import Finding, QualifyStep, Setting
 
-DEFAULT_BUDGET = 540.0  # with a machine's start-up it fits a ten-minute job
-
 _MOST_INCIDENTS = 3  # in one step; after that its fault is not in single items
 _POLL_SECONDS = 2.0
 _SAVE_SECONDS = 20.0  # the most work that a kill can lose
 _CLOSING_SECONDS = 12.0  # to kill the children, write the archive and leave Python
 _LEAST_TURN = 10.0  # a child takes about this long to start on a cold machine
-_LEAST_PACE = 90.0  # for a sweep or report that is behind the plan
 # Seconds without progress that count as a hang. A model's first step compiles for a minute, and the emulator is slow.
 _PATIENCE = {"cuda": 150.0, "cpu": 300.0, "emulated": 600.0}
 
@@ -99,7 +96,7 @@ class BudgetedRun:
     def _attempt(self, step: QualifyStep, record: StepRecord, deadline: float) -> None:
         record.source = self.source
         before = step.inspect(record.set_aside)
-        commands = [] if before.finished else step.commands(record.set_aside, self._pace(step))
+        commands = [] if before.finished else step.commands(record.set_aside, deadline - time.monotonic())
         with processes.running(commands, self.setting.environment(), self.setting.checkout) as children:
             ending = self._watch(step, record, children, before.done, deadline)
         found = self._inspect(step, record)
@@ -147,12 +144,6 @@ class BudgetedRun:
         found = step.inspect(record.set_aside)
         record.note, record.failures = found.note, found.failures
         return found
-
-    def _pace(self, step: QualifyStep) -> float:
-        """The seconds that a step which can stretch should aim at. They may reach into the next run."""
-        runs, share = step.pace
-        spent = sum(run.seconds for run in self.journal.runs[:-1]) + time.monotonic() - self.start
-        return max(_LEAST_PACE, share * (runs * (max(self.budget, DEFAULT_BUDGET) - 2 * _CLOSING_SECONDS) - spent))
 
 
 def _describe(codes: Sequence[int]) -> str:

@@ -15,9 +15,8 @@ from .tests import Tests
 
 __all__ = ["Finding", "QualifyStep", "Setting", "StageName", "plan"]
 
-_BUILT_IN_SHARE = 0.8  # of the sweeps' time, and of the reports': they are about four fifths of the cases
-# Tuning these too would not fit three runs. The first tests the default configs; the models' calls stand for the other.
-_NOT_SWEPT = ("hard", "layout")
+# Of the time left in a run when each sweep starts. The reports take the rest.
+_BUILT_IN_SHARE, _CALLS_SHARE = 0.45, 0.15
 
 
 def plan(setting: Setting, only: Sequence[str] = ()) -> list[QualifyStep]:
@@ -25,10 +24,9 @@ def plan(setting: Setting, only: Sequence[str] = ()) -> list[QualifyStep]:
     chosen = workloads.select(workloads.builtin(), only)
     measured = cases.one_per_op(chosen) if setting.quick and not only else chosen
     core = [workload for workload in measured if workload.group == "core"] or measured
-    swept = [workload for workload in measured if only or workload.group not in _NOT_SWEPT]
     sizes = cases.size_sweeps(setting.quick) if setting.device != "emulated" and not only else []
     calls = ModelCalls(setting.folder / training.FOLDER)
-    tune_calls = Tune("sweep-models", setting, calls, 1.0)
+    tune_calls = Tune("sweep-models", setting, calls, _CALLS_SHARE)
     check_calls = Check("check-models", "report", setting, calls, small=False)
     tune_calls.needs, check_calls.needs = ("models",), ("models", "sweep")
     return [
@@ -37,9 +35,9 @@ def plan(setting: Setting, only: Sequence[str] = ()) -> list[QualifyStep]:
         Tests(setting),
         Sanitizer(setting),
         Models(setting),
-        Tune("sweep", setting, Selection(swept), _BUILT_IN_SHARE),
+        Tune("sweep", setting, Selection(measured), _BUILT_IN_SHARE),
         tune_calls,
         check_calls,
-        Measure("report", "report", setting, Selection([*measured, *sizes]), _BUILT_IN_SHARE),
+        Measure("report", "report", setting, Selection([*measured, *sizes])),
         Measure("report-models", "report", setting, calls),
     ]

@@ -33,9 +33,9 @@ def _load(folder: Path) -> Report | None:
 class Measure(QualifyStep):
     """Several processes each write a report of their share, and these are gathered into one."""
 
-    def __init__(self, name: str, stage: StageName, setting: Setting, selection: Selection, share: float = 1.0) -> None:
+    def __init__(self, name: str, stage: StageName, setting: Setting, selection: Selection) -> None:
         super().__init__(name, stage, setting)
-        self.selection, self.pace, self._out = selection, (3, share), setting.folder / "reports" / name
+        self.selection, self._out = selection, setting.folder / "reports" / name
         self._parts = setting.folder / SCRATCH / name
         if stage == "untuned":
             self.first_turn = 180.0
@@ -47,7 +47,7 @@ class Measure(QualifyStep):
 
     def commands(self, set_aside: Collection[str], seconds: float) -> list[Command]:
         untuned = self.stage == "untuned"
-        options = [f"--budget={seconds:.0f}", *self.selection.options(), *self.setting.quick_flag]
+        options = ["--budget=inf", *self.selection.options(), *self.setting.quick_flag]
         options += ["--eager-only"] * untuned
         environment = self.setting.taking_turns | {"LUCID_TRITON_TUNING": "off" if untuned else "on"}
         remaining = self._remaining(self._gathered(set_aside), set_aside)

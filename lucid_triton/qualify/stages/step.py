@@ -74,7 +74,6 @@ class Finding:
 class QualifyStep:
     first_turn = math.inf  # seconds, after which a step that can resume lets the later ones go first
     needs: tuple[StageName, ...] = ()
-    pace = 3.0, 1.0  # it should end within so many runs, and leave all but this share of that time to later steps
 
     def __init__(self, name: str, stage: StageName, setting: Setting) -> None:
         self.name, self.stage, self.setting = name, stage, setting
@@ -85,7 +84,7 @@ class QualifyStep:
         return ""
 
     def commands(self, set_aside: Collection[str], seconds: float) -> list[Command]:
-        """What does the rest of the work, side by side. Work that can stretch aims to take `seconds`."""
+        """What does the rest of the work, side by side. They will be stopped after `seconds`."""
         raise NotImplementedError
 
     def inspect(self, set_aside: Collection[str]) -> Finding:

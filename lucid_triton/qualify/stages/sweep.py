@@ -14,7 +14,7 @@ _PROGRESS = re.compile(r"^\[\d+/\d+\] (\S+) (.+): (\w+)$", re.MULTILINE)  # work
 _TOTALS = re.compile(r"^\d+ tuned, .* failed\..*$", re.MULTILINE)
 _FAULT = re.compile(r"^(\S+ \S.*?) +((?:failed:|WRONG with) .*)$", re.MULTILINE)
 _CARD_BYTES = 6e9  # for each process: its CUDA context, and the buffers that trials rotate through
-_RUNS = 1.75  # the reports need more than the third run, if torch.compile is to take part
+_LEAST_SECONDS = 60.0  # with less, most of the time would go to starting
 
 
 def entries(folder: Path) -> list[Entry]:
@@ -24,14 +24,16 @@ def entries(folder: Path) -> list[Entry]:
 
 class Tune(QualifyStep):
     def __init__(self, name: str, setting: Setting, selection: Selection, share: float) -> None:
+        """It aims to take this `share` of the time that is left in the run."""
         super().__init__(name, "sweep", setting)
-        self.selection, self.pace = selection, (_RUNS, share)
+        self.selection, self.share = selection, share
 
     def obstacle(self) -> str:
         return "CPU tensors have no configs" if self.setting.device == "cpu" else self.selection.obstacle()
 
     def commands(self, set_aside: Collection[str], seconds: float) -> list[Command]:
-        options = *self.selection.options(), *self.setting.quick_flag, f"--budget={seconds:.0f}"
+        budget = max(self.share * seconds, _LEAST_SECONDS)
+        options = *self.selection.options(), *self.setting.quick_flag, f"--budget={budget:.0f}"
         shares = self._shares(set_aside)
         # Each compiles on twice its share of the cores, since it also spends time waiting for its turn.
         environment = self.setting.taking_turns | {
