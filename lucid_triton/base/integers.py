@@ -1,33 +1,37 @@
 """Integer arithmetic for the planner, whose sizes may be stand-ins that record what is done with them."""
 
-import functools
 import math
+from collections.abc import Sequence
 from typing import Any
+
+from .recording import Recorded, common_divisor, entry, extreme
 
 
 def gcd(*values: Any) -> int:
     """`math.gcd`, which by itself would read a stand-in's value."""
-    for value in values:
-        if hasattr(value, "applied"):
-            return value.applied(math.gcd, *values)
-    return math.gcd(*values)
+    return common_divisor(values) if Recorded in map(type, values) else math.gcd(*values)
 
 
 def largest(*values: Any) -> int:
     """`max`, which by itself would make a record depend on the order of the values."""
-    return _extreme(max, values)
+    return _extreme(max, values) if Recorded in map(type, values) else max(values)
 
 
 def least(*values: Any) -> int:
     """`min`, likewise."""
-    return _extreme(min, values)
+    return _extreme(min, values) if Recorded in map(type, values) else min(values)
 
 
 def _extreme(function: Any, values: tuple[Any, ...]) -> int:
-    for value in values:
-        if hasattr(value, "applied"):
-            return functools.reduce(functools.partial(value.applied, function), values)
-    return function(values)
+    found, *others = {id(value): value for value in values}.values()
+    for value in others:
+        found = extreme(function, found, value)
+    return found
+
+
+def picked(values: Sequence[int], index: Any) -> int:
+    """`values[index]`, which by itself would make a record depend on the index."""
+    return entry(values, index) if type(index) is Recorded else values[index]
 
 
 def lcm(a: int, b: int) -> int:

@@ -9,24 +9,23 @@ import functools
 import itertools
 import math
 import operator
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+import random
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from math import inf
+from typing import Any
 
 Replay = Callable[[Sequence[int]], Any]  # gives the outputs, or the number of the first guard that fails
+Term = str | int  # the name of a recorded number, or a constant
+Formula = tuple[Any, ...]  # a format string, then a term for each of its fields
+Guard = tuple[Term, str, Term]  # a comparison that held
 Bounds = tuple[float, float]
 
-_ANY: Bounds = (-math.inf, math.inf)
 _serial = itertools.count()
+_random_bits = functools.partial(random.Random(0).getrandbits, 128)
 _OPPOSITE = {"<": ">=", ">=": "<", "==": "!=", "!=": "=="}
-
-
-class Guard(NamedTuple):
-    left: "Recorded | int"
-    comparison: str
-    right: "Recorded | int"
-
-    def __str__(self) -> str:
-        return f"{_text(self.left)} {self.comparison} {_text(self.right)}"
+_LARGER, _SMALLER = "{0} if {0} > {1} else {1}", "{0} if {0} < {1} else {1}"  # these beat a call
+_LONGEST_INLINED = 300  # characters, which keeps brackets within the depth that Python parses
 
 
 class Tape:
@@ -35,187 +34,240 @@ class Tape:
     def __init__(self, numbers: Sequence[int], sizes: int = 0) -> None:
         self.serial = next(_serial)
         self.guards: list[Guard] = []
-        self._values: dict[str, Recorded] = {}  # by formula, so that each is worked out once
-        self._compared: set[tuple[str, str, str]] = set()
+        self.values: dict[Formula, Recorded] = {}  # so that each is worked out once
         self.inputs = [
-            Recorded(self, value, f"n{i}", "", (), (0, math.inf) if i < sizes else _ANY)
-            for i, value in enumerate(numbers)
+            Recorded(self, f"n{i}", n, _random_bits(), 0, 0 if i < sizes else -inf, inf) for i, n in enumerate(numbers)
         ]
+        self.by_shadow = {number.shadow: number for number in self.inputs}
+        # What guards have shown of differences, by their shadows: the bounds of all but the constant, and which are not 0.
+        self._gaps: dict[int, Bounds] = {0: (0, 0)}
+        self._unequal: set[int] = set()
 
-    def derive(self, value: int, template: str, operands: tuple[Any, ...], bounds: Bounds) -> "Recorded | int":
-        if bounds[0] == bounds[1]:
+    def derive(self, formula: Formula, value: int, shadow: int, constant: int, low: float, high: float) -> Any:
+        if low == high or shadow == constant:
             return value
-        formula = template.format(*map(_text, operands))
-        known = self._values.get(formula)
-        if known is None:
-            sources = tuple([each for each in operands if type(each) is Recorded])
-            known = self._values[formula] = Recorded(self, value, f"v{len(self._values)}", formula, sources, bounds)
-        return known
+        number = Recorded(self, f"v{len(self.values)}", value, shadow, constant, low, high)
+        self.values[formula] = self.by_shadow[shadow] = number
+        return number
+
+    def gap(self, a: Any, b: Any) -> tuple[int, int, float, float]:
+        """Of `a - b`: the shadow of all but its constant, that constant, and its bounds."""
+        if type(b) is int:
+            shadow, constant, low, high = a.shadow - b, a.constant - b, a.low - b, a.high - b
+        elif type(a) is int:
+            shadow, constant, low, high = a - b.shadow, a - b.constant, a - b.high, a - b.low
+        else:
+            shadow, constant, low, high = a.shadow - b.shadow, a.constant - b.constant, a.low - b.high, a.high - b.low
+        if known := self._gaps.get(varying := shadow - constant):
+            low, high = max(low, known[0] + constant), min(high, known[1] + constant)
+        return varying, constant, low, high
 
     def less(self, a: Any, b: Any) -> bool:
-        holds, (a_low, a_high), (b_low, b_high) = _plain(a) < _plain(b), _bounds(a), _bounds(b)
-        if a is not b and a_high >= b_low and a_low < b_high:
-            self._guard(a, "<" if holds else ">=", b)
-            small, large, gap = (a, b, 1) if holds else (b, a, 0)
-            _narrow(small, -math.inf, _bounds(large)[1] - gap)
-            _narrow(large, _bounds(small)[0] + gap, math.inf)
+        varying, constant, low, high = self.gap(a, b)
+        if high < 0 or low >= 0:
+            return high < 0
+        if holds := _plain(a) < _plain(b):
+            self._guard(a, "<", b, varying, constant, low, -1)
+        else:
+            self._guard(a, ">=", b, varying, constant, 0, high)
         return holds
 
     def equal(self, a: "Recorded", b: Any) -> bool:
-        holds, (a_low, a_high), (b_low, b_high) = a.value == _plain(b), a.bounds, _bounds(b)
-        if a is b or a_high < b_low or b_high < a_low:
-            return holds
-        self._guard(a, "==" if holds else "!=", b)
-        if holds:
-            _narrow(a, b_low, b_high)
-            _narrow(b, a_low, a_high)
-            if type(b) is Recorded:
-                first, second = (a, b) if a.depth <= b.depth else (b, a)
-                second.same = first
-        elif b_low == b_high:
-            _narrow(a, a_low + (a_low == b_low), a_high - (a_high == b_low))
+        varying, constant, low, high = self.gap(a, b)
+        if high < 0 or low > 0 or low == high or abs(varying + constant) in self._unequal:
+            return low == high == 0
+        if holds := a.value == _plain(b):
+            self._guard(a, "==", b, varying, constant, 0, 0)
+            if a.same is None and b.same is None:
+                earlier, later = sorted((a, b), key=_age)
+                later.same = earlier
+        else:
+            self._guard(a, "!=", b, varying, constant, low + (low == 0), high - (high == 0))
+            self._unequal.add(abs(varying + constant))
         return holds
 
-    def _guard(self, a: Any, comparison: str, b: Any) -> None:
-        if (seen := (_text(a), comparison, _text(b))) not in self._compared:
-            self._compared.add(seen)
-            self.guards.append(Guard(a, comparison, b))
+    def _guard(self, a: Any, comparison: str, b: Any, varying: int, constant: int, low: float, high: float) -> None:
+        """From now on, `a - b` is within these bounds."""
+        (a_term, a_low, a_high), (b_term, b_low, b_high) = _facts(a), _facts(b)
+        self.guards.append((a_term, comparison, b_term))
+        self._gaps[varying], self._gaps[-varying] = (low - constant, high - constant), (constant - high, constant - low)
+        if type(a) is Recorded:
+            a.narrow(b_low + low, b_high + high)
+        if type(b) is Recorded:
+            b.narrow(a_low - high, a_high - low)
 
     def replay(self, outputs: Any, guards: range, names: dict[str, Any]) -> Replay:
         """Tests these guards, taking earlier ones to hold, and then gives `outputs`: nested tuples of numbers.
 
         A named tuple among them must have its class in `names`.
         """
-        lines, done = [f"{''.join(each.name + ', ' for each in self.inputs)}= numbers"], set[str]()
+        tested = self.guards[guards.start : guards.stop]
+        uses = Counter([*[term for guard in tested for term in guard[::2]], *self._terms_in(outputs)])
+        pending: dict[Term, Formula] = {}
+        for formula, number in reversed(self.values.items()):
+            if number.name in uses:
+                pending[number.name] = formula
+                for term in formula[1:] * (2 if formula[0] in (_LARGER, _SMALLER) else 1):
+                    uses[term] = uses.get(term, 0) + 1
+        lines = [f"{''.join(each.name + ', ' for each in self.inputs)}= numbers"]
 
-        def spelled(value: Any) -> str:
-            if type(value) is Recorded:
-                if value.formula and value.name not in done:
-                    done.add(value.name)
-                    for operand in value.operands:
-                        spelled(operand)
-                    lines.append(f"{value.name} = {value.formula}")
-                return value.name
+        def spelled(term: Term) -> Term:
+            """A value is worked out where it is first needed, and gets a name only if it is needed again."""
+            formula = pending.pop(term, None)
+            if formula is None:
+                return term
+            text = formula[0].format(*map(spelled, formula[1:]))
+            text = text[2:] if text.startswith("0 - ") else text  # a negation
+            if uses[term] == 1 and len(text) < _LONGEST_INLINED:
+                return f"({text})"
+            lines.append(f"{term} = {text}")
+            return term
+
+        def built(value: Any) -> Term:
             if isinstance(value, tuple):
-                items = f"({''.join(spelled(item) + ', ' for item in value)})"
+                items = f"({''.join([f'{built(item)}, ' for item in value])})"
                 return items if type(value) is tuple else f"new({type(value).__name__}, {items})"
-            if type(value) is not int:
-                names[f"constant{id(value)}"] = value
-                return f"constant{id(value)}"
-            return _text(value)
+            if type(value) is Recorded:
+                return spelled(value.name) if value.tape is self else value.value
+            if type(value) is int:
+                return value
+            names[f"constant{id(value)}"] = value
+            return f"constant{id(value)}"
 
-        for number in guards:
-            left, comparison, right = self.guards[number]
-            lines.append(f"if {spelled(left)} {_OPPOSITE[comparison]} {spelled(right)}: return {number}")
-        lines.append(f"return {spelled(outputs)}")
+        for place, (left, comparison, right) in zip(guards, tested, strict=True):
+            lines.append(f"if {spelled(left)} {_OPPOSITE[comparison]} {spelled(right)}: return {place}")
+        lines.append(f"return {built(outputs)}")
         names |= {"new": tuple.__new__, "gcd": math.gcd}
         exec("def replay(numbers):\n " + "\n ".join(lines), names)
         return names.pop("replay")
 
+    def _terms_in(self, outputs: Any) -> Iterator[Term]:
+        if isinstance(outputs, tuple):
+            for item in outputs:
+                yield from self._terms_in(item)
+        elif type(outputs) is Recorded and outputs.tape is self:
+            yield outputs.name
 
-def _arithmetic(symbol: str, function: Callable[[int, int], int], swapped: bool = False) -> Callable[..., Any]:
-    template, bound = f"{{}} {symbol} {{}}", _BOUNDS.get(symbol)
-    neutral, commutes = _NEUTRAL.get(symbol), symbol in "+*&|^"
 
-    def method(self: "Recorded", other: Any) -> Any:
-        if type(other) is not Recorded and not isinstance(other, int):
-            return _outside(function, self, other, swapped)
-        tape = _newer(self.tape, other)
-        a, b = _now(self, tape), _now(other, tape)
-        if swapped:
-            a, b = b, a
-        value = function(_plain(a), _plain(b))
-        if type(a) is int and type(b) is int:
-            return value
-        if commutes and (type(a) is int or (type(b) is not int and a.name > b.name)):
-            a, b = b, a
-        if type(b) is int:
+def _arithmetic(symbol: str, function: Callable[[Any, Any], Any], swapped: bool = False) -> Callable[..., Any]:
+    template, bound = f"{{}} {symbol} {{}}", _BOUNDS.get(symbol, _unbounded)
+    neutral, polynomial, partial = None if swapped else _NEUTRAL.get(symbol), symbol in "+-*", symbol in _PARTIAL
+
+    def method(a: "Recorded", b: Any) -> Any:
+        tape = a.tape
+        term: Any
+        if type(b) is int and a.same is None:
             if b == neutral:
                 return a
-        elif a is b and symbol == "-":
-            return 0
-        elif symbol in _PARTIAL:  # a replay must not divide by zero or shift by less, where the code would have raised
-            tape.equal(b, 0) if symbol in "//%" else tape.less(b, 0)
-        return tape.derive(value, template, (a, b), bound(_bounds(a), _bounds(b)) if bound else _ANY)
+            term = value = shadow = constant = low = high = b
+        elif type(b) is Recorded and a.same is None and b.same is None and b.tape is tape:
+            term, value, shadow, constant, low, high = b.name, b.value, b.shadow, b.constant, b.low, b.high
+        elif isinstance(b, int | float | complex | tuple | list | str | bytes):
+            return function(*_simplified(a, b)[:: -1 if swapped else 1])
+        else:
+            return NotImplemented
+        formula = (template, term, a.name) if swapped else (template, a.name, term)
+        if polynomial:
+            shadow = function(shadow, a.shadow) if swapped else function(a.shadow, shadow)
+            constant = function(constant, a.constant) if swapped else function(a.constant, constant)
+            known = tape.by_shadow.get(shadow)
+        else:
+            shadow, constant, known = _random_bits(), 0, tape.values.get(formula)
+        if known is not None:
+            return known
+        value = function(value, a.value) if swapped else function(a.value, value)
+        low, high = bound(low, high, a.low, a.high) if swapped else bound(a.low, a.high, low, high)
+        if partial and type(right := a if swapped else b) is Recorded and right.low <= 0:
+            # A replay must not divide by zero or shift by less, where the code would have raised.
+            tape.equal(right, 0) if symbol in "//%" else tape.less(right, 0)
+        return tape.derive(formula, value, shadow, constant, low, high)
 
     return method
 
 
-def _outside(function: Callable[[Any, Any], Any], number: "Recorded", other: Any, swapped: bool) -> Any:
-    """With something other than an integer."""
-    if not isinstance(other, float | complex | tuple | list | str | bytes):
-        return NotImplemented
-    return function(other, int(number)) if swapped else function(int(number), other)
+def _unbounded(*_: float) -> Bounds:
+    return -inf, inf
 
 
-def _product(a: Bounds, b: Bounds) -> Bounds:
-    corners = [x * y if x and y else 0 for x in a for y in b]
+def _product(a: float, b: float, c: float, d: float) -> Bounds:
+    if a >= 0 and c >= 0:
+        return a * c, b * d if b and d else 0
+    corners = [x * y if x and y else 0 for x in (a, b) for y in (c, d)]
     return min(corners), max(corners)
 
 
-def _towards_zero(a: Bounds, b: Bounds) -> Bounds:
-    return (min(a[0], 0), max(a[1], 0)) if b[0] >= 0 else _ANY
+def _towards_zero(a: float, b: float, c: float, d: float) -> Bounds:
+    return (a if a < 0 else 0, b if b > 0 else 0) if c >= 0 else (-inf, inf)
 
 
-_NEUTRAL = {"+": 0, "-": 0, "|": 0, "^": 0, "<<": 0, ">>": 0, "*": 1, "//": 1}
 _PARTIAL = ("//", "%", "<<", ">>")
-_BOUNDS: dict[str, Callable[[Bounds, Bounds], Bounds]] = {
-    "+": lambda a, b: (a[0] + b[0], a[1] + b[1]),
-    "-": lambda a, b: (a[0] - b[1], a[1] - b[0]),
+_NEUTRAL = {"+": 0, "-": 0, "|": 0, "^": 0, "<<": 0, ">>": 0, "*": 1, "//": 1}
+# Of a result, where the left operand is from `a` to `b`, and the right one from `c` to `d`.
+_BOUNDS: dict[str, Callable[[float, float, float, float], Bounds]] = {
+    "+": lambda a, b, c, d: (a + c, b + d),
+    "-": lambda a, b, c, d: (a - d, b - c),
     "*": _product,
     "//": _towards_zero,
     ">>": _towards_zero,
-    "%": lambda a, b: (0, b[1] - 1) if b[0] >= 0 else _ANY,
-    "&": lambda a, b: (0, b[1]) if b[0] >= 0 else _ANY,
-    "<<": lambda a, b: (a[0], math.inf) if a[0] >= 0 else _ANY,
+    "%": lambda a, b, c, d: (0, d - 1) if c >= 0 else (-inf, inf),
+    "&": lambda a, b, c, d: (0, d) if c >= 0 else (-inf, inf),
+    "<<": lambda a, b, c, d: (a, inf) if a >= 0 else (-inf, inf),
 }
 
 
-def _comparison(function: Callable[[Any, Any], bool], equality: bool, swapped: bool, negated: bool) -> Any:
-    def method(self: "Recorded", other: Any) -> Any:
-        if type(other) is not Recorded and not isinstance(other, int):
-            if isinstance(other, float) and math.isinf(other):
-                return function(0, other)
-            return function(int(self), other) if isinstance(other, float | complex) else NotImplemented
-        tape = _newer(self.tape, other)
-        a, b = _now(self, tape), _now(other, tape)
-        if type(a) is int and type(b) is int:
-            return function(a, b)
-        if equality:
-            return (tape.equal(b, a) if type(a) is int else tape.equal(a, b)) != negated
-        return (tape.less(b, a) if swapped else tape.less(a, b)) != negated
+def _comparison(function: Callable[[Any, Any], bool], test: Callable[..., bool], swapped: bool, negated: bool) -> Any:
+    def method(a: "Recorded", b: Any) -> Any:
+        if a.same is None and (type(b) is int or (type(b) is Recorded and b.same is None and b.tape is a.tape)):
+            return (test(a.tape, b, a) if swapped else test(a.tape, a, b)) != negated
+        if isinstance(b, float) and math.isinf(b):
+            return function(0, b)
+        return function(*_simplified(a, b)) if isinstance(b, int | float | complex) else NotImplemented
 
     return method
 
 
 class Recorded:
-    """It is no subclass of `int`, whose value Python's own functions would read unseen, but `isinstance` says it is."""
+    """It is no subclass of `int`, whose value Python's own functions would read unseen, but `isinstance` says it is.
 
-    __slots__ = ("bounds", "depth", "formula", "name", "operands", "same", "tape", "value")
+    It is a polynomial in the inputs and in the results of other operations than `+`, `-` and `*`. Its `shadow` is that
+    polynomial's value where each of those is a random number of 128 bits, and its `constant` where each is 0. Like
+    a digest, the shadow shows which numbers are the same however they were reached, such as `n` and `(n + 1) - 1`.
+    """
 
-    def __init__(
-        self, tape: Tape, value: int, name: str, formula: str, operands: tuple[Any, ...], bounds: Bounds
-    ) -> None:
-        self.tape, self.value, self.name, self.formula, self.operands = tape, value, name, formula, operands
-        self.bounds = bounds  # what the guards so far imply
-        self.depth: int = 1 + max([each.depth for each in operands], default=0)
-        self.same: Recorded | None = None  # a simpler one that a guard has shown to be equal
+    __slots__ = ("constant", "high", "low", "name", "same", "shadow", "tape", "value")
+
+    def __init__(self, tape: Tape, name: str, value: int, shadow: int, constant: int, low: float, high: float) -> None:
+        self.tape, self.name, self.value = tape, name, value
+        self.shadow, self.constant = shadow, constant
+        self.low, self.high = low, high  # what the guards so far imply
+        self.same: Recorded | int | None = None  # a simpler one that they show to be equal
+
+    def narrow(self, low: float, high: float) -> None:
+        if low > self.low:
+            self.low = low
+        if high < self.high:
+            self.high = high
+        if self.low == self.high:
+            self.same = self.value
 
     __class__ = int  # type: ignore[assignment]
 
-    __add__, __radd__ = _arithmetic("+", operator.add), _arithmetic("+", operator.add, True)
+    __add__ = __radd__ = _arithmetic("+", operator.add)
+    __mul__ = __rmul__ = _arithmetic("*", operator.mul)
+    __and__ = __rand__ = _arithmetic("&", operator.and_)
+    __or__ = __ror__ = _arithmetic("|", operator.or_)
+    __xor__ = __rxor__ = _arithmetic("^", operator.xor)
     __sub__, __rsub__ = _arithmetic("-", operator.sub), _arithmetic("-", operator.sub, True)
-    __mul__, __rmul__ = _arithmetic("*", operator.mul), _arithmetic("*", operator.mul, True)
     __floordiv__, __rfloordiv__ = _arithmetic("//", operator.floordiv), _arithmetic("//", operator.floordiv, True)
     __mod__, __rmod__ = _arithmetic("%", operator.mod), _arithmetic("%", operator.mod, True)
-    __and__, __rand__ = _arithmetic("&", operator.and_), _arithmetic("&", operator.and_, True)
-    __or__, __ror__ = _arithmetic("|", operator.or_), _arithmetic("|", operator.or_, True)
-    __xor__, __rxor__ = _arithmetic("^", operator.xor), _arithmetic("^", operator.xor, True)
     __lshift__, __rlshift__ = _arithmetic("<<", operator.lshift), _arithmetic("<<", operator.lshift, True)
     __rshift__, __rrshift__ = _arithmetic(">>", operator.rshift), _arithmetic(">>", operator.rshift, True)
-    __lt__, __ge__ = _comparison(operator.lt, False, False, False), _comparison(operator.ge, False, False, True)
-    __gt__, __le__ = _comparison(operator.gt, False, True, False), _comparison(operator.le, False, True, True)
-    __eq__, __ne__ = _comparison(operator.eq, True, False, False), _comparison(operator.ne, True, False, True)
+    __lt__ = _comparison(operator.lt, Tape.less, swapped=False, negated=False)
+    __ge__ = _comparison(operator.ge, Tape.less, swapped=False, negated=True)
+    __gt__ = _comparison(operator.gt, Tape.less, swapped=True, negated=False)
+    __le__ = _comparison(operator.le, Tape.less, swapped=True, negated=True)
+    __eq__ = _comparison(operator.eq, Tape.equal, swapped=False, negated=False)
+    __ne__ = _comparison(operator.ne, Tape.equal, swapped=False, negated=True)
 
     def __bool__(self) -> bool:
         return self != 0
@@ -233,27 +285,11 @@ class Recorded:
         return other // self, other % self
 
     def __abs__(self) -> Any:
-        low, high = self.bounds
-        return self if low >= 0 else self._call(abs, "abs({})", [self], (0, max(-low, high)))
+        return self if self.low >= 0 else _called(abs, "abs({})", [self], 0, max(-self.low, self.high))
 
     def bit_length(self) -> Any:
-        return self._call(int.bit_length, "{}.bit_length()", [self], (int(self.bounds[0] > 0), math.inf))
-
-    def applied(self, function: Callable[..., int], *values: Any) -> Any:
-        """`math.gcd` of integers, or `max` or `min` of two, with no guard."""
-        if function is max or function is min:
-            lows, highs = zip(*map(_bounds, values), strict=True)
-            template = "{0} if {0} > {1} else {1}" if function is max else "{0} if {0} < {1} else {1}"  # beats a call
-            return self._call(function, template, values, (function(lows), function(highs)))
-        positive = [high for low, high in map(_bounds, values) if low > 0]
-        bounds = int(bool(positive)), min(positive, default=math.inf)
-        return self._call(function, f"gcd({', '.join(['{}'] * len(values))})", values, bounds)
-
-    def _call(self, function: Callable[..., int], template: str, values: Sequence[Any], bounds: Bounds) -> Any:
-        tape = functools.reduce(_newer, values, self.tape)
-        operands = tuple([_now(value, tape) for value in values])
-        value = function(*map(_plain, operands))
-        return tape.derive(value, template, operands, bounds) if Recorded in map(type, operands) else value
+        most = inf if (widest := max(-self.low, self.high)) == inf else int(widest).bit_length()
+        return _called(int.bit_length, "{}.bit_length()", [self], int(self.low > 0), most)
 
     def __index__(self) -> int:
         if type(now := _now(self, self.tape)) is Recorded:
@@ -283,37 +319,86 @@ class Recorded:
         return getattr(int(self), name)
 
 
+def extreme(function: Callable[..., Any], a: Any, b: Any) -> Any:
+    """`max` or `min` of two integers, with no guard."""
+    tape = _recording((a, b))
+    a, b = _now(a, tape), _now(b, tape)
+    if type(a) is int and type(b) is int:
+        return function(a, b)
+    _, _, low, high = tape.gap(a, b)
+    if low >= 0 or high <= 0:
+        return a if (low >= 0) == (function is max) else b
+    (_, a_low, a_high), (_, b_low, b_high) = _facts(a), _facts(b)
+    template = _LARGER if function is max else _SMALLER
+    return _called(function, template, (a, b), function(a_low, b_low), function(a_high, b_high))
+
+
+def common_divisor(values: Sequence[Any]) -> Any:
+    """`math.gcd`, with no guard."""
+    positive = [high for _, low, high in map(_facts, values) if low > 0]
+    template = f"gcd({'{}, ' * len(values)})"
+    return _called(math.gcd, template, values, int(bool(positive)), min(positive, default=inf))
+
+
+def entry(values: Sequence[Any], index: Any) -> Any:
+    """`values[index]`, with no guard on an index that is known to be in range."""
+    if not 0 <= index < len(values):
+        return values[index]
+    _, lows, highs = zip(*map(_facts, values), strict=True)
+    template = f"({'{}, ' * len(values)})[{{}}]"
+    return _called(lambda *given: given[given[-1]], template, (*values, index), min(lows), max(highs))
+
+
 def values_of(outputs: Any) -> Any:
     """Nested tuples with the numbers of this run, and no guard."""
     return tuple(map(values_of, outputs)) if isinstance(outputs, tuple) else _plain(outputs)
 
 
-def _newer(tape: Tape, number: Any) -> Tape:
+def _called(function: Callable[..., int], template: str, values: Sequence[Any], low: float, high: float) -> Any:
+    tape = _recording(values)
+    operands = [_now(value, tape) for value in values]
+    formula = template, *[each if type(each) is int else each.name for each in operands]
+    if (known := tape.values.get(formula)) is not None:
+        return known
+    value = function(*map(_plain, operands))
+    return tape.derive(formula, value, _random_bits(), 0, low, high) if Recorded in map(type, operands) else value
+
+
+def _simplified(a: Recorded, b: Any) -> tuple[Any, Any]:
+    """Operands that give the same result. Beside something other than an integer, a number is read."""
+    if not isinstance(b, int):
+        return int(a), b
+    tape = _recording((a, b))
+    return _now(a, tape), _now(b, tape)
+
+
+def _recording(numbers: Sequence[Any]) -> Any:
     """Where numbers of two tapes meet, the newer tape is the one that is recording."""
-    return number.tape if type(number) is Recorded and number.tape.serial > tape.serial else tape
+    tape = None
+    for number in numbers:
+        if type(number) is Recorded and (tape is None or number.tape.serial > tape.serial):
+            tape = number.tape
+    return tape
 
 
 def _now(number: Any, tape: Tape) -> Any:
     """The simplest thing that it is known to equal. One that a cache has kept from another tape is a constant."""
-    if type(number) is not Recorded:
-        return int(number) if type(number) is bool else number
-    while number.same is not None:
+    while type(number) is Recorded:
+        if number.same is None:
+            return number if number.tape is tape else number.value
         number = number.same
-    return number.value if number.tape is not tape or number.bounds[0] == number.bounds[1] else number
+    return int(number)
 
 
 def _plain(number: Any) -> Any:
     return number.value if type(number) is Recorded else number
 
 
-def _bounds(number: Any) -> Bounds:
-    return number.bounds if type(number) is Recorded else (number, number)
+def _facts(number: Any) -> tuple[Term, float, float]:
+    """Its term and its bounds."""
+    return (number.name, number.low, number.high) if type(number) is Recorded else (number, number, number)
 
 
-def _narrow(number: Any, low: float, high: float) -> None:
-    if type(number) is Recorded:
-        number.bounds = max(low, number.bounds[0]), min(high, number.bounds[1])
-
-
-def _text(number: Any) -> str:
-    return number.name if type(number) is Recorded else f"({number})" if number < 0 else str(number)
+def _age(number: Recorded) -> tuple[str, int]:
+    """Inputs sort before the values that are derived from them, and those in the order that they were made."""
+    return number.name[0], int(number.name[1:])

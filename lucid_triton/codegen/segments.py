@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
 
-from ..base.integers import gcd, largest
+from ..base.integers import gcd, largest, least
 from ..maps import Axis, Run, Transfer, runs
 from .elements import VECTOR, widest_item
 from .writer import cdiv
@@ -63,16 +63,17 @@ def plan_row(transfer: Transfer) -> Row | None:
         return None
 
     # An aligned load reaches past the elements that it is for, which must not take it out of the tensor.
-    low, high = (count - 1 if end % count else 0 for end in transfer.src_span)
+    low, high = (least(end % count, 1) * (count - 1) for end in transfer.src_span)
     bodies = []
     for run in _alone(runs(axis) or []):
         first, end = run.begin * grain, run.end * grain
         shift = None if run.source is None else run.source * grain - first
         if shift is not None:
-            first, end = max(first, low - shift), min(end, axis.length * grain - high - shift)
+            first, end = largest(first, low - shift), least(end, axis.length * grain - high - shift)
         bodies.append(Segment(0, 0, first, end, shift, run.layer))
-    bodies.sort(key=lambda body: body.first - body.last)
-    long = [body for body in bodies[:_MOST_SEGMENTS] if body.last - body.first >= _SHORTEST * count] or bodies[:1]
+    long = [body for body in bodies if body.last - body.first >= _SHORTEST * count]
+    if not 0 < len(long) <= _MOST_SEGMENTS:
+        long = sorted(bodies, key=lambda body: body.first - body.last)[: _MOST_SEGMENTS if long else 1]
     if not long or long[0].last - long[0].first < 2 * count:
         return None
     long.sort(key=lambda body: body.first)
@@ -97,7 +98,7 @@ def _in_phase(transfer: Transfer, outer: Sequence[Axis], bodies: Sequence[Segmen
         else:
             gaps += [axis.src_stride, axis.dst_stride]
     gaps += [axis.src_stride for junction in transfer.junctions for axis in junction.axes if axis.junction is None]
-    return all(gap * widest_item(transfer) % VECTOR == 0 for gap in gaps)
+    return gcd(0, *gaps) * widest_item(transfer) % VECTOR == 0
 
 
 def _alone(found: list[Run]) -> list[Run]:

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from ..base.integers import gcd, largest, lcm, least
+from ..base.integers import gcd, largest, lcm, least, picked
 from ..maps import Axis, Transfer, runs
 from .config import Config
 from .elements import VECTOR
@@ -160,7 +160,7 @@ def _staging(planes: Planes, config: Config) -> Staging | None:
 
     # A run can start anywhere, or be whole planes, which read nothing before or after themselves.
     cuts = [(count, *planes.near_line)]
-    if planes.aligned and lcm(dst, unit) <= cells:
+    if planes.aligned:
         cuts.append((lcm(dst, unit), planes.in_plane[0], planes.in_plane[1] + 1 - src))
     options, costs = [], list[int]()
     for grain, low, high in cuts:
@@ -170,15 +170,16 @@ def _staging(planes: Planes, config: Config) -> Staging | None:
         whole = 1 << largest(longest * src // dst + margin + count, 2 * count).bit_length()
         for window in (whole // 2, whole):
             run = largest(1, least(longest, (window - count - margin) * dst // src // grain * grain))
-            options.append((run, low, least(window - count, run * src // dst + margin + 1), window))
+            options.append((run, low, margin, window))
             # An idle cell wastes about three times the instructions of an unread element of the window.
             unfit = largest(0, window - most, cells + 1 - 2 * run)
             costs.append((unfit * _UNFIT + (window + 3 * cells << 8) // run) * 4 + len(costs))
     # Costs end in their option's number, so that the best is found without comparing them.
     if (cost := least(*costs)) >= 4 * _UNFIT:
         return None
-    run, low, needed, window = options[cost % 4]
+    run, low, margin, window = (picked(column, cost % len(options)) for column in zip(*options, strict=True))
     window = int(window)
+    needed = least(window - count, run * src // dst + margin + 1)
     batch = min(config.unroll, most // window, power_below(_GATHERED // (unit * gathers_of(planes, unit))))
     return Staging(planes, part, cells, run, low, needed, window, batch)
 

@@ -25,11 +25,11 @@ class Writer:
 
     def __init__(self, transfer: Transfer, config: Config, positions: int) -> None:
         self.config, self._structure = config, transfer.describe()
-        lengths = [max(step.size, step.length) for step in transfer.steps()]
-        reach = max(transfer.src_span[1], transfer.dst_end) * max(1, transfer.itemsize // 8)
+        lengths = [n for step in transfer.steps() for n in (step.size, step.length)]
+        reaches = [end * max(1, transfer.itemsize // 8) for end in (transfer.src_span[1], transfer.dst_end)]
         counts = [positions, *(junction.size for junction in transfer.junctions)]
-        self.huge = max(counts) > NARROW or max(lengths, default=0) >= 2**29
-        self.far = self.huge or reach > NARROW
+        self.huge = any(n > NARROW for n in counts) or any(n >= 2**29 for n in lengths)
+        self.far = self.huge or any(n > NARROW for n in reaches)
         self._parameters: dict[str, Parameter] = {}
         self._lines: list[str] = []
         self._names: set[str] = set()

@@ -13,7 +13,7 @@ from typing import Any
 from ..base import settings
 from ..base.caches import Cache
 from ..base.locks import Lock
-from ..base.recording import Tape, values_of
+from ..base.recording import Guard, Tape, values_of
 from ..codegen import Config, Program, Work, generate
 from ..codegen.elements import VECTOR
 from ..codegen.program import Sizes
@@ -44,7 +44,7 @@ class _Fork:
 
     __slots__ = ("guards", "half", "hopeless")
 
-    def __init__(self, guards: Sequence[str] = ()) -> None:
+    def __init__(self, guards: Sequence[Guard] = ()) -> None:
         self.guards, self.hopeless = guards, False
         self.half: Any = None
 
@@ -60,7 +60,7 @@ class _Fork:
 
 
 class _Half:
-    def __init__(self, tape: Tape, outputs: Any, guards: list[str], fork: _Fork) -> None:
+    def __init__(self, tape: Tape, outputs: Any, guards: list[Guard], fork: _Fork) -> None:
         skipped = len(fork.guards) if fork.guards == guards[: len(fork.guards)] else 0
         self.guards = guards
         self.replay = tape.replay(outputs, range(skipped, len(guards)), {"Operand": Operand, "Sizes": Sizes})
@@ -70,7 +70,7 @@ class _Half:
 class _Layouts(_Half):
     """Its outputs are the sources, the results, the sources' reaches, the work's sizes and their bucket."""
 
-    def __init__(self, tape: Tape, outputs: Any, guards: list[str], fork: _Fork, work: Work) -> None:
+    def __init__(self, tape: Tape, outputs: Any, guards: list[Guard], fork: _Fork, work: Work) -> None:
         super().__init__(tape, outputs, guards, fork)
         structure = work.describe()
         entries = (*store.tuned(structure), *store.shipped(structure)) if settings.tuning_enabled() else ()
@@ -92,7 +92,7 @@ class _Layouts(_Half):
 class _Launches(_Half):
     """Its output is the program's `Sizes`. It has what is the same in every plan that it gives."""
 
-    def __init__(self, tape: Tape, outputs: Any, guards: list[str], fork: _Fork, plan: SinglePass) -> None:
+    def __init__(self, tape: Tape, outputs: Any, guards: list[Guard], fork: _Fork, plan: SinglePass) -> None:
         super().__init__(tape, outputs, guards, fork)
         self.kind, self.device, self.in_place, self.program = plan.kind, plan.device, plan.in_place, plan.program
         self.allocate = allocator(plan.device)
@@ -226,7 +226,7 @@ def _record(family: _Family, made: SinglePass, numbers: Sequence[int], writes: b
     same = list(map(identity_of, program.kernels)) == list(map(identity_of, made.program.kernels))
     if not same or values_of((task.results, program.sizes)) != (made.results, made.sizes):
         return
-    guards = list(map(str, tape.guards))
+    guards = tape.guards
     fork, _ = family.start.follow(numbers)
     layouts = fork.half = fork.half or _Layouts(tape, outputs, guards[:first_half], fork, made.task.transfer)
     if values_of(work.sizes) not in layouts.stored:

@@ -47,7 +47,8 @@ def lower(index_map: IndexMap, src: Layout, dst: Layout, src_dtype: torch.dtype,
         casts=casts if len(casts) > 1 else (),
     )
     transfer = _with_fills(simplify(transfer), _fills(index_map, path))
-    if max([0, *(max(s.size, s.length) for s in transfer.steps()), *(j.size for j in transfer.junctions)]) >= LONGEST:
+    lengths = [n for step in transfer.steps() for n in (step.size, step.length)]
+    if any(n >= LONGEST for n in (*lengths, *(junction.size for junction in transfer.junctions))):
         raise ValueError("a tensor along the way is too large to address")
     if not index_map.transposed or not (as_sum or any(step.sums for step in transfer.steps())):
         return transfer

@@ -44,7 +44,7 @@ def _rule(*names: str, view: bool = False) -> Callable[[Rule], Rule]:
 def index(value: Any) -> Any:
     """torch reads as an integer whatever has `__index__`. Anything else is left for the op to refuse."""
     value = single(value)
-    known = isinstance(value, (int, torch.SymInt)) or hasattr(value, "applied") or not hasattr(value, "__index__")
+    known = isinstance(value, (int, torch.SymInt)) or not hasattr(value, "__index__")
     return value if known else operator.index(value)
 
 
