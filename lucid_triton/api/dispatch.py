@@ -7,40 +7,38 @@ from typing import Any
 
 import torch
 
-from ..base.settings import BACKEND, CACHE, TUNING, raw
 from ..compat.eager import ORDINARY, is_eager
-from ..configs import store
 from ..engine.autograd import apply, record, run
 from ..engine.calls import Call, Op, key_of
 from ..engine.context import context
-from ..engine.operands import Operand, fields_of
+from ..engine.operands import fields_of
 from ..engine.outputs import plan_into, write
 from ..engine.passes import Plan
-from ..engine.plans import MOST_CACHED_SOURCES, cache, conditions, new_plan, plan_for
+from ..engine.plans import MOST_CACHED_SOURCES, cache, new_plan, plan_for, plan_key
 from ..maps import IndexMap, Permute
 from ..maps.ragged import PerElement
-from ..runtime.launch import ALIGNMENT
 from .conversion import plain
 from .errors import explained, require_dense
 from .tensor import Tensor
 from .tracer import Tracer
 
-_cached, _MISALIGNED = cache.get, ALIGNMENT - 1
+_cached, _NO_ARGUMENTS = cache.get, dumps((), 2)
 
 
 def call(op: Op, a: Any, arguments: tuple[Any, ...], out: Any = None) -> Any:
     """`op(map, *arguments)` applied to `a`, which sets the kind of the result."""
     if out is None and is_eager(a):
-        try:  # the key of `plan_for`, spelled out, since a Python call costs a twentieth of all this
-            address = a.data_ptr()
-            key = (
-                op, dumps(arguments, 2), raw(BACKEND), raw(TUNING), raw(CACHE), store.version, context.chooser_number,
-                a.shape, a.stride(), a.dtype, a.device, address & _MISALIGNED, a.is_conj() or a.is_neg(),
-            )  # fmt: skip
+        try:
+            key = plan_key(op, dumped := dumps(arguments, 2) if arguments else _NO_ARGUMENTS, fields := fields_of(a))
         except (ValueError, RuntimeError):  # arguments that are not plain, or a tensor that is not dense
-            address = 0
-        try:  # with no address, it may be torch's lazy zeros
-            plan = (_cached(key) or _plan_under(key, a, arguments)) if address else plan_of(op, a, arguments)
+            key = ()
+        try:
+            plan = _cached(key)
+            if plan is None:
+                if key and (known := key_of(op, arguments, dumped)) and not a.is_quantized:
+                    plan = new_plan(key, Call(op, arguments, ((fields[0], fields[2]),), known), (fields,))
+                else:
+                    plan = plan_of(op, a, arguments)
             if context.observers:
                 context.announce(plan, (a,))
             return record(plan, a) if a.requires_grad and torch.is_grad_enabled() else plan.move(a)
@@ -54,31 +52,19 @@ def call(op: Op, a: Any, arguments: tuple[Any, ...], out: Any = None) -> Any:
     return out if isinstance(out, Tensor) else Tensor.wrap(result)
 
 
-def _plan_under(key: tuple[Any, ...], a: torch.Tensor, arguments: tuple[Any, ...]) -> Plan:
-    """`plan_of`, from what the key has read already."""
-    op, fields = key[0], key[-len(Operand._fields) :]
-    known = key_of(op, arguments, key[1])
-    if known is None or a.is_quantized:
-        return plan_of(op, a, arguments)
-    call = Call(op, arguments, ((fields[0], fields[2]),), known)
-    return cache.keep(key, new_plan(call, (fields,), key[2 : -len(fields)]))
-
-
 def call_listed(op: Op, tensors: Any, arguments: tuple[Any, ...], out: Any = None) -> Any:
     """`op(maps, *arguments)` applied to a list of tensors, of which the first sets the kind of the result."""
     if out is None and type(tensors) is list and 0 < len(tensors) <= MOST_CACHED_SOURCES and is_eager(tensors[0]):
-        try:  # the key of `plan_for`, spelled out as in `call`, unless a tensor may be traced or torch's lazy zeros
-            first, *others = [
-                (t.shape, t.stride(), t.dtype, t.device, address & _MISALIGNED, t.is_conj() or t.is_neg())
-                if type(t) in ORDINARY and ((address := t.data_ptr()) or not t.numel())
-                else (None,)
-                for t in tensors
-            ]
-            plan = _cached((op, dumps(arguments, 2), *conditions(), *first, *others))
+        try:
+            first, *others = [fields_of(t) if type(t) in ORDINARY else None for t in tensors]
+            plan = _cached(plan_key(op, dumps(arguments, 2), first, tuple(others)))
         except (ValueError, RuntimeError):
             plan = None
-        if plan:
-            return run(plan, tensors)[0]
+        try:
+            if plan:
+                return run(plan, tensors)[0]
+        except ValueError as error:
+            raise explained(error, op.__name__, tensors[0], "first input") from None
     name = op.__name__
     if not isinstance(tensors, (list, tuple)):
         raise TypeError(f"{name}: tensors must be a list or a tuple of tensors, not one {type(tensors).__name__}")

@@ -35,6 +35,7 @@ def starter(compiled: Any, hooks: Any) -> Start:
         before, after = hooks.launch_enter_hook, hooks.launch_exit_hook  # each a chain, a function or None
         if getattr(before, "calls", before) or getattr(after, "calls", after):
             return in_full(grid, stream, arguments)
-        return launch(*(grid + (stream,) + fixed + ((arguments,) if nested else arguments)))
+        x, y, z = grid
+        return launch(x, y, z, stream, *fixed, arguments) if nested else launch(x, y, z, stream, *fixed, *arguments)
 
     return directly

@@ -20,7 +20,7 @@ class Arguments(NamedTuple):
     """An op's plain arguments, in a copy that no change to the caller's lists can reach."""
 
     values: tuple[Any, ...]
-    key: tuple[Any, ...]  # equal for equal calls
+    key: tuple[Op, Hashable]  # equal for equal calls
     pattern: Hashable  # equal for calls that differ only in their integers
     integers: tuple[int, ...]
 
@@ -73,7 +73,7 @@ class Call:
     def transpose(self) -> "Call":
         if self._transpose is None:
             call = Call(self.op, self.arguments, self.inputs, self.plain, self.listed)
-            call.key = self.key and (*self.key, "transpose", self.inputs)
+            call.key = self.key and (self.op, (self.key[1], self.inputs))
             call.transposes, call._map = self.transposes + 1, self._map and self._map.transpose
             self._transpose = call
         return self._transpose

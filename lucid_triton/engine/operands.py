@@ -11,6 +11,8 @@ from ..runtime import launch
 from ..runtime.launch import ALIGNMENT
 from ..runtime.memory import cloned_strides, dense_strides
 
+_MISALIGNED = ALIGNMENT - 1
+
 
 class Operand(NamedTuple):
     shape: Shape
@@ -61,9 +63,13 @@ class Operand(NamedTuple):
 
 def fields_of(tensor: torch.Tensor) -> tuple[Any, ...]:
     """The fields of the tensor's `Operand`. As a cache key they equal it, and cost less to make."""
-    address = tensor.data_ptr()
-    lazy = tensor.is_conj() or tensor.is_neg() or (not address and is_lazy_zeros(tensor) and not tensor.is_meta)
-    return tensor.shape, tensor.stride(), tensor.dtype, tensor.device, address % ALIGNMENT, lazy
+    address, dtype = tensor.data_ptr(), tensor.dtype
+    lazy = (
+        tensor.is_neg()
+        or (dtype.is_complex and tensor.is_conj())
+        or (not address and is_lazy_zeros(tensor) and not tensor.is_meta)
+    )
+    return tensor.shape, tensor.stride(), dtype, tensor.device, address & _MISALIGNED, lazy
 
 
 def operand(fields: tuple[Any, ...]) -> Operand:

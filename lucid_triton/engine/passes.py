@@ -86,7 +86,8 @@ class SinglePass(Plan):
         return results
 
     def move(self, source: torch.Tensor) -> torch.Tensor:
-        if source.untyped_storage().nbytes() < source.storage_offset() * source.itemsize + self.reaches[0]:
+        offset = source.storage_offset()
+        if source.untyped_storage().nbytes() < (offset and offset * source.itemsize) + self.reaches[0]:
             self.require_storage([source])
         like = self.results[0]
         result = self._allocate(like[0], like[1], like[2])

@@ -5,8 +5,8 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
-from ..base import settings
 from ..base.caches import Cache
+from ..base.settings import BACKEND, CACHE, TUNING, raw
 from ..codegen import Config, heuristic
 from ..configs import lookup, store
 from ..configs.lookup import Choice
@@ -30,9 +30,14 @@ cache = _Plans(4096)
 choosing = context.choosing
 
 
-def conditions() -> tuple[Any, ...]:
-    """All that a plan depends on, apart from the call and its tensors."""
-    return *settings.snapshot(), store.version, context.chooser_number
+def plan_key(op: Any, arguments: Hashable, first: Any, others: Hashable = ()) -> tuple[Any, ...]:
+    """Takes the two parts of a `Call.key`, the first operand or its fields, and those of the others."""
+    return op, arguments, first, others, raw(BACKEND), raw(TUNING), raw(CACHE), store.version, context.chooser_number
+
+
+def conditions(key: tuple[Any, ...] = ()) -> tuple[Any, ...]:
+    """All that a plan depends on, apart from the call and its tensors: now, or when `key` was made."""
+    return (key or plan_key(None, None, None))[4:]
 
 
 def plan_for(call: Call, sources: Sequence[Any], out: Any = None, in_place: bool = False) -> Plan:
@@ -40,16 +45,17 @@ def plan_for(call: Call, sources: Sequence[Any], out: Any = None, in_place: bool
     operands = sources if out is None else (*sources, out)
     if call.key is None or len(sources) > MOST_CACHED_SOURCES:
         return _afresh(call, operands, out is not None, in_place)
-    now = conditions()
-    key = (*call.key, *now, *sources[0], *sources[1:], *(() if out is None else (out, in_place)))
-    return cache.get(key) or cache.keep(key, new_plan(call, operands, now, out is not None, in_place))
+    key = plan_key(*call.key, sources[0], tuple(sources[1:]) if out is None else (*operands[1:], in_place))
+    return cache.get(key) or new_plan(key, call, operands, out is not None, in_place)
 
 
-def new_plan(call: Call, operands: Sequence[Any], now: Hashable, writes: bool = False, in_place: bool = False) -> Plan:
-    """For a call that the cache lacks, under the conditions `now`. With `writes`, the last operand is its `out`."""
+def new_plan(
+    key: tuple[Any, ...], call: Call, operands: Sequence[Any], writes: bool = False, in_place: bool = False
+) -> Plan:
+    """Makes and keeps the plan that the cache lacks. With `writes`, the last operand is the call's `out`."""
     if context.chooser:
-        return _afresh(call, operands, writes, in_place)
-    return templates.plan(call, operands, writes, in_place, now, _afresh)
+        return cache.keep(key, _afresh(call, operands, writes, in_place))
+    return cache.keep(key, templates.plan(call, operands, writes, in_place, conditions(key), _afresh))
 
 
 def _afresh(call: Call, fields: Sequence[Any], writes: bool, in_place: bool) -> Plan:

@@ -97,18 +97,24 @@ def launcher(program: Program, device: torch.device) -> Launcher:
             start(grid, current_stream(index), (*[every[i].data_ptr() & -ALIGNMENT for i in pick], *numbers))
         return None
 
-    if picks != [[0, 1]] or len(program.pointers) != 2:
+    if len(picks) > 1 or "scratch" in program.kernels[0].pointers:
         return launch
-    (start,), mask = starts, -ALIGNMENT
+    (start,), (pick,), mask = starts, picks, -ALIGNMENT
 
-    def launch_one(sizes: Sizes, src: torch.Tensor, dst: torch.Tensor) -> object:
-        """Most programs are one kernel on two pointers, and the loops above would double its cost."""
+    def launch_one(sizes: Sizes, *tensors: torch.Tensor) -> object:
+        """Most programs are one kernel, and the loops above would double its cost."""
+        if current_device() != index:
+            return launch(sizes, *tensors)
+        ((grid, numbers),) = sizes.launches
+        return start(grid, current_stream(index), (*[tensors[i].data_ptr() & mask for i in pick], *numbers))
+
+    def launch_one_on_two(sizes: Sizes, src: torch.Tensor, dst: torch.Tensor) -> object:
         if current_device() != index:
             return launch(sizes, src, dst)
         ((grid, numbers),) = sizes.launches
         return start(grid, current_stream(index), (src.data_ptr() & mask, dst.data_ptr() & mask) + numbers)  # noqa: RUF005
 
-    return launch_one
+    return launch_one_on_two if pick == [0, 1] and len(program.pointers) == 2 else launch_one
 
 
 def runner(program: Program, device: torch.device) -> Runner:
