@@ -4,11 +4,11 @@ A template is that record for one way through the planner. It has two halves, wi
 them: the first gives the tensors' layouts and a bucket of sizes, and the second the launch's grid and numbers.
 """
 
-import contextlib
 import itertools
+import logging
 import math
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from ..base import settings
 from ..base.caches import Cache
@@ -33,10 +33,16 @@ MOST_TEMPLATES = 1024  # of 10 to 60 KB each; past this, all are dropped
 _FREE_TEMPLATES, _USES_FOR_ANOTHER = 24, 8
 _MOST_BUCKETS = 4096  # of one first half
 _MOST_TENSORS = 32
+# Levels from 128 KiB to 8 MiB. Such a kernel is over in about the time of its launch, and sooner on a smaller shape.
+_BRIEF = range(18, 24)
+
+# The level, which is the bit length of the bytes of work; what every call depends on; and what only long ones do.
+Measures = tuple[int, tuple[int, ...], tuple[int, ...]]
 
 _families: Cache["_Family"] = Cache(1024)
 _recording = Lock()
 _recorded = itertools.count(1)
+_log = logging.getLogger(__name__)
 
 
 class _Fork:
@@ -67,26 +73,37 @@ class _Half:
         self.forks: dict[int, _Fork] = {}
 
 
+class _Offer(NamedTuple):
+    """A config for a bucket's shapes, up to the level of the one that it was chosen for."""
+
+    level: int
+    choice: Choice
+    start: _Fork
+
+
 class _Layouts(_Half):
-    """Its outputs are the sources, the results, the sources' reaches, the work's sizes and their bucket."""
+    """Its outputs are the sources, the results, the sources' reaches, the work's sizes and their `_measures`."""
 
     def __init__(self, tape: Tape, outputs: Any, guards: list[Guard], fork: _Fork, work: Work) -> None:
         super().__init__(tape, outputs, guards, fork)
         structure = work.describe()
         entries = (*store.tuned(structure), *store.shipped(structure)) if settings.tuning_enabled() else ()
         self.stored = frozenset(entry.sizes for entry in entries)  # these may have a winner of their own
-        self.choices: Cache[tuple[tuple[Choice, _Fork], ...]] = Cache(_MOST_BUCKETS)
+        self.brief = range(0) if entries else _BRIEF  # an entry serves only the sizes near its own
+        self.offers: Cache[list[_Offer]] = Cache(_MOST_BUCKETS)
         self._starts: dict[Config, _Fork] = {}
 
     def start(self, config: Config) -> _Fork:
         """Of the second half."""
         return self._starts.setdefault(config, _Fork(self.guards))
 
-    def offer(self, bucket: Hashable, choice: Choice) -> None:
+    def offer(self, measures: Measures, choice: Choice) -> None:
         """A bucket's first config serves all its shapes that it can, and a later one those that it cannot."""
-        known = self.choices.get(bucket, ())
-        if all(choice.config != other.config for other, _ in known):
-            self.choices.keep(bucket, (*known, (choice, self.start(choice.config))))
+        level, group = measures[0], _bucket(measures, self.brief)
+        known = self.offers.get(group, [])
+        if all(other.choice.config != choice.config or other.level < level for other in known):
+            others = [other for other in known if other.choice.config != choice.config]
+            self.offers.keep(group, [*others, _Offer(level, choice, self.start(choice.config))])
 
 
 class _Launches(_Half):
@@ -164,17 +181,18 @@ def plan(
     fork, outputs = family.start.follow(numbers)
     choice = None
     if outputs is not None:
-        layouts, (sources, results, _, sizes, group) = fork.half, outputs
-        if sizes in layouts.stored:
+        layouts, (sources, results, _, sizes, measures) = fork.half, outputs
+        if layouts.stored and sizes in layouts.stored:
             return afresh(call, operands, writes, in_place)
-        for choice, start in layouts.choices.get(group, ()):
-            fork, launches = start.follow(numbers)
-            if launches is not None:
-                family.uses += 1
-                return Bound(call, outputs, choice, launches, fork.half)
+        for level, choice, start in layouts.offers.get(_bucket(measures, layouts.brief), ()):
+            if level >= measures[0]:
+                fork, launches = start.follow(numbers)
+                if launches is not None:
+                    family.uses += 1
+                    return Bound(call, outputs, choice, launches, fork.half)
         task = task_of(call.map.parts[0], sources, results[0] if writes else None, in_place)
         choice = lookup.choose(task.transfer, results[0].device)
-        layouts.offer(group, choice)
+        layouts.offer(measures, choice)
         fork, launches = layouts.start(choice.config).follow(numbers)
         if launches is not None:
             return Bound(call, outputs, choice, launches, fork.half)
@@ -188,9 +206,13 @@ def _learn(family: _Family, fork: _Fork, made: Plan, numbers: Sequence[int], wri
     if not isinstance(made, SinglePass) or not made.choice or made.choice.config.exact or made.task.buffers:
         return
     family.templates += 1
-    # Whatever stops a recording, such as a size handed to NumPy, the planner goes on doing the job.
-    with _recording, contextlib.suppress(Exception):
-        _record(family, made, numbers, writes)
+    try:
+        with _recording:
+            _record(family, made, numbers, writes)
+    except Exception:  # whatever stops a recording, such as a size handed to NumPy, the planner goes on doing the job
+        _log.info(
+            "no template for %s, so each new shape like it is planned", made.task.transfer.describe(), exc_info=True
+        )
     fork.hopeless = fork.half is None
     if next(_recorded) % MOST_TEMPLATES == 0:
         clear()
@@ -214,10 +236,9 @@ def _record(family: _Family, made: SinglePass, numbers: Sequence[int], writes: b
     again = Call(call.op, filled(call.arguments, stream), inputs, listed=call.listed)
     again.transposes = call.transposes
     task = single_task(again.map, sources, operands[-1] if writes else None, made.in_place)
-    if task is None or task.empty or not task.takes_kernels(task.map, made.device):
-        return
+    assert task
     work = task.transfer
-    outputs = sources, task.results, tuple([source.reach for source in sources]), work.sizes, bucket(work)
+    outputs = sources, task.results, tuple([source.reach for source in sources]), work.sizes, _measures(work)
     work.describe()  # for its guards, as the first half looks up the stored entries of one structure
     first_half = len(tape.guards)
     program = generate(work, choice.config)
@@ -225,7 +246,7 @@ def _record(family: _Family, made: SinglePass, numbers: Sequence[int], writes: b
     # Comparing adds a guard wherever a size decides how a kernel is compiled, even if its source does not show it.
     same = list(map(identity_of, program.kernels)) == list(map(identity_of, made.program.kernels))
     if not same or values_of((task.results, program.sizes)) != (made.results, made.sizes):
-        return
+        raise RuntimeError("the planner made another plan on recording integers than on plain ones")
     guards = tape.guards
     fork, _ = family.start.follow(numbers)
     layouts = fork.half = fork.half or _Layouts(tape, outputs, guards[:first_half], fork, made.task.transfer)
@@ -235,10 +256,19 @@ def _record(family: _Family, made: SinglePass, numbers: Sequence[int], writes: b
     fork.half = fork.half or _Launches(tape, program.sizes, guards, fork, made)
 
 
-def bucket(work: Work) -> tuple[int, ...]:
-    """What the choice of a config depends on: the work and the inner axes to a power of two, and their alignment."""
+def bucket(work: Work) -> Hashable:
+    """Equal for work of one structure that may share a config."""
+    return _bucket(_measures(work), _BRIEF)
+
+
+def _bucket(measures: Measures, brief: range) -> Hashable:
+    return measures[1] if measures[0] in brief else measures
+
+
+def _measures(work: Work) -> Measures:
+    """What the choice of a config depends on: sizes to a power of two, and their alignment."""
     if not isinstance(work, Transfer):
-        return tuple([size.bit_length() for size in work.sizes])
+        return 0, tuple([size.bit_length() for size in work.sizes]), ()
     *outer, inner = work.axes
     ends = inner.size | work.src_offset | work.dst_offset
     for step in inner.steps:
@@ -246,5 +276,9 @@ def bucket(work: Work) -> tuple[int, ...]:
     for axis in outer:
         ends |= axis.dst_stride | axis.src_stride * (inner.src_stride == 1)
     ends = ends * work.itemsize | VECTOR
-    others = [axis.size for axis in outer if not axis.plain or axis.src_stride < inner.src_stride]
-    return *[n.bit_length() for n in (math.prod(work.sizes), work.most_terms, inner.size, *others)], ends & -ends
+    turned = [axis.size for axis in outer if axis.src_stride < inner.src_stride]
+    return (
+        (math.prod(work.sizes) * work.itemsize).bit_length(),
+        (*[n.bit_length() for n in (work.most_terms, inner.size, *turned)], ends & -ends),
+        tuple([axis.size.bit_length() for axis in outer if not axis.plain]),
+    )
