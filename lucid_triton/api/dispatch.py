@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from ..compat.eager import ORDINARY, is_eager
+from ..compat.eager import ORDINARY, is_unwatched
 from ..engine.autograd import apply, record, run
 from ..engine.calls import Call, Op, key_of
 from ..engine.context import context
@@ -27,23 +27,24 @@ _cached, _NO_ARGUMENTS = cache.get, dumps((), 2)
 
 def call(op: Op, a: Any, arguments: tuple[Any, ...], out: Any = None) -> Any:
     """`op(map, *arguments)` applied to `a`, which sets the kind of the result."""
-    if out is None and is_eager(a):
+    if out is None and is_unwatched(a):
         try:
-            key = plan_key(op, dumped := dumps(arguments, 2) if arguments else _NO_ARGUMENTS, fields := fields_of(a))
+            dumped, fields = dumps(arguments, 2) if arguments else _NO_ARGUMENTS, fields_of(a)
         except (ValueError, RuntimeError):  # arguments that are not plain, or a tensor that is not dense
-            key = ()
-        try:
-            plan = _cached(key)
-            if plan is None:
-                if key and (known := key_of(op, arguments, dumped)) and not a.is_quantized:
-                    plan = new_plan(key, Call(op, arguments, ((fields[0], fields[2]),), known), (fields,))
-                else:
-                    plan = plan_of(op, a, arguments)
-            if context.observers:
-                context.announce(plan, (a,))
-            return record(plan, a) if a.requires_grad and torch.is_grad_enabled() else plan.move(a)
-        except (ValueError, TypeError) as error:
-            raise explained(error, op.__name__, a) from None
+            pass
+        else:
+            try:
+                plan = _cached(key := plan_key(op, dumped, fields))
+                if plan is None:
+                    if (known := key_of(op, arguments, dumped)) and not a.is_quantized:
+                        plan = new_plan(key, Call(op, arguments, ((fields[0], fields[2]),), known), (fields,))
+                    else:
+                        plan = plan_of(op, a, arguments)
+                if context.observers:
+                    context.announce(plan, (a,))
+                return record(plan, a) if a.requires_grad and torch.is_grad_enabled() else plan.move(a)
+            except (ValueError, TypeError) as error:
+                raise explained(error, op.__name__, a) from None
     if isinstance(a, torch.Tensor):
         return _call_torch(op, [a], arguments, out)
     if isinstance(a, Tracer):
@@ -54,7 +55,7 @@ def call(op: Op, a: Any, arguments: tuple[Any, ...], out: Any = None) -> Any:
 
 def call_listed(op: Op, tensors: Any, arguments: tuple[Any, ...], out: Any = None) -> Any:
     """`op(maps, *arguments)` applied to a list of tensors, of which the first sets the kind of the result."""
-    if out is None and type(tensors) is list and 0 < len(tensors) <= MOST_CACHED_SOURCES and is_eager(tensors[0]):
+    if out is None and type(tensors) is list and 0 < len(tensors) <= MOST_CACHED_SOURCES and is_unwatched(tensors[0]):
         try:
             first, *others = [fields_of(t) if type(t) in ORDINARY else None for t in tensors]
             plan = _cached(plan_key(op, dumps(arguments, 2), first, tuple(others)))

@@ -25,7 +25,7 @@ _FACTS: dict[str, Callable[[torch.Tensor], Any]] = {
     "strides": torch.Tensor.stride,
     "autocast": lambda tensor: torch.is_autocast_enabled(tensor.device.type),
 }
-_TORCH, _is_compiling = torch.Tensor, torch.compiler.is_compiling
+_TORCH, _is_compiling = torch.Tensor, torch.compiler.is_dynamo_compiling
 _MOST_TRACES = 1024  # of one function
 
 _chains: Cache[Chain] = Cache(4096)  # functions that do the same share a chain, and so its plans

@@ -22,19 +22,23 @@ without_torch_function = torch._C.DisableTorchFunction
 copy_each = torch._foreach_copy_
 
 
-def is_eager(tensor: object) -> bool:
-    """Whether this is a real tensor that nothing traces, batches or intercepts, so it can skip torch's dispatcher."""
+def is_unwatched(tensor: object) -> bool:
+    """Whether this is a plain tensor, and nothing traces, batches or intercepts calls."""
     return (
         not _is_compiling()
         and type(tensor) in ORDINARY
         and not (_transforms_active() or _dispatch_modes() or _is_tracing() or forward_ad._current_level >= 0)
-        and _has_storage(tensor)  # type: ignore[arg-type]
     )
+
+
+def is_eager(tensor: object) -> bool:
+    """Whether it also has memory of its own, so that it can skip torch's dispatcher. If not, `data_ptr` raises."""
+    return is_unwatched(tensor) and _has_storage(tensor)  # type: ignore[arg-type]
 
 
 def are_eager(tensors: Any) -> bool:
     """`is_eager` of each, of which there is at least one."""
-    return is_eager(tensors[0]) and all(type(tensor) in ORDINARY and _has_storage(tensor) for tensor in tensors)
+    return is_unwatched(tensors[0]) and all(type(tensor) in ORDINARY and _has_storage(tensor) for tensor in tensors)
 
 
 def unchecked_apply(function: type[torch.autograd.Function]) -> Callable[..., Any]:
@@ -66,10 +70,12 @@ def allocator(device: torch.device) -> Allocator:
     direct = getattr(guards, f"_empty_strided_{device.type}", None) if device.type in ("cpu", "cuda") else None
     if direct is None:
         return public
-    current, index = (torch._C._cuda_getDevice, device.index) if device.type == "cuda" else (int, 0)
+    current: Any = torch._C._cuda_getDevice if device.type == "cuda" else None
+    index = device.index
 
     def allocate(shape: tuple[int, ...], strides: tuple[int, ...], dtype: torch.dtype) -> torch.Tensor:
-        unusual = _is_deterministic() or profiler._is_profiler_enabled or current() != index
-        return (public if unusual else direct)(shape, strides, dtype)
+        if _is_deterministic() or profiler._is_profiler_enabled or (current and current() != index):
+            return public(shape, strides, dtype)
+        return direct(shape, strides, dtype)
 
     return allocate

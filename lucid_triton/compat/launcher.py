@@ -11,6 +11,19 @@ from typing import Any
 Grid = tuple[int, int, int]
 Start = Callable[[Grid, int, tuple[int, ...]], object]  # takes the grid, the stream and the kernel's arguments
 
+# This is text so that the call can name each argument, since joining them from tuples costs a third of the launch.
+_DIRECTLY = """
+def directly(grid, stream, arguments):
+    try:
+        hooked = hooks.launch_enter_hook.calls or hooks.launch_exit_hook.calls
+    except AttributeError:  # something has taken the place of a chain of hooks
+        hooked = True
+    if hooked:
+        return in_full(grid, stream, arguments)
+    x, y, z = grid
+    return launch(x, y, z, stream, {})
+"""
+
 
 def starter(compiled: Any, hooks: Any) -> Start:
     """`hooks` is `triton.knobs.runtime`. While a profiler has a launch hook there, launches take Triton's own way."""
@@ -29,13 +42,7 @@ def starter(compiled: Any, hooks: Any) -> Start:
     if len(seen) != 1 or seen[0][:4] != (-1, -2, -3, -4) or (-5, -6) not in (seen[0][-1], seen[0][-2:]):
         return in_full
     nested = seen[0][-1] == (-5, -6)
-    fixed = seen[0][4 : -1 if nested else -2]
-
-    def directly(grid: Grid, stream: int, arguments: tuple[int, ...]) -> object:
-        before, after = hooks.launch_enter_hook, hooks.launch_exit_hook  # each a chain, a function or None
-        if getattr(before, "calls", before) or getattr(after, "calls", after):
-            return in_full(grid, stream, arguments)
-        x, y, z = grid
-        return launch(x, y, z, stream, *fixed, arguments) if nested else launch(x, y, z, stream, *fixed, *arguments)
-
-    return directly
+    fixed = {f"fixed{i}": value for i, value in enumerate(seen[0][4 : -1 if nested else -2])}
+    names = {"hooks": hooks, "in_full": in_full, "launch": launch, **fixed}
+    exec(_DIRECTLY.format(", ".join([*fixed, "arguments" if nested else "*arguments"])), names)
+    return names["directly"]

@@ -89,9 +89,9 @@ class SinglePass(Plan):
         offset = source.storage_offset()
         if source.untyped_storage().nbytes() < (offset and offset * source.itemsize) + self.reaches[0]:
             self.require_storage([source])
-        like = self.results[0]
-        result = self._allocate(like[0], like[1], like[2])
-        self.launch(self.sizes, source, result)
+        like, allocate, start = self.results[0], self._allocate, self.launch  # called in place, each costs a search
+        result = allocate(like[0], like[1], like[2])
+        start(self.sizes, source, result)
         return result
 
     def write(self, sources: Tensors, out: torch.Tensor) -> None:

@@ -9,7 +9,7 @@ _DICT = "dict of"
 
 def from_dict(value: Any) -> Any:
     """A reader for an argument that may be a dict, since only calls with numbers, strings and tuples are cached."""
-    return (_DICT, *value.items()) if isinstance(value, dict) else value
+    return value if type(value) is tuple or not isinstance(value, dict) else (_DICT, *value.items())
 
 
 def to_dict(value: Any) -> Any:
