@@ -70,8 +70,9 @@ def ratios(make, backward, count, clock):
         stock_launch(x)
         stock.append(clock.seconds(stock_launch, x))
         ours.append(clock.seconds(*call))
-    usual = statistics.median(stock)
-    return [seconds / usual for seconds in ours]
+    # The machine's speed drifts, so each stretch of calls is held against its own stock launches.
+    usual = [statistics.median(stock[start : start + FIRST]) for start in range(0, count, FIRST)]
+    return [seconds / usual[number // FIRST] for number, seconds in enumerate(ours)]
 
 
 def main(count=3000):

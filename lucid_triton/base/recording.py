@@ -39,7 +39,7 @@ class Tape:
             Recorded(self, f"n{i}", n, _random_bits(), 0, 0 if i < sizes else -inf, inf) for i, n in enumerate(numbers)
         ]
         self.by_shadow = {number.shadow: number for number in self.inputs}
-        # What guards have shown of differences, by their shadows: the bounds of all but the constant, and which are not 0.
+        # What guards have shown of differences, by shadow: the bounds of all but the constant, and which are not 0.
         self._gaps: dict[int, Bounds] = {0: (0, 0)}
         self._unequal: set[int] = set()
 
@@ -155,7 +155,9 @@ def _arithmetic(symbol: str, function: Callable[[Any, Any], Any], swapped: bool 
 
     def method(a: "Recorded", b: Any) -> Any:
         tape = a.tape
-        term: Any
+        term: Term
+        low: float
+        high: float
         if type(b) is int and a.same is None:
             if b == neutral:
                 return a

@@ -38,7 +38,12 @@ def is_eager(tensor: object) -> bool:
 
 def are_eager(tensors: Any) -> bool:
     """`is_eager` of each, of which there is at least one."""
-    return is_unwatched(tensors[0]) and all(type(tensor) in ORDINARY and _has_storage(tensor) for tensor in tensors)
+    if not is_unwatched(tensors[0]):
+        return False
+    for tensor in tensors:  # noqa: SIM110  (a generator would double the cost)
+        if type(tensor) not in ORDINARY or not _has_storage(tensor):
+            return False
+    return True
 
 
 def unchecked_apply(function: type[torch.autograd.Function]) -> Callable[..., Any]:

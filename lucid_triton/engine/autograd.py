@@ -29,10 +29,11 @@ def run(plan: Plan, tensors: Tensors) -> Tensors:
     """For eager tensors that fit the plan."""
     if context.observers:
         context.announce(plan, tensors)
-    if torch.is_grad_enabled() and any([tensor.requires_grad for tensor in tensors]):  # noqa: C419  (a list is quicker)
-        results = record(plan, *tensors)
-        return results if type(results) is tuple else (results,)
-    return plan(*tensors)
+    for tensor in tensors:
+        if tensor.requires_grad and torch.is_grad_enabled():
+            results = record(plan, *tensors)
+            return results if type(results) is tuple else (results,)
+    return (plan.move(tensors[0]),) if len(tensors) == 1 == len(plan.results) else plan(*tensors)
 
 
 def run_without_gradient(call: Call, tensors: Tensors) -> Tensors:

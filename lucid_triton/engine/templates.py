@@ -167,11 +167,15 @@ def plan(
     if call.plain is None or len(operands) > _MOST_TENSORS:
         return afresh(call, operands, writes, in_place)
     key: tuple[Any, ...] = call.plain.pattern, call.transposes, writes, in_place, conditions
-    numbers: tuple[int, ...] = ()
+    numbers: list[int] = []
     for shape, strides, dtype, device, misalignment, lazy in operands:
-        key, numbers = (*key, len(shape), dtype, device, lazy), (*numbers, *shape, *strides, misalignment)
+        key += len(shape), dtype, device, lazy
+        numbers += shape
+        numbers += strides
+        numbers.append(misalignment)
     for shape, dtype in call.inputs if call.transposes else ():
-        key, numbers = (*key, len(shape), dtype), (*numbers, *shape)
+        key += len(shape), dtype
+        numbers += shape
     numbers += call.plain.integers
     family = _families.get(key)
     if family is None:  # most calls keep one shape, so the first is not recorded
