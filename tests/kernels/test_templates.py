@@ -1,6 +1,9 @@
 """A plan from a template is the planner's, for that config. Nothing here compiles or allocates."""
 
+import itertools
+import logging
 import math
+import operator
 from concurrent.futures import ThreadPoolExecutor
 from random import Random
 
@@ -8,7 +11,7 @@ import pytest
 import torch
 
 import lucid_triton as lucid
-from lucid_triton.base.integers import gcd
+from lucid_triton.base.integers import gcd, largest, least, picked
 from lucid_triton.base.recording import Tape
 from lucid_triton.codegen import block_shapes, generate
 from lucid_triton.codegen.strategies import STRATEGIES
@@ -29,10 +32,12 @@ CPU = torch.device("cpu")
 
 
 @pytest.fixture(autouse=True)
-def _fresh(gpu):
+def _fresh(gpu, caplog):
+    caplog.set_level(logging.INFO, templates.__name__)
     plans.cache.clear()
     yield
     plans.cache.clear()
+    assert not caplog.get_records("call"), "a recording failed"
 
 
 def plan(name, shape, arguments, dtype=torch.float16, order=None, misalignment=0):
@@ -132,6 +137,35 @@ def test_an_op_that_reads_its_sizes_is_right_and_soon_stops_being_recorded():
     assert family.templates <= templates._FREE_TEMPLATES
 
 
+def test_a_recording_that_fails_is_logged_once_and_the_planner_takes_over(caplog):
+    def by_type(m):
+        return m.resample(0, m.shape[0] + (1 if type(m.shape[0]) is int else 2))
+
+    for n in range(20, 25):
+        call = Call(by_type, (), (((n,), torch.int8),), key_of(by_type, ()))
+        assert plans.plan_for(call, [Operand((n,), (1,), torch.int8, CPU)]).results[0].shape == (n + 1,)
+    (record,) = caplog.records
+    assert "no template for [fill]" in record.message and "another plan" in str(record.exc_info[1])
+    caplog.clear()
+
+
+def test_a_brief_call_takes_the_config_of_a_larger_one_and_never_of_a_smaller(monkeypatch):
+    asked, choose = [], lookup.choose
+    monkeypatch.setattr(lookup, "choose", lambda work, device: asked.append(work.sizes[0]) or choose(work, device))
+    for rows in 500, 501, 70, 130, 1100, 700, 9001, 4501, 4701:  # the last three write over 8 MiB
+        plan("pad", (rows, 1000), (3, "reflect", 0, 1))
+    assert asked == [500, 501, 1100, 9001, 4501]
+
+
+def test_small_planes_of_any_size_take_few_templates():
+    rng = Random(0)
+    for _ in range(100):
+        shape = rng.randint(2000, 4000), rng.randint(7, 28), rng.randint(17, 28)
+        plan("pad", shape, (((0, 0), (1, 1), (1, 1)), "constant", 0, None))
+    (family,) = templates._families.values()
+    assert family.templates <= 4
+
+
 def test_the_number_of_templates_is_bounded(monkeypatch):
     monkeypatch.setattr(templates, "MOST_TEMPLATES", 3)
     for rank in range(1, 8):
@@ -186,6 +220,38 @@ def test_a_replay_gives_what_the_code_would_or_declines():
                 replayed += 1
                 assert result == puzzle(*numbers)
     assert replayed > 100
+
+
+def random_program(rng):
+    """Of three numbers. It branches, and reaches the same values in different ways."""
+    binary = [operator.add, operator.sub] * 3 + [operator.mul, operator.and_, largest, least, gcd]
+    binary += [lambda a, b: a // (b or 1), lambda a, b: a % (b or 1), lambda a, b: picked((a, b, 3), a % 3)]
+    tests = operator.lt, operator.le, operator.gt, operator.ge, operator.eq, operator.ne
+    binary += [lambda a, b, test=test: a + 1 if test(a, b) else b for test in tests]
+    steps = [(rng.choice(binary), rng.randrange(n), rng.randrange(n)) for n in range(7, 25)]
+
+    def program(*numbers):
+        values = [-1, 0, 1, 2, *numbers]
+        for function, a, b in steps:
+            values.append(function(values[a], values[b]))
+        return tuple(values)
+
+    return program
+
+
+def test_what_a_record_infers_holds_for_all_numbers_that_pass_its_guards():
+    rng, every, replayed = Random(0), list(itertools.product(range(4), range(-2, 4), range(-2, 4))), 0
+    for _ in range(150):
+        program, first = random_program(rng), rng.choice(every)
+        tape = Tape(first, sizes=1)
+        outputs = program(*tape.inputs)
+        replay = tape.replay(outputs, range(len(tape.guards)), {})
+        assert replay(first) == program(*first)
+        for numbers in every:
+            if isinstance(result := replay(numbers), tuple):
+                replayed += 1
+                assert result == program(*numbers)
+    assert replayed > 1500
 
 
 def test_a_number_that_a_cache_kept_from_an_earlier_tape_is_a_constant():
