@@ -13,6 +13,7 @@ import contextlib
 import gc
 import itertools
 import math
+import random
 import statistics
 import time
 import warnings
@@ -70,11 +71,16 @@ class Lap:
 
 
 def race(laps: Mapping[_Key, Callable[[], float]], rounds: int = 15) -> dict[_Key, Timing]:
-    """Sample each rival once a round, in an order that rotates, so that drift falls on all of them alike."""
-    names = list(laps)
+    """Sample each rival once a round, in an order that rotates, so that drift falls on all of them alike.
+
+    It is shuffled after each full turn, since a rival's time also depends on which one ran before it.
+    """
+    names, shuffler = list(laps), random.Random(0)
     samples: dict[_Key, list[float]] = {name: [] for name in names}
     with sharing.alone():
         for turn in range(rounds if names else 0):
+            if turn and turn % len(names) == 0:
+                shuffler.shuffle(names)
             first = turn % len(names)
             for name in names[first:] + names[:first]:
                 samples[name].append(laps[name]())
