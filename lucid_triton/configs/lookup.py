@@ -17,7 +17,7 @@ from . import store
 from .entries import EMULATED, Entry, Winner
 from .keys import Work, key_of, version_1_key
 
-_REACH = 8  # an entry's config also serves calls with up to this many times more, or less, work
+REACH = 8  # an entry's config also serves calls with up to this many times more, or less, work
 _MOST_SHARED = 4  # kernels that one structure's entries give to other shapes, so that those compile few
 
 
@@ -73,6 +73,12 @@ def stored_choice(work: Work, device: torch.device) -> Choice | None:
 def stored_for(work: Work, target: Target) -> Choice | None:
     """`stored_choice` on a GPU that need not be here."""
     return _index_for(work.describe(), target).best(work) if settings.tuning_enabled() else None
+
+
+def stored_sizes(work: Work, device: torch.device) -> frozenset[tuple[int, ...]]:
+    """Of the entries that this device has for work of this structure."""
+    index = _index(work, device)
+    return frozenset(entry.sizes for entries in (index.by_key.values() if index else ()) for entry in entries)
 
 
 def bucket_of(work: Work) -> Hashable:
@@ -163,7 +169,7 @@ class _Index:
             for bucket, entries in self.buckets.items()
             if len(bucket.bits) == len(sizes)
             for entry in entries.values()
-            if amount <= _REACH * math.prod(entry.sizes) <= _REACH**2 * amount
+            if amount <= REACH * math.prod(entry.sizes) <= REACH**2 * amount
         ]
         if not near:
             return None

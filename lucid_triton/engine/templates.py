@@ -7,10 +7,9 @@ them: the first gives the tensors' layouts and a bucket of sizes, and the second
 import itertools
 import logging
 import math
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Container, Hashable, Sequence
 from typing import Any, NamedTuple
 
-from ..base import settings
 from ..base.caches import Cache
 from ..base.locks import Lock
 from ..base.recording import Guard, Tape, values_of
@@ -18,7 +17,7 @@ from ..codegen import Config, Program, Work, generate
 from ..codegen.elements import VECTOR
 from ..codegen.program import Sizes
 from ..compat.eager import allocator
-from ..configs import lookup, store
+from ..configs import lookup
 from ..configs.lookup import Choice
 from ..maps import Transfer
 from ..runtime import launch
@@ -35,6 +34,7 @@ _MOST_BUCKETS = 4096  # of one first half
 _MOST_TENSORS = 32
 # Levels from 128 KiB to 8 MiB. Such a kernel is over in about the time of its launch, and sooner on a smaller shape.
 _BRIEF = range(18, 24)
+_REACH = math.ceil(math.log2(lookup.REACH))  # of a stored entry, in levels
 
 # The level, which is the bit length of the bytes of work; what every call depends on; and what only long ones do.
 Measures = tuple[int, tuple[int, ...], tuple[int, ...]]
@@ -84,12 +84,14 @@ class _Offer(NamedTuple):
 class _Layouts(_Half):
     """Its outputs are the sources, the results, the sources' reaches, the work's sizes and their `_measures`."""
 
-    def __init__(self, tape: Tape, outputs: Any, guards: list[Guard], fork: _Fork, work: Work) -> None:
+    def __init__(self, tape: Tape, outputs: Any, guards: list[Guard], fork: _Fork, plan: SinglePass) -> None:
         super().__init__(tape, outputs, guards, fork)
-        structure = work.describe()
-        entries = (*store.tuned(structure), *store.shipped(structure)) if settings.tuning_enabled() else ()
-        self.stored = frozenset(entry.sizes for entry in entries)  # these may have a winner of their own
-        self.brief = range(0) if entries else _BRIEF  # an entry serves only the sizes near its own
+        work = plan.task.transfer
+        self.stored = lookup.stored_sizes(work, plan.device)  # these may have a winner of their own
+        self.brief = set(_BRIEF)
+        for sizes in self.stored if isinstance(work, Transfer) else ():  # near an entry, each level looks for its own
+            level = _level(sizes, work.itemsize)
+            self.brief -= {*range(level - _REACH, level + _REACH + 1)}
         self.offers: Cache[list[_Offer]] = Cache(_MOST_BUCKETS)
         self._starts: dict[Config, _Fork] = {}
 
@@ -253,7 +255,7 @@ def _record(family: _Family, made: SinglePass, numbers: Sequence[int], writes: b
         raise RuntimeError("the planner made another plan on recording integers than on plain ones")
     guards = tape.guards
     fork, _ = family.start.follow(numbers)
-    layouts = fork.half = fork.half or _Layouts(tape, outputs, guards[:first_half], fork, made.task.transfer)
+    layouts = fork.half = fork.half or _Layouts(tape, outputs, guards[:first_half], fork, made)
     if values_of(work.sizes) not in layouts.stored:
         layouts.offer(values_of(outputs[-1]), choice)
     fork, _ = layouts.start(choice.config).follow(numbers)
@@ -265,8 +267,12 @@ def bucket(work: Work) -> Hashable:
     return _bucket(_measures(work), _BRIEF)
 
 
-def _bucket(measures: Measures, brief: range) -> Hashable:
+def _bucket(measures: Measures, brief: Container[int]) -> Hashable:
     return measures[1] if measures[0] in brief else measures
+
+
+def _level(sizes: Sequence[int], itemsize: int) -> int:
+    return (math.prod(sizes) * itemsize).bit_length()
 
 
 def _measures(work: Work) -> Measures:
@@ -282,7 +288,7 @@ def _measures(work: Work) -> Measures:
     ends = ends * work.itemsize | VECTOR
     turned = [axis.size for axis in outer if axis.src_stride < inner.src_stride]
     return (
-        (math.prod(work.sizes) * work.itemsize).bit_length(),
+        _level(work.sizes, work.itemsize),
         (*[n.bit_length() for n in (work.most_terms, inner.size, *turned)], ends & -ends),
         tuple([axis.size.bit_length() for axis in outer if not axis.plain]),
     )

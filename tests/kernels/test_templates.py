@@ -25,7 +25,7 @@ from lucid_triton.ops import OPS
 from lucid_triton.runtime import launch
 from lucid_triton.runtime.memory import dense_strides
 
-from ..tuning.samples import EMULATOR, WIDTHS, entry, padding
+from ..tuning.samples import EMULATOR, H100, WIDTHS, entry, padding
 
 pytestmark = pytest.mark.emulated
 CPU = torch.device("cpu")
@@ -181,6 +181,22 @@ def test_a_stored_winner_for_the_exact_shape_still_wins(monkeypatch, tmp_path):
     made = [plan("pad", shape, (WIDTHS, "constant", 0, None), torch.int32) for shape in shapes]
     assert (made[4].choice.origin, made[4].choice.config) == ("tuned", stored.best.config)
     assert isinstance(made[5], templates.Bound) and made[5].choice.origin == "nearest"
+
+
+@pytest.mark.parametrize(
+    ("target", "stored_rows", "asked_for", "served"),
+    [(H100, 1000, [], []), (EMULATOR, 100_000, [], []), (EMULATOR, 20_000, [1500], [4000, 4001])],
+)
+def test_entries_part_only_the_brief_calls_that_they_may_serve(
+    target, stored_rows, asked_for, served, monkeypatch, tmp_path
+):
+    monkeypatch.setenv("LUCID_TRITON_CACHE", str(tmp_path))
+    store.save(entry(padding(stored_rows, 300), target))
+    asked, choose = [], lookup.choose
+    monkeypatch.setattr(lookup, "choose", lambda work, device: asked.append(work.sizes[0]) or choose(work, device))
+    made = {n: plan("pad", (n, 300), (WIDTHS, "constant", 0, None), torch.int32) for n in (4000, 4001, 1500, 700, 300)}
+    assert asked == [4000, 4001, *asked_for]
+    assert [n for n in made if made[n].choice.origin == "nearest"] == served
 
 
 def test_bound_plans_run_and_a_warm_call_plans_nothing(monkeypatch):
