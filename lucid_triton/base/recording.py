@@ -10,22 +10,21 @@ import itertools
 import math
 import operator
 import random
-from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from math import inf
 from typing import Any
 
-Replay = Callable[[Sequence[int]], Any]  # gives the outputs, or the number of the first guard that fails
+from .bounds import BY_OPERATOR, Bounds
+
 Term = str | int  # the name of a recorded number, or a constant
 Formula = tuple[Any, ...]  # a format string, then a term for each of its fields
 Guard = tuple[Term, str, Term]  # a comparison that held
-Bounds = tuple[float, float]
 
 _serial = itertools.count()
 _random_bits = functools.partial(random.Random(0).getrandbits, 128)
-_OPPOSITE = {"<": ">=", ">=": "<", "==": "!=", "!=": "=="}
 _LARGER, _SMALLER = "{0} if {0} > {1} else {1}", "{0} if {0} < {1} else {1}"  # these beat a call
-_LONGEST_INLINED = 300  # characters, which keeps brackets within the depth that Python parses
+_PARTIAL = ("//", "%", "<<", ">>")
+_NEUTRAL = {"+": 0, "-": 0, "|": 0, "^": 0, "<<": 0, ">>": 0, "*": 1, "//": 1}
 
 
 class Tape:
@@ -96,62 +95,11 @@ class Tape:
         if type(b) is Recorded:
             b.narrow(a_low - high, a_high - low)
 
-    def replay(self, outputs: Any, guards: range, names: dict[str, Any]) -> Replay:
-        """Tests these guards, taking earlier ones to hold, and then gives `outputs`: nested tuples of numbers.
-
-        A named tuple among them must have its class in `names`.
-        """
-        tested = self.guards[guards.start : guards.stop]
-        uses = Counter([*[term for guard in tested for term in guard[::2]], *self._terms_in(outputs)])
-        pending: dict[Term, Formula] = {}
-        for formula, number in reversed(self.values.items()):
-            if number.name in uses:
-                pending[number.name] = formula
-                for term in formula[1:] * (2 if formula[0] in (_LARGER, _SMALLER) else 1):
-                    uses[term] = uses.get(term, 0) + 1
-        lines = [f"{''.join(each.name + ', ' for each in self.inputs)}= numbers"]
-
-        def spelled(term: Term) -> Term:
-            """A value is worked out where it is first needed, and gets a name only if it is needed again."""
-            formula = pending.pop(term, None)
-            if formula is None:
-                return term
-            text = formula[0].format(*map(spelled, formula[1:]))
-            text = text[2:] if text.startswith("0 - ") else text  # a negation
-            if uses[term] == 1 and len(text) < _LONGEST_INLINED:
-                return f"({text})"
-            lines.append(f"{term} = {text}")
-            return term
-
-        def built(value: Any) -> Term:
-            if isinstance(value, tuple):
-                items = f"({''.join([f'{built(item)}, ' for item in value])})"
-                return items if type(value) is tuple else f"new({type(value).__name__}, {items})"
-            if type(value) is Recorded:
-                return spelled(value.name) if value.tape is self else value.value
-            if type(value) is int:
-                return value
-            names[f"constant{id(value)}"] = value
-            return f"constant{id(value)}"
-
-        for place, (left, comparison, right) in zip(guards, tested, strict=True):
-            lines.append(f"if {spelled(left)} {_OPPOSITE[comparison]} {spelled(right)}: return {place}")
-        lines.append(f"return {built(outputs)}")
-        names |= {"new": tuple.__new__, "gcd": math.gcd}
-        exec("def replay(numbers):\n " + "\n ".join(lines), names)
-        return names.pop("replay")
-
-    def _terms_in(self, outputs: Any) -> Iterator[Term]:
-        if isinstance(outputs, tuple):
-            for item in outputs:
-                yield from self._terms_in(item)
-        elif type(outputs) is Recorded and outputs.tape is self:
-            yield outputs.name
-
 
 def _arithmetic(symbol: str, function: Callable[[Any, Any], Any], swapped: bool = False) -> Callable[..., Any]:
-    template, bound = f"{{}} {symbol} {{}}", _BOUNDS.get(symbol, _unbounded)
-    neutral, polynomial, partial = None if swapped else _NEUTRAL.get(symbol), symbol in "+-*", symbol in _PARTIAL
+    template, bound = f"{{}} {symbol} {{}}", BY_OPERATOR[symbol]
+    neutral = None if swapped else _NEUTRAL.get(symbol)
+    polynomial, partial = symbol in ("+", "-", "*"), symbol in _PARTIAL
 
     def method(a: "Recorded", b: Any) -> Any:
         tape = a.tape
@@ -181,40 +129,10 @@ def _arithmetic(symbol: str, function: Callable[[Any, Any], Any], swapped: bool 
         low, high = bound(low, high, a.low, a.high) if swapped else bound(a.low, a.high, low, high)
         if partial and type(right := a if swapped else b) is Recorded and right.low <= 0:
             # A replay must not divide by zero or shift by less, where the code would have raised.
-            tape.equal(right, 0) if symbol in "//%" else tape.less(right, 0)
+            tape.equal(right, 0) if symbol in ("//", "%") else tape.less(right, 0)
         return tape.derive(formula, value, shadow, constant, low, high)
 
     return method
-
-
-def _unbounded(*_: float) -> Bounds:
-    return -inf, inf
-
-
-def _product(a: float, b: float, c: float, d: float) -> Bounds:
-    if a >= 0 and c >= 0:
-        return a * c, b * d if b and d else 0
-    corners = [x * y if x and y else 0 for x in (a, b) for y in (c, d)]
-    return min(corners), max(corners)
-
-
-def _towards_zero(a: float, b: float, c: float, d: float) -> Bounds:
-    return (a if a < 0 else 0, b if b > 0 else 0) if c >= 0 else (-inf, inf)
-
-
-_PARTIAL = ("//", "%", "<<", ">>")
-_NEUTRAL = {"+": 0, "-": 0, "|": 0, "^": 0, "<<": 0, ">>": 0, "*": 1, "//": 1}
-# Of a result, where the left operand is from `a` to `b`, and the right one from `c` to `d`.
-_BOUNDS: dict[str, Callable[[float, float, float, float], Bounds]] = {
-    "+": lambda a, b, c, d: (a + c, b + d),
-    "-": lambda a, b, c, d: (a - d, b - c),
-    "*": _product,
-    "//": _towards_zero,
-    ">>": _towards_zero,
-    "%": lambda a, b, c, d: (0, d - 1) if c >= 0 else (-inf, inf),
-    "&": lambda a, b, c, d: (0, d) if c >= 0 else (-inf, inf),
-    "<<": lambda a, b, c, d: (a, inf) if a >= 0 else (-inf, inf),
-}
 
 
 def _comparison(function: Callable[[Any, Any], bool], test: Callable[..., bool], swapped: bool, negated: bool) -> Any:

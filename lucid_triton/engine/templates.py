@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 from ..base.caches import Cache
 from ..base.locks import Lock
 from ..base.recording import Guard, Tape, values_of
+from ..base.replay import replay_of
 from ..codegen import Config, Program, Work, generate
 from ..codegen.elements import VECTOR
 from ..codegen.program import Sizes
@@ -69,7 +70,7 @@ class _Half:
     def __init__(self, tape: Tape, outputs: Any, guards: list[Guard], fork: _Fork) -> None:
         skipped = len(fork.guards) if fork.guards == guards[: len(fork.guards)] else 0
         self.guards = guards
-        self.replay = tape.replay(outputs, range(skipped, len(guards)), {"Operand": Operand, "Sizes": Sizes})
+        self.replay = replay_of(tape, outputs, range(skipped, len(guards)))
         self.forks: dict[int, _Fork] = {}
 
 

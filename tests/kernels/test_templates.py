@@ -13,6 +13,7 @@ import torch
 import lucid_triton as lucid
 from lucid_triton.base.integers import gcd, largest, least, picked
 from lucid_triton.base.recording import Tape
+from lucid_triton.base.replay import replay_of
 from lucid_triton.codegen import block_shapes, generate
 from lucid_triton.codegen.strategies import STRATEGIES
 from lucid_triton.configs import lookup, store
@@ -230,7 +231,7 @@ def test_a_replay_gives_what_the_code_would_or_declines():
     for _ in range(60):
         tape = Tape([rng.randint(0, 5), rng.randint(-4, 4), rng.randint(-4, 4)], sizes=1)
         outputs = puzzle(*tape.inputs)
-        replay = tape.replay(outputs, range(len(tape.guards)), {})
+        replay = replay_of(tape, outputs)
         for numbers in ([rng.randint(0, 5), rng.randint(-4, 4), rng.randint(-4, 4)] for _ in range(100)):
             if isinstance(result := replay(numbers), tuple):
                 replayed += 1
@@ -241,6 +242,8 @@ def test_a_replay_gives_what_the_code_would_or_declines():
 def random_program(rng):
     """Of three numbers. It branches, and reaches the same values in different ways."""
     binary = [operator.add, operator.sub] * 3 + [operator.mul, operator.and_, largest, least, gcd]
+    binary += [operator.or_, operator.xor, lambda a, b: a >> abs(b), lambda a, b: a << (b & 3), lambda a, b: ~a]
+    binary += [lambda a, b: a.bit_length(), lambda a, b: int(a) * b]
     binary += [lambda a, b: a // (b or 1), lambda a, b: a % (b or 1), lambda a, b: picked((a, b, 3), a % 3)]
     tests = operator.lt, operator.le, operator.gt, operator.ge, operator.eq, operator.ne
     binary += [lambda a, b, test=test: a + 1 if test(a, b) else b for test in tests]
@@ -261,7 +264,7 @@ def test_what_a_record_infers_holds_for_all_numbers_that_pass_its_guards():
         program, first = random_program(rng), rng.choice(every)
         tape = Tape(first, sizes=1)
         outputs = program(*tape.inputs)
-        replay = tape.replay(outputs, range(len(tape.guards)), {})
+        replay = replay_of(tape, outputs)
         assert replay(first) == program(*first)
         for numbers in every:
             if isinstance(result := replay(numbers), tuple):
@@ -274,6 +277,6 @@ def test_a_number_that_a_cache_kept_from_an_earlier_tape_is_a_constant():
     (kept,) = Tape([6]).inputs
     tape = Tape([4])
     (n,) = tape.inputs
-    replay = tape.replay((kept * n, gcd(kept, n), kept > n), range(len(tape.guards)), {})
+    replay = replay_of(tape, (kept * n, gcd(kept, n), kept > n))
     assert replay([3]) == (18, 3, True)
     assert replay([7]) == 0
