@@ -93,7 +93,11 @@ def key_of(op: Op, arguments: tuple[Any, ...], dumped: bytes = b"") -> Arguments
         pattern = op, marshal.dumps(_blanked(arguments, integers), 2)
     except ValueError:
         return None
-    return _known.keep(key, Arguments(filled(arguments, iter(integers)), key, pattern, tuple(integers)))
+    try:
+        hash(arguments)
+    except TypeError:  # they hold a list, which the caller may change
+        arguments = filled(arguments, iter(integers))
+    return _known.keep(key, Arguments(arguments, key, pattern, tuple(integers)))
 
 
 def _blanked(values: Any, integers: list[int]) -> list[Any]:
@@ -103,9 +107,13 @@ def _blanked(values: Any, integers: list[int]) -> list[Any]:
         kind = type(value)
         if kind is int:
             integers.append(value)
-        elif kind is not tuple and kind is not list and kind not in _PLAIN:
+            blanked.append(0)
+        elif kind is tuple or kind is list:
+            blanked.append(_blanked(value, integers))
+        elif kind in _PLAIN:
+            blanked.append(value)
+        else:
             raise ValueError("marshal would write any buffer as bare bytes")
-        blanked.append(0 if kind is int else value if kind in _PLAIN else _blanked(value, integers))
     return blanked
 
 

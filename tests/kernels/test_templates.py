@@ -1,5 +1,7 @@
 """A plan from a template is the planner's, for that config. Nothing here compiles or allocates."""
 
+import contextlib
+import functools
 import itertools
 import logging
 import math
@@ -14,11 +16,12 @@ import lucid_triton as lucid
 from lucid_triton.base.integers import gcd, largest, least, picked
 from lucid_triton.base.recording import Tape
 from lucid_triton.base.replay import replay_of
+from lucid_triton.checking.generate import draw
 from lucid_triton.codegen import block_shapes, generate
 from lucid_triton.codegen.strategies import STRATEGIES
 from lucid_triton.configs import lookup, store
 from lucid_triton.engine import plans, templates
-from lucid_triton.engine.calls import Call, key_of
+from lucid_triton.engine.calls import Call, filled, key_of
 from lucid_triton.engine.operands import Operand
 from lucid_triton.engine.tasks import task_of
 from lucid_triton.maps import Permute
@@ -114,6 +117,42 @@ def test_a_bound_plan_reshapes_and_converts_as_the_planner_does():
     for made in bound:
         assert_is_the_planners(made)
     assert len(bound) > 90
+
+
+def varied(made, rng):
+    """The call and the sources of a plan, with other sizes, strides, alignments and integers."""
+    call, sources = made.call, []
+    sizes = {n: n + rng.randrange(4) * (n > 2) for source in made.sources for n in source.shape}
+    for shape, strides, dtype, device, _, _ in made.sources:
+        shape, order = tuple(sizes[n] for n in shape), sorted(range(len(shape)), key=lambda axis: -strides[axis])
+        misalignment = rng.choice([0, 0, rng.randrange(0, 16, dtype.itemsize)])
+        sources.append(Operand(shape, dense_strides(shape, tuple(order)), dtype, device, misalignment))
+    arguments = filled(call.arguments, iter([n + (rng.random() < 0.1) for n in call.plain.integers]))
+    inputs = tuple((source.shape, source.dtype) for source in sources)
+    return Call(call.op, arguments, inputs, key_of(call.op, arguments), call.listed), sources
+
+
+@pytest.mark.parametrize("name", [*(name for name, op in OPS.items() if not op.view), "fuse"])
+def test_bound_plans_of_random_calls_are_what_the_planner_makes(name, caplog):
+    rng, bound = Random(0), []
+    for workload in (draw(rng, [name]).workload for _ in range(4)):
+        tensors = [spec.empty("cpu") for spec in workload.inputs[:9]]
+        first = plans.planned(functools.partial(workload.call(), tensors if workload.takes_list else tensors[0]))
+        for _ in range(12 if first.call.plain else 0):
+            with contextlib.suppress(ValueError):  # the op refuses these numbers
+                forward = plans.plan_for(*varied(first, rng))
+                bound += [made for made in (forward, plans.gradient_of(forward)) if isinstance(made, templates.Bound)]
+    for made in bound:
+        assert_is_the_planners(made)
+    assert bound
+    caplog.clear()  # a join's lesser pieces may ask the heuristic, which cannot be recorded
+
+
+def test_a_change_to_the_callers_list_reaches_no_kept_arguments():
+    op, widths = OPS["pad"].positional, [71, 72]
+    known = key_of(op, ((widths,), "edge"))
+    widths[0] = 0
+    assert known.values == (((71, 72),), "edge")
 
 
 def test_threads_share_templates():
