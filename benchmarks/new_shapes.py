@@ -25,11 +25,13 @@ draw = random.Random(0).randint
 pad_and_roll = lucid.fuse(lambda x: x.pad(((0, 0), (1, 2), (2, 1))).roll((3, 3), (1, 2)))
 CALLS = {  # each gives a shape, a function and its other arguments
     "pad on rows": lambda: ((draw(4, 8), 64, draw(1000, 5000)), lucid.pad, ((0, 0), (0, 0), (3, 3))),
-    "with new widths": lambda: ((8, 64, draw(1000, 5000)), lucid.pad, ((0, 0), (0, 0), (draw(1, 9), draw(1, 9)))),
+    "pad, new widths": lambda: ((8, 64, draw(1000, 5000)), lucid.pad, ((0, 0), (0, 0), (draw(1, 9), draw(1, 9)))),
     "pad on small planes": lambda: ((draw(1024, 4096), draw(7, 28), draw(7, 28)), lucid.pad, ((0, 0), (1, 1), (1, 1))),
     "repeat": lambda: ((draw(2, 4), 8, draw(100, 3000), 128), lucid.repeat, 4, 1),
+    "repeat, new counts": lambda: ((2, 8, draw(100, 4000), 64), lucid.repeat, draw(2, 8), 1),
     "triu": lambda: ((draw(4, 12), side := draw(200, 1200), side), lucid.triu, 1),
     "fused pad and roll": lambda: ((8, draw(50, 200), draw(200, 900)), pad_and_roll),
+    "roll, new shifts": lambda: ((8, draw(50, 200), draw(200, 900)), lucid.roll, (draw(1, 40), draw(1, 40)), (1, 2)),
 }
 
 
