@@ -16,6 +16,7 @@ _PROSE = re.compile(
     | ("""[\s\S]*?""" | "(?:\\.|[^"\\\n])*" | '(?:\\.|[^'\\\n])*')  # any other string, which is code''',
     re.VERBOSE,
 )
+_NUMBER = re.compile(r"(?<=[=\[ ])-?\d+")
 
 
 def digest(value: object) -> str:
@@ -31,6 +32,20 @@ def _spelled(value: Any) -> str:
     if isinstance(value, dict):
         return f"({' '.join(f'{name}={_spelled(item)}' for name, item in sorted(value.items()))})"
     return f"[{' '.join(map(_spelled, value))}]" if isinstance(value, list | tuple) else str(value)
+
+
+def numbers_in(key: str) -> tuple[int, ...] | None:
+    """Those that a stored key spells. None for a digest."""
+    return tuple(map(int, _NUMBER.findall(key))) if key.startswith(f"v{KEY_VERSION} ") else None
+
+
+def numbers_of(fields: Any) -> tuple[int, ...]:
+    """`numbers_in` the key of work with these `key_fields`, without spelling it."""
+    if isinstance(fields, dict):
+        fields = [fields[name] for name in sorted(fields)]
+    if isinstance(fields, list | tuple):
+        return tuple([number for item in fields for number in numbers_of(item)])
+    return (fields,) if isinstance(fields, int) and not isinstance(fields, bool) else ()
 
 
 @functools.lru_cache(256)

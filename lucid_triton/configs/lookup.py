@@ -15,10 +15,12 @@ from ..runtime import launch
 from ..runtime.compiler import import_triton
 from . import store
 from .entries import EMULATED, Entry, Winner
-from .keys import Work, key_of, version_1_key
+from .keys import Work, key_of, numbers_in, version_1_key
 
 REACH = 8  # an entry's config also serves calls with up to this many times more, or less, work
 _MOST_SHARED = 4  # kernels that one structure's entries give to other shapes, so that those compile few
+
+Stored = dict[tuple[int, ...], set[tuple[int, ...] | None]]  # for some entries' sizes, the `numbers_in` their keys
 
 
 class Target(NamedTuple):
@@ -75,10 +77,10 @@ def stored_for(work: Work, target: Target) -> Choice | None:
     return _index_for(work.describe(), target).best(work) if settings.tuning_enabled() else None
 
 
-def stored_sizes(work: Work, device: torch.device) -> frozenset[tuple[int, ...]]:
+def stored_keys(work: Work, device: torch.device) -> Stored:
     """Of the entries that this device has for work of this structure."""
     index = _index(work, device)
-    return frozenset(entry.sizes for entries in (index.by_key.values() if index else ()) for entry in entries)
+    return index.stored if index else {}
 
 
 def bucket_of(work: Work) -> Hashable:
@@ -125,11 +127,13 @@ class _Index:
             if entry.gpu == target.gpu
         ]
         self.by_key: dict[tuple[str, str | None], list[Entry]] = {}
+        self.stored: Stored = {}
         self.buckets: dict[_Bucket, dict[Winner | None, Entry]] = {}
         wins = Counter(winner for _, entry in ranked if (winner := _shared(entry)))
         shared = {None, *(winner for winner, _ in wins.most_common(_MOST_SHARED))}
         for origin, entry in ranked:
             self.by_key.setdefault((origin, entry.transfer), []).append(entry)
+            self.stored.setdefault(entry.sizes, set()).add(numbers_in(entry.transfer))
             bucket = self.buckets.setdefault(_bucket(entry.sizes, entry.default), {})
             if _shared(entry) in shared:
                 bucket.setdefault(_shared(entry), entry)

@@ -19,6 +19,7 @@ from ..codegen.elements import VECTOR
 from ..codegen.program import Sizes
 from ..compat.eager import allocator
 from ..configs import lookup
+from ..configs.keys import numbers_of
 from ..configs.lookup import Choice
 from ..maps import Transfer
 from ..runtime import launch
@@ -83,15 +84,16 @@ class _Offer(NamedTuple):
 
 
 class _Layouts(_Half):
-    """Its outputs are the sources, the results, the sources' reaches, the work's sizes and their `_measures`."""
+    """Its outputs are the sources, the results, the sources' reaches, the work's sizes, the numbers of its key if any
+    entry is `stored`, and its `_measures`."""
 
-    def __init__(self, tape: Tape, outputs: Any, guards: list[Guard], fork: _Fork, plan: SinglePass) -> None:
+    def __init__(
+        self, tape: Tape, outputs: Any, guards: list[Guard], fork: _Fork, work: Work, stored: lookup.Stored
+    ) -> None:
         super().__init__(tape, outputs, guards, fork)
-        work = plan.task.transfer
-        self.stored = lookup.stored_sizes(work, plan.device)  # these may have a winner of their own
-        self.brief = set(_BRIEF)
-        for sizes in self.stored if isinstance(work, Transfer) else ():  # near an entry, each level looks for its own
-            level = _level(sizes, work.itemsize)
+        self.stored, self.brief = stored, set(_BRIEF)
+        levels = [_level(sizes, work.itemsize) for sizes in stored] if isinstance(work, Transfer) else []
+        for level in levels:  # near an entry, each level looks for its own
             self.brief -= {*range(level - _REACH, level + _REACH + 1)}
         self.offers: Cache[list[_Offer]] = Cache(_MOST_BUCKETS)
         self._starts: dict[Config, _Fork] = {}
@@ -100,9 +102,16 @@ class _Layouts(_Half):
         """Of the second half."""
         return self._starts.setdefault(config, _Fork(self.guards))
 
-    def offer(self, measures: Measures, choice: Choice) -> None:
-        """A bucket's first config serves all its shapes that it can, and a later one those that it cannot."""
-        level, group = measures[0], _bucket(measures, self.brief)
+    def group(self, sizes: tuple[int, ...], key: tuple[int, ...], measures: Measures) -> Hashable:
+        """Equal for work that shares its configs: a bucket, or all that may have one stored winner."""
+        keys = self.stored and self.stored.get(sizes)
+        return (key,) if keys and (key in keys or None in keys) else _bucket(measures, self.brief)
+
+    def offer(self, sizes: tuple[int, ...], key: tuple[int, ...], measures: Measures, choice: Choice) -> None:
+        """A group's first config serves all its shapes that it can, and a later one those that it cannot."""
+        level, group = measures[0], self.group(sizes, key, measures)
+        if group == (key,) and choice.origin not in ("tuned", "shipped"):  # the winner may suit the next one
+            return
         known = self.offers.get(group, [])
         if all(other.choice.config != choice.config or other.level < level for other in known):
             others = [other for other in known if other.choice.config != choice.config]
@@ -126,7 +135,7 @@ class Bound(SinglePass):
 
     def __init__(self, call: Call, layouts: Any, choice: Choice, sizes: Sizes, template: _Launches) -> None:
         self.call, self.choice, self.sizes, self._program = call, choice, sizes, None
-        self.sources, self.results, self.reaches, _, _ = layouts
+        self.sources, self.results, self.reaches, _, _, _ = layouts
         self.kind, self.device, self.in_place = template.kind, template.device, template.in_place
         self.template, self._allocate = template, template.allocate
         self.launch = template.launch or self._prepare_and_launch
@@ -188,10 +197,8 @@ def plan(
     fork, outputs = family.start.follow(numbers)
     choice = None
     if outputs is not None:
-        layouts, (sources, results, _, sizes, measures) = fork.half, outputs
-        if layouts.stored and sizes in layouts.stored:
-            return afresh(call, operands, writes, in_place)
-        for level, choice, start in layouts.offers.get(_bucket(measures, layouts.brief), ()):
+        layouts, (sources, results, _, sizes, spelled, measures) = fork.half, outputs
+        for level, choice, start in layouts.offers.get(layouts.group(sizes, spelled, measures), ()):
             if level >= measures[0]:
                 fork, launches = start.follow(numbers)
                 if launches is not None:
@@ -199,7 +206,7 @@ def plan(
                     return Bound(call, outputs, choice, launches, fork.half)
         task = task_of(call.map.parts[0], sources, results[0] if writes else None, in_place)
         choice = lookup.choose(task.transfer, results[0].device)
-        layouts.offer(measures, choice)
+        layouts.offer(sizes, spelled, measures, choice)
         fork, launches = layouts.start(choice.config).follow(numbers)
         if launches is not None:
             return Bound(call, outputs, choice, launches, fork.half)
@@ -244,8 +251,9 @@ def _record(family: _Family, made: SinglePass, numbers: Sequence[int], writes: b
     again.transposes = call.transposes
     task = single_task(again.map, sources, operands[-1] if writes else None, made.in_place)
     assert task
-    work = task.transfer
-    outputs = sources, task.results, tuple([source.reach for source in sources]), work.sizes, _measures(work)
+    work, stored = task.transfer, lookup.stored_keys(made.task.transfer, made.device)
+    key = numbers_of(work.key_fields()) if stored else ()
+    outputs = sources, task.results, tuple([source.reach for source in sources]), work.sizes, key, _measures(work)
     work.describe()  # for its guards, as the first half looks up the stored entries of one structure
     first_half = len(tape.guards)
     program = generate(work, choice.config)
@@ -256,9 +264,8 @@ def _record(family: _Family, made: SinglePass, numbers: Sequence[int], writes: b
         raise RuntimeError("the planner made another plan on recording integers than on plain ones")
     guards = tape.guards
     fork, _ = family.start.follow(numbers)
-    layouts = fork.half = fork.half or _Layouts(tape, outputs, guards[:first_half], fork, made)
-    if values_of(work.sizes) not in layouts.stored:
-        layouts.offer(values_of(outputs[-1]), choice)
+    layouts = fork.half = fork.half or _Layouts(tape, outputs, guards[:first_half], fork, made.task.transfer, stored)
+    layouts.offer(values_of(work.sizes), values_of(key), values_of(outputs[-1]), choice)
     fork, _ = layouts.start(choice.config).follow(numbers)
     fork.half = fork.half or _Launches(tape, program.sizes, guards, fork, made)
 

@@ -7,6 +7,7 @@ import logging
 import math
 import operator
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from random import Random
 
 import pytest
@@ -17,9 +18,10 @@ from lucid_triton.base.integers import gcd, largest, least, picked
 from lucid_triton.base.recording import Tape
 from lucid_triton.base.replay import replay_of
 from lucid_triton.checking.generate import draw
-from lucid_triton.codegen import block_shapes, generate
+from lucid_triton.codegen import block_shapes, generate, heuristic
 from lucid_triton.codegen.strategies import STRATEGIES
-from lucid_triton.configs import lookup, store
+from lucid_triton.configs import keys, lookup, store
+from lucid_triton.configs.entries import Trial, Winner
 from lucid_triton.engine import plans, templates
 from lucid_triton.engine.calls import Call, filled, key_of
 from lucid_triton.engine.operands import Operand
@@ -56,6 +58,7 @@ def assert_is_the_planners(made):
     assert (made.results, list(made.reaches)) == (task.results, [source.reach for source in made.sources])
     program = generate(task.transfer, made.choice.config)
     assert made.sizes == program.sizes
+    assert keys.numbers_of(task.transfer.key_fields()) == keys.numbers_in(keys.key_of(task.transfer))
     template = made.template.program  # whose kernels it will launch
     for ours, theirs in zip(template.kernels, program.kernels, strict=True):
         assert (ours.source, ours.warps) == (theirs.source, theirs.warps)
@@ -221,6 +224,38 @@ def test_a_stored_winner_for_the_exact_shape_still_wins(monkeypatch, tmp_path):
     made = [plan("pad", shape, (WIDTHS, "constant", 0, None), torch.int32) for shape in shapes]
     assert (made[4].choice.origin, made[4].choice.config) == ("tuned", stored.best.config)
     assert isinstance(made[5], templates.Bound) and made[5].choice.origin == "nearest"
+
+
+@pytest.mark.parametrize("key_of_entry", [keys.key_of, keys.version_1_key])
+def test_other_work_of_an_entrys_sizes_is_bound(key_of_entry, monkeypatch, tmp_path):
+    monkeypatch.setenv("LUCID_TRITON_CACHE", str(tmp_path))
+    work = padding(4096, 300)
+    store.save(replace(entry(work, EMULATOR), transfer=key_of_entry(work)))
+    asked, choose = [], lookup.choose
+    monkeypatch.setattr(lookup, "choose", lambda work, device: asked.append(work) or choose(work, device))
+    lengths = 290, 294, 298, 300, 286
+    made = {n: plan("pad", (4096, n), (((0, 0), (1, 301 - n)), "constant", 0, None), torch.int32) for n in lengths}
+    assert {each.transfer.sizes for each in made.values()} == {work.sizes}
+    assert [n for n in lengths if made[n].choice.origin == "tuned"] == [300]
+    assert [n for n in lengths if isinstance(made[n], templates.Bound)] == [298, 286]
+    assert len(asked) == (3 if key_of_entry is keys.key_of else 5)  # a digest shows no numbers
+
+
+def test_batches_that_share_an_entry_are_bound_with_its_winner(monkeypatch, tmp_path):
+    def stacked(length):
+        pieces = [torch.empty(rows, 64) for rows in (length, 200, length + 1)]
+        return plans.planned(lambda: lucid.pad_stack(pieces))
+
+    monkeypatch.setenv("LUCID_TRITON_CACHE", str(tmp_path))
+    work = stacked(100).transfer
+    winner = Winner.of(replace(heuristic(work), cache="stream"), work)
+    fields = {"structure": work.describe(), "sizes": work.sizes, "transfer": keys.key_of(work)}
+    fields |= {"default": winner.config, "best": winner, "general": winner}
+    store.save(replace(entry(None, EMULATOR), **fields, trials=(Trial(str(winner.config), "ok", 1.0),)))
+    made = [stacked(length) for length in range(101, 110)]
+    assert {(each.choice.origin, each.choice.config) for each in made} == {("tuned", winner.config)}
+    for each in made[2:]:
+        assert_is_the_planners(each)
 
 
 @pytest.mark.parametrize(
