@@ -1,6 +1,7 @@
 """What a plan knows of a tensor: everything but its values and its address."""
 
 import math
+import operator
 from typing import Any, NamedTuple
 
 import torch
@@ -42,7 +43,7 @@ class Operand(NamedTuple):
         """Bytes of storage that it needs, from its first element on."""
         if self.empty or self.device.type == "meta":
             return 0
-        last = sum([(size - 1) * stride for size, stride in zip(self.shape, self.strides, strict=True)])
+        last = sum(map(operator.mul, self.shape, self.strides)) - sum(self.strides)
         return (last + 1) * self.dtype.itemsize
 
     @property
@@ -74,6 +75,15 @@ def fields_of(tensor: torch.Tensor) -> tuple[Any, ...]:
 
 def operand(fields: tuple[Any, ...]) -> Operand:
     return Operand(tuple(fields[0]), *fields[1:])
+
+
+def require_fit(out: Operand | torch.Tensor, result: Operand | torch.Tensor) -> None:
+    if tuple(out.shape) != tuple(result.shape):
+        raise ValueError(f"out has shape {tuple(out.shape)}, and the result has shape {tuple(result.shape)}")
+    if out.dtype != result.dtype:
+        raise TypeError(f"out has dtype {out.dtype}, and the result has dtype {result.dtype}")
+    if out.device != result.device:
+        raise ValueError(f"out is on device {out.device}, and the input is on {result.device}")
 
 
 def require_storage(tensor: torch.Tensor, reach: int | None = None) -> None:

@@ -3,12 +3,12 @@
 import torch
 
 from ..compat.eager import are_eager
-from ..maps import Band, IndexMap, Shape
+from ..maps import Band, IndexMap
 from ..runtime.memory import overlap, overlaps_itself
 from .autograd import apply
 from .calls import Call
 from .context import context
-from .operands import fields_of, require_storage
+from .operands import fields_of, require_fit, require_storage
 from .passes import Plan
 from .plans import plan_for
 from .tasks import Tensors
@@ -22,7 +22,7 @@ def write(call: Call, sources: Tensors, out: object) -> None:
         raise ValueError("out= cannot be used where a gradient is required")
     if not are_eager([*sources, out]):
         (result,) = apply(call, sources)
-        _check_fit(out, tuple(result.shape), result.dtype, result.device)
+        require_fit(out, result)
         out.copy_(result)
         return
     plan = plan_into(call, sources, out)
@@ -33,28 +33,17 @@ def write(call: Call, sources: Tensors, out: object) -> None:
 
 def plan_into(call: Call, sources: Tensors, out: torch.Tensor) -> Plan:
     """The plan that writes to `out`, if that can take the result. All the tensors are eager."""
-    fields = list(map(fields_of, sources))
-    (result,) = plan_for(call, fields).results
-    _check_fit(out, result.shape, result.dtype, result.device)
-    for tensor in (*sources, out):
-        require_storage(tensor)
     if overlaps_itself(out):
         raise ValueError(f"out has elements that overlap in memory: its strides are {out.stride()}")
     in_place = _same_view(sources[0], out) and _only_masks(call.map)
+    plan = plan_for(call, list(map(fields_of, sources)), fields_of(out), in_place and out.numel() > 0)
+    plan.require_storage(sources)
+    require_storage(out)
     if not in_place and any(overlap(source, out) for source in sources):
         raise ValueError("out overlaps the input in memory; only triu and tril work in place, on the very same view")
     if out.is_inference() and not torch.is_inference_mode_enabled():
         raise ValueError("out is an inference tensor, which can be written only in inference mode")
-    return plan_for(call, fields, fields_of(out), in_place and out.numel() > 0)
-
-
-def _check_fit(out: torch.Tensor, shape: Shape, dtype: torch.dtype, device: torch.device) -> None:
-    if tuple(out.shape) != shape:
-        raise ValueError(f"out has shape {tuple(out.shape)}, and the result has shape {shape}")
-    if out.dtype != dtype:
-        raise TypeError(f"out has dtype {out.dtype}, and the result has dtype {dtype}")
-    if out.device != device:
-        raise ValueError(f"out is on device {out.device}, and the input is on {device}")
+    return plan
 
 
 def _only_masks(linear_map: object) -> bool:

@@ -8,7 +8,7 @@ import torch
 
 from ..codegen import Work
 from ..runtime.launch import Runner, runs_kernels
-from .operands import Operand
+from .operands import Operand, require_fit
 
 Tensors = Sequence[torch.Tensor]
 
@@ -100,7 +100,12 @@ def task_of(part: Any, sources: tuple[Operand, ...], out: Operand | None = None,
 
 
 def single_task(linear_map: Any, sources: tuple[Operand, ...], out: Operand | None, in_place: bool) -> Task | None:
-    """The task of a map that takes one pass and can use these tensors' memory as it is; otherwise None."""
+    """The task of a map that takes one pass and can use these tensors' memory as it is; otherwise None.
+
+    Raises if `out` does not fit. A template records that test, so a plan that is bound has passed it too.
+    """
+    if out:
+        require_fit(out, kind_of(linear_map).results_of(linear_map, sources)[0])
     parts, operands = linear_map.parts, (*sources, out) if out else sources
     if len(parts) > 1 or getattr(linear_map, "reads", None) or (out and not kind_of(parts[0]).writes_to(parts[0], out)):
         return None

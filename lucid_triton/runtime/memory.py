@@ -1,6 +1,7 @@
 """How results are laid out, and whether tensors share memory."""
 
 import itertools
+import operator
 from collections.abc import Callable, Sequence
 from types import SimpleNamespace
 from typing import Any
@@ -58,6 +59,8 @@ def cloned_strides(shape: Sequence[int], strides: Sequence[int]) -> Shape:
 
 def overlaps_itself(tensor: torch.Tensor) -> bool:
     """True unless each axis clearly steps over all the faster ones."""
+    if tensor.is_contiguous():
+        return False
     reach = 0
     for stride, size in sorted(zip(tensor.stride(), tensor.shape, strict=True)):
         if size > 1 and stride <= reach:
@@ -79,7 +82,8 @@ def overlap(a: torch.Tensor, b: torch.Tensor) -> bool:
 
 
 def _end(tensor: torch.Tensor) -> int:
-    last = sum(stride * (size - 1) for stride, size in zip(tensor.stride(), tensor.shape, strict=True))
+    strides = tensor.stride()
+    last = sum(map(operator.mul, strides, tensor.shape)) - sum(strides)
     return tensor.data_ptr() + (last + 1) * tensor.element_size()
 
 

@@ -151,6 +151,16 @@ def test_bound_plans_of_random_calls_are_what_the_planner_makes(name, caplog):
     caplog.clear()  # a join's lesser pieces may ask the heuristic, which cannot be recorded
 
 
+def test_out_takes_one_bound_plan_which_refuses_what_does_not_fit():
+    for n in 300, 310, 320, 330:
+        x, before = torch.empty(3, n), len(plans.cache)
+        made = plans.planned(functools.partial(lucid.pad, x, 1, axes=1, out=torch.empty(3, n + 2)))
+    assert isinstance(made, templates.Bound) and len(plans.cache) == before + 1
+    for shape in (3, 352), (4, 342), (2, 342):
+        with pytest.raises(ValueError, match=r"the result has shape \(3, 342\)"):
+            plans.planned(functools.partial(lucid.pad, torch.empty(3, 340), 1, axes=1, out=torch.empty(shape)))
+
+
 def test_a_change_to_the_callers_list_reaches_no_kept_arguments():
     op, widths = OPS["pad"].positional, [71, 72]
     known = key_of(op, ((widths,), "edge"))
