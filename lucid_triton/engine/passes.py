@@ -1,10 +1,12 @@
 """A call made ready for its tensors' layouts: all that is left is to allocate and launch."""
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
 import torch
 
+from ..base import own_calls
 from ..codegen import Program, Work, generate
 from ..codegen.program import Sizes
 from ..compat.eager import allocator
@@ -105,11 +107,19 @@ class SinglePass(Plan):
             self.launch = launcher(task, self.program, self.device)
         else:
             run = task.skip if task.empty or self.device.type == "meta" else task.without_kernels()
-            self.launch = lambda sizes, *tensors: run(*tensors)
+            self.launch = functools.partial(_run_as_own_call, run)
 
     def _prepare_and_launch(self, *arguments: Any) -> None:
         self.prepare()
         self.launch(*arguments)
+
+
+def _run_as_own_call(run: launch.Runner, sizes: None, *tensors: torch.Tensor) -> None:
+    was_busy, own_calls.thread.busy = own_calls.thread.busy, True
+    try:
+        run(*tensors)
+    finally:
+        own_calls.thread.busy = was_busy
 
 
 def launcher(task: Task, program: Program, device: torch.device) -> launch.Launcher:
