@@ -112,7 +112,7 @@ def _float_bits(value: int | float, name: str) -> int:
 
 
 def _nearest_code(magnitude: int | float, form: _Float) -> int:
-    """In integers, with ties to even. torch goes through float32, and so can round twice."""
+    """In integers, with ties to even. Some versions of torch go through float32, and so can round twice."""
     numerator, denominator = magnitude.as_integer_ratio()
     exponent = max(numerator.bit_length() - denominator.bit_length(), form.least_exponent)
     shift = exponent - form.mantissa_bits

@@ -189,6 +189,19 @@ def pack(words, in_word, PER_WORD: tl.constexpr):
         low, high = pairs_of(permute_bytes(even, odd, 0x40 + first + second * 0x10))
         return permute_bytes(low, high, tl.full(low.shape, 0x5410, tl.int32))
 ''',
+    "rounded_to_odd": '''
+def rounded_to_odd(double):
+    """A float32 whose last bit says if any were lost, so that rounding it to a 16-bit float is like rounding once."""
+    nearest = double.to(tl.float32)
+    kept, whole = tl.abs(nearest.to(tl.float64)), tl.abs(double)
+    toward_zero = nearest.to(tl.int32, bitcast=True) - (kept > whole).to(tl.int32)
+    return (toward_zero | (kept != whole).to(tl.int32)).to(tl.float32, bitcast=True)
+''',
+    "saturated": '''
+def saturated(value, MOST: tl.constexpr):
+    """The nearest number from `-MOST` to `MOST`. A NaN stays one."""
+    return tl.where(value > MOST, MOST, tl.where(value < -MOST, -MOST, value))
+''',
     "decode_float8": '''
 def decode_float8(byte, MANTISSA: tl.constexpr, BIAS: tl.constexpr, MAX: tl.constexpr, INF: tl.constexpr):
     """A float8 whose largest finite code is `MAX`, in integer arithmetic, since GPUs lack most such formats."""

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from itertools import pairwise
 
+from ..compat.rounding import ROUNDED_ONCE, SATURATED_AT
 from ..maps import Transfer
 from .expr import ZERO, Expr, call, where
 from .writer import Writer
@@ -58,6 +59,8 @@ def from_total(transfer: Transfer, total: Expr) -> Expr:
     if transfer.casts:
         return _to_bits(transfer, _through((str(transfer.dtype), *transfer.casts[transfer.summed_at :]), total))
     if transfer.dtype in _FLOAT8:
+        if transfer.dtype in SATURATED_AT:
+            total = call("saturated", total, int(SATURATED_AT[transfer.dtype]))
         return call("encode_float8", total, *_FLOAT8[transfer.dtype])
     return total.to(f"tl.{transfer.dtype}") if transfer.itemsize == 2 else total
 
@@ -87,9 +90,11 @@ def _to_bits(transfer: Transfer, value: Expr) -> Expr:
 
 
 def _through(dtypes: Sequence[str], value: Expr) -> Expr:
-    """torch makes a 16-bit float only from a float32, so a float64 or an integer is rounded twice on its way to one."""
+    """torch makes a 16-bit float from a float32, which rounds an integer twice, and in some versions a float64."""
     for source, target in pairwise(dtypes):
-        if "float32" not in (source, target) and (source in _HALVES or target in _HALVES):
+        if source == "float64" and target in ROUNDED_ONCE:
+            value = call("rounded_to_odd", value)
+        elif "float32" not in (source, target) and (source in _HALVES or target in _HALVES):
             value = value.to("tl.float32")
         value = value if source == target else value.to(f"tl.{target}")
     return value

@@ -5,6 +5,7 @@ from functools import lru_cache
 
 import torch
 
+from ..compat.rounding import ROUNDED_ONCE
 from .stages import Cast
 
 FLOATS = ("float16", "bfloat16", "float32", "float64")
@@ -48,9 +49,10 @@ def cast_bits(bits: int, path: Sequence[str]) -> int:
 
 @lru_cache(maxsize=256)
 def _cast_bits(bits: int, path: tuple[str, ...]) -> int:
-    dtypes = [getattr(torch, name) for name in path]
-    raw = list(bits.to_bytes(dtypes[0].itemsize, "little"))
-    value = torch.tensor(raw, dtype=torch.uint8, device="cpu").view(dtypes[0])
-    for dtype in dtypes[1:]:
-        value = value.to(dtype)
+    first = getattr(torch, path[0])
+    value = torch.tensor(list(bits.to_bytes(first.itemsize, "little")), dtype=torch.uint8, device="cpu").view(first)
+    for name in path[1:]:
+        if name == "float16" and name not in ROUNDED_ONCE:  # as on a GPU, whatever the host does
+            value = value.float()
+        value = value.to(getattr(torch, name))
     return int.from_bytes(bytes(value.view(torch.uint8).tolist()), "little")

@@ -7,6 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..compat.rounding import ROUNDED_ONCE, SATURATED_AT
+
 
 class Format(NamedTuple):
     """A binary float. Its codes count up from zero to `largest`, and the top bit is the sign."""
@@ -54,7 +56,7 @@ def widened(x: np.ndarray, dtype: str) -> np.ndarray:
 
 
 def converted(x: np.ndarray, source: str, target: str) -> np.ndarray:
-    """A cast as torch makes it: to a narrow float by way of float32, and from a complex number by its real part.
+    """A cast as the installed torch makes it. A complex number gives its real part.
 
     Which NaN a NaN becomes is not defined, nor what an integer dtype makes of a float that it cannot hold.
     """
@@ -64,6 +66,10 @@ def converted(x: np.ndarray, source: str, target: str) -> np.ndarray:
     with np.errstate(all="ignore"):
         if x.dtype.kind == "c" and target != "bool" and not target.startswith("complex"):
             x = x.real
+        if target in SATURATED_AT:
+            x = np.clip(x, -SATURATED_AT[target], SATURATED_AT[target])
+        if x.dtype == np.float64 and target in ROUNDED_ONCE:
+            return _codes(x, FORMATS[target]) if target in FORMATS else x.astype(target)
         if target in FORMATS or target == "float16":
             x = x.astype(np.float32)
         elif x.dtype.kind == "f" and "int" in target and target != "uint64":

@@ -26,7 +26,9 @@ def awkward(dtype):
     if dtype == torch.bool:
         return bits > 127
     if dtype.is_floating_point:
-        ties = [1 + 2**-11 + 2**-30, 1 + 2**-8 + 2**-30, 65519.999, 65520, 2**-25, 1e-40, -0.0, math.inf]
+        ties = [1 + odd * 2**-place + nudge for odd in (1, 3) for place in (8, 11) for nudge in (-(2**-30), 0, 2**-30)]
+        ties += [65519.999, 65520, 2**-25, 2**-25 + 2**-60, 2**-134 + 2**-170, 1e-40, 1e-60, 1e60, 0.0, math.inf]
+        ties += [-tie for tie in ties]
         return torch.cat([bits.view(dtype), torch.tensor(ties, dtype=torch.float64).to(dtype)])
     ties = [2**30 + 2**22 + 1, 2**24 + 1, 2**53 + 1, 2**62 + 2**38 + 1, 2049, 65520, 257, -1]
     return torch.cat([bits.view(dtype), torch.tensor(ties).to(dtype)])
@@ -38,10 +40,11 @@ def same(a, b):
 
 
 PAIRS = [(source, target) for source in (*FLOATS, *WHOLE) for target in FLOATS if source != target]
-# Each source once and each target several times; all that round twice; and a narrowing that is widened again.
+# Each source once and each target several times; all that may round twice; and a narrowing that is widened again.
 IN_KERNELS = [
     *zip(WHOLE, FLOATS * 3, strict=False),
-    *(("float64", "float16"), ("float16", "bfloat16"), ("bfloat16", "float64"), ("float32", "float16", "float32")),
+    *(("float64", "float16"), ("float64", "bfloat16"), ("float64", "float32", "float16")),
+    *(("float16", "bfloat16"), ("bfloat16", "float64"), ("float32", "float16", "float32")),
 ]
 
 
@@ -99,6 +102,25 @@ def test_each_fill_is_rounded_where_it_enters(device):
     m = through((2,), "bfloat16").resample(0, 3, fill=0.1).cast("bfloat16", "float64").resample(0, 4, fill=0.1)
     result = run(m, torch.ones(2, dtype=torch.bfloat16, device=device))
     assert result.tolist() == [1, 1, 0.10009765625, 0.1]
+
+
+@pytest.mark.parametrize("target", ["float16", "bfloat16"])
+def test_a_fill_and_a_sum_in_float64_narrow_as_in_torch(device, target):
+    beside_a_tie = 1 + torch.finfo(getattr(torch, target)).eps / 2 + 2**-30
+    doubles = torch.tensor([beside_a_tie, 0], dtype=torch.float64, device=device)
+    expected = doubles.to(getattr(torch, target)).tolist()
+    filled = through((1,), "float64").resample(0, 2, -1, fill=beside_a_tie).cast("float64", target)
+    assert run(filled, doubles.new_zeros(1)).tolist() == expected
+    assert run(through((1,), target, "float64").then(Repeat(0, 2)).transpose, doubles).tolist() == expected[:1]
+
+
+@pytest.mark.parametrize("name", ["float8_e4m3fn", "float8_e5m2", "float8_e4m3fnuz", "float8_e5m2fnuz"])
+def test_a_sum_that_overflows_float8_becomes_what_torchs_cast_gives(device, name):
+    dtype = getattr(torch, name)
+    most = torch.finfo(dtype).max
+    terms = torch.tensor([[most, most], [-most, -most], [most, math.nan], [1, 2]])
+    result = run(through((4,), name).then(Repeat(0, 2)).transpose, terms.flatten().to(dtype).to(device))
+    assert same(result.cpu().float(), terms.sum(1).to(dtype).float())
 
 
 @pytest.mark.parametrize("cast_first", [True, False])

@@ -26,11 +26,11 @@ def answer(x, op, **args):
     return oracle.values(np.asarray(x), [OpStep(op, args)])
 
 
-def test_imports_only_numpy_einops_and_the_standard_library():
+def test_imports_only_numpy_einops_the_standard_library_and_torchs_rounding():
     for path in Path(oracle.__file__).parent.glob("*.py"):
         for node in ast.walk(ast.parse(path.read_text())):
             if isinstance(node, ast.ImportFrom) and node.level:
-                assert node.level == 1, path
+                assert node.level == 1 or node.module == "compat.rounding", path
             elif isinstance(node, ast.Import | ast.ImportFrom):
                 name = node.module if isinstance(node, ast.ImportFrom) else node.names[0].name
                 assert name.partition(".")[0] in {"numpy", "einops", *sys.stdlib_module_names}, path
@@ -133,8 +133,9 @@ def test_casts_round_as_in_torch(source):
     x = randomize(torch.empty(4096 * 16, dtype=torch.uint8), 0)
     x = x > 127 if source == "bool" else x.view(getattr(torch, source))
     if source in ("float32", "float64"):
-        x = torch.cat([x, torch.arange(-4200, 4200, dtype=x.dtype), torch.tensor([2049 + 1e-9, 65520], dtype=x.dtype)])
-    floats = () if "complex" in source else ("float16", "bfloat16", "float32", "float64", "float8_e5m2")
+        ties = torch.arange(-4200, 4200, dtype=x.dtype)
+        x = torch.cat([x, ties, ties + 1e-9, ties - 1e-9, torch.tensor([65520, math.inf, -math.inf], dtype=x.dtype)])
+    floats = () if "complex" in source else ("float16", "float32", "float64", *FORMATS)
     for target in (*floats, "bool", "complex64", *(["int16"] if "int" in source else [])):
         result = to_torch(converted(to_numpy(x), source, target), dtype := getattr(torch, target))
         assert not (mismatch := compare(result, x.to(dtype), any_nan=True)), f"{target}: {mismatch}"
