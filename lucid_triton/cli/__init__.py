@@ -7,6 +7,7 @@ import typer
 from .check import check
 from .compare import compare
 from .doctor import doctor
+from .emulate import emulate
 from .profile import PASSES_ARGUMENTS_ON, profile
 from .qualify import adopt, qualify, training_step
 from .report import report
@@ -33,6 +34,7 @@ app.command()(qualify)
 app.command()(adopt)
 app.command(hidden=True)(training_step)
 app.command()(show)
+app.command(context_settings=PASSES_ARGUMENTS_ON)(emulate)
 app.command()(doctor)
 app.add_typer(table, name="table")
 

@@ -12,13 +12,11 @@ import numpy as np
 
 from ..base.h100 import SECTOR
 from . import latency, sass
-from .batch import Batch
 from .machine import Machine
 from .memory import GlobalMemory, KernelFault
 from .parse import parse
 from .storages import Storages
 
-_THREADS_PER_BATCH = 1 << 14
 _REPLAYED = 96  # blocks
 
 
@@ -83,11 +81,7 @@ def run(
     arguments, memory = np.array(values, np.uint64), GlobalMemory(Storages(values), counting)
     blocks = _spread(total, sample) if sample and sample < total else range(total)
     issued = np.zeros(len(machine.program.instructions), np.int64) if counting else None
-    step = max(1, _THREADS_PER_BATCH // threads)
-    with np.errstate(all="ignore"):
-        for first in range(0, len(blocks), step):
-            some = np.array(blocks[first : first + step])
-            machine.run(Batch(machine.registers, arguments, memory, some, grid, threads, shared_bytes), issued)
+    machine.run(arguments, memory, blocks, grid, threads, shared_bytes, issued)
     if issued is None:
         return None
     profile, unprofiled, unreplayed = None, "", ""

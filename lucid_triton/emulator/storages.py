@@ -25,6 +25,9 @@ class Storages:
     and the whole heap are searched only when an access lies outside everything found so far.
     """
 
+    host_offset = 0
+    description = "every tensor passed to the kernel"
+
     def __init__(self, arguments: Iterable[int]) -> None:
         self.starts: list[int] = []  # ascending
         self.ends: list[int] = []  # the furthest end among the storages so far, since storages may overlap
@@ -36,12 +39,10 @@ class Storages:
         self._searched_heap = False
 
     def holds(self, start: int, end: int) -> bool:
-        """Whether one storage found so far contains these bytes."""
         owner = bisect.bisect_right(self.starts, start) - 1
         return owner >= 0 and end <= self.ends[owner]
 
     def hold_each(self, addresses: np.ndarray, size: int) -> bool:
-        """Whether each access lies in some storage, searching as far as it takes to tell."""
         while True:
             if self.starts:
                 owners = np.searchsorted(self.starts, addresses, "right") - 1

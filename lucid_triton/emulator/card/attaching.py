@@ -1,0 +1,20 @@
+"""Finishes the card's set-up in a process, as torch starts CUDA."""
+
+import ctypes
+import os
+
+import torch
+
+from . import build, cells, kernels, library
+
+
+def attach() -> None:
+    if os.environ.get("LUCID_TRITON_CARD_DRY") != "1":
+        library.hooks.load, library.hooks.run = kernels.load, kernels.run
+        cells.register()
+        ctypes.CDLL(str(build.operators())).card_wrap_operators()
+    # The card stands in for none of these libraries.
+    torch.backends.cudnn.enabled = False
+    torch.backends.cuda.enable_cudnn_sdp(False)
+    torch.backends.cuda.enable_flash_sdp(False)
+    torch.backends.cuda.enable_mem_efficient_sdp(False)

@@ -1,0 +1,53 @@
+// Functions whose arguments hardly matter here, so they are defined without their headers.
+#include "card.h"
+
+#define RETURNS(result, name) \
+  extern "C" int name() { return result; }
+
+// torch's NVRTC loader links against these.
+#define MISSING(name) RETURNS(cudaErrorNotSupported, name)
+MISSING(cuLaunchCooperativeKernel)
+MISSING(cuLinkAddData_v2)
+MISSING(cuLinkComplete)
+MISSING(cuLinkCreate_v2)
+MISSING(cuOccupancyMaxActiveBlocksPerMultiprocessor)
+MISSING(cuTensorMapEncodeTiled)
+
+// cuBLAS. A product counts as a skipped launch, so torch's code around it runs and the CPU supplies its values.
+#define SUCCEEDS(name) RETURNS(0, name)
+SUCCEEDS(cublasDestroy_v2)
+SUCCEEDS(cublasSetStream_v2)
+SUCCEEDS(cublasSetWorkspace_v2)
+SUCCEEDS(cublasGetMathMode)
+SUCCEEDS(cublasSetMathMode)
+SUCCEEDS(cublasGetPointerMode_v2)
+SUCCEEDS(cublasSetPointerMode_v2)
+SUCCEEDS(cublasSetSmCountTarget)
+
+#define SKIPS(name) RETURNS(card::is_dry() ? 0 : card::skip_launch(nullptr), name)
+#define SKIPS_EACH_TYPE(suffix) \
+  SKIPS(cublasS##suffix) SKIPS(cublasD##suffix) SKIPS(cublasC##suffix) SKIPS(cublasZ##suffix)
+SKIPS_EACH_TYPE(gemm_v2)
+SKIPS_EACH_TYPE(gemv_v2)
+SKIPS_EACH_TYPE(gemmStridedBatched)
+SKIPS(cublasGemmEx)
+SKIPS(cublasSgemmEx)
+SKIPS(cublasGemmStridedBatchedEx)
+SKIPS(cublasLtMatmul)
+SKIPS(cublasSdot_v2)
+SKIPS(cublasDdot_v2)
+SKIPS(cublasDotEx)
+SKIPS(cublasCdotc_v2)
+SKIPS(cublasCdotu_v2)
+SKIPS(cublasZdotc_v2)
+SKIPS(cublasZdotu_v2)
+
+extern "C" int cublasCreate_v2(void** handle) {
+  *handle = new char;
+  return 0;
+}
+
+extern "C" int cublasLtMatmulAlgoGetHeuristic(void*, void*, void*, void*, void*, void*, void*, int, void*, int* found) {
+  *found = 1;
+  return 0;
+}
