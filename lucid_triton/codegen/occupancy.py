@@ -8,8 +8,7 @@ import math
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple, TypeVar
 
-from ..base import h100
-from ..base.h100 import LINE, MULTIPROCESSORS, SECTOR
+from ..base.gpus import H100, LINE, SECTOR
 from ..maps import Axis, Transfer
 
 _Plan = TypeVar("_Plan")
@@ -40,16 +39,16 @@ class Forecast(NamedTuple):
     def share(self, moved: float) -> float:
         """The share of copy speed, at most 1, for a launch whose least traffic is `moved` bytes."""
         each = moved / self.blocks
-        cycles = each / h100.BYTES_A_CYCLE / self.warps  # that a warp may take of any one unit
+        cycles = each / H100.bytes_a_cycle / self.warps  # that a warp may take of any one unit
         room = min(cycles * _ISSUED / self.instructions, cycles / self.passes)
-        cap = min(1.0, room, each / h100.SMALLEST_BLOCK)
-        life = h100.TURNAROUND + h100.TRIP * self.trips + _STALL * self.instructions
-        resident = h100.resident_blocks(self.warps, self.registers, self.shared_bytes)
-        share = h100.share_of_copy(self.blocks, resident, each, life, cap) * (_NO_ROOM if room < 2 else 1)
-        if self.trips > _HIDDEN_TRIPS and self.blocks < 2 * MULTIPROCESSORS * resident:
+        cap = min(1.0, room, each / H100.smallest_block)
+        life = H100.turnaround + H100.trip * self.trips + _STALL * self.instructions
+        resident = H100.resident_blocks(self.warps, self.registers, self.shared_bytes)
+        share = H100.share_of_copy(self.blocks, resident, each, life, cap) * (_NO_ROOM if room < 2 else 1)
+        if self.trips > _HIDDEN_TRIPS and self.blocks < 2 * H100.multiprocessors * resident:
             share *= _IN_STEP
         if self.most_trips > self.trips + _FEW_TRIPS:
-            return min(share, moved / (h100.BYTES_A_CYCLE * MULTIPROCESSORS * h100.TRIP * self.most_trips))
+            return min(share, moved / (H100.bytes_a_cycle * H100.multiprocessors * H100.trip * self.most_trips))
         return share
 
 

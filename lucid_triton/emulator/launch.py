@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..base.h100 import SECTOR
+from ..base.gpus import SECTOR
 from . import latency, sass
 from .machine import Machine
 from .memory import GlobalMemory, KernelFault

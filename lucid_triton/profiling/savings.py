@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import torch
 from torch.utils.flop_counter import flop_registry
 
-from ..base import h100
+from ..base.gpus import H100
 from ..bench.timing import race, timer_for
 from ..codegen import heuristic
 from ..engine.tasks import Task
@@ -17,8 +17,8 @@ from ..torch import running
 from ..torch.moves import describe
 from ..tuning.watching import SeenMove, tensors_in, tensors_of
 
-COPY_SPEED = h100.COPY_SPEED * 1e9  # bytes a second
-SHORTEST = h100.SHORTEST_KERNEL * 1e-9  # seconds. A small call cannot fill the card, with torch's kernel or ours.
+COPY_SPEED = H100.copy_speed * 1e9  # bytes a second
+SHORTEST = H100.shortest_kernel * 1e-9  # seconds. A small call cannot fill the card, with torch's kernel or ours.
 # An assumption. torch's kernels for these moves take one element at a time, so their speed is a rate of elements: half
 # of copy speed on elements of this size or more, and less in proportion on smaller ones.
 TORCH_SHARE, TORCH_FULL_ITEMSIZE = 0.5, 4

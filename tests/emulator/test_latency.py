@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import torch
 
-from lucid_triton.base import h100
+from lucid_triton.base.gpus import SECTOR
 
 from . import kernels
 from .kernels import sample
@@ -78,7 +78,7 @@ def test_the_sass_finds_the_addresses_that_the_ptx_does(gpu, dtype):
     x, y = torch.empty(1 << 12), torch.empty(4 * 128)
     assert all(tensor.data_ptr() % 32 == 0 for tensor in (keys, x, y))
     launch = profiled(gpu, lambda: kernels.scattered[(4,)](keys, x, y, 13), blocks=None)
-    assert 4 * launch.profile.sectors * h100.SECTOR == launch.cache_bytes
+    assert 4 * launch.profile.sectors * SECTOR == launch.cache_bytes
     assert 4 * launch.profile.moved_bytes == launch.loaded_bytes + launch.stored_bytes
 
 

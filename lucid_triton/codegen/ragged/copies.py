@@ -8,7 +8,7 @@ import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from ...base.h100 import LINE
+from ...base.gpus import LINE
 from ..config import Config, Unsupported
 from ..elements import VECTOR
 from ..expr import ZERO, Expr, arange, call

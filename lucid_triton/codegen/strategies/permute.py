@@ -7,7 +7,7 @@ picks the elements of aligned vectors of the destination from there. Only the en
 import math
 from dataclasses import replace
 
-from ...base.h100 import LINE
+from ...base.gpus import LINE
 from ...maps import Transfer
 from ...maps.simplify import simplify
 from .. import elements

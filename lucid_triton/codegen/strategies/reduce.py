@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
-from ...base.h100 import LINE, SECTOR
+from ...base.gpus import LINE, SECTOR
 from ...base.integers import gcd
 from ...maps import Axis, Step, Transfer
 from ...maps.simplify import sum_axis

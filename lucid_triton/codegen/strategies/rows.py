@@ -10,7 +10,7 @@ from dataclasses import replace
 from itertools import accumulate
 from typing import NamedTuple
 
-from ...base.h100 import LINE, SECTOR
+from ...base.gpus import LINE, SECTOR
 from ...maps import Transfer
 from .. import elements
 from ..bands import Edge, masked

@@ -8,7 +8,7 @@ import math
 from dataclasses import replace
 from typing import NamedTuple
 
-from ...base.h100 import LINE
+from ...base.gpus import LINE
 from ...base.integers import gcd
 from ...maps import Transfer
 from .. import elements

@@ -8,7 +8,7 @@ import math
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
-from ...base import h100
+from ...base.gpus import H100, SECTOR
 from .waits import BlockProfile
 
 Limit = Literal["dram", "latency", "issue", "alu", "l1", "block starts", "other launches"]
@@ -44,21 +44,21 @@ def _traffic(launch: BlockProfile) -> float:
 
 def _model_one(launch: BlockProfile, floor: float) -> Modelled:
     moved = floor / launch.blocks
-    cycles = moved / h100.BYTES_A_CYCLE  # that a multiprocessor may spend on a block, at copy speed
+    cycles = moved / H100.bytes_a_cycle  # that a multiprocessor may spend on a block, at copy speed
     used: dict[Limit, float] = {
         "issue": launch.issued / _ISSUED_A_CYCLE / cycles,
         "alu": launch.alu_issued / _ALU_A_CYCLE / cycles,
         "l1": launch.passes / cycles,
-        "block starts": h100.SMALLEST_BLOCK / moved,
+        "block starts": H100.smallest_block / moved,
     }
-    share = h100.share_of_copy(launch.blocks, launch.resident, moved, launch.cycles, 1 / max(1, *used.values()))
-    used["latency"] = 1 / h100.share_of_copy(launch.blocks, launch.resident, moved, launch.cycles, math.inf)
-    wasted_sectors = 1 - moved / max(moved, h100.SECTOR * launch.sectors)
+    share = H100.share_of_copy(launch.blocks, launch.resident, moved, launch.cycles, 1 / max(1, *used.values()))
+    used["latency"] = 1 / H100.share_of_copy(launch.blocks, launch.resident, moved, launch.cycles, math.inf)
+    wasted_sectors = 1 - moved / max(moved, SECTOR * launch.sectors)
     return Modelled(
         share=share,
         limit="dram" if share >= _AT_COPY_SPEED else max(used, key=used.__getitem__),
         trips=launch.trips,
-        waves=launch.blocks / (h100.MULTIPROCESSORS * launch.resident),
+        waves=launch.blocks / (H100.multiprocessors * launch.resident),
         passes=launch.passes / (moved / 512),
         strain=(share * (used["issue"] + used["alu"] + used["l1"]) + wasted_sectors) / 4,
     )

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...base import h100
+from ...base.gpus import H100, LINE, SECTOR
 from .. import sass
 from ..memory import GlobalMemory
 from ..sass.disassembly import Files
@@ -17,7 +17,7 @@ from ..sass.registers import WARP
 
 _SAMPLED_WARPS, _FEWEST_BLOCKS = 768, 48
 _BLOCK_BITS, _BANKS = 12, 32
-_TRIP, _L1_HIT, _CONSTANT_HIT = np.array([[[1], [h100.TRIP]], [[0], [h100.L1_HIT]], [[0], [h100.CONSTANT_HIT]]])
+_TRIP, _L1_HIT, _CONSTANT_HIT = np.array([[[1], [H100.trip]], [[0], [H100.l1_hit]], [[0], [H100.constant_hit]]])
 
 
 @dataclass(frozen=True)
@@ -60,9 +60,9 @@ def profile(
     with np.errstate(all="ignore"):
         visited = [use.add(*visit) for visit in blocks.visits()]
     trips, cycles = _Clocks(visited, len(sample), block_warps).finish()
-    resident = h100.resident_blocks(block_warps, sass.resources(files[".cubin"])[0], shared_bytes)
+    resident = H100.resident_blocks(block_warps, sass.resources(files[".cubin"])[0], shared_bytes)
     totals = (use.issued, use.alu_issued, use.passes, use.sectors, use.moved_bytes)
-    return BlockProfile(total, resident, trips, cycles + h100.TURNAROUND, *(n / len(sample) for n in totals))
+    return BlockProfile(total, resident, trips, cycles + H100.turnaround, *(n / len(sample) for n in totals))
 
 
 class _Use:
@@ -82,8 +82,8 @@ class _Use:
             if op.name not in GLOBAL:
                 self.passes += _bank_passes(access) * (self._warps // len(access.lanes))
                 continue
-            found = _Load(*_distinct(access, h100.SECTOR))
-            lines = found.sectors // (h100.LINE // h100.SECTOR)
+            found = _Load(*_distinct(access, SECTOR))
+            lines = found.sectors // (LINE // SECTOR)
             self.passes += 1 + int(np.count_nonzero((lines[1:] != lines[:-1]) | (found.warps[1:] != found.warps[:-1])))
             self.sectors += len(lines)
             self.moved_bytes += op.size * int(np.count_nonzero(access.lanes))
