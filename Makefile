@@ -9,8 +9,10 @@ endif
 PY ?= $(VENV_PY)
 SETUP := $(if $(filter $(VENV_PY),$(PY)),.venv/installed)
 ARGS ?=
+PYTEST = $(PY) -m pytest -n auto --maxprocesses 8 --dist worksteal
+ON_CARD = $(PY) -m lucid_triton emulate --gpus 2 --
 
-.PHONY: report test lint gpu gpu-test gpu-tune gpu-report adopt kernels stubs compiler
+.PHONY: report test test-card lint gpu gpu-test gpu-tune gpu-report adopt kernels stubs compiler
 .NOTPARALLEL:
 
 # Generate, tune, check and measure the kernels: on the GPU if there is one, else on the emulator.
@@ -18,8 +20,17 @@ report: compiler $(SETUP)
 	$(PY) -m lucid_triton tune --quick
 	$(PY) -m lucid_triton report --out "$(or $(OUT),build/report)" $(ARGS)
 
+# Without a GPU, the tests that need CUDA run on the emulated card. Status 5 means that ARGS chose none of one kind.
 test: compiler $(SETUP)
-	$(PY) -m pytest -n auto --maxprocesses 8 --dist worksteal $(ARGS)
+	@if $(PY) -c 'from tests.conftest import *; exit(HAS_CUDA or not CAN_EMULATE_CARD)'; then set -x; \
+		$(PYTEST) --without-gpu $(ARGS); first=$$?; \
+		$(ON_CARD) $(PYTEST) --only-gpu $(ARGS); second=$$?; \
+		case $$first$$second in 00|05|50) ;; *) exit 1;; esac; \
+	else set -x; $(PYTEST) $(ARGS); fi
+
+# The whole suite, with its kernel tests on CUDA tensors.
+test-card: compiler $(SETUP)
+	$(ON_CARD) $(PYTEST) $(ARGS)
 
 lint: $(SETUP)
 	$(PY) -m ruff check .

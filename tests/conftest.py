@@ -1,4 +1,4 @@
-"""Where tests run: kernels go to CUDA where there is one, and to the emulated H100 otherwise."""
+"""Where tests run: kernels go to CUDA where there is one, real or emulated, and otherwise take CPU tensors."""
 
 import contextlib
 import importlib.util
@@ -12,12 +12,19 @@ import numpy as np
 import pytest
 import torch
 
+from lucid_triton.base import card
+
 if "PYTEST_XDIST_WORKER" in os.environ:  # torch's idle threads spin, and starve the other workers
     os.environ["OMP_NUM_THREADS"] = "1"
     torch.set_num_threads(1)
 
 HAS_CUDA = torch.cuda.is_available()
 HAS_TRITON = importlib.util.find_spec("triton") is not None
+CAN_EMULATE_CARD = HAS_TRITON and (torch.version.cuda or "").startswith("13.")
+
+
+def on_emulated_card():
+    return HAS_CUDA and card.is_emulated(torch.device("cuda"))
 
 
 def pytest_addoption(parser):
@@ -25,11 +32,21 @@ def pytest_addoption(parser):
     parser.addoption("--all-workloads", action="store_true", help="hold every workload against its budgets")
     parser.addoption("--all-configs", action="store_true", help="check every block shape of every strategy")
     parser.addoption("--all-targets", action="store_true", help="compile every strategy's cases for other GPUs")
+    parser.addoption("--only-gpu", action="store_true", help="of the tests chosen, run those that need CUDA")
+    parser.addoption("--without-gpu", action="store_true", help="of the tests chosen, run the others")
+
+
+def pytest_collection_modifyitems(config, items):
+    """Unlike `-m gpu`, these two options leave `-m` to the caller of `make test`."""
+    if config.option.only_gpu or config.option.without_gpu:
+        items[:] = [item for item in items if bool(item.get_closest_marker("gpu")) == config.option.only_gpu]
 
 
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not HAS_CUDA:
-        pytest.skip("needs a CUDA device")
+        pytest.skip("needs a CUDA device, or `lucid-triton emulate --gpus 2`")
+    if item.get_closest_marker("card") and not on_emulated_card():
+        pytest.skip("needs the emulated card")
     if item.get_closest_marker("emulated") and (HAS_CUDA or not HAS_TRITON):
         pytest.skip("needs the emulator: install Triton and hide any GPU with CUDA_VISIBLE_DEVICES=")
 

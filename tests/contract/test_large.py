@@ -10,6 +10,8 @@ import torch
 import lucid_triton as lucid
 from lucid_triton.workloads import Workload
 
+from ..conftest import on_emulated_card
+
 POISON = 127
 
 
@@ -19,6 +21,8 @@ def whole_card(kernel_device, tmp_path_factory):
     if kernel_device != "cuda":
         yield
         return
+    if on_emulated_card():
+        pytest.skip("the emulated card runs every block, which takes too long at this size")
     import fcntl
 
     with (tmp_path_factory.getbasetemp().parent / "large-tests.lock").open("w") as lock:

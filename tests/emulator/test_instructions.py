@@ -20,7 +20,7 @@ def run(body):
     )
     issued = np.zeros(len(machine.program.instructions), int)
     with np.errstate(all="ignore"):
-        machine.run(batch, issued)
+        machine.run_batch(batch, issued)
     return batch, issued.tolist()
 
 

@@ -29,7 +29,7 @@ def run(*body):
         setp.lt.u32 %first_warp, %tid.x, 32; setp.eq.u32 %first_block, %ctaid.x, 0"""
     machine = Machine(parse(f".visible .entry k() {{ {'; '.join([prologue, *body])}; ret; }}"))
     batch = Batch(machine.registers, np.zeros(0, np.uint64), None, np.arange(2), (2, 1, 1), 64, 256)
-    machine.run(batch, None)
+    machine.run_batch(batch, None)
     return batch
 
 
