@@ -1,10 +1,10 @@
-"""Each folder here holds what one release wrote, or promised. Its files are never edited."""
+"""Each folder here holds what the release at that commit wrote, and the latest what it promised. None is edited."""
 
 from pathlib import Path
 
 import pytest
 
-RELEASES = sorted(path.parent for path in Path(__file__).parent.glob("*/surface.json"))
+FIRST, LATEST = RELEASES = [Path(__file__).with_name(commit) for commit in ("2090009", "2a617bd")]
 
 
 @pytest.fixture(params=RELEASES, ids=lambda folder: folder.name)

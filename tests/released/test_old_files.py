@@ -12,6 +12,10 @@ from typer.testing import CliRunner
 import lucid_triton as lucid
 from lucid_triton import workloads
 from lucid_triton.cli import app
+from lucid_triton.configs import lookup
+from lucid_triton.workloads.planning import planned
+
+from .conftest import FIRST, LATEST
 
 
 @pytest.fixture(autouse=True)
@@ -45,10 +49,10 @@ def test_every_tuning_entry_comes_out_as_it_went_in(release, cache, tmp_path, so
 
 def test_every_stored_winner_is_still_found_for_its_own_call(release, cache, gpu):
     shutil.copytree(release / "cache", cache)
-    for workload in workloads.read(release / "calls.toml"):
-        said = lucid.explain(lucid.fuse(workload.call()), workload.empty())
-        for direction, (launch,) in (("forward", said.forward), ("gradient", said.gradient)):
-            assert launch.origin == "tuned" and workload.name in launch.evidence, f"{workload.name} {direction}"
+    tasks = [task for workload in workloads.read(release / "calls.toml") for task in planned(workload).tasks]
+    choices = [lookup.choose(task.transfer, torch.device("cpu")) for task in tasks]
+    found = {choice.entry.name for choice in choices if choice.origin == "tuned"}
+    assert found == entries(release / "table.json").keys()
 
 
 def test_a_recorded_sweep_file_is_checked(release):
@@ -72,4 +76,11 @@ def test_a_saved_export_runs(release):
     results = torch.export.load(release / "exported.pt2").module()(torch.from_numpy(x), torch.tensor(counts))
     stacked = np.stack([x, np.pad(x[:1], ((0, 2), (0, 0)))])
     expected = np.triu(np.pad(x, 1, "reflect"), 1), x.repeat(2, 1), x.repeat(counts, 0), stacked
+    if release != FIRST:
+        expected += np.pad(np.concatenate([x[:, ::2], x[:, :3].T], 1), ((0, 0), (1, 0))), x.reshape(6, 2).T, x.T
     assert [result.tolist() for result in results] == [array.tolist() for array in expected]
+
+
+def test_qualify_carries_on_from_an_archive(tmp_path):
+    command("qualify", "--resume", LATEST / "qualify.tar.gz", "--stage", "check", "--out", tmp_path / "out")
+    assert "check" in (tmp_path / "out/summary.md").read_text().lower()
