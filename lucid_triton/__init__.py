@@ -11,7 +11,7 @@ from .api.tensor import Tensor, no_grad
 from .tuning.first_use import autotune
 from .tuning.recording import record
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = ["Tensor", "autotune", "explain", "fuse", "no_grad", "record", "tensorrt"]
 __all__ += _functions.__all__

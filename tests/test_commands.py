@@ -1,6 +1,7 @@
-"""`show` and `doctor`."""
+"""`show`, `doctor` and `--version`."""
 
 import os
+import re
 
 import pytest
 from typer.testing import CliRunner
@@ -52,6 +53,11 @@ def test_show_explains_bad_usage(run, arguments, words):
     result = run("show", *arguments)
     assert result.exit_code == 2
     assert words in result.output
+
+
+def test_the_version_is_the_changelogs_first(run, pytestconfig):
+    newest = re.search(r"^## (\S+)", (pytestconfig.rootpath / "CHANGELOG.md").read_text(), re.MULTILINE)[1]
+    assert run("--version").output == f"lucid-triton {newest}\n"
 
 
 def test_doctor_reports_a_healthy_machine(run):

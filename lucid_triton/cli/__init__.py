@@ -1,9 +1,11 @@
 """The `lucid-triton` command. Each subcommand is a function in its own module."""
 
 import sys
+from typing import Annotated
 
 import typer
 
+from .. import __version__
 from .check import check
 from .compare import compare
 from .doctor import doctor
@@ -23,7 +25,21 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-app.callback()(lambda: None)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        typer.echo(f"lucid-triton {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
+) -> None:
+    pass
+
+
 app.command()(check)
 app.command()(report)
 app.command()(compare)
