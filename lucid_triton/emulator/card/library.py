@@ -7,12 +7,13 @@ Dim3 = POINTER(c_uint * 3)
 Load = CFUNCTYPE(c_int, c_char_p, POINTER(c_int), POINTER(c_int))
 Run = CFUNCTYPE(c_void_p, c_int, c_int, Dim3, c_int, c_int, c_void_p)
 Launched = CFUNCTYPE(None, c_char_p, c_void_p, Dim3, Dim3, c_size_t, c_int, c_void_p, POINTER(c_void_p))
+Worked = CFUNCTYPE(None, c_char_p, c_size_t)
 
 
 class Hooks(ctypes.Structure):
     """As in native/kernels.cpp."""
 
-    _fields_ = (("load", Load), ("run", Run), ("launched", Launched))
+    _fields_ = (("load", Load), ("run", Run), ("launched", Launched), ("worked", Worked))
 
 
 _library = ctypes.PyDLL(None)

@@ -42,6 +42,7 @@ struct Debt {
 extern thread_local Debt debt;
 cudaError_t skip_launch(cudaStream_t stream);
 cudaError_t require_values();
+void note_work(const char* kind, size_t bytes);  // for the log: work that is no launch
 
 // python.cpp
 void attach_to_torch();

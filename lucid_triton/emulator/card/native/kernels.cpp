@@ -40,6 +40,7 @@ struct Hooks {
   const char* (*run)(int program, int device, const dim3* grid, int threads, int shared, const char* parameters);
   void (*launched)(const char* name, const void* fatbin, const dim3* grid, const dim3* block, size_t shared, int device,
                    void* stream, void** arguments);
+  void (*worked)(const char* kind, size_t bytes);
 } hooks;
 
 struct Kernel {
@@ -131,6 +132,10 @@ cudaError_t skip_launch(cudaStream_t stream) {
   }
   ++debt.skipped;
   return enter();
+}
+
+void note_work(const char* kind, size_t bytes) {
+  if (hooks.worked) hooks.worked(kind, bytes);
 }
 
 cudaError_t require_values() {

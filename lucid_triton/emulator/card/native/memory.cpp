@@ -167,6 +167,7 @@ cudaError_t cudaMemcpyAsync(void* to, const void* from, size_t size, cudaMemcpyK
   if (!size) return enter();
   if (!fits(to, size) || !fits(from, size)) return fail(cudaErrorInvalidValue);
   if (!is_on_device(to)) REQUIRE(require_values());
+  note_work(is_on_device(to) && find(to).device == find(from).device ? "copy" : "transfer", size);
   if (is_dry() && is_on_device(to)) return enqueue(stream, {});
   std::shared_ptr<std::vector<char>> staged;
   if (const char* bytes = static_cast<const char*>(from); is_pageable(from)) {
@@ -189,6 +190,7 @@ cudaError_t cudaMemcpy(void* to, const void* from, size_t size, cudaMemcpyKind k
 cudaError_t cudaMemsetAsync(void* to, int value, size_t size, cudaStream_t stream) {
   if (!size) return enter();
   if (!fits(to, size)) return fail(cudaErrorInvalidValue);
+  note_work("fill", size);
   return enqueue(stream, is_dry() ? Work() : [=] { memset(on_host(to), value, size); });
 }
 

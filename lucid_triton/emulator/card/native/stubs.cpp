@@ -24,7 +24,12 @@ SUCCEEDS(cublasGetPointerMode_v2)
 SUCCEEDS(cublasSetPointerMode_v2)
 SUCCEEDS(cublasSetSmCountTarget)
 
-#define SKIPS(name) RETURNS(card::is_dry() ? 0 : card::skip_launch(nullptr), name)
+static int skip_product() {
+  card::note_work("product", 0);
+  return card::is_dry() ? 0 : card::skip_launch(nullptr);
+}
+
+#define SKIPS(name) RETURNS(skip_product(), name)
 #define SKIPS_EACH_TYPE(suffix) \
   SKIPS(cublasS##suffix) SKIPS(cublasD##suffix) SKIPS(cublasC##suffix) SKIPS(cublasZ##suffix)
 SKIPS_EACH_TYPE(gemm_v2)
