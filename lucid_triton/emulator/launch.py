@@ -85,15 +85,17 @@ def run(
     if issued is None:
         return None
     profile, unprofiled, unreplayed = None, "", ""
-    start = grid, threads, shared_bytes, _packed(values, sizes), memory
+    start = sass.Start(
+        sass.function(kernel.files[".cubin"]), grid, (threads, 1, 1), shared_bytes, _packed(values, sizes)
+    )
     if replaying:
         try:
-            sass.replay(kernel.files, np.array(blocks)[_spread(len(blocks), min(len(blocks), _REPLAYED))], *start)
+            sass.replay(start, np.array(blocks)[_spread(len(blocks), min(len(blocks), _REPLAYED))], memory)
         except NotImplementedError as error:
             unreplayed = str(error)
     if profiling:
         try:
-            profile = latency.profile(kernel.files, *start)
+            profile = latency.profile(start, memory)
         except (NotImplementedError, KernelFault) as error:  # only a replay runs enough to blame the assembler
             unprofiled = str(error)
     scale, loads, stores = total / len(blocks), memory.loads, memory.stores

@@ -7,11 +7,13 @@ import numpy as np
 import pytest
 import torch
 
-from lucid_triton.base.gpus import SECTOR
+from lucid_triton.base.gpus import GPUS, SECTOR
 
 from . import kernels
 from .kernels import sample
 
+triton = pytest.importorskip("triton")
+tl = triton.language
 latency = pytest.importorskip("lucid_triton.emulator.latency")
 sass = pytest.importorskip("lucid_triton.emulator.sass")
 disassembly, execution, waits = sass.disassembly, sass.execution, latency.waits
@@ -103,7 +105,40 @@ def test_kernels_are_disassembled_together_and_once_unless_the_listing_is_damage
     )
     sass.disassemble(copies)
     sass.disassemble(copies)
-    whole = disassembly.listing(copies[1])
+    second = sass.function(copies[1][".cubin"])
+    whole = disassembly.listing(second)
     assert len(runs) == 1
     next(tmp_path.glob("1.*.listing")).write_text("EXIT")
-    assert disassembly.listing(copies[1]) == whole and len(runs) == 2
+    assert disassembly.listing(second) == whole and len(runs) == 2
+
+
+def test_a_cubin_is_read_as_cuobjdump_reads_it(gpu):
+    cubin = copy(gpu, 1 << 12).files[".cubin"]
+    found = sass.function(cubin)
+    usage = subprocess.check_output([triton.knobs.nvidia.cuobjdump.path, "-res-usage", cubin], text=True)
+    assert f"REG:{found.registers} STACK:{found.stack_bytes} " in usage
+    assert (found.capability, found.shared_bytes, found.parameters[:3]) == (90, 0, ((0, 8), (8, 8), (16, 4)))
+
+
+@triton.jit
+def interleave(src, dst):
+    """Each request fills a quarter of every sector that it stores to."""
+    i = tl.program_id(0) * 256 + tl.arange(0, 256)
+    for k in tl.static_range(4):
+        tl.store(dst + 4 * i + k, tl.load(src + k * 256 * tl.num_programs(0) + i))
+
+
+def test_stores_that_fill_part_of_a_sector_are_held_back_by_l2(gpu):
+    x, y = torch.empty(1 << 24, dtype=torch.int64), torch.empty(1 << 24, dtype=torch.int64)
+    profile = profiled(gpu, lambda: interleave[(1 << 14,)](x, y)).profile
+    assert (profile.moved_bytes, profile.l2_bytes) == (2 * 8192, 8192 + 4 * 8192)
+    found = latency.model([profile], x.nbytes + y.nbytes)
+    assert found.limit == "l2" and found.share == pytest.approx(1.8 / 2.5, rel=0.01)
+
+
+def test_one_profile_serves_every_gpu(gpu):
+    profile = copy(gpu, 1 << 25, 512).profile
+    found = {name: latency.model([profile], 8 << 25, each) for name, each in GPUS.items()}
+    assert [each.limit for each in found.values()] == ["dram", "dram", "latency", "latency"]
+    assert found["B200"].share < found["H200"].share < found["H100"].share
+    assert found["A100"].waves == (1 << 16) / 108 / 16

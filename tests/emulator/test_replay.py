@@ -20,8 +20,8 @@ def misassemble(monkeypatch):
     """Changes the first instruction of this name in whatever kernel runs next."""
 
     def change(name, edit):
-        def listing(files, real=execution.listing):
-            found = real(files)
+        def listing(kernel, real=execution.listing):
+            found = real(kernel)
             at = next(at for at, op in enumerate(found.instructions) if op.name == name)
             found.instructions[at] = edit(found.instructions[at])
             return found

@@ -1,4 +1,4 @@
-"""Models a launch's share of copy speed on an H100, from how its SASS waits for memory. Nothing is timed."""
+"""Models a launch's share of copy speed on a GPU, from how its SASS waits for memory. Nothing is timed."""
 
 from .share import Modelled, model
 from .waits import BlockProfile, profile

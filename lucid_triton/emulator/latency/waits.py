@@ -1,19 +1,14 @@
 """Follows each warp's scoreboards through a run of the SASS, to find how long a block waits and what it uses."""
 
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
-from ...base.gpus import H100, LINE, SECTOR
-from .. import sass
-from ..memory import GlobalMemory
-from ..sass.disassembly import Files
-from ..sass.execution import Access, SassBlocks, SassStretch, load
+from ...base.gpus import H100, LINE, SECTOR, Gpu
+from ..sass.execution import Access, Memory, SassBlocks, SassStretch, Start
 from ..sass.instructions import GLOBAL, NO_SCOREBOARD, THROUGH_L1, SassInstruction
-from ..sass.registers import WARP
 
 _SAMPLED_WARPS, _FEWEST_BLOCKS = 768, 48
 _BLOCK_BITS, _BANKS = 12, 32
@@ -22,17 +17,28 @@ _TRIP, _L1_HIT, _CONSTANT_HIT = np.array([[[1], [H100.trip]], [[0], [H100.l1_hit
 
 @dataclass(frozen=True)
 class BlockProfile:
-    """What a block of one launch does, as the mean over a sample."""
+    """What a block of one launch does, as the mean over a sample. It serves for every GPU."""
 
     blocks: int  # in the grid
-    resident: int  # on one multiprocessor
+    warps: int
+    registers: int  # of a thread
+    shared_bytes: int
     trips: float  # waits in series for sectors that the block has not asked for before
-    cycles: float  # from its start to the next block's, if it has the multiprocessor to itself
+    own_cycles: float  # that it runs besides those trips, if it has the multiprocessor to itself
     issued: float  # warp-wide instructions
     alu_issued: float
     passes: float  # of L1 and shared memory, bank conflicts included
     sectors: float  # summed over requests to global memory
     moved_bytes: float  # that its threads load and store there
+    l2_bytes: float  # the distinct sectors that it loads, since L1 keeps them, and those of each request to store
+
+    def resident(self, gpu: Gpu) -> int:
+        """Blocks on one multiprocessor."""
+        return gpu.resident_blocks(self.warps, self.registers, self.shared_bytes)
+
+    def cycles(self, gpu: Gpu) -> float:
+        """From its start to the next block's."""
+        return self.own_cycles + self.trips * gpu.trip + gpu.turnaround
 
 
 class _Load(NamedTuple):
@@ -48,21 +54,31 @@ class _Visited(NamedTuple):
     loads: dict[int, _Load]
 
 
-def profile(
-    files: Files, grid: Sequence[int], threads: int, shared_bytes: int, arguments: bytes, memory: GlobalMemory
-) -> BlockProfile:
+def profile(start: Start, memory: Memory, with_floats: bool = False) -> BlockProfile:
     """Raises `NotImplementedError` for a kernel whose instructions are not all modelled."""
-    total, block_warps = math.prod(grid), threads // WARP
-    edges = np.linspace(0, total, min(total, max(_FEWEST_BLOCKS, _SAMPLED_WARPS // block_warps)) + 1).astype(np.int64)
+    total, warps = math.prod(start.grid), start.warps
+    count = min(total, max(_FEWEST_BLOCKS, _SAMPLED_WARPS // warps))
+    edges = np.linspace(0, total, count + 1).astype(np.int64)
     sample = np.random.default_rng(0).integers(edges[:-1], edges[1:])  # one from each of equal parts of the grid
-    blocks = SassBlocks(load(files[".cubin"], files[".ptx"]), sample, grid, threads, shared_bytes, arguments, memory)
-    use = _Use(len(sample) * block_warps)
+    use = _Use(count * warps)
     with np.errstate(all="ignore"):
-        visited = [use.add(*visit) for visit in blocks.visits()]
-    trips, cycles = _Clocks(visited, len(sample), block_warps).finish()
-    resident = H100.resident_blocks(block_warps, sass.resources(files[".cubin"])[0], shared_bytes)
-    totals = (use.issued, use.alu_issued, use.passes, use.sectors, use.moved_bytes)
-    return BlockProfile(total, resident, trips, cycles + H100.turnaround, *(n / len(sample) for n in totals))
+        visited = [use.add(*visit) for visit in SassBlocks(start, sample, memory, with_floats=with_floats).visits()]
+    clocks = _Clocks(visited, count, warps)
+    trips, cycles = clocks.finish()
+    return BlockProfile(
+        blocks=total,
+        warps=warps,
+        registers=start.kernel.registers,
+        shared_bytes=start.shared_bytes,
+        trips=trips,
+        own_cycles=cycles - trips * H100.trip,
+        issued=use.issued / count,
+        alu_issued=use.alu_issued / count,
+        passes=use.passes / count,
+        sectors=use.sectors / count,
+        moved_bytes=use.moved_bytes / count,
+        l2_bytes=SECTOR * (clocks.fetched_sectors + use.stored_sectors) / count,
+    )
 
 
 class _Use:
@@ -70,7 +86,7 @@ class _Use:
 
     def __init__(self, warps: int) -> None:
         self._warps = warps
-        self.issued = self.alu_issued = self.passes = self.sectors = self.moved_bytes = 0
+        self.issued = self.alu_issued = self.passes = self.sectors = self.stored_sectors = self.moved_bytes = 0
 
     def add(self, stretch: SassStretch, warps: np.ndarray | None, accesses: dict[int, Access]) -> _Visited:
         count, loads = self._warps if warps is None else int(np.count_nonzero(warps)), {}
@@ -89,6 +105,8 @@ class _Use:
             self.moved_bytes += op.size * int(np.count_nonzero(access.lanes))
             if op.name == "LDG":
                 loads[place] = found
+            else:
+                self.stored_sectors += len(lines)
         return _Visited(stretch, warps, loads)
 
 
@@ -110,7 +128,7 @@ def _bank_passes(access: Access) -> int:
 
 
 class _Clocks:
-    """Each warp's time so far, in trips (row 0) and in cycles (row 1).
+    """Each warp's time so far, in trips (row 0) and in an H100's cycles (row 1).
 
     A sector arrives one trip after the block first asks for it, and whoever asks for it again waits for that.
     """
@@ -124,6 +142,7 @@ class _Clocks:
         _, first, inverse = np.unique(np.concatenate([np.zeros(0, np.int64), *keys]), True, True)
         self._first_request, self._requests = first[inverse], 0
         self._arrivals = np.zeros((2, len(inverse)))
+        self.fetched_sectors = len(first)
 
     def finish(self) -> tuple[float, float]:
         """The mean over blocks of the slowest warp's trips and cycles."""

@@ -26,12 +26,12 @@ _COMBINE = {
 _OPCODES: dict[str, Opcode] = {}
 
 
-def compute(op: SassInstruction, r: SassRegisters, with_data: bool) -> Values:
-    """Raises `NotImplementedError` for an unknown opcode. Without data, what only data passes through gives 0."""
+def compute(op: SassInstruction, r: SassRegisters, with_floats: bool) -> Values:
+    """Raises `NotImplementedError` for an unknown opcode. Without floats, what only data passes through gives 0."""
     opcode = _OPCODES.get(op.name) or _OPCODES.get(op.name.removeprefix("U"))
     if opcode and (values := opcode(op, r)):
         return values
-    if with_data or not op.name.startswith(("F", "H", "D", "I2", "MUFU")):
+    if with_floats or not op.name.startswith(("F", "H", "D", "I2", "MUFU")):
         return floats.compute(op, r)
     return [~TRUE if is_predicate(target) else ZERO for target in op.targets]
 

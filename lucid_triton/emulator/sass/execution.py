@@ -5,13 +5,15 @@ It stores nothing in global memory.
 
 import functools
 import itertools
+import math
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from ..memory import GlobalMemory, KernelFault
+from ..memory import KernelFault
 from . import arithmetic
+from .cubins import Function
 from .disassembly import listing
 from .instructions import (
     GLOBAL,
@@ -28,8 +30,34 @@ from .registers import TRUE, WARP, SassRegisters
 from .relevance import relevant
 
 _RESERVED_SHARED = 2048  # bytes: a block's own shared memory starts after what the driver keeps
-_SIDE_EFFECTS = ("LD", "ST", "ATOM", "RED.", "REDG", "CALL", "RET", "BRX", "JM", "BPT", "UTMA", "UBLK", "SYNCS")
+_SIDE_EFFECTS = ("LD", "ST", "ATOM", "CALL", "RET", "BRX", "JM", "BPT", "UTMA", "UBLK", "SYNCS")
 _KNOWN_ACCESSES = GLOBAL | SHARED | {"LDC", "LDL", "STL"}
+
+
+class Start(NamedTuple):
+    """A launch."""
+
+    kernel: Function
+    grid: tuple[int, ...]
+    block: tuple[int, ...]  # threads along three axes
+    dynamic_shared_bytes: int
+    arguments: bytes  # as they lie in the constant bank
+
+    @property
+    def warps(self) -> int:
+        return -(-math.prod(self.block) // WARP)
+
+    @property
+    def shared_bytes(self) -> int:
+        return self.kernel.shared_bytes + self.dynamic_shared_bytes
+
+
+class Memory(Protocol):
+    """What a run needs of `GlobalMemory`."""
+
+    def window(self, addresses: np.ndarray, size: int) -> tuple[memoryview, np.ndarray]: ...
+
+    def misalignment(self, used: np.ndarray, addresses: np.ndarray, size: int) -> np.ndarray: ...
 
 
 class SassStretch(NamedTuple):
@@ -59,12 +87,11 @@ class Visit(NamedTuple):
 class Code(NamedTuple):
     stretches: dict[int, SassStretch]
     arguments_at: int
-    with_data: bool
 
 
 @functools.lru_cache(maxsize=256)
-def load(cubin: str, ptx: str, with_data: bool = False) -> Code:
-    found = listing({".cubin": cubin, ".ptx": ptx})
+def load(kernel: Function, with_data: bool) -> Code:
+    found = listing(kernel)
     code = found.instructions
     needed = [bool(op.targets) or op.name in STORES for op in code] if with_data else relevant(code)
     edges = {0, len(code), *(at + 1 for at, op in enumerate(code) if op.name in JUMPS)}
@@ -72,7 +99,7 @@ def load(cubin: str, ptx: str, with_data: bool = False) -> Code:
     stretches = {}
     for start, end in itertools.pairwise(sorted(edges)):
         stretches[start] = _stretch(start, code[start:end], needed[start:end])
-    return Code(stretches, found.arguments_at, with_data)
+    return Code(stretches, found.arguments_at)
 
 
 def _stretch(start: int, code: list[SassInstruction], needed: list[bool]) -> SassStretch:
@@ -95,30 +122,24 @@ def _is_unknown(op: SassInstruction) -> bool:
 
 
 class SassBlocks:
+    """`with_data` runs every instruction. `with_floats` allows for addresses that floating-point arithmetic decides."""
+
     def __init__(
-        self,
-        code: Code,
-        blocks: np.ndarray,
-        grid: Sequence[int],
-        threads: int,
-        shared_bytes: int,
-        arguments: bytes,
-        memory: GlobalMemory,
+        self, start: Start, blocks: np.ndarray, memory: Memory, with_data: bool = False, with_floats: bool = False
     ) -> None:
-        constants = np.array([threads, 1, 1, *grid], np.uint32).tobytes().ljust(code.arguments_at, b"\0") + arguments
-        self._stretches, self.memory, self.registers = (
-            code.stretches,
-            memory,
-            SassRegisters(blocks, grid, threads, constants),
-        )
-        stride = -(-shared_bytes // 16) * 16 + _RESERVED_SHARED
+        code = load(start.kernel, with_data)
+        sizes = np.array([*start.block, *start.grid], np.uint32).tobytes()
+        constants = sizes.ljust(code.arguments_at, b"\0") + start.arguments
+        self.memory, self.registers = memory, SassRegisters(blocks, start.grid, start.block, constants)
+        self._stretches, self._with_floats = code.stretches, with_data or with_floats
+        stride = -(-start.shared_bytes // 16) * 16 + _RESERVED_SHARED
         self._shared, self._homes = np.zeros(len(blocks) * stride, np.uint8), np.arange(len(blocks))[:, None] * stride
-        self._with_data = code.with_data
         self._local: dict[int, np.ndarray] = {}
 
     def visits(self) -> Iterator[Visit]:
         """Raises `NotImplementedError` at an instruction that is not modelled, and `KernelFault` at a bad access."""
-        r, waiting = self.registers, {0: TRUE}
+        r = self.registers
+        waiting = {0: r.exists}
         while waiting:
             stretch = self._stretches[min(waiting)]  # lowest first, so that diverged threads meet again
             active, accesses = _simplified(waiting.pop(stretch.start)), {}
@@ -167,7 +188,7 @@ class SassBlocks:
         elif _is_unknown(op):
             raise NotImplementedError
         else:
-            values = arithmetic.compute(op, r, self._with_data)
+            values = arithmetic.compute(op, r, self._with_floats)
         for target, value in zip(op.targets, values, strict=False):
             r.write(target, value, mask)
         return access
@@ -214,7 +235,10 @@ class SassBlocks:
     def _local_words(self, op: SassInstruction, mask: np.ndarray) -> list[np.ndarray]:
         """Spills, which every thread keeps at one place."""
         r = self.registers
-        first = int(r.address(op.sources[0]).flat[0])
+        addresses = r.address(op.sources[0])
+        first = int(addresses.flat[0])
+        if op.size < 4 or (addresses != first).any():
+            raise NotImplementedError
         places = range(first, first + op.size, 4)
         if op.name == "LDL":
             return [self._local.get(place, r["RZ"]) for place in places]

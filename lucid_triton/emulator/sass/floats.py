@@ -1,4 +1,4 @@
-"""The floating-point SASS that sums and casts become. It only works on data, so only a replay needs it."""
+"""The floating-point SASS that sums and casts become, and with which torch's upsampling finds its indices."""
 
 import re
 from collections.abc import Sequence
@@ -11,6 +11,7 @@ from .registers import SassRegisters
 
 _LITERAL = re.compile(r"[-+]?(\d[\d.e+-]*|INF|QNAN)")
 _TYPE = re.compile(r"B?F\d+|[SU]\d+")
+_TO_INTEGER = {"FLOOR": np.floor, "CEIL": np.ceil, "TRUNC": np.trunc}
 
 
 def compute(op: SassInstruction, r: SassRegisters) -> Sequence[np.ndarray]:
@@ -36,6 +37,10 @@ def compute(op: SassInstruction, r: SassRegisters) -> Sequence[np.ndarray]:
             return [join(*(encode(_number(r, source, "f32"), kinds[0]) for source in reversed(op.sources)))]
         case ("F2F",):
             return _words(_number(r, op.sources[0], kinds[1]), kinds[0])
+        case ("F2I", *how) if kinds in ([], ["u32"]) and (rounding := _TO_INTEGER.keys() & how):
+            limits = np.iinfo(np.uint32 if kinds else np.int32)
+            whole = _TO_INTEGER[rounding.pop()](_number(r, op.sources[0], "f32").astype(np.float64))
+            return [np.nan_to_num(whole).clip(limits.min, limits.max).astype(np.int64)]
         case (("I2F" | "I2FP"),):
             to = next((kind for kind in kinds if "f" in kind), "f32")
             return _words(_number(r, op.sources[0], next((kind for kind in kinds if "f" not in kind), "s32")), to)

@@ -6,9 +6,10 @@ import re
 from typing import NamedTuple
 
 NO_SCOREBOARD = 7
-GLOBAL = frozenset({"LDG", "STG"})
+_ATOMICS = {"RED", "REDG"}  # those that return nothing, which count as stores
+GLOBAL = frozenset({"LDG", "STG", *_ATOMICS})
 SHARED = frozenset({"LDS", "STS", "LDSM", "STSM"})
-STORES = frozenset({"STG", "STS", "STSM", "STL"})
+STORES = frozenset({"STG", "STS", "STSM", "STL", *_ATOMICS})
 JUMPS = frozenset({"BRA", "EXIT"})
 THROUGH_L1 = GLOBAL | SHARED | {"SHFL", "LDL", "STL"}
 _CONTROL = JUMPS | {"BAR", "BSSY", "BSYNC", "BREAK", "DEPBAR", "ENDCOLLECTIVE", "MEMBAR", "NOP", "WARPSYNC", "YIELD"}

@@ -1,6 +1,7 @@
 """The registers of some blocks. A value has a row for each block and a column for each thread, or one for all."""
 
 import functools
+import math
 import re
 from collections.abc import Sequence
 
@@ -11,17 +12,22 @@ from .instructions import is_predicate, registers_from
 WARP = 32
 TRUE, ZERO = np.ones((1, 1), bool), np.zeros((1, 1), np.uint32)
 _CONSTANT = re.compile(r"c\[0x0\](\[.*\])")
-_REGISTER = re.compile(r"U?R(\d+|Z)|SRZ|SR_CgaCtaId|SR_(TID|CTAID)\.[YZ]")
+_REGISTER = re.compile(r"U?R(\d+|Z)|SRZ|SR_CgaCtaId")
 
 
 class SassRegisters(dict[str, np.ndarray]):
     """Indexing gives the value of any 32-bit operand or predicate. Arrays in here are replaced and never changed."""
 
-    def __init__(self, blocks: np.ndarray, grid: Sequence[int], threads: int, constants: bytes) -> None:
-        self.shape = len(blocks), threads
+    def __init__(self, blocks: np.ndarray, grid: Sequence[int], block: Sequence[int], constants: bytes) -> None:
+        count = math.prod(block)
+        threads = np.arange(count + -count % WARP, dtype=np.uint32)[None]
+        self.shape = len(blocks), threads.size
+        self.exists = threads < count if count % WARP else TRUE  # the last warp may have lanes without a thread
         self._constants = constants + bytes(-len(constants) % 4)
-        self["SR_TID.X"] = np.arange(threads, dtype=np.uint32)[None]
-        self["SR_LANEID"] = self["SR_TID.X"] % WARP
+        self["SR_LANEID"] = threads % WARP
+        for axis, length in zip("XYZ", block, strict=True):
+            threads, position = np.divmod(threads, length)
+            self[f"SR_TID.{axis}"] = position if length > 1 else ZERO
         for axis, length in zip("XYZ", grid, strict=True):
             blocks, position = np.divmod(blocks, length)
             self[f"SR_CTAID.{axis}"] = position.astype(np.uint32)[:, None] if length > 1 else ZERO

@@ -3,14 +3,11 @@
 The emulator runs PTX, and a GPU runs what `ptxas` makes of that. `ptxas` 12.9 is known to get one pattern wrong.
 """
 
-from collections.abc import Sequence
-
 import numpy as np
 
 from ..memory import GlobalMemory, KernelFault
 from ..numbers import same_values
-from .disassembly import Files
-from .execution import SassBlocks, load
+from .execution import SassBlocks, Start
 from .instructions import SassInstruction, registers_from
 
 
@@ -25,20 +22,11 @@ class _Replaying(SassBlocks):
             raise KernelFault("it stores other values")
 
 
-def replay(
-    files: Files,
-    blocks: np.ndarray,
-    grid: Sequence[int],
-    threads: int,
-    shared_bytes: int,
-    arguments: bytes,
-    memory: GlobalMemory,
-) -> None:
+def replay(start: Start, blocks: np.ndarray, memory: GlobalMemory) -> None:
     """Runs these blocks again once the PTX has. Raises `KernelFault`, or `NotImplementedError` if it cannot tell."""
-    code = load(files[".cubin"], files[".ptx"], with_data=True)
     try:
         with np.errstate(all="ignore"):
-            for _ in _Replaying(code, blocks, grid, threads, shared_bytes, arguments, memory).visits():
+            for _ in _Replaying(start, blocks, memory, with_data=True).visits():
                 pass
     except KernelFault as fault:
-        raise KernelFault(f"the SASS in {files['.cubin']} differs from its PTX: {fault}") from None
+        raise KernelFault(f"the SASS in {start.kernel.cubin} differs from its PTX: {fault}") from None
