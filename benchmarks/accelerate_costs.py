@@ -1,6 +1,6 @@
 """Times, on the CPU, what `accelerate` costs beside plain torch. Exits 1 if it misses a target.
 
-    CUDA_VISIBLE_DEVICES= python benchmarks/accelerate_costs.py [passed] [decode] [cpu] [taken]
+    CUDA_VISIBLE_DEVICES= python benchmarks/accelerate_costs.py [passed] [decode] [taken]
 
 Plain torch runs in a forked process that never opens a block, and the two take turns. Each figure is the least of many
 samples, by the thread's clock. `min_bytes=GPU_MIN_BYTES` puts on CPU tensors all that stands in a GPU's way.
@@ -25,7 +25,7 @@ from lucid_triton.runtime.compiler import loaded_kernels
 from lucid_triton.torch import accelerate
 from lucid_triton.torch.moves import GPU_MIN_BYTES
 
-MOST_ADDS, MOST_RATIO, MOST_DECODE_RATIO = 4, 1.15, 1.05
+MOST_ADDS, MOST_DECODE_RATIO = 4, 1.05
 LEAST_SHOWN = 0.15  # of an `x + x`: the noise between two processes
 
 x, y, images = torch.ones(8, 16), torch.ones(16, 8), torch.ones(1, 4, 4, 4)
@@ -54,16 +54,6 @@ PASSED_ON = {
     "x.triu()": lambda: x.triu(),
 }
 CALLS = UNTOUCHED | PASSED_ON
-ON_THE_CPU = {
-    "constant pad": lambda x: F.pad(x, (1, 1, 1, 1)),
-    "reflect pad": lambda x: F.pad(x, (1, 1, 1, 1), "reflect"),
-    "replicate pad": lambda x: F.pad(x, (1, 1, 1, 1), "replicate"),
-    "circular pad": lambda x: F.pad(x, (1, 1, 1, 1), "circular"),
-    "repeat": lambda x: x[: len(x) // 2 + 1].repeat(1, 1, 2),
-    "repeat_interleave": lambda x: x[: len(x) // 2 + 1].repeat_interleave(2, 2),
-    "triu": lambda x: x.triu(),
-}
-PLANES = ((torch.float32, 512), (torch.bfloat16, 32), (torch.uint8, 33), (torch.bfloat16, 7))
 
 
 def tiny(name: str) -> Callable[[], object]:
@@ -82,16 +72,6 @@ def decoding() -> Callable[[], object]:
     return lambda: model.generate(prompt, attention_mask=torch.ones_like(prompt), do_sample=False, **options)
 
 
-@functools.lru_cache(maxsize=1)
-def large(name: str, dtype: torch.dtype, side: int, nbytes: int) -> Callable[[], object]:
-    """With its gradient, where the dtype has one."""
-    planes = torch.ones(math.ceil(nbytes / side**2 / dtype.itemsize), side, side, dtype=dtype)
-    if not dtype.is_floating_point:
-        return lambda: ON_THE_CPU[name](planes)
-    upstream = torch.ones_like(ON_THE_CPU[name](planes.requires_grad_()))
-    return lambda: torch.autograd.grad(ON_THE_CPU[name](planes), planes, upstream)
-
-
 def sample(number: int, make: Callable[..., Callable[[], object]], *arguments: object) -> float:
     """Microseconds for one call. Tiny calls are timed in short bursts, so that some miss every interruption."""
     bursts = timeit.repeat(make(*arguments), number=number, repeat=10 if number > 1 else 1, timer=time.thread_time)
@@ -102,16 +82,15 @@ class Bench:
     def __init__(self) -> None:
         self.plain, self.missed = multiprocessing.get_context("fork").Pool(1), []
 
-    def compare(self, cases: list[tuple], rounds: int, min_bytes: int | None) -> list[tuple[float, float, bool]]:
-        """For each case: torch's time, ours, and whether we took a move."""
-        theirs, ours, taken = [math.inf] * len(cases), [math.inf] * len(cases), [False] * len(cases)
-        for _ in range(rounds):
-            with accelerate(min_bytes=min_bytes) as calls:
+    def compare(self, cases: list[tuple], rounds: int) -> list[tuple[float, float]]:
+        """For each case: torch's time, and ours."""
+        theirs, ours = [math.inf] * len(cases), [math.inf] * len(cases)
+        with accelerate(min_bytes=GPU_MIN_BYTES):
+            for _ in range(rounds):
                 for i, case in enumerate(cases):
                     theirs[i] = min(theirs[i], self.plain.apply(sample, case))
-                    ours[i], taken[i] = min(ours[i], sample(*case)), bool(calls.moves)
-                    calls.moves.clear()
-        return list(zip(theirs, ours, taken, strict=True))
+                    ours[i] = min(ours[i], sample(*case))
+        return list(zip(theirs, ours, strict=True))
 
     def row(self, met: bool, *cells: object) -> None:
         print("|", " | ".join(map(str, cells)), "|" if met else "| MISSED")
@@ -119,26 +98,17 @@ class Bench:
 
     def passed(self) -> None:
         print("\n| Small call | torch, µs | Under `accelerate`, µs | Added, in `x + x` |\n|---|---|---|---|")
-        times = self.compare([(10, tiny, name) for name in CALLS], 100, GPU_MIN_BYTES)
-        for name, (theirs, ours, _) in zip(CALLS, times, strict=True):
+        times = self.compare([(10, tiny, name) for name in CALLS], 100)
+        for name, (theirs, ours) in zip(CALLS, times, strict=True):
             added = (ours - theirs) / times[0][0]
             met = added <= (LEAST_SHOWN if name in UNTOUCHED else MOST_ADDS)
             self.row(met, f"`{name}`", f"{theirs:.1f}", f"{ours:.1f}", f"{added:.1f}")
 
     def decode(self) -> None:
         print("\n| A small Llama generates 4 tokens | torch, ms | Under `accelerate`, ms | Ratio |\n|---|---|---|---|")
-        ((theirs, ours, _),) = self.compare([(1, decoding)], 100, GPU_MIN_BYTES)
+        ((theirs, ours),) = self.compare([(1, decoding)], 100)
         cells = f"{theirs / 1e3:.1f}", f"{ours / 1e3:.1f}", f"{ours / theirs:.3f}"
         self.row(ours / theirs <= MOST_DECODE_RATIO, "With a GPU's `min_bytes`", *cells)
-
-    def cpu(self) -> None:
-        print("\n| On CPU tensors, by default | Calls taken | Best ratio to torch | Worst |\n|---|---|---|---|")
-        for name in ON_THE_CPU:
-            cases = [(1, large, name, *planes, nbytes) for planes in PLANES for nbytes in (1 << 20, 33 << 20)]
-            times = [self.compare([case], 4, None)[0] for case in cases]
-            ratios = [ours / theirs for theirs, ours, taken in times if taken]
-            cells = (f"{min(ratios):.2f}", f"{max(ratios):.2f}") if ratios else ("", "")
-            self.row(max(ratios, default=0) <= MOST_RATIO, name, f"{len(ratios)} of {len(cases)}", *cells)
 
     def taken(self) -> None:
         """On the emulator, whose launches return at once."""
@@ -158,7 +128,7 @@ def main(parts: list[str]) -> int:
     print(f"torch {torch.__version__}; timed on the CPU")
     bench = Bench()
     with contextlib.closing(bench.plain):
-        for part in parts or ("passed", "decode", "cpu", "taken"):
+        for part in parts or ("passed", "decode", "taken"):
             getattr(bench, part)()
     return int(bool(bench.missed))
 

@@ -14,9 +14,14 @@ def source_line() -> str:
     frame = inspect.currentframe()
     while frame is not None:
         if name := _shown(frame.f_code.co_filename):
-            return f"{name}:{frame.f_lineno}"
+            return f"{printable(name)}:{frame.f_lineno}"
         frame = frame.f_back
     return UNKNOWN
+
+
+def printable(text: str) -> str:
+    """A file's name or an argument may hold bytes that are not UTF-8. They become escapes, which can be written."""
+    return text.encode(errors="backslashreplace").decode()
 
 
 @functools.lru_cache(maxsize=4096)

@@ -10,7 +10,9 @@ from typing import TYPE_CHECKING, Annotated
 import torch
 import typer
 
+from ..base.card import is_emulated
 from ..base.files import write_atomically
+from ..base.source_lines import printable
 from ..configs.store import require_writable
 from .options import resolve
 from .table import print_columns
@@ -59,15 +61,19 @@ def profile(
     kind = resolve("cpu" if device in ("meta", "auto") and not has_triton else "auto" if device == "meta" else device)
     out = out.absolute()  # the script may change folder
     require_writable(out)
-    tally = Tally(Limits.of(min_bytes).others["cuda"], records_small_calls=min_bytes is None)
+    tally = Tally(Limits.of(min_bytes).min_bytes["cuda"], records_small_calls=min_bytes is None)
     ending = scripts.run(script, arguments or [], tally, on_meta=device == "meta")
 
     taken = _taken(tally)
-    if kind == "cuda":
-        times, gpu = savings.timed(taken, torch.device("cuda")), torch.cuda.get_device_name()
-    else:
-        times, gpu = savings.modelled(taken, reads_code=has_triton), None
-    found = Profile(shlex.join([str(script), *(arguments or [])]), ending.cause, tally, times, gpu)
+    times, gpu = {}, None
+    if kind == "cuda" and not is_emulated(torch.device("cuda")):
+        times = savings.timed(taken, torch.device("cuda"))
+    if times:
+        gpu = torch.cuda.get_device_name()
+    else:  # there is no real GPU, or no call fits on it
+        times = savings.modelled(taken, reads_code=has_triton)
+    command = shlex.join([str(script), *(arguments or [])])
+    found = Profile(printable(command), printable(ending.cause), tally, times, gpu)
     write_atomically(out / "profile.md", found.markdown())
     if calls := sorted(tally.calls.workloads(), key=lambda call: -call.count * call.results[-1].nbytes):
         workloads.write(out / "calls.toml", calls)
@@ -78,7 +84,9 @@ def profile(
     if table.rows:
         print_columns([table.columns, *([cell.text for cell in row.cells] for row in table.rows[:_ROWS_SHOWN])])
     typer.echo("\n".join(found.summary()))
-    typer.echo(f"Wrote {out / 'profile.md'}" + (" and calls.toml." if calls else ". No call needs a kernel."))
+    typer.echo(
+        printable(f"Wrote {out / 'profile.md'}") + (" and calls.toml." if calls else ". No call needs a kernel.")
+    )
     raise typer.Exit(ending.status)
 
 

@@ -1,68 +1,65 @@
-"""Builds and loads `gate.cpp`, which uses the C++ side of torch's dispatcher. Checked on torch 2.11 and 2.14."""
+"""Builds and loads `gate.cpp`, which uses the C++ side of torch's dispatcher. Checked on torch 2.11 and 2.16."""
 
 import atexit
-import contextlib
 import ctypes
-import hashlib
+import math
 import os
-import platform
-import shlex
-import subprocess
-import tempfile
-import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import torch
 
-# No tensor carries these keys, so a kernel registered under one runs only when the gate adds it to a call.
-_BEHIND = {True: "TESTING_ONLY_GenericWrapper", False: "TESTING_ONLY_GenericMode"}
-_INTERPRETER = (
-    "PyGILState_Ensure",
-    "PyGILState_Release",
-    "PyObject_CallNoArgs",
-    "Py_DecRef",
-    "PyErr_Fetch",
-    "PyErr_Restore",
-)
+from ..base.libraries import built_library
+from . import dispatcher
+
 _SOURCE = Path(__file__).with_suffix(".cpp")
 
 
 class Gate:
-    """Raises `OSError` if it cannot be built. A build takes seconds, and is kept with torch's other extensions."""
+    """It starts closed. Raises `OSError` if it cannot be built, which takes seconds, once for each version of torch.
+
+    What it guards stays guarded until the process ends, so a new `Gate` takes over from any earlier one. That may be
+    one whose set-up was interrupted, or one from before the package was imported afresh.
+    """
 
     def __init__(self) -> None:
-        self._code = _load()
-        self._code.guard.restype = ctypes.c_bool
-        self._code.configure.argtypes = ctypes.c_bool, *[ctypes.c_double] * 4
-        functions = [ctypes.cast(getattr(ctypes.pythonapi, name), ctypes.c_void_p) for name in _INTERPRETER]
-        self._code.use_interpreter((ctypes.c_void_p * len(functions))(*functions))
-        self._counters: list[Callable[[], None]] = []
+        self._code = ctypes.CDLL(str(_built()))
+        self._code.guards.restype = ctypes.c_bool
+        self._code.configure.argtypes = ctypes.c_double, ctypes.c_double
         self._kernels = torch.library.Library("aten", "IMPL")
-        self._own = torch.library.Library("lucid_triton_gate", "DEF")
-        self._own.define("raise_pending() -> ()")
-        self._own.impl("raise_pending", ctypes.PYFUNCTYPE(None)(("raise_pending", self._code)), "CPU")
-        atexit.register(self._code.configure, False, 0, 0, 0, 0)  # before torch removes the Python kernels
+        self._is_retired = False
+        atexit.register(self._close_for_good)  # before torch removes the Python kernels; it also keeps `self` alive
+        owner: Any = ctypes.py_object.in_dll(self._code, "owner")
+        if owner:
+            owner.value.retire()
+        owner.value = self
 
-    def guard(
-        self, name: str, keys: Sequence[str], kernel: Callable[..., Any], size: int, count: Callable[[], None] | None
-    ) -> None:
-        """Until the process ends, stands in for `kernel` under these keys, which are all autograd's or none.
+    def may_guard(self, name: str, key: str) -> bool:
+        """Whether that would displace no other library's kernel."""
+        return dispatcher.is_free(name, key) or bool(self._code.guards(name.encode(), key.encode()))
 
-        `count` is called after each of a counted operator's calls that the gate has kept from `kernel`.
-        """
-        behind = _BEHIND[keys[0].startswith("Autograd")]
-        self._kernels.impl(name, kernel, behind, with_keyset=True)
-        self._counters += [count] if count else []
+    def guard(self, name: str, keys: list[str], kernel: dispatcher.Kernel, size: int) -> None:
+        """Stands in for `kernel` under these keys, which are all autograd's or none."""
+        # No tensor carries these two keys, so a kernel under one runs only when the gate adds the key to a call.
+        behind = "TESTING_ONLY_GenericWrapper" if keys[0] in dispatcher.AUTOGRAD_KEYS else "TESTING_ONLY_GenericMode"
+        self._kernels.impl(name, kernel, behind, with_keyset=True, allow_override=True)
         for key in keys:
-            counter = ctypes.py_object(count) if count else None
-            if not self._code.guard(name.encode(), key.encode(), behind.encode(), size, counter):
-                warnings.warn(f"lucid_triton.torch.accelerate leaves {name} to this version of torch", stacklevel=2)
+            self._code.guard(name.encode(), key.encode(), behind.encode(), size)
 
-    def configure(self, is_open: bool, others: Mapping[str, float], counted: Mapping[str, float]) -> None:
+    def configure(self, min_bytes: Mapping[str, float]) -> None:
         """Takes the least bytes to send to Python, by device type."""
-        self._code.configure(is_open, others["cpu"], others["cuda"], counted["cpu"], counted["cuda"])
+        if not self._is_retired:
+            self._code.configure(min_bytes["cpu"], min_bytes["cuda"])
+
+    def retire(self) -> None:
+        """Makes room for another's kernels."""
+        self._close_for_good()
+        self._kernels._destroy()
+
+    def _close_for_good(self) -> None:
+        self.configure({"cpu": math.inf, "cuda": math.inf})
+        self._is_retired = True
 
 
 def folder() -> Path:
@@ -70,26 +67,8 @@ def folder() -> Path:
     return Path(os.environ.get("TORCH_EXTENSIONS_DIR") or cache / "torch_extensions", "lucid_triton")
 
 
-def _load() -> ctypes.CDLL:
-    build = f"{torch.__version__} {torch.version.git_version} {platform.machine()} {platform.libc_ver()}"
-    digest = hashlib.sha256(_SOURCE.read_bytes() + build.encode()).hexdigest()[:16]
-    kept = folder() / f"gate_{digest}.so"
-    with contextlib.suppress(OSError):  # missing or damaged
-        return ctypes.CDLL(str(kept))
-    with contextlib.suppress(OSError):
-        kept.parent.mkdir(parents=True, exist_ok=True)
-    keeps = os.access(kept.parent, os.W_OK | os.X_OK)
-    with tempfile.TemporaryDirectory(dir=kept.parent if keeps else None) as scratch:
-        draft = Path(scratch, kept.name)
-        _compile(draft)
-        return ctypes.CDLL(str(draft.replace(kept) if keeps else draft))
-
-
-def _compile(target: Path) -> None:
+def _built() -> Path:
     root, abi = Path(torch.__file__).parent, int(torch.compiled_with_cxx11_abi())
-    compiler = shlex.split(os.environ.get("CXX") or "c++")
-    flags = ["-std=c++2a", "-O1", "-shared", "-fPIC", "-DNDEBUG", f"-D_GLIBCXX_USE_CXX11_ABI={abi}"]
-    paths = [f"-I{root / 'include'}", str(_SOURCE), f"-L{root / 'lib'}", "-ltorch_cpu", "-lc10", "-o", str(target)]
-    done = subprocess.run([*compiler, *flags, *paths], capture_output=True, text=True, errors="replace")
-    if done.returncode:
-        raise OSError(f"{compiler[0]} exited with status {done.returncode}. {done.stderr[-500:]}".strip())
+    flags = ["-O1", "-DNDEBUG", f"-D_GLIBCXX_USE_CXX11_ABI={abi}"]
+    flags += [f"-I{root / 'include'}", f"-L{root / 'lib'}", "-ltorch_cpu", "-lc10"]
+    return built_library("gate", [_SOURCE], flags, folder(), f"{torch.__version__} {torch.version.git_version}")

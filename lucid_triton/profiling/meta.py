@@ -6,7 +6,8 @@ from typing import Any
 import torch
 
 from ..compat import modes
-from ..tuning.watching import MoveWatcher, tensors_in
+from ..torch.running import tensors_in
+from ..tuning.watching import MoveWatcher
 
 _META = torch.device("meta")
 _ATTENTION = ("query", "key", "value", "attn_mask")

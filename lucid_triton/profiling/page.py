@@ -47,8 +47,11 @@ class Profile:
                 whole = self._modelled_seconds()
                 share = f"{_signed(total)} of about {units.seconds(whole)}, or {total / whole:.0%}"
                 lines.append(f"That saves {share}, of the run's GPU time (modelled for an H100; nothing was timed).")
+                lines.append(_OVERSTATED)
             else:
                 lines.append(f"That saves {_signed(total)} of the run's GPU time (timed on {self.gpu}).")
+                if untimed := {seen for site in taken for seen in sites[site]} - self.times.keys():
+                    lines.append(f"It leaves out {len(untimed):,} distinct calls that were not timed.")
         elif small := sum(calls.total() for site, calls in sites.items() if site.refusal == TOO_SMALL):
             lines.append(
                 f"Size alone rules out {small:,}: min_bytes is {units.size(self.tally.min_bytes)}. "
@@ -120,6 +123,10 @@ class Profile:
         ]
 
 
+_OVERSTATED = (
+    "That figure is too high: it assumes a speed for torch that most of torch's kernels beat. "
+    "Use it to rank the lines, and time the gain on a GPU."
+)
 _CHAINS = (
     "In each row, nothing else reads the results between the moves. Put those lines in one function under "
     "`@lucid_triton.fuse`, and the results are never written. The saving is that traffic at an H100's copy speed, "

@@ -15,7 +15,8 @@ from ..engine.tasks import Task
 from ..runtime.targets import target_named
 from ..torch import running
 from ..torch.moves import describe
-from ..tuning.watching import SeenMove, tensors_in, tensors_of
+from ..torch.running import tensors_in
+from ..tuning.watching import SeenMove, tensors_of
 
 COPY_SPEED = H100.copy_speed * 1e9  # bytes a second
 SHORTEST = H100.shortest_kernel * 1e-9  # seconds. A small call cannot fill the card, with torch's kernel or ours.

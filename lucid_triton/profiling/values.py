@@ -8,7 +8,8 @@ from typing import Any
 import torch
 
 from ..compat import modes
-from ..tuning.watching import tensors_in, tensors_of
+from ..torch.running import tensors_in
+from ..tuning.watching import tensors_of
 
 MOST_BYTES = 1024
 _NEEDS_VALUES = {torch.Tag.dynamic_output_shape, torch.Tag.data_dependent_output}  # as `nonzero` and `equal` do

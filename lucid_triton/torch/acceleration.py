@@ -1,11 +1,10 @@
 """`accelerate`, `enable` and `disable`."""
 
 import operator
+import sys
 import warnings
-from collections import Counter
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from typing import cast
 
 from ..base import settings
 from ..base.locks import Lock
@@ -22,14 +21,13 @@ def accelerate(*, min_bytes: int | None = None) -> Iterator[Calls]:
     >>> import torch
     >>> with accelerate(min_bytes=0) as calls:
     ...     mask = torch.ones(4, 4).tril().T.contiguous().roll(1, 0)
-    >>> calls, calls.moves
-    (Counter({'tril': 1}), Counter({'tril': 1, 'copy_': 1, 'roll': 1}))
+    >>> calls.moves
+    Counter({'tril': 1, 'copy_': 1, 'roll': 1})
 
-    A call that moves fewer than `min_bytes` stays with torch, and `None` is a default for the device. The `Counter`
-    has the model's own pads, tiles, repeats and triangles, of any size. Its `moves` has all that really ran our
-    kernels, by operator. A block holds for every thread, and nests.
+    A call that moves fewer than `min_bytes` stays with torch. `None` is a default for the device, which takes no CPU
+    tensor. `calls.moves` has all that ran our kernels, by operator. A block holds for every thread, and nests.
     """
-    block = Block(_new_counter(), Limits.of(_checked(min_bytes)))
+    block = Block(Calls(), Limits.of(_checked(min_bytes)))
     try:
         try:
             with _lock:
@@ -39,7 +37,7 @@ def accelerate(*, min_bytes: int | None = None) -> Iterator[Calls]:
         yield block.calls
     finally:
         with _lock:
-            if any(other is block for other in blocks.open):
+            if block in blocks.open and not sys.is_finalizing():  # by then nothing can be imported
                 _serve(tuple(other for other in blocks.open if other is not block))
 
 
@@ -60,7 +58,7 @@ def disable() -> None:
 
 @contextmanager
 def recording() -> Iterator[None]:
-    """Inside, the default `min_bytes` keeps no counted call from us, so that `record` sees them on any device."""
+    """Inside, the default `min_bytes` lets through the calls that `record` should see, on any device."""
     _add_recordings(1)
     try:
         yield
@@ -90,9 +88,3 @@ def _checked(min_bytes: int | None) -> int | None:
     if min_bytes < 0:
         raise ValueError(f"min_bytes must be at least 0, not {min_bytes}")
     return min(operator.index(min_bytes), 2**64)
-
-
-def _new_counter() -> Calls:
-    calls = cast(Calls, Counter())
-    calls.moves = Counter()
-    return calls

@@ -1,53 +1,36 @@
-"""The open blocks of `accelerate`: what they count, and from which size on they take a call."""
+"""The open blocks of `accelerate`: from which size on they take a call, and what they have taken."""
 
 import math
-import os
-import warnings
 from collections import Counter
-from pathlib import Path
+from collections.abc import Hashable
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from ..base import settings
-from ..base.locks import Lock
-from .moves import GPU_MIN_BYTES
-
-# The CPU path runs torch's own copies, so it wins only where it gets huge pages and torch does not: on new results
-# from this size on, which glibc maps afresh.
-CPU_MIN_BYTES = 32 << 20
+from .moves import GPU_MIN_BYTES, Mover
 
 
-class Calls(Counter[str]):
-    """The type of what a block gives. The object itself is a plain `Counter`, and prints as one."""
+@dataclass(frozen=True, eq=False)
+class Calls:
+    """What a block gives. `moves` counts everything that ran our kernels, by the name of torch's operator."""
 
-    moves: Counter[str]
+    moves: Counter[str] = field(default_factory=Counter)
 
 
 class Limits(NamedTuple):
     """The least bytes that a call must move to be taken, by device type. An empty result is never taken."""
 
-    counted: dict[str, float]  # for the operators that a block counts
-    others: dict[str, float]
+    min_bytes: dict[str, float]
     are_default: bool
 
     @staticmethod
     def of(min_bytes: int | None) -> "Limits":
         if min_bytes is None and settings.backend() != "triton":
-            cpu = CPU_MIN_BYTES if _only_we_get_huge_pages() else math.inf
-            return Limits({"cpu": cpu, "cuda": GPU_MIN_BYTES}, {"cpu": math.inf, "cuda": GPU_MIN_BYTES}, True)
-        everywhere: dict[str, float] = dict.fromkeys(("cpu", "cuda"), max(min_bytes or 0, 1))
-        return Limits(everywhere, everywhere, min_bytes is None)
+            return Limits({"cpu": math.inf, "cuda": GPU_MIN_BYTES}, True)
+        return Limits(dict.fromkeys(("cpu", "cuda"), max(min_bytes or 0, 1)), min_bytes is None)
 
 
-CLOSED = Limits({"cpu": math.inf, "cuda": math.inf}, {"cpu": math.inf, "cuda": math.inf}, False)
-
-
-def _only_we_get_huge_pages() -> bool:
-    try:
-        on_request = "[madvise]" in Path("/sys/kernel/mm/transparent_hugepage/enabled").read_text()
-    except OSError:
-        return False
-    other_allocator = "malloc" in os.environ.get("LD_PRELOAD", "") + os.environ.get("GLIBC_TUNABLES", "")
-    return on_request and not other_allocator and os.environ.get("THP_MEM_ALLOC_ENABLE", "0") == "0"
+CLOSED = Limits({"cpu": math.inf, "cuda": math.inf}, False)
 
 
 class Block(NamedTuple):
@@ -60,37 +43,38 @@ class Blocks:
 
     def __init__(self) -> None:
         self.open: tuple[Block, ...] = ()
-        self.limits = CLOSED
-        self.failed = False
         self.recordings = 0
-        self._lock = Lock()
+        # Both last until the last block closes.
+        self.is_broken = False  # no kernel can run here
+        self.failed_calls: set[Hashable] = set()
 
     def replace(self, blocks: tuple[Block, ...]) -> None:
-        with self._lock:
-            self.open, self.failed = blocks, self.failed and bool(blocks)
-            limits = blocks[-1].limits if blocks and not self.failed else CLOSED
-            recorded = limits.are_default and self.recordings
-            others = dict.fromkeys(("cpu", "cuda"), limits.others["cuda"])  # the calls that a GPU would take
-            self.limits = Limits({"cpu": 1, "cuda": 1}, others, True) if recorded else limits
+        if not self.open or not blocks:
+            self.is_broken = False
+            self.failed_calls.clear()
+        self.open = blocks
 
-    def count_call(self, name: str) -> None:
-        for calls, _ in () if self.failed else self.open:
-            calls.setdefault(name, 0)  # so that the next line runs no Python, and no other thread can cut into it
-            calls[name] += 1
+    @property
+    def failed(self) -> bool:
+        """Whether any call has gone to torch because our kernel failed."""
+        return self.is_broken or bool(self.failed_calls)
+
+    @property
+    def limits(self) -> Limits:
+        blocks = self.open
+        return blocks[-1].limits if blocks and not self.is_broken else CLOSED
+
+    def min_bytes(self, mover: Mover, device: str) -> float:
+        """Inside `record` the default is a GPU's on every device, and some operators are taken at any size."""
+        limits = self.limits
+        if self.recordings and limits.are_default:
+            return 1 if mover.always_recorded else limits.min_bytes["cuda"]
+        return limits.min_bytes[device]
 
     def count_move(self, name: str) -> None:
         for calls, _ in self.open:
-            calls.moves.setdefault(name, 0)
+            calls.moves.setdefault(name, 0)  # so that the next line runs no Python, and no thread can cut into it
             calls.moves[name] += 1
-
-    def give_up(self, name: str, error: Exception) -> None:
-        """Without Triton, a C compiler or a sound cache, finding out again would slow every call."""
-        with self._lock:
-            if self.failed:
-                return
-            self.failed, self.limits = bool(self.open), CLOSED
-        message = f"lucid_triton.torch.accelerate leaves {name} and every later call to torch: {error}"
-        warnings.warn(f"{message} ({type(error).__name__})", stacklevel=2)
 
 
 blocks = Blocks()

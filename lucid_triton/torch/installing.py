@@ -7,57 +7,54 @@ So the kernels stand behind a compiled gate that keeps small calls in C++. Witho
 import math
 import threading
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterator
 
 import torch
 
 from ..compat import dispatcher
 from ..compat.gate import Gate
 from .blocks import Block, blocks
-from .intercepting import counter_for, kernel_for
+from .intercepting import kernel_for
 from .moves import MOVERS, Mover
 
-_COUNTED = [mover for mover in MOVERS.values() if mover.counted_as]
-_OTHERS = [mover for mover in MOVERS.values() if not mover.counted_as and not mover.through_copy]
+_MET = [mover for mover in MOVERS.values() if not mover.through_copy]
 
 
 class Installation:
     def __init__(self) -> None:
         self._gate: Gate | None = None
         self._has_tried_gate = False
-        self._ungated: dict[bool, dispatcher.Overrides] = {}  # by whether the operators are counted
+        self._ungated: dispatcher.Overrides | None = None
 
     def serve(self, open_blocks: tuple[Block, ...]) -> None:
         """Makes these the open blocks."""
         if not self._has_tried_gate:
             self._gate, self._has_tried_gate = _installed_gate(), True
         blocks.replace(open_blocks)
-        limits = blocks.limits
+        least = {device: min(blocks.min_bytes(mover, device) for mover in _MET) for device in ("cpu", "cuda")}
         if self._gate is not None:
-            self._gate.configure(bool(open_blocks), limits.others, limits.counted)
-            return
+            self._gate.configure(least)
         # `device_count`, unlike `is_available`, leaves the process free to fork.
-        takes_others = limits.others["cpu"] < math.inf or (bool(open_blocks) and torch.cuda.device_count() > 0)
-        for counted, movers, needed in (True, _COUNTED, bool(open_blocks)), (False, _OTHERS, takes_others):
-            if needed and counted not in self._ungated:
-                kernels = {(mover.name, key): kernel for mover, keys, kernel in _kernels(movers) for key in keys}
-                self._ungated[counted] = dispatcher.Overrides(kernels)
-            elif not needed and counted in self._ungated and threading.active_count() == 1:
-                # torch would fail a call that another thread has begun, so otherwise they stay, and take nothing.
-                self._ungated.pop(counted).remove()
+        elif least["cpu"] < math.inf or (least["cuda"] < math.inf and torch.cuda.device_count() > 0):
+            self._ungated = self._ungated or dispatcher.Overrides()
+            for mover, keys, kernel in _kernels(dispatcher.is_free):
+                self._ungated.add(mover.name, keys, kernel)
+        elif self._ungated and threading.active_count() == 1:
+            # torch would fail a call that another thread has begun, so otherwise they stay, and take nothing.
+            self._ungated.remove()
+            self._ungated = None
 
 
-def _kernels(movers: Iterable[Mover]) -> Iterator[tuple[Mover, list[str], dispatcher.Kernel]]:
+def _kernels(is_free: Callable[[str, str], bool]) -> Iterator[tuple[Mover, list[str], dispatcher.Kernel]]:
     """Each kernel, with the keys that it goes under."""
-    for mover in movers:
-        for at_autograd in (False, True) if mover.counted_as else (False,):
+    for mover in _MET:
+        for at_autograd in (False, True) if mover.has_our_gradient else (False,):
             keys = dispatcher.AUTOGRAD_KEYS if at_autograd else (dispatcher.BELOW_AUTOGRAD,)
-            if free := [key for key in keys if dispatcher.is_free(mover.name, key)]:
+            if free := [key for key in keys if is_free(mover.name, key)]:
                 yield mover, free, kernel_for(mover, at_autograd)
 
 
 def _installed_gate() -> Gate | None:
-    kernels = list(_kernels(_COUNTED + _OTHERS))
     try:
         gate = Gate()
     except OSError as error:
@@ -67,9 +64,8 @@ def _installed_gate() -> Gate | None:
             stacklevel=2,
         )
         return None
-    for mover, keys, kernel in kernels:
-        counter = counter_for(mover.counted_as) if mover.counted_as else None
-        gate.guard(mover.name, keys, kernel, mover.size.in_gate, counter)
+    for mover, keys, kernel in _kernels(gate.may_guard):
+        gate.guard(mover.name, keys, kernel, mover.size.in_gate)
     return gate
 
 

@@ -18,16 +18,17 @@ from ..maps import Cast, casts
 from ..maps.ragged import PerElement
 from ..runtime.memory import is_channels_last, overlaps_itself
 from . import joining, sizes, translate
-from .running import Operands, Request
+from .running import Operands, Request, tensors_in
 
 # If torch's kernel reaches a quarter to a half of an H100's 3 TB/s, it takes 22 to 45 µs at this size. That is
 # about what a taken call costs the host, so from here on a step that is bound by its launches does not lose either.
 GPU_MIN_BYTES = 16 << 20
 
-_INTEGERS = {torch.bool, torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64}
+_INTEGERS = {torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64}
 _FLOATS = {torch.float16, torch.bfloat16, torch.float32, torch.float64}
 _INEXACT = _FLOATS | {torch.complex64, torch.complex128}
-DTYPES = _INTEGERS | _INEXACT  # torch's support for the rest varies by operator and device
+# torch's support for the rest varies by operator and device. So does whether it keeps a true byte that is not 1.
+DTYPES = _INTEGERS | _INEXACT
 _COPIED = DTYPES | {torch.float8_e4m3fn, torch.float8_e5m2}
 
 
@@ -53,8 +54,13 @@ class Mover:
     request: Callable[..., Request]  # raises a `ValueError` that says why torch keeps the call
     is_fast: Callable[..., bool] | None = None  # a quick test for the common calls that torch runs at copy speed
     operands: Callable[..., Operands] = _first  # the request's `sources` and `out`, without making it
-    counted_as: str | None = None  # its name in a block's `Counter`
+    has_our_gradient: bool = False  # it is met above autograd too
     through_copy: bool = False  # torch allocates the result and calls `copy_`, and that is the call that we take
+
+    @property
+    def always_recorded(self) -> bool:
+        """Whether `record` sees its calls at any size."""
+        return self.has_our_gradient or self.kind == "triangle"
 
 
 class Move(NamedTuple):
@@ -80,8 +86,7 @@ def describe(
     if mover is None:
         return None
     kwargs = kwargs or {}
-    given = [*args, *kwargs.values(), *(args[0] if isinstance(args[0], (list, tuple)) else ())]
-    if any(isinstance(t, torch.Tensor) and (t.layout != torch.strided or t.is_nested) for t in given):
+    if any(tensor.layout != torch.strided or tensor.is_nested for tensor in tensors_in(args, kwargs)):
         return Move(mover.kind, 0, None, "it is sparse or nested")
     if mover.name == "copy_" and not isinstance(args[1], torch.Tensor):
         return Move(mover.kind, args[0].nbytes, None, "it copies a scalar")
@@ -189,7 +194,7 @@ def _add_join(name: str, op: Op, size: sizes.Size, most_axes: int) -> None:
     def join(pieces: Sequence[torch.Tensor], dim: int = 0) -> Request:
         _require(len({piece.device for piece in pieces}) == 1, "its pieces are on several devices")
         dtypes = {piece.dtype for piece in pieces}
-        result = functools.reduce(torch.promote_types, dtypes) if dtypes <= DTYPES else pieces[0].dtype
+        result = functools.reduce(torch.promote_types, dtypes) if dtypes <= {*DTYPES, torch.bool} else pieces[0].dtype
         for dtype in dtypes:
             _require_copyable(dtype, result)
         first = pieces[0]
@@ -210,7 +215,7 @@ def _pads_nothing(tensor: torch.Tensor, pad: list[int], *_: Any) -> bool:
     return not any(pad)
 
 
-@_moves("pad", "pad", sizes.PADDED, is_fast=_pads_nothing, counted_as="pad")
+@_moves("pad", "pad", sizes.PADDED, is_fast=_pads_nothing, has_our_gradient=True)
 def _pad(tensor: torch.Tensor, pad: list[int], mode: str = "constant", value: float | None = None) -> Request:
     _require_dtype(tensor)
     _require_torch_pads(tensor.shape, tensor.dtype, pad, mode, value)
@@ -226,7 +231,7 @@ def _require_torch_pads(shape: Sequence[int], dtype: torch.dtype, pad: list[int]
         within &= value is None or _holds(dtype, value)
     else:
         _require(min(pad, default=0) >= 0, f"it trims in mode {mode!r}")
-        within = mode != "symmetric" and dtype != torch.bool and 0 not in shape
+        within = mode != "symmetric" and 0 not in shape
         within &= 1 <= count <= 3 and len(shape) - count in (1, 2)
         within &= mode == "replicate" or all(width < size + (mode == "circular") for width, size in sides)
     _require(within, "torch refuses it, or has an answer of its own")
@@ -234,7 +239,7 @@ def _require_torch_pads(shape: Sequence[int], dtype: torch.dtype, pad: list[int]
 
 def _holds(dtype: torch.dtype, value: float) -> bool:
     """torch checks the range before it rounds."""
-    if dtype == torch.bool or not math.isfinite(value):
+    if not math.isfinite(value):
         return True
     limits = torch.finfo(dtype) if dtype in _INEXACT else torch.iinfo(dtype)
     return limits.min <= value <= limits.max
@@ -272,18 +277,18 @@ for _count in (1, 2, 3):
 # Repetitions and triangles
 
 
-@_moves("tile", "repeat", sizes.TILED, counted_as="tile")
+@_moves("tile", "repeat", sizes.TILED, has_our_gradient=True)
 def _tile(tensor: torch.Tensor, dims: list[int]) -> Request:
     return _by_rule("tile", tensor, (dims,))
 
 
-@_moves("repeat", "repeat", sizes.TILED, counted_as="repeat")
+@_moves("repeat", "repeat", sizes.TILED, has_our_gradient=True)
 def _repeat(tensor: torch.Tensor, repeats: list[int]) -> Request:
     return _by_rule("repeat", tensor, (repeats,))
 
 
-@_moves("repeat_interleave.self_int", "repeat", sizes.REPEATED, counted_as="repeat_interleave")
-@_moves("repeat_interleave.self_Tensor", "repeat", sizes.REPEATED, counted_as="repeat_interleave")
+@_moves("repeat_interleave.self_int", "repeat", sizes.REPEATED, has_our_gradient=True)
+@_moves("repeat_interleave.self_Tensor", "repeat", sizes.REPEATED, has_our_gradient=True)
 def _interleave(tensor: torch.Tensor, repeats: Any, dim: int | None = None, output_size: int | None = None) -> Request:
     _require_dtype(tensor)
     _require(dim is None or tensor.ndim, "torch refuses it")
@@ -298,15 +303,15 @@ def _interleave(tensor: torch.Tensor, repeats: Any, dim: int | None = None, outp
 
 
 def _add_triangles(name: str) -> None:
-    @_moves(name, "triangle", counted_as=name)
-    @_moves(f"{name}.out", "triangle", counted_as=name)
+    @_moves(name, "triangle", has_our_gradient=True)
+    @_moves(f"{name}.out", "triangle")
     def new(tensor: torch.Tensor, diagonal: int = 0, out: torch.Tensor | None = None) -> Request:
         _require(
             out is None or (out.shape, out.dtype) == (tensor.shape, tensor.dtype), "out has another shape or dtype"
         )
         return _by_rule(name, tensor, (diagonal,))._replace(out=out)
 
-    @_moves(f"{name}_", "triangle", counted_as=f"{name}_", operands=_in_place)
+    @_moves(f"{name}_", "triangle", operands=_in_place)
     def in_place(tensor: torch.Tensor, diagonal: int = 0) -> Request:
         return new(tensor, diagonal, tensor)
 
@@ -350,7 +355,7 @@ def _channel_shuffle(tensor: torch.Tensor, groups: int) -> Request:
     last = _is_channels_last(tensor)
     dense = tensor.movedim(1, -1).is_contiguous() if last else tensor.is_contiguous()
     _require(dense or tensor.is_cpu, "its input is not dense")
-    return _by_rule("channel_shuffle", tensor, (groups,), last)
+    return _by_rule("channel_shuffle", tensor, (groups,), last and tensor.is_cpu)
 
 
 # Gradients of views, and upsampling

@@ -1,7 +1,7 @@
 """`accelerate`'s use of the engine: on real tensors, from inside torch's dispatcher."""
 
 import marshal
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any, NamedTuple, cast
 
 import torch
@@ -13,6 +13,8 @@ from ..engine.context import context
 from ..engine.operands import fields_of, require_storage
 from ..engine.passes import SinglePass
 
+Arguments = tuple[Any, ...]
+Keywords = dict[str, Any]
 Operands = tuple[Sequence[torch.Tensor], torch.Tensor | None]  # what a call reads, and what it writes in place
 
 
@@ -42,26 +44,32 @@ class Planned(NamedTuple):
 _planned = cast(Cache[Planned], plans.cache)
 
 
-def plan_of(
-    name: str, args: tuple[Any, ...], kwargs: dict[str, Any], operands: Operands, request: Callable[..., Request]
-) -> Planned:
-    """Raises a `ValueError` unless one pass does the whole call. Nothing is compiled yet."""
-    (sources, out), key = operands, _key(name, args, kwargs)
-    planned = _planned.get(key)
-    if planned and (out is None or _is_apart(planned, sources[0], out)):
-        return planned
-    planned = new_plan(request(*args, **kwargs))
-    return _planned.keep(key, planned) if key and not planned.plan.in_place else planned
+def tensors_in(args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[torch.Tensor]:
+    """Those among an operator's arguments, and in its lists."""
+    tensors = []
+    for value in (*args, *kwargs.values()):
+        if isinstance(value, torch.Tensor):
+            tensors.append(value)
+        elif isinstance(value, list | tuple):
+            tensors += [each for each in value if isinstance(each, torch.Tensor)]
+    return tensors
 
 
-def _key(name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Hashable:
-    first, others = args[0], [*args[1:], *kwargs.values()]
-    tensors = list(first) if type(first) is list else [first]
-    tensors += [other for other in others if isinstance(other, torch.Tensor)]
+def key_for(name: str, args: Arguments, kwargs: Keywords, tensors: Sequence[torch.Tensor]) -> Hashable:
+    """Equal for calls that have one plan. None for a call whose plan is not kept."""
     if len(tensors) > plans.MOST_CACHED_SOURCES or name == "repeat_interleave.self_Tensor":  # its counts are data
         return None
-    numbers = marshal.dumps([None if isinstance(other, torch.Tensor) else other for other in others], 2)
-    return name, numbers, plans.conditions(), *map(fields_of, tensors)
+    others = [... if isinstance(other, torch.Tensor) else other for other in (*args[1:], *kwargs.values())]
+    return name, tuple(kwargs), marshal.dumps(others, 2), plans.conditions(), *map(fields_of, tensors)
+
+
+def plan_of(key: Hashable, operands: Operands, request: Callable[[], Request]) -> Planned:
+    """Raises a `ValueError` unless one pass does the whole call. Nothing is compiled yet."""
+    (sources, out), planned = operands, _planned.get(key)
+    if planned and (out is None or _is_apart(planned, sources[0], out)):
+        return planned
+    planned = new_plan(request())
+    return _planned.keep(key, planned) if key and not planned.plan.in_place else planned
 
 
 def _is_apart(planned: Planned, source: torch.Tensor, out: torch.Tensor) -> bool:
@@ -91,14 +99,6 @@ def run(plan: SinglePass, sources: Sequence[torch.Tensor], out: torch.Tensor | N
         return plan.move(sources[0]) if len(sources) == 1 else plan(*sources)[0]
     plan.write(sources, out)
     return out
-
-
-def run_with_gradient(
-    plan: SinglePass, tensor: torch.Tensor, gradient_rule: Callable[[torch.Tensor], torch.Tensor]
-) -> torch.Tensor:
-    (result,) = autograd.run(plan, (tensor,))
-    result.grad_fn.gradient_rule = gradient_rule  # type: ignore[union-attr]
-    return result
 
 
 def gradient_of(planned: Planned, upstream: torch.Tensor) -> torch.Tensor:

@@ -1,6 +1,5 @@
 """The distinct calls of a run, each with how often it was made and from which lines."""
 
-import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -15,10 +14,11 @@ from ..compat import modes
 from ..engine.passes import Plan
 from ..engine.tasks import Tensors
 from ..torch.blocks import blocks
+from ..torch.running import tensors_in
 from ..workloads import Workload
 from ..workloads.reader import MOST_CASES
 from ..workloads.recorded import without_covered, workloads_of
-from .watching import MoveWatcher, Place, SeenMove, needs_gradient, tensors_in
+from .watching import MoveWatcher, Place, SeenMove, needs_gradient
 
 
 @dataclass
@@ -87,6 +87,6 @@ class _Recorder(MoveWatcher):
         self._calls = calls
 
     def moved(self, seen: SeenMove, place: Place, with_gradient: bool, inputs: Sequence[Any], result: Any) -> None:
-        least = 0 if blocks.limits.are_default else blocks.limits.others["cuda"] if blocks.open else math.inf
+        least = 0 if blocks.limits.are_default else blocks.limits.min_bytes["cuda"]
         if seen.plan and seen.move.nbytes >= least:
             self._calls.add(seen.plan, place.line, with_gradient)

@@ -18,6 +18,7 @@ from ..compat.operators import KERNELS
 from ..engine.passes import SinglePass
 from ..torch import running
 from ..torch.moves import BETWEEN_DEVICES, MOVERS, Move, describe
+from ..torch.running import tensors_in
 from ..workloads import TensorSpec
 
 _aten = torch.ops.aten
@@ -151,11 +152,6 @@ class MoveWatcher(modes.TorchDispatchMode):
 
 def needs_gradient(tensors: Sequence[torch.Tensor]) -> bool:
     return torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors)
-
-
-def tensors_in(args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[torch.Tensor]:
-    lists = (value if isinstance(value, list | tuple) else [value] for value in (*args, *kwargs.values()))
-    return [value for values in lists for value in values if isinstance(value, torch.Tensor)]
 
 
 def tensors_of(result: Any) -> list[torch.Tensor]:

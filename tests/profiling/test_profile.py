@@ -1,6 +1,8 @@
 """`lucid-triton profile`, on scripts as people write them."""
 
+import os
 import re
+import sys
 import textwrap
 
 import pytest
@@ -85,7 +87,7 @@ def test_real_tensors_keep_their_values_and_small_moves_say_why_they_stay(profil
     assert rows(page)[6, "forward"] == ("roll", "3", "24.6 kB", "no: it is under min_bytes", "\N{EN DASH}")
 
 
-def test_the_sweep_file_has_the_launches_that_accelerate_makes(profile, gpu, monkeypatch):
+def test_the_sweep_file_has_the_launches_that_accelerate_makes(profile, monkeypatch):
     source = WINDOWS.replace(
         "    print", "    F.pad(x, (1, 1, 1, 1), mode='circular').repeat_interleave(2, 1)\n    print"
     )
@@ -93,7 +95,7 @@ def test_the_sweep_file_has_the_launches_that_accelerate_makes(profile, gpu, mon
     profile(source, 6, "cpu", options=("--min-bytes", "0"))
     calls = workloads.read("profile/calls.toml")
     monkeypatch.setattr("sys.argv", ["train.py", "6", "cpu"])
-    with lucid.torch.accelerate(), plans.capture() as ran:
+    with lucid.torch.accelerate(min_bytes=0), plans.capture() as ran:
         exec(textwrap.dedent(source), {})
     assert {key_of(plan.transfer) for plan in ran} <= {case.key for call in calls for case in cases_of(call)}
     (pad,) = (call for call in calls if call.source == ("train.py:5",) and call.shape == (4, 6, 6, 8))
@@ -121,6 +123,7 @@ def test_the_modelled_saving_is_set_against_the_rest_of_the_run(profile):
     copy, product = 2 * 4 * 8192**2 / savings.COPY_SPEED, 2 * 8192**3 / savings.FULL_FLOPS
     saving, whole = copy * (1 / savings.TORCH_SHARE - 1 / savings.PLAIN_SHARE), product + copy / savings.TORCH_SHARE
     assert f"saves {saving * 1e6:.0f} µs of about {whole * 1e3:.2f} ms, or {saving / whole:.0%}" in output
+    assert "That figure is too high" in output
 
 
 def test_a_script_that_already_uses_the_library_has_each_call_once(profile):
@@ -159,6 +162,17 @@ def test_the_script_gets_its_options_and_finds_its_neighbours(profile, tmp_path)
         "import sys, neighbour_of_train as n\nprint(n.NAME, __name__, sys.argv[1:])", "--out", "x", "-h"
     )
     assert "found __main__ ['--out', 'x', '-h']" in output and not (tmp_path / "profile/calls.toml").exists()
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems refuse such names")
+def test_names_that_are_not_utf_8_are_written_with_escapes(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    name = os.fsdecode(b"caf\xe9")
+    (tmp_path / f"{name}.py").write_text("import sys, torch\ntorch.ones(4).roll(1)\nraise OSError(sys.argv[1])")
+    result = CliRunner().invoke(app, ["profile", "--out", name, f"{name}.py", name], catch_exceptions=False)
+    assert result.exit_code == 1 and "OSError: caf\\udce9" in result.output
+    assert "`caf\\udce9.py:2`" in (tmp_path / name / "profile.md").read_text()
+    assert [call.source for call in workloads.read(tmp_path / name / "calls.toml")] == [("caf\\udce9.py:2",)]
 
 
 def test_a_missing_script_is_bad_usage():

@@ -1,7 +1,6 @@
 """`accelerate` takes what it can, changes no result or error, and leaves nothing behind."""
 
 import contextlib
-import json
 import threading
 import warnings
 
@@ -16,11 +15,11 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.checkpoint import checkpoint
 
+import lucid_triton as lucid
 from lucid_triton.codegen import heuristic
 from lucid_triton.configs import entries, keys, lookup, store
 from lucid_triton.engine import plans
-from lucid_triton.runtime import launch
-from lucid_triton.torch import accelerate, blocks, disable, enable
+from lucid_triton.torch import accelerate, disable, enable
 
 from .helpers import assert_matches, assert_same, numbered, outcome
 
@@ -49,7 +48,7 @@ TAKEN = [
     ("triu_", lambda x: x.detach().clone().triu_(1)),
     ("tril_", lambda x: x.detach().clone().tril_(diagonal=1)),
 ]
-UNCOUNTED = {
+UNUSUAL = {
     "a trim with circular": lambda x: F.pad(x, (-1, 2), "circular"),
     "a dtype that torch may lack": lambda x: F.pad(x.detach().to(torch.uint16), (1, 1)).float(),
     "a conjugate view": lambda x: torch.triu((x * 1j).conj()),
@@ -67,11 +66,10 @@ class Marked(torch.Tensor):
     pass
 
 
-def accelerated(function, expected_calls, min_bytes=0, expected_moves=None):
+def accelerated(function, expected_moves=None, min_bytes=0):
     def run(x):
         with accelerate(min_bytes=min_bytes) as calls:
             result = function(x)
-        assert calls == expected_calls
         assert expected_moves is None or calls.moves == expected_moves
         return result
 
@@ -80,23 +78,39 @@ def accelerated(function, expected_calls, min_bytes=0, expected_moves=None):
 
 @pytest.mark.parametrize(("name", "function"), TAKEN)
 def test_every_spelling_is_taken_and_counted(name, function):
-    assert_matches(accelerated(function, {name: 1}, 0, {name: 1}), function, numbered((3, 4)))
+    x = numbered((3, 4))
+    assert_matches(accelerated(function, {name: 1}), function, x)
+    with torch.inference_mode():
+        assert_same(accelerated(function, {name: 1})(x.clone()), function(x))
 
 
 @pytest.mark.parametrize(("name", "function"), [*TAKEN, ("pad", lambda x: F.pad(x, (0, 0)))])
-def test_a_small_call_is_counted_and_left_to_torch(name, function):
+def test_a_small_call_is_left_to_torch(name, function):
     x = numbered((3, 4))
-    assert_matches(accelerated(function, {name: 1}, None, {}), function, x)
+    assert_matches(accelerated(function, {}, min_bytes=2**20), function, x)
     with torch.inference_mode():
-        assert_same(accelerated(function, {name: 1}, None, {})(x.clone()), function(x))
+        assert_same(accelerated(function, {}, min_bytes=2**20)(x.clone()), function(x))
 
 
-def test_gradients_are_moves_but_not_calls():
+def test_gradients_are_counted_too():
     x = numbered((3, 4)).requires_grad_()
-    for min_bytes, moves in (None, {}), (0, {"triu": 1, "tile": 1, "triu_backward": 1, "tile_backward": 1}):
-        with accelerate(min_bytes=min_bytes) as calls:
-            x.triu().tile(2).backward(torch.ones(3, 8))
-        assert (calls, calls.moves, repr(calls)) == ({"triu": 1, "tile": 1}, moves, "Counter({'triu': 1, 'tile': 1})")
+    with accelerate(min_bytes=0) as calls:
+        x.triu().tile(2).backward(torch.ones(3, 8))
+    assert calls.moves == {"triu": 1, "tile": 1, "triu_backward": 1, "tile_backward": 1}
+
+
+def test_the_librarys_own_calls_are_not_taken_again():
+    x = numbered((3, 4)).requires_grad_()
+    with accelerate(min_bytes=0) as calls, plans.capture() as ran:
+        torch.autograd.grad(lucid.pad(x.T, 1, "reflect"), x, torch.ones(6, 5))
+    assert (calls.moves, len(ran)) == ({}, 2)
+
+
+def test_keywords_are_told_apart_by_name():
+    x = numbered((1, 1, 1, 1, 2))
+    calls = [lambda x: x.repeat_interleave(2, dim=4), lambda x: x.repeat_interleave(2, output_size=4)]
+    for function in calls * 2:
+        assert_matches(accelerated(function, {"repeat_interleave": 1}), function, x)
 
 
 @pytest.mark.parametrize("mode", ["constant", "reflect", "circular"])
@@ -120,14 +134,11 @@ def test_min_bytes_is_held_against_the_result_and_the_last_block_sets_it():
     assert (outer.moves, inner.moves) == ({"pad": 1, "repeat": 1, "flip": 1, "tile": 1}, {})
 
 
-def test_by_default_the_cpu_path_takes_only_what_it_wins(monkeypatch):
-    x = numbered((4, 32))
-    monkeypatch.setattr(blocks, "CPU_MIN_BYTES", x.nbytes)
-    for huge_pages, moves in (True, {"triu": 1}), (False, {}):
-        monkeypatch.setattr(blocks, "_only_we_get_huge_pages", lambda answer=huge_pages: answer)
-        with accelerate() as calls:
-            x.triu(), x[1:].tril(), x.view(8, 16).tril(), x.view(32, 4).T.tril(), x.clone().tril_(), x.flip(0)
-        assert calls.moves == moves
+def test_by_default_no_cpu_tensor_is_taken():
+    x = torch.ones(4096, 2048)
+    with accelerate() as calls:
+        x.triu(), x.repeat(1, 1), F.pad(x, (1, 0)), x.flip(0)
+    assert not calls.moves
 
 
 @pytest.mark.parametrize(("min_bytes", "error"), [(-1, ValueError), (1.5, TypeError), (True, TypeError)])
@@ -146,13 +157,34 @@ def test_enable_lasts_until_disable():
     finally:
         disable()
     x.tril(), disable()
-    assert (first, second, second.moves) == ({}, {"tril": 1}, {"flip": 1})
+    assert (first.moves, second.moves) == ({}, {"flip": 1})
     assert is_off()
 
 
-@pytest.mark.parametrize("name", UNCOUNTED)
-def test_what_is_not_counted(name):
-    assert_matches(accelerated(UNCOUNTED[name], {}), UNCOUNTED[name], numbered((3, 4)))
+def test_blocks_that_are_still_open_end_in_silence_with_the_process(python):
+    printed = python("""
+        import atexit, os, torch
+        os.dup2(1, 2)
+
+        @atexit.register
+        def late():
+            with accelerate(min_bytes=0):
+                print(torch.arange(3).flip(0).tolist())
+
+        from lucid_triton.torch import accelerate, enable
+
+        def steps():
+            with accelerate():
+                yield
+
+        enable(min_bytes=0), next(unfinished := steps())
+    """)
+    assert printed == "[2, 1, 0]\n"
+
+
+@pytest.mark.parametrize("name", UNUSUAL)
+def test_an_unusual_call_gives_torchs_result(name):
+    assert_matches(accelerated(UNUSUAL[name]), UNUSUAL[name], numbered((3, 4)))
 
 
 @pytest.mark.parametrize(
@@ -182,7 +214,7 @@ def test_autocast_is_kept():
         with torch.autocast("cpu"):
             return F.pad(x, (1, 1), "reflect")
 
-    assert_matches(accelerated(reflect, {"pad": 1}), reflect, numbered((3, 4), dtype=torch.bfloat16))
+    assert_matches(accelerated(reflect, {"reflection_pad1d": 1}), reflect, numbered((3, 4), dtype=torch.bfloat16))
 
 
 def is_off():
@@ -193,13 +225,13 @@ def is_off():
 
 def test_it_nests_and_leaves_nothing_behind_even_after_an_error():
     x = torch.ones(2, 2)
-    with pytest.raises(KeyError), accelerate() as outer:
+    with pytest.raises(KeyError), accelerate(min_bytes=0) as outer:
         with accelerate(min_bytes=0) as inner:
             x.tril()
         x.triu()
         raise KeyError
     assert is_off()
-    assert (outer, inner) == ({"tril": 1, "triu": 1}, {"tril": 1})
+    assert (outer.moves, inner.moves) == ({"tril": 1, "triu": 1}, {"tril": 1})
 
 
 def test_it_covers_other_threads_whose_blocks_may_end_in_any_order():
@@ -212,7 +244,7 @@ def test_it_covers_other_threads_whose_blocks_may_end_in_any_order():
     worker.start()
     worker.join()
     second.__exit__(None, None, None)
-    assert calls == {"tril": 1}
+    assert calls.moves == {"tril": 1}
     assert is_off()
 
 
@@ -240,6 +272,75 @@ def test_subclasses_and_modes_get_torchs_own_functions():
     assert seen == [torch.tril, torch.tril, torch.Tensor.flip] and seen[0] is seen[1] is torch.tril
 
 
+@pytest.mark.parametrize("min_bytes", [0, 2**20])
+def test_a_subclass_sees_none_of_our_questions(min_bytes):
+    class Strict(torch.Tensor):
+        @classmethod
+        def __torch_function__(cls, function, types, args=(), kwargs=None):
+            assert function is F.layer_norm
+            return torch.ops.aten.native_layer_norm.default._handle.redispatch_boxed(cpu, *args, None, None, 1e-5)[0]
+
+    x, cpu = numbered((3, 4)).requires_grad_(), torch.DispatchKeySet(torch.DispatchKey.CPU)
+    upstream = numbered((6, 3)).T
+    with accelerate(min_bytes=min_bytes) as calls:
+        result = F.layer_norm(x.detach().T.as_subclass(Strict), (3,))
+        gradient = F.pad(x, (1, 1), "reflect").grad_fn(upstream.as_subclass(Strict))
+    assert bool(calls.moves["copy_"]) == (min_bytes == 0)
+    assert_same(result, F.layer_norm(x.detach().T, (3,)))
+    assert_same(gradient, F.pad(x, (1, 1), "reflect").grad_fn(upstream))
+
+
+MOVES = {
+    "copy": lambda x: x.mT.contiguous(),
+    "cat": lambda x: torch.cat([x.mT, x.mT]),
+    "stack": lambda x: torch.stack([x, x], -1),
+    "pad": lambda x: F.pad(x, (1, 1)),
+    "circular pad": lambda x: F.pad(x, (1, 1, 0, 1), "circular"),
+    "repeat": lambda x: x.repeat(1, 1, 1, 2),
+    "repeat_interleave": lambda x: x.repeat_interleave(torch.tensor([2, 1], device=x.device), 0),
+    "triu": torch.triu,
+    "roll": lambda x: x.roll(1, 3),
+    "flip of rows": lambda x: x.flip(1),
+    "flip within rows": lambda x: x.flip(3),
+    "shuffle": lambda x: F.pixel_shuffle(x, 2),
+    "cast": lambda x: x[..., ::2].half(),
+}
+
+
+@pytest.mark.parametrize("name", MOVES)
+def test_a_true_byte_other_than_1_fares_as_in_torch(device, name):
+    x = (numbered((2, 4, 4, 4), device, torch.uint8) % 4 * 85).view(torch.bool)
+    assert_same(accelerated(MOVES[name])(x).view(torch.uint8), MOVES[name](x).view(torch.uint8))
+
+
+@pytest.mark.parametrize("name", MOVES)
+def test_a_lazy_clone_stays_lazy_where_it_does_in_torch(name):
+    def observed():
+        x = numbered((2, 4, 4, 4)).requires_grad_()
+        clone, y = x.detach()._lazy_clone(), MOVES[name](x)
+        result, upstream = MOVES[name](clone), torch.ones_like(y)._lazy_clone()
+        (gradient,) = torch.autograd.grad(y, x, upstream)
+        return torch._C._is_cow_tensor(clone), torch._C._is_cow_tensor(upstream), result.tolist(), gradient.tolist()
+
+    with accelerate(min_bytes=0):
+        result = observed()
+    assert result == observed()
+
+
+@pytest.mark.parametrize("function", [TAKEN[i][1] for i in (0, 1, 2, 4, 8, 12, 16, 18)])
+def test_a_node_can_be_called_and_a_gradient_has_torchs_version(function):
+    def observed():
+        x = numbered((3, 4)).requires_grad_()
+        y = function(x)
+        upstream = numbered(y.shape)
+        gradients = y.grad_fn(upstream), *torch.autograd.grad(y, x, upstream)
+        return [(gradient.tolist(), gradient._version) for gradient in gradients]
+
+    with accelerate(min_bytes=0) as calls:
+        result = observed()
+    assert calls.moves.total() == 3 and result == observed()
+
+
 def test_a_dispatch_mode_sees_the_same_operators():
     class Log(TorchDispatchMode):
         def __torch_dispatch__(self, operator, types, args=(), kwargs=None):
@@ -252,14 +353,14 @@ def test_a_dispatch_mode_sees_the_same_operators():
         with block as calls, Log():
             torch.autograd.grad(F.pad(x.T.contiguous().tile(2), (1, 1), "reflect")[1:].triu().sum(), x)
     assert logs[0] == logs[1]
-    assert not calls and calls.moves["reflection_pad1d_backward"] == 1
+    assert calls.moves["reflection_pad1d_backward"] == 1
 
 
 def test_a_default_device_is_no_obstacle():
     x = numbered((3, 3))
     with accelerate(min_bytes=0) as calls, torch.device("meta"):
         result = F.pad(torch.triu(x), (1, 1), value=2) * 0.5
-    assert calls == calls.moves == {"triu": 1, "pad": 1}
+    assert calls.moves == {"triu": 1, "pad": 1}
     assert_same(result, F.pad(x.triu(), (1, 1), value=2) * 0.5)
 
 
@@ -273,11 +374,11 @@ def test_other_libraries_wrappers_and_kernels_keep_running(monkeypatch):
     with torch.library._scoped_library("aten", "IMPL") as library, warnings.catch_warnings(action="ignore"):
         theirs = torch.library.get_kernel("aten::triu", "CPU").call_boxed
         library.impl("triu", lambda *args: seen.append("kernel") or theirs(*args), "CPU", with_keyset=True)
-        with accelerate() as calls:
+        with accelerate(min_bytes=2**20):
             wrap("triu")
             torch.triu(torch.tril(x))
         torch.triu(x)
-    assert (seen, calls) == (["tril", "triu", "kernel", "triu", "kernel"], {"tril": 1, "triu": 1})
+    assert seen == ["tril", "triu", "kernel", "triu", "kernel"]
 
 
 class Blocked(torch.autograd.Function):
@@ -329,37 +430,16 @@ def test_transforms_give_torchs_results(name):
     assert_same(result, function(numbered((2, 3))))
 
 
-def test_running_out_of_memory_is_torchs_error_and_passes():
-    x = torch.ones(1, 4)
-    with warnings.catch_warnings(action="error"), accelerate(min_bytes=0) as calls:
-        error = outcome(lambda: x.repeat(2**44, 1024))
-        x.repeat(2, 1)
-    assert "allocate memory" in error[1] and error == outcome(lambda: x.repeat(2**44, 1024))
-    assert calls == calls.moves == {"repeat": 1}
-
-
-def test_a_torch_without_a_private_name_loses_only_accelerate(python):
-    python("""
-        import pytest, torch
-        del torch._C._dynamo.eval_frame._FrameExecStrategy, torch._C._dispatch_keyset_full_after
-        import lucid_triton
-        assert lucid_triton.torch.roll(torch.arange(3), 1).tolist() == [2, 0, 1]
-        with pytest.warns(UserWarning, match="does nothing"), lucid_triton.torch.accelerate() as calls:
-            assert torch.ones(2, 2).tril().sum() == 3
-        assert not calls
-    """)
-
-
 def mixed(x):
     return torch.Tensor.tile(torch.triu(F.pad(x, (1, 1), "reflect")).repeat(2, 1), (2,)).tril_()
 
 
 @pytest.mark.parametrize("backend", ["eager", "aot_eager"])
-def test_compiled_code_is_not_counted_and_is_shared_with_code_outside(backend):
+def test_compiled_code_is_shared_with_code_outside(backend):
     torch.compiler.reset()
     counter = CompileCounterWithBackend(backend)
     compiled = torch.compile(mixed, backend=counter, fullgraph=True)
-    assert_matches(accelerated(compiled, {}), mixed, numbered((3, 4)))
+    assert_matches(accelerated(compiled), mixed, numbered((3, 4)))
     assert_matches(compiled, mixed, numbered((3, 4)))
     assert not any("lucid_triton" in graph.code for graph in counter.graphs)
     assert counter.frame_count == 1
@@ -370,20 +450,20 @@ def test_code_compiled_before_the_block_is_reused():
     compiled = torch.compile(mixed, backend="aot_eager", fullgraph=True)
     assert_matches(compiled, mixed, numbered((3, 4)))
     with torch.compiler.set_stance("fail_on_recompile"):
-        assert_matches(accelerated(compiled, {}), mixed, numbered((3, 4)))
+        assert_matches(accelerated(compiled), mixed, numbered((3, 4)))
 
 
 def test_the_compiler_works_on_symbolic_sizes_inside_a_block_and_after():
     def scaled(x):
         return mixed(x).T.contiguous() * x.shape[0]
 
-    for wrap in (lambda f: accelerated(f, {})), (lambda f: f):
+    for wrap in (lambda f: accelerated(f)), (lambda f: f):
         torch.compiler.reset()
         compiled = torch.compile(scaled, backend="aot_eager", fullgraph=True, dynamic=True)
         assert_matches(wrap(compiled), scaled, numbered((3, 4)))
 
 
-def test_a_frame_that_the_compiler_gives_up_on_stays_with_torch():
+def test_a_frame_that_the_compiler_gives_up_on_compiles_nothing_of_ours():
     def loop(x):
         for _ in range(2):
             torch._dynamo.graph_break()
@@ -391,7 +471,7 @@ def test_a_frame_that_the_compiler_gives_up_on_stays_with_torch():
         return x
 
     frames = []
-    for wrap in (lambda f: f), (lambda f: accelerated(f, {})):
+    for wrap in (lambda f: f), (lambda f: accelerated(f)):
         torch.compiler.reset()
         counter = CompileCounterWithBackend("eager")
         assert_matches(wrap(torch.compile(loop, backend=counter)), loop, numbered((3, 4)))
@@ -403,15 +483,16 @@ def scriptable(x):
     return torch.triu(F.pad(x, (1, 1))).repeat(2, 1)
 
 
+@pytest.mark.skipif(not hasattr(torch.jit, "script"), reason="this torch has no TorchScript")
 @pytest.mark.filterwarnings("ignore:`torch.jit")
-def test_torchscript_and_export_still_see_torchs_ops():
-    x = numbered((3, 4))
-    with accelerate(min_bytes=0) as calls:
-        result = torch.jit.script(scriptable)(x)
-        program = torch.export.export(nn.ReflectionPad1d(1), (x,))
-    assert_same(result, scriptable(x))
-    assert not calls
-    assert "lucid_triton" not in program.graph_module.code
+def test_torchscript_gives_torchs_results():
+    assert_matches(accelerated(torch.jit.script(scriptable)), scriptable, numbered((3, 4)))
+
+
+def test_export_still_sees_torchs_ops():
+    with accelerate(min_bytes=0):
+        program = torch.export.export(nn.ReflectionPad1d(1), (numbered((3, 4)),))
+    assert "aten.pad" in program.graph_module.code and "lucid_triton" not in program.graph_module.code
 
 
 @pytest.mark.parametrize("reentrant", [False, True])
@@ -424,7 +505,7 @@ def test_a_checkpoint_may_be_recomputed_after_the_block(reentrant):
     with accelerate(min_bytes=0) as calls:
         loss = checkpoint(layer, x, use_reentrant=reentrant).sum()
     loss.backward()
-    assert calls
+    assert calls.moves
     torch.testing.assert_close(x.grad, torch.autograd.grad(layer(x).sum(), x)[0])
 
 
@@ -464,35 +545,4 @@ def test_a_table_that_timed_torch_ahead_leaves_the_call_to_torch(
     store.keep(measured(launched[0].transfer, torch_seconds))
     with plans.capture() as launched, accelerate(min_bytes=0) as calls:
         assert ones_kept() == 10
-    assert calls.total() == len(launched) == taken
-
-
-@pytest.mark.parametrize("error", [RuntimeError("no C compiler"), json.JSONDecodeError("Expecting value", "", 0)])
-def test_without_a_working_triton_it_warns_once_and_goes_on(kernel_device, monkeypatch, error):
-    attempts = []
-
-    def broken(*args, **kwargs):
-        attempts.append(args)
-        raise error
-
-    plans.cache.clear()
-    x = torch.ones(2, 2, device=kernel_device)
-    with monkeypatch.context() as patch:
-        patch.setattr(launch, "launcher", broken)
-        with (
-            pytest.warns(UserWarning, match=f"leaves triu .*{type(error).__name__}") as said,
-            accelerate(min_bytes=0) as calls,
-        ):
-            assert x.triu().triu().tril_().T.contiguous().flip(0).sum() == 2
-    assert (len(said), len(attempts), calls, calls.moves) == (1, 1, {}, {})
-    assert_same(accelerated(torch.triu, {"triu": 1}, 0, {"triu": 1})(x), x.triu())  # a new block tries again
-
-
-def test_a_cache_folder_that_triton_cannot_use_is_named_once(kernel_device, monkeypatch, tmp_path):
-    x = numbered((3, 2, 5), kernel_device, torch.complex128)
-    (tmp_path / "file").touch()
-    monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path / "file"))
-    with pytest.warns(UserWarning, match=str(tmp_path / "file")) as said, accelerate(min_bytes=0) as calls:
-        results = [x.flip(0, 2).roll(1, 1) for _ in range(2)]  # kernels that no other test has loaded
-    assert (len(said), calls.moves) == (1, {})
-    assert_same(results[1], x.flip(0, 2).roll(1, 1))
+    assert calls.moves.total() == len(launched) == taken

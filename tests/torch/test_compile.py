@@ -142,6 +142,7 @@ def test_a_bare_import_registers_the_operator_and_loads_no_compiler(python):
     """)
 
 
+@pytest.mark.skipif(not hasattr(torch.jit, "trace"), reason="this torch has no TorchScript")
 @pytest.mark.filterwarnings("ignore")
 def test_a_jit_trace_holds_for_its_shape_and_says_so_for_another():
     traced = torch.jit.trace(lambda x: lucid.pad(x, 1, "edge"), torch.ones(2, 3, 2, 2))

@@ -1,4 +1,4 @@
-"""Side streams, several GPUs and graph capture: against a fake driver, and for real where there are GPUs."""
+"""Side streams, several GPUs, graph capture and deterministic mode."""
 
 import contextlib
 
@@ -8,54 +8,9 @@ import torch.nn.functional as F
 
 import lucid_triton as lucid
 import lucid_triton.torch as lt
-from lucid_triton.api import dispatch
-from lucid_triton.engine import plans
-from lucid_triton.ops import OPS
-from lucid_triton.runtime import launch
+from lucid_triton.base.card import is_emulated
 
 from .helpers import assert_matches, assert_same, numbered
-
-
-class FakeGpus:
-    """Two GPUs, each with a current stream, in front of the emulator. While capturing, launches are kept, not run."""
-
-    def __init__(self, monkeypatch):
-        self.device, self.streams = 0, {0: 100, 1: 200}
-        self.launches = []  # (device loaded on, current device, stream)
-        self.graph, self.failure = None, None
-        driver, self._load = launch.active_driver(), launch.load_kernel
-        monkeypatch.setattr(driver, "get_current_device", lambda: self.device)
-        monkeypatch.setattr(driver, "set_current_device", lambda index: pytest.fail("this makes a context there"))
-        for name in ("_exchange_device", "_maybe_exchange_device"):  # what torch's guard calls
-            monkeypatch.setattr(torch.cuda, name, self.exchange)
-        monkeypatch.setattr(driver, "get_current_stream", lambda index: self.streams[index])
-        monkeypatch.setattr(launch, "load_kernel", self.load)
-
-    def load(self, kernel, driver, index):
-        assert self.device == index
-        loaded = self._load(kernel, driver, index)
-
-        def start(grid, stream, arguments):
-            if self.failure:
-                raise self.failure
-            self.launches.append((index, self.device, stream))
-            if self.graph is None:
-                loaded.start(grid, 0, arguments)
-            else:
-                self.graph.append(lambda: loaded.start(grid, 0, arguments))
-
-        return loaded._replace(start=start)
-
-    def exchange(self, index):
-        previous, self.device = self.device, index
-        return previous
-
-
-@pytest.fixture
-def gpus(gpu, monkeypatch):
-    plans.cache.clear()
-    yield FakeGpus(monkeypatch)
-    plans.cache.clear()
 
 
 def reflect(x):
@@ -66,27 +21,11 @@ def torch_reflect(x):
     return F.pad(x, (2, 1), "reflect")
 
 
-def test_each_launch_goes_to_the_stream_that_is_current_then(gpus):
-    for stream in (100, 101, 100):
-        gpus.streams[0] = stream
-        assert_matches(reflect, torch_reflect, numbered((3, 4)))
-    assert [stream for _, _, stream in gpus.launches] == [100, 100, 101, 101, 100, 100]
-
-
-def test_a_tensor_of_another_gpu_runs_there_and_the_current_device_stays(gpus):
-    x = numbered((3, 4))
-    plan = dispatch.plan_of(OPS["pad"].positional, x, ((2, 1), "reflect", 0, 1))
-    runners = [launch.runner(plan.program, torch.device("cuda", index)) for index in (0, 1)]
-    for current, index in (0, 1), (1, 1), (1, 0):
-        gpus.device, result = current, torch.empty(3, 7)
-        runners[index](x, result)
-        assert (gpus.launches[-1], gpus.device) == ((index, index, gpus.streams[index]), current)
-        assert_same(result, torch_reflect(x))
-
-    gpus.failure = RuntimeError("the launch failed")
-    with pytest.raises(RuntimeError, match="the launch failed"):
-        runners[0](x, result)
-    assert gpus.device == 1
+def accelerated_reflect(x):
+    with lt.accelerate(min_bytes=0) as calls:
+        result = torch_reflect(x)
+    assert calls.moves == {"pad": 1}
+    return result
 
 
 def test_plans_are_kept_for_each_device():
@@ -94,25 +33,16 @@ def test_plans_are_kept_for_each_device():
         assert lucid.pad(torch.empty(0, device=device), 1).device.type == device
 
 
-def test_a_first_call_during_capture_is_one_launch_and_replays(gpus, monkeypatch):
-    monkeypatch.setattr(torch.cuda, "synchronize", lambda *_: pytest.fail("a sync during capture"))
-    x, gpus.graph = torch.zeros(3, 4), []
-    result = reflect(x)
-    (replay,) = gpus.graph
-    for scale in (1, 2):
-        x.copy_(numbered((3, 4)) * scale)
-        replay()
-        assert_same(result, torch_reflect(x))
-
-
 @pytest.mark.gpu
-def test_a_side_stream_orders_our_kernels_after_its_own_work():
+@pytest.mark.parametrize("reflect", [reflect, accelerated_reflect])
+def test_a_side_stream_orders_our_kernels_after_its_own_work(reflect):
     x, side = torch.zeros(3, 4, device="cuda", requires_grad=True), torch.cuda.Stream()
     values, upstream = numbered((3, 4), "cuda"), torch.zeros(3, 7, device="cuda")
     torch.autograd.grad(reflect(x), x, upstream)  # the plans are made on the default stream
     torch.cuda.synchronize()
     with torch.cuda.stream(side):
-        torch.cuda._sleep(100_000_000)
+        if not is_emulated(x.device):  # whose streams always lag
+            torch.cuda._sleep(100_000_000)
         x.detach().copy_(values)
         result = reflect(x)
         (gradient,) = torch.autograd.grad(result, x, upstream.fill_(1))
@@ -123,7 +53,8 @@ def test_a_side_stream_orders_our_kernels_after_its_own_work():
 
 @pytest.mark.gpu
 @pytest.mark.skipif(torch.cuda.device_count() < 2, reason="needs two GPUs")
-def test_every_gpu_from_every_current_device():
+@pytest.mark.parametrize("reflect", [reflect, accelerated_reflect])
+def test_every_gpu_from_every_current_device(reflect):
     for current, index in (0, 1), (0, 0), (1, 0), (1, 1):
         with torch.cuda.device(current):
             assert_matches(reflect, torch_reflect, numbered((3, 4), f"cuda:{index}"))
@@ -150,6 +81,66 @@ def test_a_cuda_graph_of_first_calls_replays(tuning):
 
 
 @pytest.mark.gpu
+@pytest.mark.skipif(torch.cuda.device_count() < 2, reason="needs two GPUs")
+def test_a_launch_that_fails_on_another_gpu_leaves_the_current_device(monkeypatch):
+    def refuse(metadata):
+        raise RuntimeError("the launch failed")
+
+    x = numbered((3, 4), "cuda:1")
+    reflect(x)
+    monkeypatch.setattr(pytest.importorskip("triton").knobs.runtime, "launch_enter_hook", refuse)
+    with torch.cuda.device(0):
+        with pytest.raises(RuntimeError, match="the launch failed"):
+            reflect(x)
+        assert torch.cuda.current_device() == 0
+
+
+@pytest.fixture
+def deterministic():
+    torch.use_deterministic_algorithms(True)
+    yield
+    torch.use_deterministic_algorithms(False)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(
+    ("function", "moves", "expected"),
+    [
+        (torch_reflect, {"pad": 1, "pad_backward": 1}, [1, 2, 3, 1]),
+        (lambda x: torch.ops.aten.replication_pad1d(x, (2, 1)), {"replication_pad1d_backward": 1}, [3, 1, 1, 2]),
+        (
+            lambda x: F.pad(x, (2, 1), "replicate"),
+            {},
+            [3, 1, 1, 2],
+        ),  # F.pad turns it into indexing, which is repeatable
+        (lambda x: F.pad(x, (2, 1), "circular"), {}, [2, 1, 2, 2]),
+    ],
+)
+def test_in_deterministic_mode_what_torch_would_refuse_is_taken_at_any_size(deterministic, function, moves, expected):
+    x = numbered((3, 4), "cuda").requires_grad_()
+    with lt.accelerate() as calls:
+        function(x.detach())
+        function(x).sum().backward()
+    assert (calls.moves, x.grad.tolist()) == (moves, [expected] * 3)
+
+
+@pytest.mark.gpu
+def test_a_cuda_graph_of_taken_calls_replays():
+    def step():
+        return torch_reflect(x).T.contiguous().roll(1, 0)
+
+    x, graph = torch.zeros(3, 4, device="cuda"), torch.cuda.CUDAGraph()
+    with lt.accelerate(min_bytes=0) as calls:
+        step()
+        with torch.cuda.graph(graph):
+            result = step()
+    x.copy_(numbered((3, 4), "cuda"))
+    graph.replay()
+    assert calls.moves == {"pad": 2, "copy_": 2, "roll": 2}
+    assert_same(result, step())
+
+
+@pytest.mark.gpu
 def test_a_warm_call_never_syncs():
     x = numbered((3, 4), "cuda").requires_grad_()
     reflect(x).sum().backward()
@@ -159,4 +150,4 @@ def test_a_warm_call_never_syncs():
             torch_reflect(x).sum().backward()
     finally:
         torch.cuda.set_sync_debug_mode("default")
-    assert calls == {"pad": 1} and calls.moves["pad"] == 1
+    assert calls.moves["pad"] == 1

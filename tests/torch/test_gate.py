@@ -1,18 +1,15 @@
 """The compiled size test in front of `accelerate`'s Python kernels, and doing without it."""
 
-import functools
-import math
 import shutil
 import sys
-from pathlib import Path
 
 import pytest
 import torch
 import torch.nn.functional as F
 
+from lucid_triton.base import libraries
 from lucid_triton.compat import gate
 from lucid_triton.torch import accelerate
-from lucid_triton.torch.blocks import blocks
 from lucid_triton.torch.moves import GPU_MIN_BYTES
 
 from .helpers import Described, numbered
@@ -51,57 +48,59 @@ def test_a_call_comes_to_python_from_min_bytes_on(name):
             function(x)
         finally:
             sys.setprofile(None)
-    assert not calls.moves and not entered & {"counted", "uncounted"}
-    assert ("count" in entered) == bool(calls)
+    assert not calls.moves and "kernel" not in entered
 
 
-@needs_compiler
-def test_a_gpus_calls_have_limits_of_their_own():
-    """CPU tensors, sent in under a GPU's dispatch keys to operators whose own kernel is the same on every device."""
-    cuda, side = torch.DispatchKeySet(torch.DispatchKey.CUDA), math.isqrt(GPU_MIN_BYTES)
-    copy = functools.partial(aten.copy_.default.redispatch, cuda.add(torch.DispatchKey.BackendSelect))
-    pad = functools.partial(aten.pad.default._handle.redispatch_boxed, cuda.add(torch.DispatchKey.AutogradCUDA))
-    large, small = torch.ones(side, side, dtype=torch.uint8), numbered((2, 4)).requires_grad_()
+@pytest.mark.gpu
+def test_by_default_a_gpus_calls_are_taken_from_16_mib_on():
+    large = torch.ones(2, GPU_MIN_BYTES // 16, dtype=torch.float64, device="cuda")
     with accelerate() as calls:
-        copy(torch.empty_like(large[1:]), large.T[1:])
-        torch.empty_like(large).copy_(large.T)
+        large[:, 1:].flip(0), large.cpu().flip(0)
         assert not calls.moves
-        copy(torch.empty_like(large), large.T)
-        assert calls.moves == {"copy_": 1}
-    for deterministic in False, True:
-        torch.use_deterministic_algorithms(deterministic)
-        try:
-            with accelerate() as calls:
-                result = pad(small, [1, 1], "reflect")
-        finally:
-            torch.use_deterministic_algorithms(False)
-        assert (calls, calls.moves.total()) == ({"pad": 1}, deterministic)
-        assert result.equal(F.pad(small, (1, 1), "reflect"))
+        large.flip(0)
+    assert calls.moves == {"flip": 1}
 
 
 @needs_compiler
-def test_an_interrupt_while_a_call_is_counted_reaches_the_caller(monkeypatch):
-    def interrupted(name):
-        raise KeyboardInterrupt
-
-    with accelerate() as calls:
-        with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-            patch.setattr(blocks, "count_call", interrupted)
-            torch.ones(2).tile(2)
-        torch.ones(2).tile(2)
-    assert calls == {"tile": 1}
-
-
-@needs_compiler
-def test_a_damaged_build_is_replaced_and_a_folder_that_cannot_be_made_is_no_obstacle(tmp_path, monkeypatch):
-    built = gate._load()._name
-    monkeypatch.setattr(gate, "_compile", lambda target: shutil.copy(built, target))
+def test_a_kept_gate_that_was_cut_short_is_built_again(tmp_path, monkeypatch):
+    whole = gate._built()
     monkeypatch.setenv("TORCH_EXTENSIONS_DIR", str(tmp_path))
+    monkeypatch.setattr(libraries, "_compile", lambda sources, arguments, target: target.write_bytes(b"built again"))
     gate.folder().mkdir()
-    (damaged := gate.folder() / Path(built).name).write_text("damaged")
-    assert gate._load().configure and damaged.read_bytes() == Path(built).read_bytes()
-    monkeypatch.setenv("TORCH_EXTENSIONS_DIR", str(damaged))
-    assert gate._load().configure
+    (gate.folder() / whole.name).write_bytes(whole.read_bytes()[: whole.stat().st_size // 2])
+    assert gate._built().read_bytes().startswith(b"built again")
+
+
+@needs_compiler
+def test_blocks_work_after_interrupted_set_ups_and_after_a_fresh_import_of_the_gate(python):
+    python("""
+        import gc, sys, pytest, torch
+        from lucid_triton.torch import accelerate
+
+        def works():
+            gc.collect()
+            x = torch.ones(2, 2, requires_grad=True)
+            with accelerate(min_bytes=0) as calls:
+                x.tile(2).flip(0).backward(torch.ones(2, 4))
+            assert calls.moves == {"tile": 1, "flip": 2, "tile_backward": 1} and x.grad.sum() == 8
+
+        def interrupted(*args, **kwargs):
+            register(*args, **kwargs)
+            if next(registered) in (0, 9, 40):
+                raise KeyboardInterrupt
+
+        import lucid_triton.torch.installing
+        register, registered = torch.library.Library.impl, iter(range(10**6))
+        torch.library.Library.impl = interrupted
+        for _ in range(3):
+            with pytest.raises(KeyboardInterrupt), accelerate(min_bytes=0):
+                pass
+            gc.collect()
+            assert torch.ones(2, 2).T.tile(2).triu().sum() == 7
+        works()
+        del sys.modules["lucid_triton.compat.gate"], sys.modules["lucid_triton.torch.installing"]
+        works()
+    """)
 
 
 def test_without_a_compiler_it_warns_once_gives_the_same_and_leaves_nothing_behind(python, tmp_path):
@@ -117,12 +116,12 @@ def test_without_a_compiler_it_warns_once_gives_the_same_and_leaves_nothing_behi
             for min_bytes, taken in (None, {}), (40, {"tile": 1, "copy_": 1}):
                 with accelerate(min_bytes=min_bytes) as calls:
                     assert (torch.ones(2, 2).triu().tile(3).T.contiguous() * 2).sum() == 18
-                assert (calls, calls.moves) == ({"triu": 1, "tile": 1}, taken)
+                assert calls.moves == taken
         assert len(said) == 1
         test_moves.test_random_calls_fare_as_in_torch("copy")
         with test_threads.ThreadPoolExecutor(test_threads.THREADS) as pool:
             test_threads.test_copies_are_right_while_blocks_open_and_close(pool)
-        with accelerate():  # the first to close with no other thread alive
+        with accelerate(min_bytes=0):  # the first to close with no other thread alive
             pass
         assert kernels() == before
         """,

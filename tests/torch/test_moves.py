@@ -53,7 +53,7 @@ def test_a_slow_move_is_taken_both_ways(device, name):
     (step, moves), x = STEPS[name], numbered((2, 4, 6, 8), device)
     with plans.capture() as ran, accelerate(min_bytes=0) as calls:
         results = with_gradient(step, x)
-    assert (calls, calls.moves, len(ran)) == ({}, moves, sum(moves.values()))
+    assert (calls.moves, len(ran)) == (moves, sum(moves.values()))
     for result, expected in zip(results, with_gradient(step, x), strict=True):
         assert_same(result, expected)
 
@@ -89,22 +89,22 @@ class Careless:
     DTYPES = (torch.float32,) * 5 + (torch.float16, torch.bfloat16, torch.float64, torch.complex64)
     DTYPES += (torch.bool, torch.uint8, torch.int64)
 
-    def __init__(self, seed):
-        self.rng = random.Random(seed)
+    def __init__(self, seed, device):
+        self.rng, self.device = random.Random(seed), device
         self.dtype = self.rng.choice(self.DTYPES)
 
     def shape(self, least=0, most=5):
         return [self.rng.choice((0, *[1, 1, 2, 2, 3, 4] * 5)) for _ in range(self.rng.randint(least, most))]
 
     def tensor(self, shape=None, dtype=None):
-        values = numbered(self.shape() if shape is None else shape, dtype=torch.int64) % 5
+        values = numbered(self.shape() if shape is None else shape, self.device, torch.int64) % 5
         tensor = values.to(dtype or self.dtype)
         if self.rng.random() < 0.1 and tensor.ndim and tensor.numel():
             return tensor.narrow(self.rng.randrange(tensor.ndim), 0, 1).expand(tensor.shape)
         return tensor if self.rng.random() < 0.2 else laid_out(tensor, self.rng)
 
     def written(self, shape, dtype=None):
-        return laid_out(numbered(shape, dtype=dtype or self.dtype), self.rng)
+        return laid_out(numbered(shape, self.device, dtype or self.dtype), self.rng)
 
     def integer(self, least=0):
         return self.rng.choice([*range(least, 4)] * 12 + [-1, -5, 9])
@@ -148,7 +148,10 @@ class Careless:
 
     def repeat_interleave(self):
         x, size = self.tensor(), self.rng.choice([None, None, None, self.integer()])
-        repeats = self.rng.choice([self.integer(), torch.tensor(self.integers(0, self.rng.randint(0, 3))).long()])
+        counts = torch.tensor(self.integers(0, self.rng.randint(0, 3)), device=self.device).long()
+        repeats = self.rng.choice([self.integer(), counts])
+        if repeats is counts and self.device == "cuda":  # there a bad count or size is an assertion, which ends CUDA
+            repeats, size = counts.abs(), None
         dim = self.rng.choice([None, self.axis(x.ndim)])
         return lambda x: x.repeat_interleave(repeats, dim, output_size=size), x
 
@@ -212,7 +215,8 @@ class Careless:
         name = f"{self.rng.choice(('upsample_nearest', '_upsample_nearest_exact'))}{len(shape) - 2}d"
         size = self.nearly([int(length * factor) for length, factor in zip(shape[2:], factors, strict=False)])
         scales = [self.rng.choice([None, None, float(factor), float(factor), 2.0]) for factor in factors[: len(size)]]
-        if self.rng.random() < 0.5:
+        # Only a GPU has the gradient for uint8, and the emulated card takes its values from the CPU.
+        if self.rng.random() < 0.5 or (self.device, self.dtype) == ("cuda", torch.uint8):
             return getattr(aten, name).default, self.tensor(shape), size, *scales
         return getattr(aten, f"{name}_backward"), self.tensor(self.nearly(shape[:2] + size)), size, shape, *scales
 
@@ -221,25 +225,59 @@ KINDS = ["pad", "constant_pad", "border_pad", "repeat", "repeat_interleave", "tr
 KINDS += ["join", "roll", "flip", "shuffle", "view_gradient", "upsampling"]
 
 
-def observed(function, *arguments):
+def observed(function, *arguments, values=True):
     """All that a caller can tell of a call: its result, its error, and what became of its arguments."""
     tensors = [argument for argument in arguments if isinstance(argument, torch.Tensor)]
     result = outcome(lambda: function(*arguments))
     if not isinstance(result, torch.Tensor):
         return result
     aliases = [(result is t, result.untyped_storage().data_ptr() == t.untyped_storage().data_ptr()) for t in tensors]
-    facts = [(t.dtype, t.shape, t.stride(), repr(t.tolist())) for t in (result, *tensors)]
-    is_circular = any(argument == "circular" for argument in arguments if isinstance(argument, str))
-    return aliases, facts, [t._version for t in tensors], is_circular or result._version  # torch's starts above 0
+    facts = [(t.dtype, t.shape, t.stride(), values and repr(t.tolist())) for t in (result, *tensors)]
+    return aliases, facts, [t._version for t in (result, *tensors)]
+
+
+def assert_fare_alike(kind, device, seeds, **options):
+    """Gives the number of moves that were taken."""
+    theirs, ours = ([getattr(Careless(seed, device), kind)() for seed in seeds] for _ in range(2))
+    with accelerate(min_bytes=0) as calls:
+        results = [observed(*call, **options) for call in ours]
+    for seed, call, result in zip(seeds, theirs, results, strict=True):
+        assert result == observed(*call, **options), (seed, call)
+    return calls.moves.total()
 
 
 @pytest.mark.filterwarnings("ignore:Casting complex")
 @pytest.mark.parametrize("kind", KINDS)
 def test_random_calls_fare_as_in_torch(kind):
     count = 3000 if FULL else 100
-    theirs, ours = ([getattr(Careless(seed), kind)() for seed in range(count)] for _ in range(2))
+    assert assert_fare_alike(kind, "cpu", range(count)) > count // 6
+
+
+@pytest.mark.gpu
+@pytest.mark.filterwarnings("ignore:Casting complex")
+@pytest.mark.parametrize("kind", KINDS)
+def test_random_calls_have_the_layouts_and_errors_of_torchs_cuda_code(kind, without_launches):
+    count = 3000 if FULL else 150
+    assert assert_fare_alike(kind, "cuda", range(count), values=False) > count // 8
+
+
+@pytest.mark.gpu
+@pytest.mark.filterwarnings("ignore:Casting complex")
+@pytest.mark.parametrize("kind", KINDS)
+def test_random_calls_have_torchs_values_on_a_gpu(kind):
+    """Nearly every call that is taken compiles a kernel, so a short run stops at the second."""
+    taken = 0
+    for seed in range(300):
+        taken += assert_fare_alike(kind, "cuda", [seed])
+        if taken >= 2 and not FULL:
+            break
+    assert taken >= 2
+
+
+@pytest.mark.gpu
+def test_channel_shuffle_of_channels_last_is_contiguous_on_a_gpu():
+    x = numbered((2, 4, 3, 3), "cuda").contiguous(memory_format=torch.channels_last)
     with accelerate(min_bytes=0) as calls:
-        results = [observed(*call) for call in ours]
-    for seed, (call, result) in enumerate(zip(theirs, results, strict=True)):
-        assert result == observed(*call), (seed, call)
-    assert calls.moves.total() > count // 6
+        result = F.channel_shuffle(x, 2)
+    assert calls.moves and result.is_contiguous()
+    assert_same(result, F.channel_shuffle(x, 2))

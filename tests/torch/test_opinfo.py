@@ -4,6 +4,7 @@ import pytest
 import torch
 
 import lucid_triton.torch as lt
+from lucid_triton.base.card import is_emulated
 
 from .helpers import FULL, assert_matches, assert_same, numbered
 
@@ -58,7 +59,10 @@ def check(info, sample, function):
 
 def test_samples(info, device, request):
     samples = list(info.sample_inputs(device, torch.float32))
-    emulated = device == "cpu" and request.node.callspec.params["device"] == "kernels"
+    emulated = is_emulated(torch.device(device)) or (device, request.node.callspec.params["device"]) == (
+        "cpu",
+        "kernels",
+    )
     assert samples
     for sample in samples[:: -EVERY if emulated else 1]:
         check(info, sample, OURS[info.full_name])
@@ -76,23 +80,67 @@ def results_of(info, sample):
     inputs = sample.input if isinstance(sample.input, (list, tuple)) else [sample.input]
     if not result.requires_grad:
         return result, ()
-    upstream = (numbered(result.shape, dtype=torch.int64) % 7).to(result.dtype)
+    upstream = (numbered(result.shape, result.device, torch.int64) % 7).to(result.dtype)
     return result, torch.autograd.grad(result, inputs, upstream, allow_unused=True)
+
+
+def samples_of(info, device):
+    from torch.testing._internal.opinfo.core import SampleInput
+
+    samples = list(info.sample_inputs(device, torch.float32, requires_grad=True))
+    if "interpolate" in info.name:  # none of torch's own has a whole factor
+        samples += [SampleInput(sample.input, scale_factor=3, mode=sample.kwargs["mode"]) for sample in samples[::4]]
+    return samples + [sample.noncontiguous() for sample in samples[:: 1 if FULL else 3]]
+
+
+def taken_by(info, samples, assert_alike):
+    """The moves that `accelerate` takes of these samples, whose results and gradients are held against torch's."""
+    with lt.accelerate(min_bytes=0) as calls:
+        results = [results_of(info, sample) for sample in samples]
+    for sample, result in zip(samples, results, strict=True):
+        assert_alike(*result, *results_of(info, sample))
+    return calls.moves
+
+
+def assert_equal(result, gradients, expected, expected_gradients):
+    assert_same(result, expected)
+    torch.testing.assert_close(gradients, expected_gradients, rtol=0, atol=0)
+
+
+def assert_laid_out_alike(result, gradients, expected, expected_gradients):
+    assert layout_of(result) == layout_of(expected)
+    assert [each is None or each.shape for each in gradients] == [
+        each is None or each.shape for each in expected_gradients
+    ]
+
+
+def layout_of(tensor):
+    return tensor.dtype, tensor.device, tensor.shape, tensor.numel() and tensor.stride()
+
+
+def assert_takes(info, moves):
+    if (operators := TAKEN[info.full_name]) is not None:
+        assert moves and set(operators) <= moves.keys()
 
 
 @pytest.mark.parametrize("info", TAKEN, indirect=True)
 def test_samples_inside_accelerate(info):
-    from torch.testing._internal.opinfo.core import SampleInput
+    assert_takes(info, taken_by(info, samples_of(info, "cpu"), assert_equal))
 
-    samples = list(info.sample_inputs("cpu", torch.float32, requires_grad=True))
-    if "interpolate" in info.name:  # none of torch's own has a whole factor
-        samples += [SampleInput(sample.input, scale_factor=3, mode=sample.kwargs["mode"]) for sample in samples[::4]]
-    samples += [sample.noncontiguous() for sample in samples[:: 1 if FULL else 3]]
-    with lt.accelerate(min_bytes=0) as calls:
-        results = [results_of(info, sample) for sample in samples]
-    for sample, (result, gradients) in zip(samples, results, strict=True):
-        expected, expected_gradients = results_of(info, sample)
-        assert_same(result, expected)
-        torch.testing.assert_close(gradients, expected_gradients, rtol=0, atol=0)
-    if (operators := TAKEN[info.full_name]) is not None:
-        assert calls.moves and set(operators) <= calls.moves.keys()
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("info", TAKEN, indirect=True)
+def test_samples_inside_accelerate_have_torchs_layouts_on_a_gpu(info, without_launches):
+    assert_takes(info, taken_by(info, samples_of(info, "cuda"), assert_laid_out_alike))
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("info", [name for name, operators in TAKEN.items() if operators is not None], indirect=True)
+def test_samples_inside_accelerate_have_torchs_values_on_a_gpu(info):
+    """Nearly every sample that is taken compiles kernels, so a short run stops at the first."""
+    taken = 0
+    for sample in reversed(samples_of(info, "cuda")):
+        taken += taken_by(info, [sample], assert_equal).total()
+        if taken and not FULL:
+            break
+    assert taken

@@ -87,17 +87,17 @@ def test_gradients_and_counts_hold_while_blocks_open_and_close(pool):
     def work(seed):
         for length in range(3, 40):
             x = torch.full((2, length), float(seed), requires_grad=True)
-            with lt.accelerate(min_bytes=seed % 2 or None):
+            with lt.accelerate(min_bytes=seed % 2):
                 y = F.pad(x, (2, 0), "replicate")
             y.sum().backward()
             assert (y == seed).all()
             assert x.grad.tolist() == [[3] + [1] * (length - 1)] * 2
 
-    with lt.accelerate() as calls:
+    with lt.accelerate(min_bytes=0) as calls:
         list(pool.map(work, range(THREADS)))
-    assert calls == {"pad": THREADS * 37}
+    assert calls.moves == dict.fromkeys(("pad", "pad_backward"), THREADS * 37)
     list(pool.map(work, range(THREADS)))
-    assert calls == {"pad": THREADS * 37}
+    assert calls.moves == dict.fromkeys(("pad", "pad_backward"), THREADS * 37)
 
 
 def test_copies_are_right_while_blocks_open_and_close(pool):

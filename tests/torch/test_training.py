@@ -114,6 +114,7 @@ def one_rank(rank, folder):
             fully_shard(module, mesh=mesh)
         return model
 
+    torch.set_num_threads(1)  # it mends the pool after the fork, which autograd's threads would race to do
     os.environ["GLOO_SOCKET_IFNAME"] = "lo"
     dist.init_process_group("gloo", store=dist.FileStore(f"{folder}/store", 2), rank=rank, world_size=2)
     with contextlib.ExitStack() as stack:

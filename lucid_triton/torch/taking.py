@@ -1,0 +1,150 @@
+"""Runs a call that `accelerate` wants, and its gradient. Whatever we cannot run goes to torch."""
+
+import functools
+import warnings
+from collections.abc import Callable, Hashable
+from typing import Any
+
+import torch
+
+from ..base.own_calls import thread
+from ..compat import dispatcher
+from ..compat.eager import is_eager, unchecked_apply
+from ..engine.context import context
+from ..runtime.compiler import CacheError
+from . import running, translate
+from .blocks import blocks
+from .moves import Mover
+from .running import Arguments, Keywords, Operands, Planned, Request
+
+_REFUSALS = (ValueError, TypeError, IndexError, OverflowError)
+
+
+def take(mover: Mover, args: Arguments, kwargs: Keywords, by_torch: Callable[[], Any], at_autograd: bool) -> Any:
+    name, key, thread.busy = mover.name.partition(".")[0], None, True
+    try:
+        try:
+            with dispatcher.without_torch_function(), dispatcher.as_a_kernel():
+                operands = mover.operands(*args, **kwargs)
+                tensors = running.tensors_in(args, kwargs)
+                device = tensors[0].device
+                try:
+                    dispatcher.require_readable(tensors)
+                    key = running.key_for(mover.name, args, kwargs, tensors)
+                    planned = running.plan_of(key, operands, lambda: mover.request(*args, **kwargs))
+                except _REFUSALS:
+                    planned = None
+                if planned and not planned.torch_is_faster and not _has_failed(key):
+                    result = _run(planned, mover, args, kwargs, operands, at_autograd)
+                    blocks.count_move(name)
+                    return result
+        except Exception as error:
+            failure = error.with_traceback(None)  # its frames may hold the memory that torch is about to need
+        else:
+            thread.busy = planned is not None  # of a call that we refuse, the copies may still be worth taking
+            return by_torch()
+        result = by_torch()  # if this fails too, the call was at fault and not our kernels
+        _note_failure(name, key, device, failure)
+        return result
+    finally:
+        thread.busy = False
+
+
+def _run(
+    planned: Planned, mover: Mover, args: Arguments, kwargs: Keywords, operands: Operands, at_autograd: bool
+) -> torch.Tensor:
+    if at_autograd and args[0].requires_grad and torch.is_grad_enabled():
+        context.announce(planned.plan, operands[0])
+        rule = functools.partial(_gradient, planned, mover.name, args[1:], kwargs)
+        result = _with_our_gradient(args[0], planned, rule)
+    else:
+        result = running.run(planned.plan, *operands)
+    if at_autograd and mover.name == "pad" and args[2:3] == ("circular",):  # torch writes each part of it in place
+        torch.autograd.graph.increment_version([result] * (1 + sum(width > 0 for width in args[1])))
+    return result
+
+
+@dispatcher.with_callable_node
+class Move(torch.autograd.Function):
+    """A taken call in autograd's graph. It keeps no tensor."""
+
+    @staticmethod
+    def forward(ctx: Any, tensor: torch.Tensor, planned: Planned, rule: Callable[[torch.Tensor], Any]) -> torch.Tensor:
+        ctx.rule = rule
+        ctx.set_materialize_grads(False)
+        return planned.plan.move(tensor)
+
+    @staticmethod
+    def backward(ctx: Any, upstream: torch.Tensor | None) -> tuple[Any, None, None]:  # type: ignore[override]
+        with dispatcher.without_torch_function():
+            return None if upstream is None else ctx.rule(upstream), None, None
+
+
+_with_our_gradient = unchecked_apply(Move)
+
+
+def _gradient(planned: Planned, operator: str, args: Arguments, kwargs: Keywords, upstream: torch.Tensor) -> Any:
+    """Ours, or by torch's own formula where the kernels cannot read the upstream gradient or do not work."""
+    if upstream.layout is torch.strided and not is_eager(upstream):
+        return running.gradient_of(planned, upstream)
+
+    def by_torch() -> torch.Tensor:
+        with torch.enable_grad():
+            tensor = planned.plan.sources[0].allocate(upstream.device).requires_grad_()
+            result = dispatcher.operator_named(operator)(tensor, *args, **kwargs)
+        return torch.autograd.grad(result, tensor, upstream, create_graph=torch.is_grad_enabled())[0]
+
+    name, was_busy, thread.busy = f"{operator.partition('.')[0]}_backward", thread.busy, True
+    try:
+        if upstream.layout is not torch.strided or dispatcher.is_lazy_clone(upstream) or _has_failed(planned.plan):
+            return by_torch()
+        try:
+            with dispatcher.as_a_kernel():
+                result = running.gradient_of(planned, upstream)
+        except Exception as error:
+            failure = error.with_traceback(None)
+        else:
+            if operator == "repeat_interleave.self_Tensor":  # torch adds into zeros, in place
+                torch.autograd.graph.increment_version(result)
+            blocks.count_move(name)
+            return result
+        result = by_torch()
+        _note_failure(name, planned.plan, upstream.device, failure)
+        return result
+    finally:
+        thread.busy = was_busy
+
+
+def _has_failed(key: Hashable) -> bool:
+    return blocks.is_broken or (bool(blocks.failed_calls) and key is not None and key in blocks.failed_calls)
+
+
+def _note_failure(name: str, key: Hashable, device: torch.device, error: Exception) -> None:
+    """Failing again would slow every such call, so it stays with torch. All calls do only if no kernel can run."""
+    if blocks.is_broken or _may_pass(error, device):
+        return
+    if isinstance(error, CacheError) or not _can_load_a_kernel(device):
+        blocks.is_broken, left = True, f"{name} and every later call"
+    else:
+        blocks.failed_calls.add(key)
+        left = f"this call of {name}"
+    warnings.warn(
+        f"lucid_triton.torch.accelerate leaves {left} to torch: {error} ({type(error).__name__})", stacklevel=2
+    )
+
+
+def _may_pass(error: Exception, device: torch.device) -> bool:
+    """Whether the same call may work later: with more free memory, or outside the capture of a graph."""
+    if isinstance(error, (torch.OutOfMemoryError, MemoryError)) or "allocate memory" in str(error):
+        return True
+    return device.type == "cuda" and torch.cuda.is_current_stream_capturing()
+
+
+def _can_load_a_kernel(device: torch.device) -> bool:
+    """Tries the plainest one, which fails only for want of Triton, its compilers or a driver."""
+    try:
+        with dispatcher.without_torch_function():
+            running.new_plan(Request(translate.flip, (torch.empty(2, device=device),), ([0],))).plan.prepare()
+    except Exception:
+        return False
+    return True
