@@ -27,6 +27,13 @@ CALLS = {  # each gives a shape, a function and its other arguments
     "pad on rows": lambda: ((draw(4, 8), 64, draw(1000, 5000)), lucid.pad, ((0, 0), (0, 0), (3, 3))),
     "pad, new widths": lambda: ((8, 64, draw(1000, 5000)), lucid.pad, ((0, 0), (0, 0), (draw(1, 9), draw(1, 9)))),
     "pad on small planes": lambda: ((draw(1024, 4096), draw(7, 28), draw(7, 28)), lucid.pad, ((0, 0), (1, 1), (1, 1))),
+    "reflect on rows": lambda: ((draw(4, 8), 64, draw(1000, 5000)), lucid.pad, ((0, 0), (0, 0), (3, 3)), "reflect"),
+    "reflect on small planes": lambda: (
+        (draw(1024, 4096), draw(7, 28), draw(7, 28)),
+        lucid.pad,
+        ((0, 0), (1, 1), (1, 1)),
+        "reflect",
+    ),
     "repeat": lambda: ((draw(2, 4), 8, draw(100, 3000), 128), lucid.repeat, 4, 1),
     "repeat, new counts": lambda: ((2, 8, draw(100, 4000), 64), lucid.repeat, draw(2, 8), 1),
     "triu": lambda: ((draw(4, 12), side := draw(200, 1200), side), lucid.triu, 1),
@@ -80,7 +87,7 @@ def ratios(make, backward, count, clock):
 def main(count=3000):
     os.environ.update(LUCID_TRITON_BACKEND="triton", LUCID_TRITON_TUNING="off")
     missed = False
-    print(f"{'timed on the CPU':32}median    mean   mean of the first {FIRST}")
+    print(f"{'timed on the CPU':36}median    mean   mean of the first {FIRST}")
     with emulator.install().idle():
         clock = Clock()
         for name, make in CALLS.items():
@@ -90,7 +97,7 @@ def main(count=3000):
                 median, mean = statistics.median(found), statistics.mean(found)
                 missed |= median > MEDIAN_GOAL or mean > MEAN_GOAL
                 print(
-                    f"{name + ', gradient' * backward:32}{median:6.1f}{mean:8.1f}{statistics.mean(found[:FIRST]):8.1f}"
+                    f"{name + ', gradient' * backward:36}{median:6.1f}{mean:8.1f}{statistics.mean(found[:FIRST]):8.1f}"
                 )
     return int(missed)
 

@@ -1,26 +1,29 @@
-"""Which config a call uses. This runs for each new plan, so it never compiles or times anything."""
+"""Which config a call uses, from the call and the tables alone. It never compiles or times anything."""
 
+import functools
 import math
 from collections import Counter
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import torch
 
 from ..base import settings
 from ..base.caches import cached
-from ..codegen import Config, heuristic
+from ..codegen import Config, Unsupported, generate, heuristic
 from ..runtime import launch
 from ..runtime.compiler import import_triton
 from . import store
 from .entries import EMULATED, Entry, Winner
 from .keys import Work, key_of, numbers_in, version_1_key
+from .sketches import Sketch, sketch_of
 
 REACH = 8  # an entry's config also serves calls with up to this many times more, or less, work
 _MOST_SHARED = 4  # kernels that one structure's entries give to other shapes, so that those compile few
 
 Stored = dict[tuple[int, ...], set[tuple[int, ...] | None]]  # for some entries' sizes, the `numbers_in` their keys
+Candidate = Config | Winner
 
 
 class Target(NamedTuple):
@@ -41,6 +44,9 @@ class Choice:
     entry: Entry | None = None
     hint: str = ""  # why the entry's measurement may no longer hold, if it may not
     outdated: bool = False  # the config now generates other code than was measured
+    # For a sum, the candidates of its sketch up to this one. Other work of that sketch gets this choice too, if the
+    # same ones suit it. None if the choice is for this work alone.
+    tried: tuple[Candidate, ...] | None = field(default=(), compare=False)
 
     @cached
     def torch_is_faster(self) -> bool:
@@ -63,18 +69,61 @@ def target_of(device: torch.device) -> Target | None:
 
 def choose(work: Work, device: torch.device) -> Choice:
     """The user's entry, a shipped one, the nearest bucket's, or the heuristic."""
-    return stored_choice(work, device) or Choice(heuristic(work), "heuristic")
+    return _choose(work, _index(work, device))
 
 
-def stored_choice(work: Work, device: torch.device) -> Choice | None:
-    """`choose` without its last resort. Where nothing is stored it takes a microsecond or two."""
-    index = _index(work, device)
-    return index.best(work) if index else None
+def choose_for(work: Work, target: Target | None) -> Choice:
+    """`choose` on a GPU that need not be here, or with no tables."""
+    return _choose(work, _index_for(work.describe(), target) if target and settings.tuning_enabled() else None)
 
 
 def stored_for(work: Work, target: Target) -> Choice | None:
-    """`stored_choice` on a GPU that need not be here."""
-    return _index_for(work.describe(), target).best(work) if settings.tuning_enabled() else None
+    """`choose_for`, if an entry decides."""
+    choice = choose_for(work, target)
+    return choice if choice.entry else None
+
+
+def untuned(sketch: Sketch) -> Choice:
+    """What work of this sketch gets where no entry serves it, if the config suits it."""
+    _, config = _typical(sketch)
+    return Choice(config, "heuristic", tried=(config,))
+
+
+def suits(candidate: Candidate, work: Work) -> bool:
+    """Other shapes get only the very kernel that an entry measured, which bounds how many they compile."""
+    if isinstance(candidate, Winner):
+        return candidate.regenerated(work) == candidate
+    try:
+        generate(work, candidate)
+    except Unsupported:
+        return False
+    return True
+
+
+def _choose(work: Work, index: "_Index | None") -> Choice:
+    if index and (exact := index.exact(work)):
+        return exact
+    sketch = sketch_of(work)
+    sizes, default = _typical(sketch) if sketch else (work.sizes, heuristic(work))
+    tried: list[Candidate] = []
+    for entry in (*(index.nearest(sizes, default) if index else ()), None):
+        winner = entry and _shared(entry)
+        if (candidate := winner or default) in tried:
+            continue
+        tried.append(candidate)
+        if not (winner or sketch) or suits(candidate, work):
+            choice = Choice(default, "heuristic")
+            if index and entry:
+                choice = index.choice(winner.config if winner else default, "nearest", entry)
+            return replace(choice, tried=tuple(tried)) if sketch else choice
+    return Choice(heuristic(work), "heuristic", tried=None)
+
+
+@functools.lru_cache(maxsize=4096)
+def _typical(sketch: Sketch) -> tuple[tuple[int, ...], Config]:
+    """The sizes of its typical work, and the heuristic's config for that."""
+    work = sketch.typical()
+    return work.sizes, heuristic(work)
 
 
 def stored_keys(work: Work, device: torch.device) -> Stored:
@@ -141,7 +190,7 @@ class _Index:
     def _precedence(self, entry: Entry) -> tuple[object, ...]:
         return entry.triton == self.target.triton, entry.time, entry.key
 
-    def _choice(self, config: Config, origin: str, entry: Entry, outdated: bool = False) -> Choice:
+    def choice(self, config: Config, origin: str, entry: Entry, outdated: bool = False) -> Choice:
         doubts = [
             *([f"from Triton {entry.triton}"] if entry.triton != self.target.triton else []),
             *(["as its kernel's source has changed"] if outdated else []),
@@ -153,39 +202,26 @@ class _Index:
             return []
         entries = [e for key in (key_of(work), version_1_key(work)) for e in self.by_key.get((origin, key), ())]
         choices = [
-            self._choice(entry.best.config, origin, entry, outdated=now != entry.best)
+            self.choice(entry.best.config, origin, entry, outdated=now != entry.best)
             for entry in entries
             if (now := entry.best.regenerated(work))
         ]
         return sorted(choices, key=lambda choice: (choice.outdated, bool(choice.hint)))
 
-    def best(self, work: Work) -> Choice | None:
-        return self.exact(work) or self.nearest(work)
-
     def exact(self, work: Work) -> Choice | None:
         return next(iter(self.matches(work, "tuned") or self.matches(work, "shipped")), None)
 
-    def nearest(self, work: Work) -> Choice | None:
-        """Other shapes get only the very kernel that was measured, which bounds how many they compile."""
-        sizes, amount = work.sizes, math.prod(work.sizes)
+    def nearest(self, sizes: Sequence[int], default: Config) -> list[Entry]:
+        """Those that may serve work of these sizes, for which the heuristic gives `default`; the nearest first."""
+        amount, family = math.prod(sizes), _bucket(sizes, default).family
         near = [
-            (bucket.family, entry)
+            entry
             for bucket, entries in self.buckets.items()
-            if len(bucket.bits) == len(sizes)
+            if len(bucket.bits) == len(sizes) and bucket.family == family
             for entry in entries.values()
             if amount <= REACH * math.prod(entry.sizes) <= REACH**2 * amount
         ]
-        if not near:
-            return None
-        near.sort(key=lambda pair: sum(abs(math.log2(a / b)) for a, b in zip(pair[1].sizes, sizes, strict=True)))
-        default, refused = heuristic(work), set()
-        own_family = _bucket(sizes, default).family
-        for entry in (entry for family, entry in near if family == own_family):
-            winner = _shared(entry)
-            if winner is None or (winner not in refused and winner.regenerated(work) == winner):
-                return self._choice(winner.config if winner else default, "nearest", entry)
-            refused.add(winner)
-        return None
+        return sorted(near, key=lambda e: sum(abs(math.log2(a / b)) for a, b in zip(e.sizes, sizes, strict=True)))
 
 
 _indexes: dict[tuple[str, Target], _Index] = {}

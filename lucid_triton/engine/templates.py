@@ -2,25 +2,29 @@
 
 A template is that record for one way through the planner. It has two halves, with the choice of a config between
 them: the first gives the tensors' layouts and a bucket of sizes, and the second the launch's grid and numbers.
+
+Work that sums gets the very config that `lookup.choose` would give it, since a config decides the order of the terms.
+Other work gives the same bits under every config, so it takes one that was chosen for an earlier shape of its bucket.
 """
 
 import itertools
 import logging
 import math
-from collections.abc import Callable, Container, Hashable, Sequence
+from collections.abc import Callable, Container, Hashable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from ..base.caches import Cache
 from ..base.locks import Lock
 from ..base.recording import Guard, Tape, values_of
 from ..base.replay import replay_of
-from ..codegen import Config, Program, Work, generate
+from ..codegen import Program, Work, generate
 from ..codegen.elements import VECTOR
 from ..codegen.program import Sizes
 from ..compat.eager import allocator
 from ..configs import lookup
 from ..configs.keys import numbers_of
 from ..configs.lookup import Choice
+from ..configs.sketches import Sketch, sketch_of
 from ..maps import Transfer
 from ..runtime import launch
 from ..runtime.compiler import identity_of
@@ -39,7 +43,7 @@ _BRIEF = range(18, 24)
 _REACH = math.ceil(math.log2(lookup.REACH))  # of a stored entry, in levels
 
 # The level, which is the bit length of the bytes of work; what every call depends on; and what only long ones do.
-Measures = tuple[int, tuple[int, ...], tuple[int, ...]]
+Measures = tuple[int, tuple[Hashable, ...], tuple[int, ...]]
 
 _families: Cache["_Family"] = Cache(1024)
 _recording = Lock()
@@ -88,7 +92,14 @@ class _Layouts(_Half):
     entry is `stored`, and its `_measures`."""
 
     def __init__(
-        self, tape: Tape, outputs: Any, guards: list[Guard], fork: _Fork, work: Work, stored: lookup.Stored
+        self,
+        tape: Tape,
+        outputs: Any,
+        guards: list[Guard],
+        fork: _Fork,
+        work: Work,
+        stored: lookup.Stored,
+        sketch: Sketch | None,
     ) -> None:
         super().__init__(tape, outputs, guards, fork)
         self.stored, self.brief = stored, set(_BRIEF)
@@ -96,11 +107,21 @@ class _Layouts(_Half):
         for level in levels:  # near an entry, each level looks for its own
             self.brief -= {*range(level - _REACH, level + _REACH + 1)}
         self.offers: Cache[list[_Offer]] = Cache(_MOST_BUCKETS)
-        self._starts: dict[Config, _Fork] = {}
+        self._starts: dict[Hashable, _Fork] = {}
+        self._sketch = replay_of(tape, sketch, range(0)) if sketch and not stored else None
 
-    def start(self, config: Config) -> _Fork:
-        """Of the second half."""
-        return self._starts.setdefault(config, _Fork(self.guards))
+    def offers_for(self, numbers: Sequence[int], outputs: Any) -> Sequence[_Offer]:
+        """With no entries, a new sketch gives its config at half the cost of planning the call."""
+        _, _, _, sizes, key, measures = outputs
+        offers = self.offers.get(group := self.group(sizes, key, measures))
+        if offers is None and self._sketch:
+            self.offer(sizes, key, measures, lookup.untuned(self._sketch(numbers)))
+            offers = self.offers.get(group)
+        return offers or ()
+
+    def start(self, choice: Choice) -> _Fork:
+        """Of the second half. Its guards also show that the candidates before this choice do not suit the work."""
+        return self._starts.setdefault(choice.tried or choice.config, _Fork(self.guards))
 
     def group(self, sizes: tuple[int, ...], key: tuple[int, ...], measures: Measures) -> Hashable:
         """Equal for work that shares its configs: a bucket, or all that may have one stored winner."""
@@ -108,14 +129,16 @@ class _Layouts(_Half):
         return (key,) if keys and (key in keys or None in keys) else _bucket(measures, self.brief)
 
     def offer(self, sizes: tuple[int, ...], key: tuple[int, ...], measures: Measures, choice: Choice) -> None:
-        """A group's first config serves all its shapes that it can, and a later one those that it cannot."""
+        """Shapes of a group share a config unless its strategy cannot run them."""
         level, group = measures[0], self.group(sizes, key, measures)
+        if choice.tried is None:
+            return
         if group == (key,) and choice.origin not in ("tuned", "shipped"):  # the winner may suit the next one
             return
-        known = self.offers.get(group, [])
-        if all(other.choice.config != choice.config or other.level < level for other in known):
-            others = [other for other in known if other.choice.config != choice.config]
-            self.offers.keep(group, [*others, _Offer(level, choice, self.start(choice.config))])
+        known, start = self.offers.get(group, []), self.start(choice)
+        if all(other.start is not start or other.level < level for other in known):
+            others = [other for other in known if other.start is not start]
+            self.offers.keep(group, [*others, _Offer(level, choice, start)])
 
 
 class _Launches(_Half):
@@ -198,7 +221,7 @@ def plan(
     choice = None
     if outputs is not None:
         layouts, (sources, results, _, sizes, spelled, measures) = fork.half, outputs
-        for level, choice, start in layouts.offers.get(layouts.group(sizes, spelled, measures), ()):
+        for level, choice, start in layouts.offers_for(numbers, outputs):
             if level >= measures[0]:
                 fork, launches = start.follow(numbers)
                 if launches is not None:
@@ -207,7 +230,7 @@ def plan(
         task = task_of(call.map.parts[0], sources, results[0] if writes else None, in_place)
         choice = lookup.choose(task.transfer, results[0].device)
         layouts.offer(sizes, spelled, measures, choice)
-        fork, launches = layouts.start(choice.config).follow(numbers)
+        fork, launches = layouts.start(choice).follow(numbers)
         if launches is not None:
             return Bound(call, outputs, choice, launches, fork.half)
     made = afresh(call, operands, writes, in_place) if choice is None else SinglePass(call, task, choice)
@@ -253,10 +276,14 @@ def _record(family: _Family, made: SinglePass, numbers: Sequence[int], writes: b
     assert task
     work, stored = task.transfer, lookup.stored_keys(made.task.transfer, made.device)
     key = numbers_of(work.key_fields()) if stored else ()
-    outputs = sources, task.results, tuple([source.reach for source in sources]), work.sizes, key, _measures(work)
+    sketch, reaches = sketch_of(work), tuple([source.reach for source in sources])
+    outputs = sources, task.results, reaches, work.sizes, key, _measures(work, sketch)
     work.describe()  # for its guards, as the first half looks up the stored entries of one structure
     first_half = len(tape.guards)
     program = generate(work, choice.config)
+    for candidate in choice.tried or ():
+        if candidate != choice.config:
+            lookup.suits(candidate, work)  # for its guards
 
     # Comparing adds a guard wherever a size decides how a kernel is compiled, even if its source does not show it.
     same = list(map(identity_of, program.kernels)) == list(map(identity_of, made.program.kernels))
@@ -264,15 +291,17 @@ def _record(family: _Family, made: SinglePass, numbers: Sequence[int], writes: b
         raise RuntimeError("the planner made another plan on recording integers than on plain ones")
     guards = tape.guards
     fork, _ = family.start.follow(numbers)
-    layouts = fork.half = fork.half or _Layouts(tape, outputs, guards[:first_half], fork, made.task.transfer, stored)
+    if fork.half is None:
+        fork.half = _Layouts(tape, outputs, guards[:first_half], fork, made.task.transfer, stored, sketch)
+    layouts = fork.half
     layouts.offer(values_of(work.sizes), values_of(key), values_of(outputs[-1]), choice)
-    fork, _ = layouts.start(choice.config).follow(numbers)
+    fork, _ = layouts.start(choice).follow(numbers)
     fork.half = fork.half or _Launches(tape, program.sizes, guards, fork, made)
 
 
 def bucket(work: Work) -> Hashable:
     """Equal for work of one structure that may share a config."""
-    return _bucket(_measures(work), _BRIEF)
+    return _bucket(_measures(work, sketch_of(work)), _BRIEF)
 
 
 def _bucket(measures: Measures, brief: Container[int]) -> Hashable:
@@ -283,8 +312,10 @@ def _level(sizes: Sequence[int], itemsize: int) -> int:
     return (math.prod(sizes) * itemsize).bit_length()
 
 
-def _measures(work: Work) -> Measures:
-    """What the choice of a config depends on: sizes to a power of two, and their alignment."""
+def _measures(work: Work, sketch: Sketch | None) -> Measures:
+    """What the choice of a config depends on: a sum's sketch, or else sizes to a power of two and their alignment."""
+    if sketch:
+        return 0, tuple(_leaves(sketch)), ()
     if not isinstance(work, Transfer):
         return 0, tuple([size.bit_length() for size in work.sizes]), ()
     *outer, inner = work.axes
@@ -300,3 +331,8 @@ def _measures(work: Work) -> Measures:
         (*[n.bit_length() for n in (work.most_terms, inner.size, *turned)], ends & -ends),
         tuple([axis.size.bit_length() for axis in outer if not axis.plain]),
     )
+
+
+def _leaves(nested: tuple[Any, ...]) -> Iterator[Hashable]:
+    for item in nested:
+        yield from _leaves(item) if isinstance(item, tuple) else (item,)

@@ -18,7 +18,7 @@ from lucid_triton.base.integers import gcd, largest, least, picked
 from lucid_triton.base.recording import Tape
 from lucid_triton.base.replay import replay_of
 from lucid_triton.checking.generate import draw
-from lucid_triton.codegen import block_shapes, generate, heuristic
+from lucid_triton.codegen import Config, block_shapes, generate, heuristic
 from lucid_triton.codegen.strategies import STRATEGIES
 from lucid_triton.configs import keys, lookup, store
 from lucid_triton.configs.entries import Trial, Winner
@@ -58,11 +58,20 @@ def assert_is_the_planners(made):
     assert (made.results, list(made.reaches)) == (task.results, [source.reach for source in made.sources])
     program = generate(task.transfer, made.choice.config)
     assert made.sizes == program.sizes
+    if templates.sketch_of(task.transfer):
+        assert made.choice == lookup.choose(task.transfer, CPU)
     assert keys.numbers_of(task.transfer.key_fields()) == keys.numbers_in(keys.key_of(task.transfer))
     template = made.template.program  # whose kernels it will launch
     for ours, theirs in zip(template.kernels, program.kernels, strict=True):
         assert (ours.source, ours.warps) == (theirs.source, theirs.warps)
         assert [p._replace(value=0) for p in ours.parameters] == [p._replace(value=0) for p in theirs.parameters]
+
+
+def entry_with(winner, work):
+    fields = {"structure": work.describe(), "sizes": work.sizes, "transfer": keys.key_of(work)}
+    fields |= {"default": heuristic(work), "best": winner, "general": winner}
+    trials = Trial(str(heuristic(work)), "ok", 2.0), Trial(str(winner.config), "ok", 1.0)
+    return replace(entry(None, EMULATOR), **fields, trials=trials)
 
 
 def widths(rng):
@@ -91,6 +100,7 @@ def test_a_bound_plan_is_what_the_planner_makes(strategy, monkeypatch):
         offered = block_shapes(work)
         return lookup.Choice(next((c for c in offered if c.strategy == strategy), offered[0]), "heuristic")
 
+    monkeypatch.setattr(templates, "sketch_of", lambda work: None)  # so that sums take this config too
     monkeypatch.setattr(lookup, "choose", choose)
     rng, (name, arguments, sizes, order), bound = Random(0), FAMILIES.get(strategy, OTHER), []
     for turn in range(130):
@@ -210,6 +220,46 @@ def test_a_brief_call_takes_the_config_of_a_larger_one_and_never_of_a_smaller(mo
     assert asked == [500, 501, 1100, 9001, 4501]
 
 
+def test_a_gradient_has_the_same_bits_whatever_ran_before():
+    def gradient(rows):
+        x = torch.zeros(rows, 16, requires_grad=True)
+        y = lucid.pad(x, 20, "edge")
+        return torch.autograd.grad(y, x, torch.randn(y.shape, generator=torch.Generator().manual_seed(0)))[0]
+
+    alone = gradient(16)
+    plans.cache.clear()
+    assert torch.equal([gradient(rows) for rows in (257, 256, 16)][-1], alone)
+
+
+SUMS = {
+    "edge": lambda r: plan("pad", (r.randint(8, 300), r.randint(14, 18)), (20, "edge", 0, None)),
+    "reflect": lambda r: plan("pad", (r.randint(900, 2000), r.randint(7, 40), 28), (1, "reflect", 0, (1, 2))),
+    "repeat": lambda r: plan("repeat", (r.randint(100, 200), r.randint(500, 999)), (r.randint(2, 3), 1)),
+    "tile": lambda r: plan("tile", (1, 8 * r.randint(20, 60)), ((r.randint(500, 9000), 1), False)),
+}
+
+
+@pytest.mark.parametrize("stored", [False, True])
+@pytest.mark.parametrize("kind", SUMS)
+def test_a_sum_gets_the_config_that_it_would_get_alone(kind, stored, monkeypatch, tmp_path):
+    monkeypatch.setenv("LUCID_TRITON_CACHE", str(tmp_path))
+    rng = Random(0)
+    for _ in range(3 * stored):
+        work = plans.gradient_of(SUMS[kind](rng)).transfer
+        store.save(entry_with(Winner.of(replace(block_shapes(work)[-1], cache="stream"), work), work))
+    made = [plans.gradient_of(SUMS[kind](rng)) for _ in range(80)]
+    assert [each.choice for each in made] == [lookup.choose(each.transfer, CPU) for each in made]
+    assert sum(isinstance(each, templates.Bound) for each in made) > 40
+    assert not stored or any(each.choice.config.cache == "stream" for each in made)
+
+
+def test_a_sum_that_its_sketchs_config_cannot_run_gets_one_of_its_own(monkeypatch):
+    monkeypatch.setattr(lookup, "_typical", lambda sketch: ((1,), Config("words")))
+    made = [plans.gradient_of(plan("repeat", (99, width), (2, 0))) for width in range(520, 600)]
+    assert [each.choice for each in made] == [lookup.choose(each.transfer, CPU) for each in made]
+    assert {each.choice.tried for each in made} == {None, (Config("words"),)}
+
+
 def test_small_planes_of_any_size_take_few_templates():
     rng = Random(0)
     for _ in range(100):
@@ -259,9 +309,7 @@ def test_batches_that_share_an_entry_are_bound_with_its_winner(monkeypatch, tmp_
     monkeypatch.setenv("LUCID_TRITON_CACHE", str(tmp_path))
     work = stacked(100).transfer
     winner = Winner.of(replace(heuristic(work), cache="stream"), work)
-    fields = {"structure": work.describe(), "sizes": work.sizes, "transfer": keys.key_of(work)}
-    fields |= {"default": winner.config, "best": winner, "general": winner}
-    store.save(replace(entry(None, EMULATOR), **fields, trials=(Trial(str(winner.config), "ok", 1.0),)))
+    store.save(entry_with(winner, work))
     made = [stacked(length) for length in range(101, 110)]
     assert {(each.choice.origin, each.choice.config) for each in made} == {("tuned", winner.config)}
     for each in made[2:]:
