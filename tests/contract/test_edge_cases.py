@@ -265,3 +265,13 @@ def test_sizes_of_1_and_multiples_of_16_are_not_remembered(agrees, some):
         agrees("pad", (n, n), "int32", pad_width=(n, 1), mode="edge")
         agrees("tile", (3, 2), "int32", reps=(n, 2))
         agrees("triu", (n, 4), "int32", diagonal=n - 15)
+
+
+@pytest.mark.parametrize(
+    ("dtypes", "count"),
+    [("float32 int64", 4), ("int64 float32", 2), ("float16 int64", 8), ("bfloat16 uint8 int32 bool", 8)],
+)
+def test_pieces_that_take_turns_may_be_wider_than_the_result(device, dtypes, count):
+    names = itertools.islice(itertools.cycle(dtypes.split()), count)
+    pieces = [torch.arange(i, i + 8, device=device).to(getattr(torch, name)) for i, name in enumerate(names)]
+    assert not compare(lucid.stack(pieces, -1).cpu(), torch.stack(pieces, -1).cpu())

@@ -67,7 +67,8 @@ def summed(transfers: Sequence[Transfer], config: Config) -> Kernel:
 def interleavable(transfers: Sequence[Transfer]) -> bool:
     """Whether these take turns, element by element, along the destination's innermost axis."""
     first, count = transfers[0], len(transfers)
-    if count not in (2, 4, 8) or count * elements.widest_item(first) > elements.VECTOR or first.dst_offset % count:
+    widest = max(map(elements.widest_item, transfers))
+    if count not in (2, 4, 8) or count * widest > elements.VECTOR or first.dst_offset % count:
         return False
     outline = _outline(first)
     return (
