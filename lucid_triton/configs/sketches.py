@@ -21,6 +21,9 @@ from ..maps.steps import Step
 from ..maps.transfer import Junction
 
 _RIGID = ("repeat", "spread", "scale")  # rules whose source's length does not follow from their size
+# The level of 8 MiB. A smaller kernel is over in about the time of its launch, so it is sketched more roughly: three
+# levels count as one, and sizes keep one bit and not two.
+_LARGE = 24
 _LONG_ROW = 6144  # elements; a longer row that is only copied is like several of these
 
 
@@ -136,6 +139,8 @@ def _sketched(transfer: Transfer) -> TransferSketch:
     # Alignment counts along a row, and in the number of rows that are summed.
     units = [vector if axis is loops[-1] or axis.only_sums or abs(axis.src_stride) == 1 else 1 for axis in every]
     lengths = [axis.length for axis in every]
+    level = (math.prod(lengths[: len(loops)]) * transfer.itemsize).bit_length()
+    large = least(1, level // _LARGE)
     batch = next((number for number, axis in enumerate(loops[:-1]) if axis.plain), None)
     sizes = [axis.size for axis in every]
     if batch is not None:
@@ -143,7 +148,7 @@ def _sketched(transfer: Transfer) -> TransferSketch:
         if loops[-1].plain:
             sizes[len(loops) - 1] = least(loops[-1].size, _LONG_ROW + loops[-1].size % VECTOR)
     return TransferSketch(
-        tuple(map(_axis, every, sizes, units)),
+        tuple([_axis(*each, bits=1 + large) for each in zip(every, sizes, units, strict=True)]),
         (len(loops), *[len(junction.axes) for junction in transfer.junctions]),
         _gaps([axis.dst_stride for axis in loops], [axis.size for axis in loops], vector),
         tuple(
@@ -151,7 +156,7 @@ def _sketched(transfer: Transfer) -> TransferSketch:
             for place in (None, *range(len(transfer.junctions)))
         ),
         batch,
-        0 if batch is None else _level(math.prod(lengths[: len(loops)]) * transfer.itemsize),
+        0 if batch is None else picked((level // 3 * 3 + 1, level), large),
         (transfer.src_offset % vector, transfer.dst_offset % vector),
         transfer.itemsize,
         transfer.dtype,
@@ -160,15 +165,15 @@ def _sketched(transfer: Transfer) -> TransferSketch:
     )
 
 
-def _axis(axis: Axis, size: int, unit: int) -> _Axis:
-    size = size if any(rule in _RIGID for rule in axis.rules) else _rounded(size, unit)
+def _axis(axis: Axis, size: int, unit: int, bits: int) -> _Axis:
+    size = size if any(rule in _RIGID for rule in axis.rules) else _rounded(size, unit, bits)
     return _Axis(size, tuple([_step(step, unit) for step in axis.steps]), axis.junction)
 
 
 def _step(step: Step, unit: int) -> _Step:
     if step.rule == "unrepeat":
         return _Step(step.rule, (0, 0), (0, 0), _rounded(step.stride, unit), 0, 0)
-    size = step.size
+    size = largest(1, step.size)
     # A pad adds a few elements to a length, and a mirror or a wrap starts a few before a multiple of it.
     lengths, starts = largest(abs(step.stride), step.length // size), (step.start + size // 2) // size
     length, start = (lengths, step.length - lengths * size), (starts, step.start - starts * size)
@@ -195,17 +200,12 @@ def _strides(gaps: Sequence[_Stride], lengths: Sequence[int]) -> dict[int, int]:
     return strides
 
 
-def _level(nbytes: int) -> int:
-    """A kernel for under 8 MiB is over in about the time of its launch, so there three levels count as one."""
-    level = nbytes.bit_length()
-    return picked((level // 3 * 3 + 1, level), least(1, level // 24))
+def _rounded(n: int, unit: int = 1, bits: int = 1) -> int:
+    """The middle of the numbers with the same leading `bits`, at the same alignment up to `unit`.
 
-
-def _rounded(n: int, unit: int = 1) -> int:
-    """Numbers under 8 and powers of two stay. Any other goes to about the middle between two powers of two.
-
-    It keeps its alignment, up to `unit`.
+    A number stays as it is if it is under 8, or has no other bits.
     """
-    power = 1 << n.bit_length() >> 1
-    middle = power | (power >> 1) * least(1, n - power) | n & -n & unit - 1
+    dropped = largest(0, n.bit_length() - bits)
+    leading = n >> dropped << dropped
+    middle = leading | least(1, n - leading) << dropped >> 1 | n & -n & unit - 1
     return picked((n, middle), least(1, n >> 3))

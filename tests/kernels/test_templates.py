@@ -30,6 +30,7 @@ from lucid_triton.maps import Permute
 from lucid_triton.ops import OPS
 from lucid_triton.runtime import launch
 from lucid_triton.runtime.memory import dense_strides
+from lucid_triton.workloads.planning import planned
 
 from ..tuning.samples import EMULATOR, H100, WIDTHS, entry, padding
 
@@ -251,6 +252,14 @@ def test_a_sum_gets_the_config_that_it_would_get_alone(kind, stored, monkeypatch
     assert [each.choice for each in made] == [lookup.choose(each.transfer, CPU) for each in made]
     assert sum(isinstance(each, templates.Bound) for each in made) > 40
     assert not stored or any(each.choice.config.cache == "stream" for each in made)
+
+
+def test_random_sums_get_a_config_that_runs_them_and_is_seldom_their_own():
+    tasks = [task for seed in range(250) for task in planned(draw(Random(seed)).workload).tasks if not task.empty]
+    sums = [task.transfer for task in tasks if templates.sketch_of(task.transfer)]
+    choices = [lookup.choose(work, CPU) for work in sums]
+    assert all(generate(work, choice.config).kernels for work, choice in zip(sums, choices, strict=True))
+    assert sum(choice.tried is None for choice in choices) < len(sums) / 10
 
 
 def test_a_sum_that_its_sketchs_config_cannot_run_gets_one_of_its_own(monkeypatch):
