@@ -16,7 +16,7 @@ _NARROW = 192  # bytes in a row; below this, the borders of `rows` take more pas
 _GOOD_ENOUGH = 0.965  # of copy speed; nothing could be much better, and looking further costs the host time
 _AS_GOOD = 0.975  # of the best estimate; forecasts cannot tell closer ones apart, and fewer choices compile less
 # A call that moves fewer bytes than this is over in 4 microseconds, and takes about as long again to launch.
-_BRIEF, _AS_GOOD_IF_BRIEF = 12_000_000, 0.8
+_SHORT_CALL, _AS_GOOD_IF_SHORT = 12_000_000, 0.8
 
 
 def generate(transfer: Work, config: Config) -> Program:
@@ -38,7 +38,7 @@ def heuristic(transfer: Work) -> Config:
         return transfer.configs()[0]
     if transfer.size * transfer.most_terms < _SMALL:
         return (STRATEGIES["words"].configs(transfer) or STRATEGIES["gather"].configs(transfer))[0]
-    shares, tolerance = {}, _AS_GOOD if traffic(transfer) >= _BRIEF else _AS_GOOD_IF_BRIEF
+    shares, tolerance = {}, _AS_GOOD if traffic(transfer) >= _SHORT_CALL else _AS_GOOD_IF_SHORT
     for strategy, config in ((each, config) for each in _strategies(transfer) for config in each.configs(transfer)):
         shares[config] = strategy.estimate(transfer, config)
         if shares[config] >= min(_GOOD_ENOUGH, tolerance):

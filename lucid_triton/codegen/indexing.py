@@ -104,7 +104,7 @@ class Reader:
     """Writes the code that follows each axis's steps. It opens a loop for every step that sums."""
 
     adds = True  # whether a summing transfer's terms have to be added up
-    sharers = 1  # threads among which the terms of one sum are dealt out
+    sharers = 1  # threads that share the terms of one sum
 
     def __init__(self, w: Writer, transfer: Transfer, live: Expr) -> None:
         self.w, self.transfer, self.live = w, transfer, live

@@ -17,10 +17,10 @@ FULL_CARD = 1 << 15  # threads: about eight warps on each multiprocessor
 
 _STALL = 1.5  # cycles from one instruction of a warp to its next: the mean in these kernels
 _ISSUED = 3.5  # warp instructions a cycle: four schedulers, but over half of ours need a pipe that takes only two
-_NO_ROOM = 0.98  # for a kernel that uses over half of the instructions or passes, which is all that newer cards have
+_NO_ROOM = 0.98  # marks down a kernel that uses over half of the instructions or passes, since forecasts err
 # In under two waves, blocks that take more trips than this all wait at once, which the model does not see.
 _HIDDEN_TRIPS, _IN_STEP = 4, 0.92
-_FEW_TRIPS = 8  # more than the mean, which the other blocks hide
+_FEW_TRIPS = 8  # a block may take this many more than the mean, and the other blocks still hide its waits
 _STEP_INSTRUCTIONS = {"affine": 1, "fill": 3, "edge": 2, "band": 3, "repeat": 2, "wrap": 5, "unrepeat": 1}
 
 
@@ -72,7 +72,7 @@ def _terms_along(axis: Axis, span: float) -> float:
             terms *= step.most_terms
         else:
             summed = min(2, max(0, step.length - step.size)) if step.rule == "unedge" else step.length - step.size
-            borders = 2 if step.rule == "unreflect" and span < 2 else 1  # they meet, except for a mirror's ends
+            borders = 2 if step.rule == "unreflect" and span < 2 else 1  # one plane's end adjoins the next's start
             terms *= 1 + (step.most_terms - 1) * min(1, (max(summed, 1) + borders * span) / step.size)
     return terms
 

@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from .body import Printable
+
 
 class Parameter(NamedTuple):
     name: str
@@ -13,16 +15,23 @@ class Parameter(NamedTuple):
 
 @dataclass(frozen=True)
 class Kernel:
-    """One launch: a standalone Triton module, and how to call its entry point. Pointers come first."""
+    """One launch: what it runs, and how to call that. Pointers come first."""
 
-    name: str
-    source: str
+    body: Printable
     parameters: tuple[Parameter, ...]
     grid: tuple[int, int, int]
     warps: int
     exact: bool = False  # the sizes are compile-time constants
     buffers: tuple[str, ...] = ()  # which buffer each pointer takes, if not the one of its own name
     registers: int = 255  # the most that a thread may take
+
+    @property
+    def name(self) -> str:
+        return self.body.name
+
+    @property
+    def source(self) -> str:
+        return self.body.source
 
     @property
     def constants(self) -> dict[str, int]:

@@ -1,8 +1,9 @@
 """The window of shared memory that holds a tile of the permute strategy: how it is loaded, and gathered from.
 
 A place counts elements along the window's rows, as `TilePlan.pitches` lays them out. The lanes of a transposition read
-the same element of different vectors, and whole vectors would offer them only 8 banks. So the elements are dealt out to
-piles, in which a vector takes one word (two, for elements of 2 or 8 bytes, where that saves a shift for each).
+the same element of different vectors, and whole vectors would offer them only 8 banks. So the window has four sections, and
+neighbouring elements go to different ones: a vector takes one word of each. For elements of 2 or 8 bytes it has two
+sections, which saves a shift for each element.
 
 The window holds words: ptxas 12.9 merges 16-bit stores to shared memory wrongly.
 """
@@ -52,7 +53,7 @@ class TileWindow:
         self.w, self.units, self.tiling = w, units, tiling
         self.fills = fills = elements.fill_words(w, units, units.dst_itemsize)
         self.count, self.pitches = tiling.src.per_vector, tiling.pitches(units)
-        self.piles = 4 if units.itemsize in (1, 4) else 2
+        self.sections = 4 if units.itemsize in (1, 4) else 2
         self.per_word = cdiv(4, units.itemsize)
         self.first, last = list(corner), tiling.dst.run[-1]
         if tiling.overlap:
@@ -73,7 +74,7 @@ class TileWindow:
         self.origin = w.let("origin", origin)
         self.phase = w.let("phase", as_int32(self.origin & self.count - 1))
         words = call("tl.reshape", self._read(src, *self._vectors()), f"({tiling.cells // self.per_word},)")
-        for _ in range(self.piles // 2):
+        for _ in range(self.sections // 2):
             words = call("dealt", words, self.per_word)
         self.words = w.let("window", words)
 
@@ -85,7 +86,7 @@ class TileWindow:
         even = even_pitch(self.units, self.tiling)
         if even == 1:
             return index
-        banks = _BANKS * self.piles // 4
+        banks = _BANKS * self.sections // 4
         shift = max(banks, even).bit_length() - 1
         bits = min(banks, even) - 1 & self.tiling.cells // self.count - 1 >> shift
         moved = index >> self.w.parameter("bank_shift", shift)
@@ -165,8 +166,8 @@ class TileWindow:
         coordinates = dict(enumerate(self.first)) | {i: (self.first[i] + row).along(0, 2) for i, row in rows.items()}
 
         def twice(name: str, places: int) -> Expr:
-            """A second copy above the first lets one shift bring the pile's number to the top of an index."""
-            return w.parameter(name, places * (tiling.cells + 1) % (tiling.cells * self.piles))
+            """A step in places, with a copy of its low bits above it, so that one shift turns a place into an index."""
+            return w.parameter(name, places * (tiling.cells + 1) % (tiling.cells * self.sections))
 
         w.comment("The place grows steadily along a row, and jumps wherever one of the row's axes starts again.")
         if tiling.overlap:
@@ -183,7 +184,7 @@ class TileWindow:
             coordinates[inner], index = index - above * w.parameter(f"extent{inner}", tiling.extents[inner]), above
         coordinates[run[-1]] += index
         place = w.let("place", self._spread(w.let("place", place), self.count))
-        index = call("tl.reshape", place >> self.piles.bit_length() - 1 & tiling.cells - 1, f"({tiling.cells},)")
+        index = call("tl.reshape", place >> self.sections.bit_length() - 1 & tiling.cells - 1, f"({tiling.cells},)")
         index = w.let("dealt_place", index)
         found = call("tl.gather", self.words, index >> self.per_word // 2, 0)
         if self.per_word == 2:

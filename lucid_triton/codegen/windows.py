@@ -174,7 +174,7 @@ def _staging(planes: Planes, config: Config) -> Staging | None:
             # An idle cell wastes about three times the instructions of an unread element of the window.
             unfit = largest(0, window - most, cells + 1 - 2 * run)
             costs.append((unfit * _UNFIT + (window + 3 * cells << 8) // run) * 4 + len(costs))
-    # Costs end in their option's number, so that the best is found without comparing them.
+    # The low bits of a cost are its option's number. So `least` finds the best with no branch for a template to record.
     if (cost := least(*costs)) >= 4 * _UNFIT:
         return None
     run, low, margin, window = (picked(column, cost % len(options)) for column in zip(*options, strict=True))

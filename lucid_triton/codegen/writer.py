@@ -4,12 +4,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from ..maps import Transfer
+from .body import BLOCK_NUMBER, pruned
 from .config import Config
 from .expr import Expr, Value, call, lift
-from .module import module
-from .program import Kernel, Parameter
+from .program import Kernel, Parameter, grid_of
 
-_MOST_BLOCKS = 2**31 - 1
+_BLOCK = Expr(BLOCK_NUMBER, "tl.program_id")
 NARROW = 2**31 - 2**20  # leaves room for the masked threads of a last block
 
 
@@ -87,9 +87,8 @@ class Writer:
         with self.block(f"for {counter} in {over}"):
             yield counter
 
-    def block_id(self, axis: int = 0) -> Expr:
-        index = call("tl.program_id", axis)
-        return index.to("tl.int64") if self.huge else index
+    def block_id(self) -> Expr:
+        return _BLOCK.to("tl.int64") if self.huge else _BLOCK
 
     def scaled(self, index: Expr, stride: Value) -> Expr:
         """`index * stride` as a memory offset."""
@@ -123,14 +122,12 @@ class Writer:
     def store_steps(self, pointer: Expr, value: Expr, mask: Expr) -> None:
         self.store(_by_thread(pointer), _by_thread(value), _by_thread(mask))
 
-    def finish(self, name: str, method: str, blocks: int, splits: int = 1) -> Kernel:
-        if blocks > _MOST_BLOCKS:
-            raise ValueError(f"the result is too large: it needs {blocks} thread blocks, and a launch has 2^31 - 1")
+    def finish(self, name: str, method: str, blocks: int) -> Kernel:
         names = tuple(p.name for p in sorted(self._parameters.values(), key=lambda p: p.type[0] != "*"))
         summary = method, f"The map, from axis 0 inwards: {self._structure}."
-        source, used = module(name, summary, names, tuple(self._lines), frozenset(self._updated))
-        parameters = tuple(self._parameters[name] for name in used)
-        return Kernel(name, source, parameters, (blocks, splits, 1), self.config.warps, self.config.exact)
+        body = pruned(name, summary, names, tuple(self._lines), frozenset(self._updated))
+        parameters = tuple(self._parameters[name] for name in body.parameters)
+        return Kernel(body, parameters, grid_of(blocks), self.config.warps, self.config.exact)
 
 
 def _by_thread(tile: Expr) -> Expr:

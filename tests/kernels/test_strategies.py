@@ -90,7 +90,7 @@ def test_a_negative_fill_with_sizes_compiled_in(kernel_device, strategy, dtype):
 def test_a_cell_that_is_stored_twice_is_caught(gpu, monkeypatch):
     """Here a second block repeats the work of the first, so the result is right."""
     finish = writer.Writer.finish
-    monkeypatch.setattr(writer.Writer, "block_id", lambda w, axis=0: ZERO)
+    monkeypatch.setattr(writer.Writer, "block_id", lambda w: ZERO)
     monkeypatch.setattr(writer.Writer, "finish", lambda w, name, method, blocks: finish(w, name, method, 2))
     assert "is a race on a GPU" in str(pad((5,), "int16", [[1, 1]]).check())
 

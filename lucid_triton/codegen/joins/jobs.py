@@ -17,7 +17,7 @@ from ..units import widen
 from . import together
 from .combining import ARGUMENT_BYTES, combined
 
-_AXIS_BYTES, _SHIFTING_BYTES = 20, 150  # of arguments: for each axis of `words` and once more, and for other strategies
+_AXIS_BYTES, _SHIFTING_BYTES = 20, 150  # about the arguments for each axis of `words`, and for any other kernel
 _UNROLL = 4  # what `words` takes when the card is full
 _MINOR = 64  # a piece this many times smaller than the whole costs more in a body of its own than it can gain
 
@@ -39,7 +39,7 @@ class Job(NamedTuple):
 
     @property
     def strategy(self) -> str | None:
-        """Where there is no choice of one."""
+        """The only strategy for a job with several transfers. None for a job with one, which has a choice."""
         return None if len(self.transfers) == 1 else "interleaved" if self.interleaved else "summed"
 
 
@@ -108,7 +108,7 @@ class Jobs:
         if not self.largest.strategy and (job.work * _MINOR < self.work or _alike(transfer, self.largest.transfers[0])):
             with contextlib.suppress(Unsupported):
                 return generate(transfer, config)
-        if _in_vectors(transfer) and not transfer.sums:  # unlike the heuristic, this suits a template
+        if _in_vectors(transfer) and not transfer.sums:  # a template can record this, but not the heuristic
             return generate(transfer, Config("words", config.warps, _UNROLL, cache=config.cache))
         with contextlib.suppress(Unsupported):
             return generate(transfer, replace(heuristic(transfer), warps=config.warps, cache=config.cache))

@@ -22,7 +22,7 @@ class _Terms(Writer):
         self.count = most
         while not all(widen(transfer, self.count) for transfer in transfers):
             self.count //= 2
-        self.transfers, self.prefix = transfers, ""
+        self.transfers, self.suffix = transfers, ""
         self.positions, self.per_block = transfers[0].size // self.count, config.threads * config.unroll
         super().__init__(transfers[0], config, self.positions)
         others = [Writer(transfer, config, self.positions) for transfer in transfers]
@@ -32,12 +32,12 @@ class _Terms(Writer):
         self.live = self.let("live", self.index < self.parameter("positions", self.positions))
 
     def parameter(self, name: str, value: int, kind: str | None = None) -> Expr:
-        return super().parameter(f"{name}{self.prefix}", value, kind)
+        return super().parameter(f"{name}{self.suffix}", value, kind)
 
     def values(self) -> Iterator[tuple[Tile, Expr]]:
         """Each transfer's elements, a lane for each. `target` is then where the last one puts them, in whole units."""
         for number, transfer in enumerate(self.transfers):
-            units, self.prefix = widen(transfer, self.count), f"_term{number}"
+            units, self.suffix = widen(transfer, self.count), f"_term{number}"
             assert units is not None
             self.comment(f"Term {number}.")
             tile = Tile(self, transfer, Unit(self.count, self.count), self.per_block, packs=False)

@@ -22,7 +22,7 @@ from .copies import Visitor, Visits, arrange, launched
 from .table import Table
 from .tiles import layout_fields, named, require_offered
 
-_SERIAL_TURNS = 32  # a loop this long takes about as long as a launch, and a turn more as moving a megabyte
+_SERIAL_TURNS = 32  # of a loop that takes as long as a launch; each further turn takes as long as moving a megabyte
 _POINTERS = ("src", "dst", "table")
 
 

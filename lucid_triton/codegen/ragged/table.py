@@ -14,8 +14,8 @@ from ..program import Kernel, Program
 from ..writer import NARROW, cdiv
 from .tiles import Numbers, TileWriter, Tiling, bound
 
-_FREE_MARKS = 4096  # so few cost next to nothing
-_BYTES_PER_MARK, _COPIES_PER_MARK = 1024, 16  # either much work hides the cost of finding a mark
+_FREE_MARKS = 4096  # up to this many marks take no time worth counting
+_BYTES_PER_MARK, _COPIES_PER_MARK = 1024, 16  # the bytes or the copies that hide the cost of finding one mark
 _FEW = 16  # elements that it is quicker to pass one by one than to search
 _ENTRIES = 512  # that a block builds
 

@@ -28,13 +28,13 @@ _SECOND_LAUNCH = 3 << 20  # bytes that a copy moves in the life of one small blo
 
 
 class _Sums(NamedTuple):
-    """A transfer in the units that a thread loads, and the steps whose terms are dealt out to threads."""
+    """A transfer in the units that a thread loads, and the steps whose terms the threads share."""
 
     units: Transfer
     unit: Unit
-    shared: tuple[Step, ...]  # every axis that only sums, or else the one longest step; the fastest is last
-    apart: int  # units between that one's terms
-    covered: int = 0  # if not 0, that one's terms are the aligned vectors that cover this many elements
+    shared: tuple[Step, ...]  # every axis that only sums, or else the longest step; the fastest is last
+    apart: int  # units between the terms of the fastest shared step
+    covered: int = 0  # if not 0, that step's terms are the aligned vectors that cover this many elements
 
     @property
     def terms(self) -> int:
@@ -44,8 +44,8 @@ class _Sums(NamedTuple):
     def unit_bytes(self) -> int:
         return self.unit.src * self.units.itemsize
 
-    def abreast(self, results: int) -> int:
-        """How many of a block's results go to neighbouring lanes, before the next term does."""
+    def adjacent(self, results: int) -> int:
+        """How many neighbouring threads take different results. The threads after them take the next term."""
         return min(results, power_below(2 * self.apart - 1)) if self.apart * self.unit_bytes < LINE else results
 
 
@@ -110,18 +110,18 @@ def configs(transfer: Transfer) -> list[Config]:
     sums, _ = _first_stage(transfer)
     # Enough threads that each takes four trips at most, or else so many that their trips overlap in several waves.
     enough = min(16, max(2, cdiv(sums.units.size * sums.terms, 4 * 8 * FULL_CARD)))
-    options = (_config(sums, cards, unroll) for cards, unroll in ((enough, 8), (4, 8), (8, 8), (1, 8), (8, 4)))
+    options = (_config(sums, fills, unroll) for fills, unroll in ((enough, 8), (4, 8), (8, 8), (1, 8), (8, 4)))
     return [config for config in dict.fromkeys(options) if config.tile * config.splits > 1 or sums.covered]
 
 
-def _config(sums: _Sums, cards: int, unroll: int, may_split: bool = True) -> Config:
-    """With threads for about `cards` full cards, as long as each has `unroll` terms."""
+def _config(sums: _Sums, fills: int, unroll: int, may_split: bool = True) -> Config:
+    """With enough threads to fill the GPU about `fills` times, as long as each has `unroll` terms."""
     results = sums.units.size
-    abreast = min(sums.abreast(cdiv(2 * SECTOR, sums.unit_bytes)), power_below(results))
-    coalescing = LINE // sums.unit_bytes // abreast if sums.apart * sums.unit_bytes < LINE else 1
-    sharers = power_below(min(max(cdiv(cards * FULL_CARD, results) * 2 - 1, coalescing), cdiv(sums.terms, unroll)))
-    threads = min(512, max(128, 2 * abreast * sharers))
-    tile = min(sharers, threads // abreast)
+    adjacent = min(sums.adjacent(cdiv(2 * SECTOR, sums.unit_bytes)), power_below(results))
+    coalescing = LINE // sums.unit_bytes // adjacent if sums.apart * sums.unit_bytes < LINE else 1
+    sharers = power_below(min(max(cdiv(fills * FULL_CARD, results) * 2 - 1, coalescing), cdiv(sums.terms, unroll)))
+    threads = min(512, max(128, 2 * adjacent * sharers))
+    tile = min(sharers, threads // adjacent)
     splits = power_below(min(sharers // tile, _SCRATCH // (8 * results * sums.unit.dst), 1024)) if may_split else 1
     return Config("reduce", threads // 32, unroll, tile=tile, splits=splits)
 
@@ -132,14 +132,14 @@ def estimate(transfer: Transfer, config: Config) -> float:
     turns = cdiv(sums.terms, config.tile * config.splits * config.unroll) * (units.most_terms // sums.terms)
     # A sum along a border is long for the blocks there alone.
     usual = turns if all(step.uniform for step in units.steps()) else max(1, turns * _evenness(units))
-    abreast = sums.abreast(results)
+    adjacent = sums.adjacent(results)
     loops = [
         (axis.size, units.distance(axis) // (lanes if sums.covered else 1)) for axis in units.axes if not axis.only_sums
     ]
-    if abreast < 32:
-        loops = [(results // abreast, loops[-1][1] * abreast), (config.tile, sums.apart), (abreast, loops[-1][1])]
-    shuffles = sums.unit.dst * (max(1, min(32 // abreast, config.tile)).bit_length() - 1)
-    shuffles += 4 * sums.unit.dst * (abreast * config.tile > 32)
+    if adjacent < 32:
+        loops = [(results // adjacent, loops[-1][1] * adjacent), (config.tile, sums.apart), (adjacent, loops[-1][1])]
+    shuffles = sums.unit.dst * (max(1, min(32 // adjacent, config.tile)).bit_length() - 1)
+    shuffles += 4 * sums.unit.dst * (adjacent * config.tile > 32)
     each_term = (
         2 + 5 * len(sums.shared) + (4 if sums.covered else 2) * lanes + indexing(units.all_axes[len(units.axes) :])
     )
@@ -193,19 +193,19 @@ def _packed(transfer: Transfer) -> list[tuple[Axis, int]]:
 
 
 class _SharedSum(Reader):
-    """Deals the terms of the shared steps out to the threads and blocks that share them, as one sequence."""
+    """Numbers the terms of the shared steps as one sequence. Each thread that shares the sum takes every nth."""
 
     def __init__(self, w: Writer, sums: _Sums, live: Expr, part: Expr) -> None:
         super().__init__(w, sums.units, live)
         self.sums, self.part, self.sharers = sums, part, w.config.tile * w.config.splits
-        self.dealt: dict[int, Expr] = {}  # inside the loop: the counter of each shared step
+        self.indices: dict[int, Expr] = {}  # inside the loop: the counter of each shared step
 
     def counters(self, step: Step, tag: str, terms: Terms, source: Source) -> Iterator[tuple[Expr, Source]]:
         number = next((n for n, shared in enumerate(self.sums.shared) if shared is step), None)
         if number is None:
             yield from super().counters(step, tag, terms, source)
-        elif self.dealt:
-            yield self.dealt[number], source
+        elif self.indices:
+            yield self.indices[number], source
         else:
             w, unroll = self.w, self.w.config.unroll
             count = w.parameter("terms", self.sums.terms) if step.uniform else terms.count
@@ -213,9 +213,11 @@ class _SharedSum(Reader):
             turns = call("range", 0, end, unroll * self.sharers)
             with w.loop("first", turns) as first, w.loop("turn", call("tl.static_range", unroll)) as turn:
                 k = w.let("k", self.part + first + turn * self.sharers)
-                self.dealt = decode(w, k, {n: shared.most_terms for n, shared in enumerate(self.sums.shared)}, "terms")
-                yield self.dealt[number], replace(source.given(k < count), copies=unroll * source.copies)
-            self.dealt = {}
+                self.indices = decode(
+                    w, k, {n: shared.most_terms for n, shared in enumerate(self.sums.shared)}, "terms"
+                )
+                yield self.indices[number], replace(source.given(k < count), copies=unroll * source.copies)
+            self.indices = {}
 
 
 def _covering_total(reader: _SharedSum, coordinates: Coordinates, src: Expr) -> Expr:
@@ -225,7 +227,7 @@ def _covering_total(reader: _SharedSum, coordinates: Coordinates, src: Expr) -> 
     total = w.variable("total", call("tl.zeros", str((threads, 1)), elements.total_type(units, reader.sharers)))
     for source in reader.sources(coordinates, origin(w, units, coordinates, (threads,))):
         offset = w.let("source", source.offset)
-        first = w.let("first_term", reader.dealt[len(reader.dealt) - 1] * count - (offset & count - 1)).along(0, 2)
+        first = w.let("first_term", reader.indices[len(reader.indices) - 1] * count - (offset & count - 1)).along(0, 2)
         address = src + (offset >> count.bit_length() - 1).along(0, 2) * count + arange(count)
         value = w.let("value", w.load(address, source.mask(reader.live).along(0, 2) & (first < length), 0))
         is_term = (first + arange(count)).to("tl.uint64" if w.huge else "tl.uint32") < length
@@ -237,7 +239,7 @@ def _kernel(transfer: Transfer, config: Config, reads: str, writes: str, result:
     """One stage. `result` gives the type that is stored, where it is not the one that is loaded."""
     sums, result = _sums(transfer), result or transfer
     units, parts, results = sums.units, config.tile, config.threads // config.tile
-    groups, abreast = cdiv(units.size, results), sums.abreast(results)
+    groups, adjacent = cdiv(units.size, results), sums.adjacent(results)
     w = Writer(
         transfer, config, max(units.size * config.splits, sums.terms + 64 * config.tile * config.splits, sums.covered)
     )
@@ -250,14 +252,14 @@ def _kernel(transfer: Transfer, config: Config, reads: str, writes: str, result:
     if config.splits > 1:
         split, group = w.divmod(group, "groups", groups, ("split", "group"))
     thread = w.let("thread", arange(config.threads))
-    index = w.let("index", group * results + thread // (parts * abreast) * abreast + thread % abreast)
-    part = w.let("part", split * parts + thread // abreast % parts)
+    index = w.let("index", group * results + thread // (parts * adjacent) * adjacent + thread % adjacent)
+    part = w.let("part", split * parts + thread // adjacent % parts)
     reader = _SharedSum(w, sums, w.let("live", index < positions), part)
     coordinates = decode(w, index, loops_of(units))
     total = _covering_total(reader, coordinates, src) if sums.covered else tile.fetch(reader, coordinates, src)[0]
 
     w.comment(f"Add up the {parts} threads that share each result.")
-    total = call("tl.sum", call("tl.reshape", total, str((results // abreast, parts, abreast, tile.dst_lanes))), 1)
+    total = call("tl.sum", call("tl.reshape", total, str((results // adjacent, parts, adjacent, tile.dst_lanes))), 1)
     total = w.let("sums", call("tl.reshape", total, str((results, tile.dst_lanes))))
     index = w.let("result", group * results + arange(results))
     target = destination(w, units, decode(w, index, loops_of(units)), (results,))

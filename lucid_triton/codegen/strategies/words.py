@@ -26,7 +26,7 @@ def configs(transfer: Transfer) -> list[Config]:
     if width == widest_item(transfer):
         return []
     reused = any(axis.plain and axis.src_stride == 0 and axis.size >= 8 for axis in transfer.axes)
-    # Each choice is another compile, so there are two: one word a thread, or as many as it can usefully take.
+    # To compile few kernels, the first choice is either one word a thread or as many as a thread can usefully take.
     small = transfer.size * widest_item(transfer) < 2 * FULL_CARD * width
     branching = branches(transfer, range(len(transfer.axes)))
     if transfer.most_terms > 2 and not branching:  # each word has all its terms in flight already
