@@ -1,8 +1,8 @@
 """The window of shared memory that holds a tile of the permute strategy: how it is loaded, and gathered from.
 
 A place counts elements along the window's rows, as `TilePlan.pitches` lays them out. The lanes of a transposition read
-the same element of different vectors, and whole vectors would offer them only 8 banks. So the window has four sections, and
-neighbouring elements go to different ones: a vector takes one word of each. For elements of 2 or 8 bytes it has two
+the same element of different vectors, and whole vectors would offer them only 8 banks. So the window has four sections,
+and neighbouring elements go to different ones: a vector takes one word of each. For elements of 2 or 8 bytes it has two
 sections, which saves a shift for each element.
 
 The window holds words: ptxas 12.9 merges 16-bit stores to shared memory wrongly.
