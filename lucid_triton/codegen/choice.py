@@ -3,10 +3,11 @@
 from dataclasses import replace
 from types import ModuleType
 
+from ..base.gpus import H100, Gpu
 from ..maps import Transfer
 from .config import CACHE_HINTS, Config, Unsupported
 from .elements import SUMMABLE, VECTOR
-from .occupancy import traffic
+from .occupancy import Forecast, traffic
 from .program import Program
 from .strategies import STRATEGIES, takes, words
 from .work import Work
@@ -32,19 +33,25 @@ def generate(transfer: Work, config: Config) -> Program:
     return STRATEGIES[config.strategy].generate(transfer, config)
 
 
-def heuristic(transfer: Work) -> Config:
-    """The first config on offer whose estimate is about as good as any."""
+def heuristic(transfer: Work, gpu: Gpu = H100) -> Config:
+    """The first config on offer whose estimate for `gpu` is about as good as any."""
     if not isinstance(transfer, Transfer):
-        return transfer.configs()[0]
+        return transfer.configs(gpu)[0]
     if transfer.size * transfer.most_terms < _SMALL:
         return (STRATEGIES["words"].configs(transfer) or STRATEGIES["gather"].configs(transfer))[0]
     shares, tolerance = {}, _AS_GOOD if traffic(transfer) >= _SHORT_CALL else _AS_GOOD_IF_SHORT
-    for strategy, config in ((each, config) for each in _strategies(transfer) for config in each.configs(transfer)):
-        shares[config] = strategy.estimate(transfer, config)
+    for config in (config for strategy in _strategies(transfer) for config in strategy.configs(transfer)):
+        shares[config] = estimate(transfer, config, gpu)
         if shares[config] >= min(_GOOD_ENOUGH, tolerance):
             break
     best = max(shares.values())
     return next(config for config, share in shares.items() if share >= best * tolerance)
+
+
+def estimate(transfer: Transfer, config: Config, gpu: Gpu) -> float:
+    """The share of copy speed that is expected of a config that its strategy offers."""
+    forecast: Forecast | None = STRATEGIES[config.strategy].forecast(transfer, config)
+    return forecast.share(traffic(transfer), gpu) if forecast else 0.0
 
 
 def _strategies(transfer: Transfer) -> list[ModuleType]:
@@ -60,17 +67,17 @@ def _strategies(transfer: Transfer) -> list[ModuleType]:
     return [STRATEGIES[name] for name in names]
 
 
-def block_shapes(transfer: Work) -> list[Config]:
+def block_shapes(transfer: Work, gpu: Gpu = H100) -> list[Config]:
     """Every strategy that can run `transfer`, in each of its block shapes; the heuristic's choice first."""
     if not isinstance(transfer, Transfer):
-        return list(dict.fromkeys(transfer.configs()))
+        return list(dict.fromkeys(transfer.configs(gpu)))
     offered = (config for strategy in _strategies(transfer) for config in strategy.configs(transfer))
-    return list(dict.fromkeys([heuristic(transfer), *offered]))
+    return list(dict.fromkeys([heuristic(transfer, gpu), *offered]))
 
 
-def search_space(transfer: Work) -> list[Config]:
+def search_space(transfer: Work, gpu: Gpu = H100) -> list[Config]:
     """The block shapes crossed with warps, cache hints and exact sizes; the heuristic's choice first."""
-    shapes = block_shapes(transfer)
+    shapes = block_shapes(transfer, gpu)
     resized = [replace(shape, warps=warps) for shape in shapes for warps in (2, 4, 8)]
     shapes += [shape for shape in dict.fromkeys(resized) if shape not in shapes and _fits(transfer, shape)]
     exactness = (False, True) if isinstance(transfer, Transfer) else (False,)  # other work's sizes are data

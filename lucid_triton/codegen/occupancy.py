@@ -1,4 +1,4 @@
-"""What share of copy speed a launch can reach on an H100, from figures that need no compiler.
+"""What share of copy speed a launch can reach on a GPU, from figures that need no compiler.
 
 This is the emulator's latency model, fed with each strategy's forecast of its own machine code. The numbers of
 instructions and registers in the forecasts were fitted to the SASS that Triton 3.8 gives for sm_90.
@@ -8,7 +8,7 @@ import math
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple, TypeVar
 
-from ..base.gpus import H100, LINE, SECTOR
+from ..base.gpus import LINE, SECTOR, Gpu
 from ..maps import Axis, Transfer
 
 _Plan = TypeVar("_Plan")
@@ -35,21 +35,24 @@ class Forecast(NamedTuple):
     passes: float  # of a warp: one for each line that a request touches, or each use of a shared-memory bank
     shared_bytes: int = 0  # of a block
     most_trips: float = 0  # of any one block, where a few take far more than the mean
+    l2_traffic: float = 1  # as a multiple of the least: a block's distinct sectors read, and every store's sectors
+    later_bytes: float = 0  # that a copy would move in the time of a second launch
+    discount: float = 1  # for a cost that the other figures do not show
 
-    def share(self, moved: float) -> float:
+    def share(self, moved: float, gpu: Gpu) -> float:
         """The share of copy speed, at most 1, for a launch whose least traffic is `moved` bytes."""
         each = moved / self.blocks
-        cycles = each / H100.bytes_a_cycle / self.warps  # that a warp may take of any one unit
+        cycles = each / gpu.bytes_a_cycle / self.warps  # that a warp may take of any one unit
         room = min(cycles * _ISSUED / self.instructions, cycles / self.passes)
-        cap = min(1.0, room, each / H100.smallest_block)
-        life = H100.turnaround + H100.trip * self.trips + _STALL * self.instructions
-        resident = H100.resident_blocks(self.warps, self.registers, self.shared_bytes)
-        share = H100.share_of_copy(self.blocks, resident, each, life, cap) * (_NO_ROOM if room < 2 else 1)
-        if self.trips > _HIDDEN_TRIPS and self.blocks < 2 * H100.multiprocessors * resident:
+        cap = min(1.0, room, each / gpu.smallest_block, gpu.l2_speed / gpu.copy_speed / self.l2_traffic)
+        life = gpu.turnaround + gpu.trip * self.trips + _STALL * self.instructions
+        resident = gpu.resident_blocks(self.warps, self.registers, self.shared_bytes)
+        share = gpu.share_of_copy(self.blocks, resident, each, life, cap) * (_NO_ROOM if room < 2 else 1)
+        if self.trips > _HIDDEN_TRIPS and self.blocks < 2 * gpu.multiprocessors * resident:
             share *= _IN_STEP
         if self.most_trips > self.trips + _FEW_TRIPS:
-            return min(share, moved / (H100.bytes_a_cycle * H100.multiprocessors * H100.trip * self.most_trips))
-        return share
+            share = min(share, moved / (gpu.bytes_a_cycle * gpu.multiprocessors * gpu.trip * self.most_trips))
+        return self.discount * moved / (moved / share + self.later_bytes)
 
 
 def indexing(axes: Iterable[Axis]) -> int:

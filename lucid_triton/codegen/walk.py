@@ -11,7 +11,7 @@ from .config import Config
 from .expr import ZERO, arange
 from .fetch import Tile, Unit
 from .indexing import decode, destination, loops_of, paths, terms_at_once
-from .occupancy import Forecast, indexing, lines_touched, terms_in_block, traffic
+from .occupancy import Forecast, indexing, lines_touched, terms_in_block
 from .program import Program
 from .writer import Writer, cdiv
 
@@ -56,8 +56,7 @@ def walk(transfer: Transfer, units: Transfer, unit: Unit, config: Config, method
     return Program((w.finish(config.strategy, method, cdiv(positions, per_block)),))
 
 
-def walk_estimate(transfer: Transfer, units: Transfer, unit: Unit, config: Config) -> float:
-    """The share of copy speed that `walk` is expected to reach."""
+def walk_forecast(units: Transfer, unit: Unit, config: Config) -> Forecast:
     sizes = loops_of(units)
     walked, steps = _walked_axis(units, unit, config.unroll)
     if walked is not None:
@@ -74,7 +73,7 @@ def walk_estimate(transfer: Transfer, units: Transfer, unit: Unit, config: Confi
     masking = 14 * units.axes[-1].rules.count("band") * (unit.src > 1)
     addresses = read <= 4  # of narrow loads, so many are worked out ahead that they take a register each
     placing = 15 + 30 * (terms < most) + places * indexing(units.axes)
-    forecast = Forecast(
+    return Forecast(
         blocks=cdiv(math.prod(sizes.values()), config.threads * places),
         warps=config.warps,
         registers=13 + 2 * places + loads * (max(1, read / 4) * in_flight + addresses + looping),
@@ -83,7 +82,6 @@ def walk_estimate(transfer: Transfer, units: Transfer, unit: Unit, config: Confi
         passes=loads * terms * lines_read + config.unroll * lines_written,
         most_trips=most / in_flight,
     )
-    return forecast.share(traffic(transfer))
 
 
 def _walked_axis(units: Transfer, unit: Unit, unroll: int) -> tuple[int | None, int]:

@@ -2,6 +2,7 @@
 
 from typing import Any, Protocol
 
+from ..base.gpus import Gpu
 from ..maps import Transfer
 from .config import Config
 from .program import Program
@@ -10,8 +11,8 @@ from .program import Program
 class Compound(Protocol):
     """Work that one transfer cannot describe, such as a ragged op. It knows its own strategies."""
 
-    def configs(self) -> list[Config]:
-        """Its block shapes, the likeliest first."""
+    def configs(self, gpu: Gpu) -> list[Config]:
+        """Its block shapes, the likeliest on `gpu` first."""
 
     def generate(self, config: Config) -> Program:
         """Raises `Unsupported` for a config that does not fit."""

@@ -4,9 +4,10 @@ import pytest
 import torch
 
 from lucid_triton import ops
+from lucid_triton.base.gpus import GPUS, H100
 from lucid_triton.codegen import block_shapes, generate, heuristic
+from lucid_triton.codegen.choice import estimate
 from lucid_triton.codegen.occupancy import Forecast
-from lucid_triton.codegen.strategies import STRATEGIES
 from lucid_triton.maps import IndexMap, Layout, lower
 from lucid_triton.runtime.memory import dense_strides
 
@@ -39,16 +40,24 @@ def test_each_kind_of_pad_goes_to_its_strategy(kind):
 def test_every_config_on_offer_has_an_estimate_and_a_kernel(kind):
     transfer, _ = KINDS[kind]
     for config in block_shapes(transfer):
-        assert 0 < STRATEGIES[config.strategy].estimate(transfer, config) <= 1
+        assert all(0 < estimate(transfer, config, gpu) <= 1 for gpu in GPUS.values())
         assert generate(transfer, config).kernels
 
 
 @pytest.mark.parametrize(
     "worse",
-    [{"trips": 16}, {"registers": 255, "trips": 3}, {"passes": 900}, {"instructions": 4000}, {"most_trips": 1e6}],
+    [
+        {"trips": 16},
+        {"registers": 255, "trips": 3},
+        {"passes": 900},
+        {"instructions": 4000},
+        {"most_trips": 1e6},
+        {"l2_traffic": 2.5},
+        {"later_bytes": 1e8},
+    ],
 )
 def test_a_forecast_feels_each_limit(worse):
     copy = Forecast(blocks=13200, warps=4, registers=32, trips=1, instructions=80, passes=32)
     moved = 2 * 64 * 128 * copy.blocks
-    assert copy.share(moved) > 0.99
-    assert copy._replace(**worse).share(moved) < 0.85
+    assert copy.share(moved, H100) > 0.99
+    assert copy._replace(**worse).share(moved, H100) < 0.85

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from ...base.caches import cached
+from ...base.gpus import H100, Gpu
 from ...maps import Transfer
 from ..choice import block_shapes, generate, heuristic
 from ..config import Config, Unsupported
@@ -45,7 +46,10 @@ class Job(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Jobs:
-    """A config is for the largest job, and for those like it. The others get the heuristic's, with the same warps."""
+    """A config is for the largest job, and for those like it. The others get the heuristic's, with the same warps.
+
+    That is its choice for an H100 on every GPU, so that a config stands for one program.
+    """
 
     jobs: tuple[Job, ...]
     tensors: int
@@ -69,16 +73,16 @@ class Jobs:
         needed = sum(_AXIS_BYTES * (1 + len(each.axes)) if _in_vectors(each) else _SHIFTING_BYTES for each in transfers)
         return needed <= ARGUMENT_BYTES * 3 // 4  # a body has up to a third more slots than jobs
 
-    def configs(self) -> list[Config]:
+    def configs(self, gpu: Gpu = H100) -> list[Config]:
         job = self.largest
         if job.strategy:
             return [Config(job.strategy, unroll=n) for n in dict.fromkeys((self._unroll(job), 1, 2, 4, 8))]
         (transfer,), scale = job.transfers, self.work // job.work
-        offered, outer = block_shapes(transfer), transfer.axes[0]
+        offered, outer = block_shapes(transfer, gpu), transfer.axes[0]
         if scale > 1 and outer.plain and outer.junction is None:  # the card is as full as all the jobs make it
             reach = transfer.src_span[1] + (scale - 1) * outer.size * abs(outer.src_stride)
             axes = (replace(outer, size=outer.size * scale), *transfer.axes[1:])
-            config = heuristic(replace(transfer, axes=axes, src_span=(transfer.src_span[0], reach)))
+            config = heuristic(replace(transfer, axes=axes, src_span=(transfer.src_span[0], reach)), gpu)
             with contextlib.suppress(Unsupported):
                 generate(transfer, config)
                 return list(dict.fromkeys([config, *offered]))

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ...base.caches import cached
+from ...base.gpus import H100, Gpu
 from ...maps import Layout
 from .. import elements
 from ..config import Config
@@ -58,7 +59,7 @@ class Collapse:
         layouts = {"src": layout_fields(self.src), "dst": layout_fields(self.dst)}
         return layouts | {"counts_on": self.axis, "summed_dtype": self.dtype, "longest": self.longest}
 
-    def configs(self) -> list[Config]:
+    def configs(self, gpu: Gpu = H100) -> list[Config]:
         return copies.configs("collapse", self._box, self._mean, loads=True)
 
     def generate(self, config: Config) -> Program:

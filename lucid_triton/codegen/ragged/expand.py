@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ...base.caches import cached
+from ...base.gpus import H100, Gpu
 from ...maps import Layout
 from ..config import Config
 from ..elements import VECTOR
@@ -75,7 +76,7 @@ class Expansion:
         layouts = {"src": layout_fields(self.src), "dst": layout_fields(self.dst)}
         return layouts | {"counts_on": self.axis, "itemsize": self.itemsize}
 
-    def configs(self) -> list[Config]:
+    def configs(self, gpu: Gpu = H100) -> list[Config]:
         (box, loops), offered = self._view, []
         vector = len(box.loops) == 1 and not loops and (self.dst.strides[self.axis or 0], self.dst.offset) == (1, 0)
         if vector and self.itemsize < VECTOR and self.table.total >= _RUN * self.table.length:

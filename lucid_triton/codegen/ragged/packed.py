@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from ...base.gpus import H100, Gpu
 from ..config import Config, Unsupported
 from ..program import Program, grid_of
 from ..writer import cdiv
@@ -63,7 +64,7 @@ class Packed:
     def key_fields(self) -> dict[str, Any]:
         return self.slots.key_fields() | {"blocks": len(self.blocks)}
 
-    def configs(self) -> list[Config]:
+    def configs(self, gpu: Gpu = H100) -> list[Config]:
         return [self.config]
 
     def generate(self, config: Config) -> Program:

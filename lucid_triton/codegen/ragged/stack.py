@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ...base.gpus import H100, Gpu
 from ...base.integers import gcd, largest
 from ...maps import Layout
 from ..config import Config
@@ -79,7 +80,7 @@ class Slots(NamedTuple):
         name = "unstack" if self.fill is None else "stack"
         return [f"{name}_rows", name] if self.dense and shifting.suits(self.sizes[1:], self.width) else [name]
 
-    def configs(self) -> list[Config]:
+    def configs(self, gpu: Gpu = H100) -> list[Config]:
         (tensors, *sizes), (*shifted, name) = self.sizes, self._strategies
         rows = [shifting.block_for(strategy, sizes, self.width) for strategy in shifted]
         return rows + blocks_for(name, math.prod(sizes), self.width, tensors)

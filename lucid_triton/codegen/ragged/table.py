@@ -8,6 +8,7 @@ import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from ...base.gpus import H100, Gpu
 from ..config import Config
 from ..expr import ZERO, Expr, arange, call, maximum, minimum, where
 from ..program import Kernel, Program
@@ -66,7 +67,7 @@ class Table(NamedTuple):
     def key_fields(self) -> dict[str, Any]:
         return self._asdict()
 
-    def configs(self) -> list[Config]:
+    def configs(self, gpu: Gpu = H100) -> list[Config]:
         return [Config("index_counts", 4, _ENTRIES // 128)]
 
     def generate(self, config: Config) -> Program:

@@ -1,7 +1,7 @@
 """Ways to turn a transfer into kernels, one a file. Each module has three functions.
 
 `configs(transfer)` gives its block shapes, the likeliest first, or nothing if it cannot run the transfer.
-`estimate(transfer, config)` is the share of copy speed that it expects of one of those; see `occupancy.Forecast`.
+`forecast(transfer, config)` is what it expects the kernel for one of those to do, on any GPU; None if it has none.
 `generate(transfer, config)` writes the program, and raises `Unsupported` for a config that does not fit.
 """
 

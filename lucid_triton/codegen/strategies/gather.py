@@ -4,9 +4,9 @@ from ...maps import Transfer
 from ..config import Config
 from ..fetch import Unit
 from ..indexing import branches
-from ..occupancy import FULL_CARD
+from ..occupancy import FULL_CARD, Forecast
 from ..program import Program
-from ..walk import walk, walk_estimate
+from ..walk import walk, walk_forecast
 
 
 def configs(transfer: Transfer) -> list[Config]:
@@ -16,8 +16,8 @@ def configs(transfer: Transfer) -> list[Config]:
     return [Config("gather", warps, unroll) for unroll in (8, 16, 32, 4, 2)]
 
 
-def estimate(transfer: Transfer, config: Config) -> float:
-    return walk_estimate(transfer, transfer, Unit(), config)
+def forecast(transfer: Transfer, config: Config) -> Forecast:
+    return walk_forecast(transfer, Unit(), config)
 
 
 def generate(transfer: Transfer, config: Config) -> Program:

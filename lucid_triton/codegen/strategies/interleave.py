@@ -25,7 +25,6 @@ from ..occupancy import (
     lines_touched,
     power_below,
     terms_in_block,
-    traffic,
 )
 from ..program import Program
 from ..units import grouped, reach, regroup
@@ -155,10 +154,9 @@ def configs(transfer: Transfer) -> list[Config]:
     ]
 
 
-def estimate(transfer: Transfer, config: Config) -> float:
+def forecast(transfer: Transfer, config: Config) -> Forecast:
     group = _kept_group(transfer)
-    if group is None:
-        return 0.0
+    assert group is not None
     units, places = group.units, config.threads * config.unroll
     read, written = group.src_count * transfer.itemsize, group.dst_count * transfer.dst_itemsize
     loops, terms = [axis for axis in units.axes if not axis.only_sums], terms_in_block(units.all_axes, places)
@@ -166,7 +164,8 @@ def estimate(transfer: Transfer, config: Config) -> float:
     dst_lines = lines_touched(((axis.size, axis.dst_stride) for axis in loops), written)
     loads, in_flight = config.unroll * group.loads * terms, min(terms, max(4, 8 // config.unroll))
     moved = group.src_count * 2 * loads if transfer.sums else config.unroll * group.stores * group.dst_count
-    forecast = Forecast(
+    is_narrow = any(size < (4 if n > 1 else 2) for size, n in ((read, group.loads), (written, group.stores)))
+    return Forecast(
         blocks=cdiv(units.size, places),
         warps=config.warps,
         registers=16 + config.unroll * group.loads * (in_flight * max(1, read / 4) + group.src_count * transfer.sums),
@@ -174,9 +173,8 @@ def estimate(transfer: Transfer, config: Config) -> float:
         instructions=15 + config.unroll * (indexing(units.all_axes) + 3 * group.stores) + 3 * loads + moved,
         passes=loads * src_lines + config.unroll * group.stores * dst_lines,
         most_trips=units.most_terms / in_flight,
+        discount=_NARROW if is_narrow else 1,
     )
-    is_narrow = any(size < (4 if n > 1 else 2) for size, n in ((read, group.loads), (written, group.stores)))
-    return forecast.share(traffic(transfer)) * (_NARROW if is_narrow else 1)
 
 
 def generate(transfer: Transfer, config: Config) -> Program:

@@ -16,7 +16,7 @@ from ..elements import VECTOR
 from ..expr import ZERO, Expr, all_of, arange, call, minimum, where
 from ..fetch import Tile, Unit
 from ..indexing import Reader, decode, loops_of, stride
-from ..occupancy import Forecast, kept_for_last, traffic
+from ..occupancy import Forecast, kept_for_last
 from ..program import Kernel, Program
 from ..tile_window import TileWindow, as_int32, even_pitch, small_divmod
 from ..tiling import TilePlan, Tiler, destination_chain, source_chain
@@ -67,11 +67,11 @@ def configs(transfer: Transfer) -> list[Config]:
     return [Config("permute", warps, unroll, tile=16) for warps, unroll in blocks]
 
 
-def estimate(transfer: Transfer, config: Config) -> float:
+def forecast(transfer: Transfer, config: Config) -> Forecast | None:
     units = _kept_units(transfer)
     tiling = _tiling(units, config) if units else None
     if units is None or tiling is None:
-        return 0.0
+        return None
     loads, stores = (tiling.cells // side.per_vector // config.threads for side in (tiling.src, tiling.dst))
     spreads, count = even_pitch(units, tiling) > 1, tiling.dst.per_vector
     element = {1: 6, 2: 4}.get(units.itemsize, 3) + 2.5 * (len(tiling.dst.run) - 1) + 2 * spreads
@@ -85,8 +85,7 @@ def estimate(transfer: Transfer, config: Config) -> float:
         turns = cdiv(2 * tiling.product(tiling.dst.rows) * count, config.threads)
         instructions, passes = instructions + 50 * turns, passes + 12 * turns
     blocks, shared = math.prod(tiling.tiles(units).values()), tiling.cells * units.itemsize
-    forecast = Forecast(blocks, config.warps, _registers(tiling, config), 1, instructions, passes, shared)
-    return forecast.share(traffic(transfer))
+    return Forecast(blocks, config.warps, _registers(tiling, config), 1, instructions, passes, shared)
 
 
 def _registers(tiling: TilePlan, config: Config) -> int:

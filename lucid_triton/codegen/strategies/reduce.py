@@ -17,7 +17,7 @@ from ..config import Config, Unsupported
 from ..expr import ZERO, Expr, arange, call, where
 from ..fetch import Tile, Unit
 from ..indexing import Coordinates, Reader, Source, Terms, decode, destination, loops_of, origin
-from ..occupancy import FULL_CARD, Forecast, indexing, kept_for_last, lines_touched, power_below, traffic
+from ..occupancy import FULL_CARD, Forecast, indexing, kept_for_last, lines_touched, power_below
 from ..program import Kernel, Program
 from ..units import regroup, widen
 from ..writer import Writer, cdiv
@@ -126,7 +126,7 @@ def _config(sums: _Sums, fills: int, unroll: int, may_split: bool = True) -> Con
     return Config("reduce", threads // 32, unroll, tile=tile, splits=splits)
 
 
-def estimate(transfer: Transfer, config: Config) -> float:
+def forecast(transfer: Transfer, config: Config) -> Forecast:
     sums, fold = _first_stage(transfer)
     units, results, lanes = sums.units, max(1, config.threads // config.tile), sums.unit.src
     turns = cdiv(sums.terms, config.tile * config.splits * config.unroll) * (units.most_terms // sums.terms)
@@ -143,7 +143,8 @@ def estimate(transfer: Transfer, config: Config) -> float:
     each_term = (
         2 + 5 * len(sums.shared) + (4 if sums.covered else 2) * lanes + indexing(units.all_axes[len(units.axes) :])
     )
-    forecast = Forecast(
+    partials = config.splits * fold
+    return Forecast(
         blocks=cdiv(units.size, results) * config.splits,
         warps=config.warps,
         registers=20 + lanes + config.unroll * max(2, sums.unit_bytes / (2 if sums.covered else 4)),
@@ -151,10 +152,8 @@ def estimate(transfer: Transfer, config: Config) -> float:
         instructions=30 + 2 * indexing(units.axes) + usual * config.unroll * each_term + 6 * shuffles,
         passes=usual * config.unroll * lines_touched(loops, sums.unit_bytes) + shuffles + 1,
         most_trips=turns,
+        later_bytes=_SECOND_LAUNCH + 8 * partials * transfer.size if partials > 1 else 0,
     )
-    moved, partials = traffic(transfer), config.splits * fold
-    second = _SECOND_LAUNCH + 8 * partials * transfer.size if partials > 1 else 0
-    return moved / (moved / forecast.share(moved) + second)
 
 
 def _evenness(units: Transfer) -> float:

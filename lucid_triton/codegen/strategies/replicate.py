@@ -7,7 +7,7 @@ from ..elements import VECTOR
 from ..expr import Expr, arange, call
 from ..fetch import Tile, Unit
 from ..indexing import Reader, decode, loops_of
-from ..occupancy import Forecast, indexing, traffic
+from ..occupancy import Forecast, indexing
 from ..program import Program
 from ..writer import cdiv
 
@@ -24,9 +24,9 @@ def configs(transfer: Transfer) -> list[Config]:
     return [Config("replicate", unroll=unroll) for unroll in (16, 8, 32)] if _periods(transfer) >= 8 else []
 
 
-def estimate(transfer: Transfer, config: Config) -> float:
+def forecast(transfer: Transfer, config: Config) -> Forecast:
     count = VECTOR // transfer.itemsize
-    forecast = Forecast(
+    return Forecast(
         blocks=cdiv(recurring.part_vectors(transfer, config), config.threads),
         warps=config.warps,
         registers=24 + config.unroll / 2 + count,
@@ -34,7 +34,6 @@ def estimate(transfer: Transfer, config: Config) -> float:
         instructions=40 + count * indexing(transfer.axes) + 6 * config.unroll,
         passes=2 * count + 8 + 4.5 * config.unroll,  # gathering, regrouping in shared memory, storing
     )
-    return forecast.share(traffic(transfer))
 
 
 def generate(transfer: Transfer, config: Config) -> Program:

@@ -31,7 +31,7 @@ from ..indexing import (
     paths,
     terms_at_once,
 )
-from ..occupancy import Forecast, indexing, kept_for_last, terms_in_block, traffic
+from ..occupancy import Forecast, indexing, kept_for_last, terms_in_block
 from ..program import Kernel, Program
 from ..segments import Row, plan_row
 from ..writer import Writer, cdiv
@@ -54,7 +54,7 @@ def configs(transfer: Transfer) -> list[Config]:
     return [Config("rows", warps, unroll) for unroll in ((4, 2, 8, 1) if long else (2, 4, 1))]
 
 
-def estimate(transfer: Transfer, config: Config) -> float:
+def forecast(transfer: Transfer, config: Config) -> Forecast:
     row, unroll = _planned(transfer), config.unroll
     assert row is not None
     outer, inner = transfer.axes[: row.axes[0]], transfer.axes[row.axes[0] :]
@@ -84,7 +84,7 @@ def estimate(transfer: Transfer, config: Config) -> float:
 
     copying = 5 + 4 * any(step.fills for step in transfer.steps()) + (4 * loads + 2) * unroll + turns * (1.5 + at_once)
     holding = 24 + (11 + 7 * together) * held + 1.5 * turns * at_once**2 * held / unroll + 10 * (held < unroll)
-    forecast = Forecast(
+    return Forecast(
         blocks=cdiv(transfer.size // row.size * lanes, config.threads),
         warps=config.warps,
         registers=max(copying, holding) if most > 1 else copying,
@@ -93,7 +93,6 @@ def estimate(transfer: Transfer, config: Config) -> float:
         passes=unroll * body_lines * (1 + terms * loads) + border_lines * (1 + terms * (1 + across) / 2),
         most_trips=most / together * unroll / held * widest / at_once,
     )
-    return forecast.share(traffic(transfer))
 
 
 def generate(transfer: Transfer, config: Config) -> Program:

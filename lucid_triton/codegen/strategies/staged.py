@@ -53,7 +53,7 @@ def _wasteful(transfer: Transfer, planes: Planes) -> bool:
     return (spanned + transfer.size) * transfer.itemsize > _WASTE * traffic(transfer)
 
 
-def estimate(transfer: Transfer, config: Config) -> float:
+def forecast(transfer: Transfer, config: Config) -> Forecast:
     staging, size = first_staging(_options(transfer), config), transfer.itemsize
     assert staging is not None
     planes, unit, rounds = staging.planes, config.width // size, staging.rounds
@@ -69,7 +69,7 @@ def estimate(transfer: Transfer, config: Config) -> float:
     kept = 3 * gathers // 2 * (rounds > 1 and transfer.sums)  # every term's place, and some masks, outlive a round
     blocks = staging.blocks + cdiv(planes.rest, config.threads)
     busy = staging.blocks / blocks
-    forecast = Forecast(
+    return Forecast(
         blocks=blocks * planes.jobs,
         warps=config.warps,
         registers=max(20 + 4 * loads + kept, min(64 + 7 * (loads < 8), gathered)) + 8 * (rounds > 1),
@@ -78,7 +78,6 @@ def estimate(transfer: Transfer, config: Config) -> float:
         passes=4 + busy * rounds * (filling + staging.batch * (gathers * conflicts + config.width / 4)),
         shared_bytes=staging.batch * staging.window * size,
     )
-    return forecast.share(traffic(transfer))
 
 
 def generate(transfer: Transfer, config: Config) -> Program:

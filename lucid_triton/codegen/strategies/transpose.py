@@ -17,7 +17,7 @@ from ..elements import VECTOR
 from ..expr import Expr, arange, call
 from ..fetch import Tile, Unit
 from ..indexing import Reader, decode, loops_of, stride
-from ..occupancy import Forecast, indexing, kept_for_last, traffic
+from ..occupancy import Forecast, indexing, kept_for_last
 from ..program import Program
 from ..units import ascending, grouped, regroup
 from ..writer import Writer, cdiv
@@ -95,10 +95,9 @@ def _power_above(n: int) -> int:
     return 1 << (n - 1).bit_length()
 
 
-def estimate(transfer: Transfer, config: Config) -> float:
+def forecast(transfer: Transfer, config: Config) -> Forecast:
     sides, cells = _widest_sides(transfer), config.threads * config.unroll
-    if sides is None or cells < config.tile:
-        return 0.0
+    assert sides is not None
     depth, width, terms = config.tile, cells // config.tile, transfer.most_terms if sides.units.sums else 1
     read, written = sides.src_count * transfer.itemsize, sides.dst_count * transfer.dst_itemsize
     loads, stores = cdiv(config.unroll, sides.src_count), cdiv(config.unroll, sides.dst_count)
@@ -112,7 +111,7 @@ def estimate(transfer: Transfer, config: Config) -> float:
     passes = loads * terms * lines(read, depth * transfer.itemsize) * gaps
     passes += stores * lines(written, width * transfer.dst_itemsize) + config.unroll * transfer.dst_itemsize / 2
     each_term = 5 + 2 * sides.src_count * transfer.sums
-    forecast = Forecast(
+    return Forecast(
         blocks=math.prod(sides.tiles(depth, width).values()),
         warps=config.warps,
         registers=16 + loads * (2 + read / 4) * min(terms, 4) + config.unroll * transfer.sums,
@@ -120,8 +119,8 @@ def estimate(transfer: Transfer, config: Config) -> float:
         instructions=50 + loads * (finding + terms * each_term) + config.unroll + 8 * stores,
         passes=passes,
         shared_bytes=cells * transfer.dst_itemsize,
+        discount=_NARROW if min(read, written) < 8 else 1,
     )
-    return forecast.share(traffic(transfer)) * (_NARROW if min(read, written) < 8 else 1)
 
 
 def generate(transfer: Transfer, config: Config) -> Program:

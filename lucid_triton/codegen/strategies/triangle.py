@@ -6,7 +6,7 @@ from ..config import Config, Unsupported
 from ..elements import VECTOR
 from ..expr import Expr, all_of, any_of, arange, call, where
 from ..indexing import Reader, decode, loops_of, origin
-from ..occupancy import Forecast, traffic
+from ..occupancy import Forecast
 from ..program import Program
 from ..writer import cdiv
 
@@ -24,8 +24,8 @@ def configs(transfer: Transfer) -> list[Config]:
     return [Config("triangle", unroll=unroll) for unroll in (8, 4, 16)]
 
 
-def estimate(transfer: Transfer, config: Config) -> float:
-    forecast = Forecast(
+def forecast(transfer: Transfer, config: Config) -> Forecast:
+    return Forecast(
         blocks=cdiv(recurring.part_vectors(transfer, config), config.threads),
         warps=config.warps,
         registers=28 + 4.5 * config.unroll,
@@ -33,7 +33,6 @@ def estimate(transfer: Transfer, config: Config) -> float:
         instructions=50 + 20 * VECTOR // transfer.itemsize + 15 * config.unroll,  # the mask, then each vector
         passes=9 * config.unroll,
     )
-    return forecast.share(traffic(transfer))
 
 
 def generate(transfer: Transfer, config: Config) -> Program:

@@ -5,10 +5,10 @@ from ..config import Config, Unsupported
 from ..elements import VECTOR, widest_item
 from ..fetch import Unit
 from ..indexing import branches
-from ..occupancy import FULL_CARD
+from ..occupancy import FULL_CARD, Forecast
 from ..program import Program
 from ..units import widen
-from ..walk import walk, walk_estimate
+from ..walk import walk, walk_forecast
 
 
 def widest(transfer: Transfer) -> int:
@@ -36,9 +36,10 @@ def configs(transfer: Transfer) -> list[Config]:
     return [Config("words", 1 if branching else 4, unroll, width) for unroll in dict.fromkeys(unrolls)]
 
 
-def estimate(transfer: Transfer, config: Config) -> float:
+def forecast(transfer: Transfer, config: Config) -> Forecast:
     words, count = _in_words(transfer, config.width), config.width // widest_item(transfer)
-    return walk_estimate(transfer, words, Unit(count, count), config) if words else 0.0
+    assert words is not None
+    return walk_forecast(words, Unit(count, count), config)
 
 
 def generate(transfer: Transfer, config: Config) -> Program:
