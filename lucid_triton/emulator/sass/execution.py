@@ -21,6 +21,7 @@ from .instructions import (
     NO_SCOREBOARD,
     SHARED,
     STORES,
+    THROUGH_L1,
     SassInstruction,
     is_predicate,
     matrices,
@@ -28,6 +29,7 @@ from .instructions import (
 )
 from .registers import TRUE, WARP, SassRegisters
 from .relevance import relevant
+from .unknowns import Unknowns, UnknownValues
 
 _RESERVED_SHARED = 2048  # bytes: a block's own shared memory starts after what the driver keeps
 _SIDE_EFFECTS = ("LD", "ST", "ATOM", "CALL", "RET", "BRX", "JM", "BPT", "UTMA", "UBLK", "SYNCS")
@@ -53,7 +55,7 @@ class Start(NamedTuple):
 
 
 class Memory(Protocol):
-    """What a run needs of `GlobalMemory`."""
+    """What a run needs of `GlobalMemory`. `window` may raise `UnknownValues`."""
 
     def window(self, addresses: np.ndarray, size: int) -> tuple[memoryview, np.ndarray]: ...
 
@@ -135,6 +137,7 @@ class SassBlocks:
         stride = -(-start.shared_bytes // 16) * 16 + _RESERVED_SHARED
         self._shared, self._homes = np.zeros(len(blocks) * stride, np.uint8), np.arange(len(blocks))[:, None] * stride
         self._local: dict[int, np.ndarray] = {}
+        self._unknowns = Unknowns()
 
     def visits(self) -> Iterator[Visit]:
         """Raises `NotImplementedError` at an instruction that is not modelled, and `KernelFault` at a bad access."""
@@ -146,6 +149,9 @@ class SassBlocks:
             for place, op, needed in stretch.executed:
                 try:
                     mask = active & r[op.guard] if op.guard else active
+                    self._unknowns.check(op, active, mask)
+                    if needed and self._unknowns.follow(op, active, mask) and op.name not in THROUGH_L1:
+                        continue
                     if (mask is active or mask.any()) and (access := self._execute(op, mask, needed)):
                         accesses[place] = access
                 except KernelFault as fault:
@@ -164,6 +170,7 @@ class SassBlocks:
         op, end = stretch.instructions[-1], stretch.start + len(stretch.instructions)
         if op.name not in JUMPS or "DIV" in op.modifiers:  # in lock step, no warp is left diverged
             return [(end, active)]
+        self._unknowns.check(op, active, active)
         taken = active
         for condition in filter(is_predicate, (op.guard or "", *op.sources)):
             taken = taken & self.registers[condition]
@@ -204,12 +211,19 @@ class SassBlocks:
         if op.name == "STG":
             self.stored(op, lanes, used)
         elif needed:
-            window, cells = self.memory.window(used, op.size)
-            rows = np.frombuffer(window, f"u{min(4, op.size)}").reshape(-1, len(op.targets)).take(cells, axis=0)
-            for column in rows.T:
-                values.append(np.zeros(r.shape, np.uint32))
-                values[-1].reshape(-1, WARP)[lanes] = arithmetic.extended(op, column)
+            try:
+                values = self._loaded(op, lanes, used)
+            except UnknownValues:
+                self._unknowns.add(op, mask)
         return Access(lanes, addresses - self.memory.misalignment(used, addresses, op.size)), values
+
+    def _loaded(self, op: SassInstruction, lanes: np.ndarray, addresses: np.ndarray) -> list[np.ndarray]:
+        window, cells = self.memory.window(addresses, op.size)
+        rows = np.frombuffer(window, f"u{min(4, op.size)}").reshape(-1, len(op.targets)).take(cells, axis=0)
+        values = [np.zeros(self.registers.shape, np.uint32) for _ in op.targets]
+        for value, column in zip(values, rows.T, strict=True):
+            value.reshape(-1, WARP)[lanes] = arithmetic.extended(op, column)
+        return values
 
     def _shared_words(self, op: SassInstruction, mask: np.ndarray, addresses: np.ndarray) -> list[np.ndarray]:
         r = self.registers

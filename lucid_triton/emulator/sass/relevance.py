@@ -1,5 +1,6 @@
 """Which instructions decide a kernel's addresses and branches. The others only move its data, and need not run."""
 
+import functools
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -11,10 +12,18 @@ _REGISTER = re.compile(r"\b(U?[RP]\d+)(\.64)?")
 _MEMORIES = {**dict.fromkeys(SHARED, "shared"), "LDL": "local", "STL": "local"}  # each counts as one register
 
 
+class Names(NamedTuple):
+    """The registers of one instruction."""
+
+    deciding: list[str]  # its address, or the condition of its branch
+    read: list[str]
+    written: list[str]
+
+
 class _Effects(NamedTuple):
     """Sets of registers, as bits."""
 
-    always_read: int  # its address, or the condition of its branch
+    always_read: int
     read: int  # for its result
     written: int
     replaced: int  # written in every thread
@@ -47,12 +56,18 @@ def _effects(op: SassInstruction, bits: dict[str, int]) -> _Effects:
     def union(names: Iterable[str]) -> int:
         return sum({bits[name] for name in names})
 
+    names = names_used(op)
+    replaced = [] if op.guard or op.name in STORES else names.written
+    return _Effects(union(names.deciding), union(names.read), union(names.written), union(replaced))
+
+
+@functools.lru_cache(maxsize=1 << 14)
+def names_used(op: SassInstruction) -> Names:
     def mentioned(*operands: str | None) -> list[str]:
         found = _REGISTER.findall(" ".join(filter(None, operands)))
         return [name for first, wide in found for name in registers_from(first, 2 if wide else 1)]
 
     read, written = mentioned(op.guard, *op.sources), [name for name in op.targets if name[-1] not in "ZT"]
-    replaced = 0 if op.guard else union(written)
     if op.name in STORES:
         read += registers_from(op.sources[1], matrices(op.modifiers) if op.name == "STSM" else max(1, op.size // 4))
     elif op.name.endswith("IMAD") and ("WIDE" in op.modifiers or "HI" in op.modifiers):
@@ -70,4 +85,4 @@ def _effects(op: SassInstruction, bits: dict[str, int]) -> _Effects:
         always = mentioned(op.guard, op.sources[0].rpartition("[")[2], *op.sources[1 + (op.name in STORES) :])
     elif not op.targets or op.name.startswith("LD"):
         always = mentioned(op.guard)
-    return _Effects(union(always), union(read), union(written), replaced)
+    return Names(always, read, written)
