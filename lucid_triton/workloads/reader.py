@@ -1,6 +1,5 @@
 """Reads workloads from a TOML sweep file or a JSON list."""
 
-import codecs
 import contextlib
 import json
 import os
@@ -75,7 +74,7 @@ def _parsed(path: Path) -> Any:
     except OSError as error:
         raise WorkloadError(f"cannot be read: {error.strerror}") from None
     try:
-        text = data.decode("utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig")
+        text = data.decode(json.detect_encoding(data))
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         raise WorkloadError(f"line {line} is not UTF-8; save the file as UTF-8") from None

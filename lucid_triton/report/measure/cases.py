@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import torch
 
 from ...base import host, units
-from ...workloads import GROUPS, TensorSpec, Workload, short_forms
+from ...workloads import GROUPS, TensorSpec, Workload
 from ...workloads.planning import planned
 from ..records import CaseRecord, Direction, Group, RunRecord
 
@@ -56,9 +56,8 @@ def _op_name(workload: Workload, modes: bool = True) -> str:
 
 
 def directions(workload: Workload) -> tuple[Direction, ...]:
-    """Those in which data moves. The gradient of a plain join is only views."""
-    joins = any(isinstance(taken, tuple) for taken in workload.operands) and not short_forms.is_batch(workload.op)
-    backward = workload.differentiable and not (joins and planned(workload).gradient is None)
+    """Those in which data moves. The gradient of a plain join, and of many a permute, is only views."""
+    backward = workload.differentiable and planned(workload).gradient is not None
     return ("backward",) if workload.upstream is not None else ("forward", "backward") if backward else ("forward",)
 
 
@@ -79,6 +78,8 @@ def obstacle(workload: Workload, device_bytes: float = math.inf) -> str | None:
     """Why this workload cannot be measured here, if it cannot."""
     if not any(map(math.prod, workload.input_shapes)) or not math.prod(workload.output_shape):
         return "an empty tensor leaves nothing to measure"
+    if workload.upstream is not None and planned(workload).gradient is None:
+        return "its gradient is only views of the upstream one, which leaves nothing to measure"
     needed, capacity = _MEMORY_FACTOR * dense_bytes(workload), min(host.memory_bytes(), device_bytes)
     return f"needs about {units.size(needed)} of memory, of {units.size(capacity)}" if needed > capacity else None
 
