@@ -5,7 +5,6 @@ Compiling and the oracle take many times as long as the timing. Processes that n
 """
 
 import contextlib
-import functools
 import os
 from collections.abc import Iterator
 from pathlib import Path
@@ -19,13 +18,17 @@ class _Turns:
     def __init__(self, folder: Path) -> None:
         import fcntl  # which only POSIX has
 
-        self._flags, self._lock = fcntl, fcntl.flock
+        self._flags, self.waiting = fcntl, False
         folder.mkdir(parents=True, exist_ok=True)
         self._card, self._queue = (os.open(folder / name, os.O_CREAT, 0o666) for name in (".card", ".queue"))
         self._timing = False
-        self._go_on()
 
-    def _go_on(self) -> None:
+    def _lock(self, file: int, how: int) -> None:
+        self.waiting = True
+        self._flags.flock(file, how)
+        self.waiting = False
+
+    def go_on(self) -> None:
         self._lock(self._queue, self._flags.LOCK_EX)
         self._lock(self._card, self._flags.LOCK_SH)
         self._lock(self._queue, self._flags.LOCK_UN)
@@ -45,15 +48,25 @@ class _Turns:
             self._timing = False
             self._lock(self._card, self._flags.LOCK_UN)
             self._lock(self._queue, self._flags.LOCK_UN)
-            self._go_on()
+            self.go_on()
 
 
-@functools.cache
+_joined: list[_Turns] = []
+
+
 def join() -> _Turns | None:
     """From now until this process ends, the others time only while it waits for its own turn."""
-    return _Turns(Path(folder)) if (folder := os.environ.get(SETTING)) else None
+    if not _joined and (folder := os.environ.get(SETTING)):
+        _joined.append(_Turns(Path(folder)))
+        _joined[0].go_on()
+    return _joined[0] if _joined else None
 
 
 def alone() -> contextlib.AbstractContextManager[None]:
     """Inside, every other process that has joined is idle. It nests."""
     return turns.alone() if (turns := join()) else contextlib.nullcontext()
+
+
+def is_waiting() -> bool:
+    """Whether this process is held up by another's turn."""
+    return any(turns.waiting for turns in _joined)

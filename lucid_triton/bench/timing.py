@@ -1,12 +1,13 @@
 """Timing rival calls fairly, on a GPU or on the CPU.
 
     with timer_for(device) as timer:
-        inputs = [make_input() for _ in range(timer.copies(nbytes))]
-        laps = {name: timer.prepare([partial(op, x) for x in inputs], nbytes) for name, op in rivals.items()}
+        rotation = timer.rotation(read, written)
+        inputs = [make_input() for _ in range(rotation.sources)]
+        laps = {name: timer.prepare([partial(op, x) for x in inputs], rotation) for name, op in rivals.items()}
         timings = race(laps)
 
 On a GPU a lap is one replay of a CUDA graph, so the host's share of a call is left out. The graph rotates through
-inputs and outputs that together exceed the L2 cache, so the data comes from DRAM.
+inputs that exceed the cache, and outputs that do too, so the data comes from DRAM and goes there.
 """
 
 import contextlib
@@ -19,10 +20,11 @@ import time
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Literal, TypeVar
+from typing import Literal, NamedTuple, TypeVar
 
 import torch
 
+from ..base import host
 from ..compat.timing import release_capture_pool
 from . import sharing
 
@@ -31,6 +33,9 @@ Method = Literal["graph", "events", "clock"]
 _Key = TypeVar("_Key")
 
 _MOST_CALLS = 128  # in one lap
+_CACHES_PER_SIDE, _CACHES_PER_LAP = 4, 40  # bytes, in sizes of the cache
+_AMD_CACHE_BYTES = 256 << 20  # an MI300's last level, which lies behind the L2 that torch reports
+_MOST_HEAD_START = 64  # flushes
 _CPU_CACHE_BYTES = 32 << 20
 _CPU_LAP_SECONDS = 2e-3
 
@@ -64,10 +69,33 @@ class Lap:
     """Calling it takes one sample, in seconds per call. It keeps the timed calls and their buffers alive."""
 
     run: Callable[[], float]
-    method: Method  # "events" is a GPU call that no graph can capture: its time includes any wait for the host
+    method: Method  # "events" is a GPU call outside a graph: its time includes any wait for the host
 
     def __call__(self) -> float:
         return self.run()
+
+
+class Rotation(NamedTuple):
+    """How many sets of sources and of results a lap goes through, and how many calls it has."""
+
+    sources: int
+    results: int
+    calls: int
+
+
+def rotation_for(cache_bytes: int, read: float, written: float) -> Rotation:
+    """Each side exceeds the cache by itself, since a cache hint can keep the other side from pushing it out.
+
+    A side that is too small for that gets a new buffer for every call of a lap.
+    """
+    calls = _calls_to_move(_CACHES_PER_LAP * cache_bytes, read + written)
+    sources, results = (min(_calls_to_move(_CACHES_PER_SIDE * cache_bytes, side), calls) for side in (read, written))
+    return Rotation(sources, results, calls)
+
+
+def cache_bytes(l2_bytes: int, amd: bool) -> int:
+    """The last level of a GPU's cache."""
+    return max(l2_bytes, _AMD_CACHE_BYTES) if amd else l2_bytes
 
 
 def race(laps: Mapping[_Key, Callable[[], float]], rounds: int = 15) -> dict[_Key, Timing]:
@@ -93,14 +121,15 @@ class CpuTimer:
     def __init__(self) -> None:
         self._turns = itertools.count()  # shared, so that no rival reads what the one before it left in the cache
 
-    def copies(self, nbytes: float) -> int:
-        """How many sets of buffers to rotate through, for a call that moves `nbytes`."""
-        return _calls_to_move(2 * _CPU_CACHE_BYTES, nbytes)
+    def rotation(self, read: float, written: float, allocated: float = 0) -> Rotation:
+        """For a call that touches this many bytes on each side, in sources that take up `allocated` bytes."""
+        count = min(_calls_to_move(2 * _CPU_CACHE_BYTES, read + written), _room(host.memory_bytes(), allocated))
+        return Rotation(count, count, count)
 
     def synchronize(self) -> None:
         """Wait for the work in flight, of which a CPU has none."""
 
-    def prepare(self, calls: Sequence[Call], nbytes: float) -> Lap:
+    def prepare(self, calls: Sequence[Call], rotation: Rotation) -> Lap:
         """Warm up one rival, given as one call per set of buffers. Whatever a call raises is passed on."""
 
         def run(count: int) -> float:
@@ -121,53 +150,58 @@ class CpuTimer:
         if warm_up < 10 * _CPU_LAP_SECONDS:  # the first call pays for planning, which is no guide to a short lap
             warm_up = min(run(1), run(1))
         count = math.ceil(_CPU_LAP_SECONDS / max(warm_up, 1e-7))
-        return Lap(settled if count == 1 and nbytes >= _CPU_CACHE_BYTES else lambda: run(count), "clock")
+        return Lap(settled if count == 1 and rotation.calls <= 2 else lambda: run(count), "clock")
 
 
 class CudaTimer:
-    """Times calls inside CUDA graphs, on `stream`, which `timer_for` makes current.
+    """Times calls on `stream`, which `timer_for` makes current.
 
     Autograd runs a backward pass on the stream of its forward pass, so that too must run inside `timer_for`.
     """
 
-    def __init__(self, device: torch.device) -> None:
-        self.stream = torch.cuda.Stream(device)
-        self._cache_bytes = torch.cuda.get_device_properties(device).L2_cache_size
-        self._flush = torch.empty(5 * self._cache_bytes, dtype=torch.uint8, device=device)
+    def __init__(self, device: torch.device, graphs: bool) -> None:
+        properties = torch.cuda.get_device_properties(device)
+        self.stream, self._graphs, self._memory_bytes = torch.cuda.Stream(device), graphs, properties.total_memory
+        self._cache_bytes = cache_bytes(properties.L2_cache_size, amd=torch.version.hip is not None)
+        with torch.cuda.stream(self.stream):
+            self._flush = torch.empty(5 * self._cache_bytes, dtype=torch.uint8, device=device)
+        self._head_start = 1 if graphs else 8  # flushes, which keep the device busy while the host queues a lap
 
-    def copies(self, nbytes: float) -> int:
-        """How many sets of buffers to rotate through, for a call that moves `nbytes`."""
-        return _calls_to_move(4 * self._cache_bytes, nbytes)
+    def rotation(self, read: float, written: float, allocated: float = 0) -> Rotation:
+        """For a call that touches this many bytes on each side, in sources that take up `allocated` bytes."""
+        found = rotation_for(self._cache_bytes, read, written)
+        return found._replace(sources=min(found.sources, _room(self._memory_bytes, allocated)))
 
     def synchronize(self) -> None:
         torch.cuda.synchronize()
 
-    def prepare(self, calls: Sequence[Call], nbytes: float) -> Lap:
+    def prepare(self, calls: Sequence[Call], rotation: Rotation) -> Lap:
         """Warm up and capture one rival, given as one call per set of buffers. Whatever a call raises is passed on.
 
         A call that allocates should return its output: holding it makes the next call write somewhere else.
         """
-        passes = max(1, _calls_to_move(40 * self._cache_bytes, nbytes) // len(calls))
 
         def enqueue() -> None:
-            outputs: list[object] = [None] * len(calls)
-            for _ in range(passes):
-                for slot, call in enumerate(calls):
-                    outputs[slot] = None
-                    outputs[slot] = call()
+            outputs: list[object] = [None] * rotation.results
+            for number in range(rotation.calls):
+                outputs[number % len(outputs)] = None
+                outputs[number % len(outputs)] = calls[number % len(calls)]()
 
         for call in calls:
             call()
-        graph = None if _waits_for_device(calls[0]) else self._capture(enqueue)
+        graph = self._capture(enqueue) if self._graphs and not _waits_for_device(calls[0]) else None
 
         def run() -> float:
             start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
-            self._flush.zero_()  # empties L2 for sets too small to do so, and runs while the host launches the graph
+            for _ in range(self._head_start):
+                self._flush.zero_()  # also empties the cache, for sets that are too small to do so
             start.record()
             enqueue() if graph is None else graph.replay()
             end.record()
+            if not self._graphs and start.query():  # the device caught up with the host
+                self._head_start = min(2 * self._head_start, _MOST_HEAD_START)
             end.synchronize()
-            return start.elapsed_time(end) / 1e3 / (passes * len(calls))
+            return start.elapsed_time(end) / 1e3 / rotation.calls
 
         run()  # the first replay uploads the graph
         return Lap(run, "events" if graph is None else "graph")
@@ -198,19 +232,28 @@ _failed_graphs: list[object] = []  # never freed: torch's allocators may still p
 
 
 @contextlib.contextmanager
-def timer_for(device: torch.device | str) -> Iterator[Timer]:
-    """The timer of a CUDA device or the CPU. Create the buffers, and run everything to be timed, inside."""
+def timer_for(device: torch.device | str, graphs: bool = True) -> Iterator[Timer]:
+    """The timer of a CUDA device or the CPU. Create the buffers, and run everything to be timed, inside.
+
+    Capturing changes the state of the whole process, and other threads' CUDA calls can then raise. Inside a user's
+    program, turn `graphs` off: a lap is then queued behind other work, which hides the host as well.
+    """
     device = torch.device(device)
     sharing.join()
     if device.type != "cuda":
         yield CpuTimer()
         return
     with torch.cuda.device(device):
-        timer = CudaTimer(device)
-        torch.cuda.synchronize()
+        timer = CudaTimer(device, graphs)
+        timer.stream.wait_stream(torch.cuda.current_stream())
         with torch.cuda.stream(timer.stream):
             yield timer
-        torch.cuda.synchronize()
+        timer.stream.synchronize()
+
+
+def _room(memory_bytes: float, allocated: float) -> int:
+    """How many sets fit in an eighth of the memory. A slice may touch little of a large source."""
+    return max(1, int(min(memory_bytes / 8 / max(allocated, 1), _MOST_CALLS)))
 
 
 def _calls_to_move(total: int, nbytes: float) -> int:

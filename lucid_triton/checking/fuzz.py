@@ -12,8 +12,9 @@ from typing import NamedTuple
 import torch
 
 from ..codegen import Config
+from ..runtime.faults import context_error
 from .case import Case
-from .compare import Mismatch, caught, compare
+from .compare import Mismatch, caught
 from .configs import drawing
 from .generate import OPS, draw
 from .shrink import shrink
@@ -38,7 +39,7 @@ def fuzz(
         with contextlib.ExitStack() as stack:
             configs = stack.enter_context(drawing(rng)) if rng.random() < 0.75 else []
             mismatch = caught(functools.partial(case.check, device))
-        if mismatch and caught(lambda: compare(torch.ones(1, device=device), torch.ones(1))):
+        if mismatch and context_error(torch.device(device)):
             # After a fault CUDA refuses every call, so nothing more can run.
             yield Failure(case_seed, replace(case, config=configs[-1] if configs else None), mismatch)
             return

@@ -9,7 +9,7 @@ import torch
 from ..base import host
 from ..base.caches import cached
 from ..workloads import TensorSpec, Workload, leaves, random_like
-from ..workloads.tensors import random_whole
+from ..workloads.tensors import duplicate, random_whole
 from .compare import Mismatch, compare, poisoned
 
 Call = Callable[[Any], torch.Tensor]
@@ -56,8 +56,9 @@ class Reference:
         return [gradient.to(self.device) for gradient in self.workload.expected_gradients(self.upstream)]
 
     def check_values(self, call: Call | None = None) -> Mismatch | None:
+        x = duplicate(self.input) if self.workload.out == "input" else self.input  # the oracle needs the original
         with poisoned():
-            result = (call or self.workload.call())(self.input)
+            result = (call or self.workload.call())(x)
         return compare(result, self.output, any_nan=self.workload.converts)
 
     def check_gradients(self, call: Call | None = None, upstream: torch.Tensor | None = None) -> Mismatch | None:

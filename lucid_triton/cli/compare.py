@@ -36,7 +36,7 @@ def compare(
     groups = {word: [(c.case, c.detail) for c in result.changes if c.verdict == key] for key, word in words.items()}
     groups["added"] = [(case, case.input) for case in result.added]
     groups["missing"] = [(case, case.input) for case in result.missing]
-    typer.echo(f"Comparing {comparing.MEASURES[after.device]}.")
+    typer.echo(f"Comparing {comparing.MEASURES[after.basis]}.")
     for heading, entries in groups.items():
         if entries:
             typer.echo(f"\n{heading.capitalize()} ({len(entries)})")

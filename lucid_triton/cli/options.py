@@ -2,16 +2,16 @@
 
 import enum
 import importlib.util
-import os
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated, NamedTuple, NoReturn
+from typing import Annotated, NoReturn, cast
 
 import torch
 import typer
 
 from .. import workloads
 from ..base import settings
+from ..runner import Device, DeviceName
 
 
 class DeviceKind(enum.StrEnum):
@@ -38,18 +38,13 @@ WorkloadsOption = Annotated[
 ]
 
 
-class ChosenDevice(NamedTuple):
-    kind: str  # "cuda", "emulated" or "cpu"
-    torch: torch.device  # where tensors go
-
-
 def fail(message: object) -> NoReturn:
     """Ends the command with a message and exit status 2."""
     typer.echo(f"error: {message}", err=True)
     raise typer.Exit(2)
 
 
-def resolve(kind: str) -> str:
+def resolve(kind: str) -> DeviceName:
     """What `--device` means on this machine, if it can be used."""
     try:
         settings.tuning_enabled()
@@ -61,21 +56,17 @@ def resolve(kind: str) -> str:
         fail(f"torch {torch.__version__} finds no CUDA device; use --device emulated or --device cpu")
     if kind != "cpu" and importlib.util.find_spec("triton") is None:
         fail("the kernels need Triton, which is not installed; install it, or use --device cpu")
-    return str(kind)
+    return cast(DeviceName, str(kind))
 
 
-def activate(kind: str) -> ChosenDevice:
+def activate(kind: str) -> Device:
     """Makes the library's calls run on this kind of device, for the rest of the process."""
-    kind = resolve(kind)
-    if kind == "emulated":
-        from .. import emulator
-
-        try:
-            emulator.install()
-        except (RuntimeError, OSError) as error:
-            fail(error)
-    os.environ["LUCID_TRITON_BACKEND"] = "triton" if kind == "emulated" else "auto"
-    return ChosenDevice(kind, torch.device("cuda" if kind == "cuda" else "cpu"))
+    device = Device(resolve(kind))
+    try:
+        device.activate()
+    except (RuntimeError, OSError) as error:
+        fail(error)
+    return device
 
 
 def chosen_workloads(file: Path | None, only: Sequence[str] | None) -> list[workloads.Workload]:

@@ -10,16 +10,16 @@ import tempfile
 import time
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, cast
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from ..configs import store
-from .options import DeviceKind, DeviceOption, OnlyOption, QuickOption, activate, chosen_workloads, fail, resolve
+from ..runner import Device
+from .options import DeviceKind, DeviceOption, OnlyOption, QuickOption, chosen_workloads, fail, resolve
 
 if TYPE_CHECKING:
     from ..qualify.journal import Journal
-    from ..report.records import Device
 
 
 class StageChoice(enum.StrEnum):
@@ -50,8 +50,8 @@ def qualify(
     """Test, time and tune on this card, the most valuable part first. Exits 1 if anything failed."""
     start = time.monotonic() - _start_up_seconds()
     from ..qualify import archive, summary
+    from ..qualify.budgeting import BudgetedRun
     from ..qualify.journal import StepRecord
-    from ..qualify.runner import BudgetedRun
     from ..qualify.stages import Setting, plan
     from ..report.measure import environment
 
@@ -65,7 +65,7 @@ def qualify(
         journal = _resumed(earlier, folder, device, quick, only) if earlier else _begun(device, quick, only)
         chosen_workloads(None, journal.only)
         store.require_writable(out)
-        setting = Setting(journal.device, journal.quick, folder)
+        setting = Setting(Device(journal.device), journal.quick, folder)
         steps = plan(setting, journal.only)
         journal.steps = {step.name: journal.steps.get(step.name, StepRecord()) for step in steps}
         facts = environment.environment(journal.device)
@@ -86,7 +86,7 @@ def _begun(device: str, quick: bool, only: list[str] | None) -> "Journal":
     from ..qualify.journal import Journal
     from ..report.measure import environment
 
-    kind = cast("Device", resolve(device))
+    kind = resolve(device)
     return Journal(kind, environment.hardware(kind), quick, only or [])
 
 
@@ -161,17 +161,3 @@ def adopt(
             typer.echo(line)
     except QualifyError as error:
         fail(error)
-
-
-def training_step(
-    model: str, out: Annotated[Path, typer.Option()], device: DeviceOption = DeviceKind.auto, quick: QuickOption = False
-) -> None:
-    """One model of `qualify`'s model stage."""
-    from ..qualify import training
-    from ..qualify.architectures import MODELS
-
-    if model not in MODELS:
-        fail(f"the model must be one of {', '.join(MODELS)}, not {model!r}")
-    result = training.measure(model, activate(device).kind, quick, out, typer.echo)
-    typer.echo(result.failure or result.skipped or f"{result.moves} moves taken, and the results agree with torch's")
-    raise typer.Exit(bool(result.failure))

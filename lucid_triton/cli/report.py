@@ -1,14 +1,14 @@
 """`lucid-triton report`"""
 
 import math
-import os
-import sys
+import time
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, cast
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from .. import workloads as catalogue
+from ..runner import Device, Runner
 from .options import (
     DeviceKind,
     DeviceOption,
@@ -22,7 +22,7 @@ from .options import (
 
 if TYPE_CHECKING:
     from ..report.measure.session import Session
-    from ..report.records import Device, Report
+    from ..report.records import Report
 
 _CUDA_BUDGET, _QUICK_BUDGET = 440.0, 100.0  # with start-up, the last workload and drawing: eight minutes, and two
 
@@ -46,7 +46,6 @@ def report(
     source: Annotated[
         Path | None, typer.Option("--from", metavar="FILE", help="Draw this results.json again, without measuring.")
     ] = None,
-    restarted: Annotated[bool, typer.Option("--restarted", hidden=True)] = False,
 ) -> None:
     """Check, measure, and write results.json, results.csv, report.md and report.html. Exits 1 on a wrong result."""
     from ..report import render, storage
@@ -64,11 +63,12 @@ def report(
     else:
         from ..report.measure.session import Session
 
-        kind = cast("Device", activate(device).kind)
-        out = out or Path("reports", f"{kind}-partial" if quick or only or workloads else kind)
-        budget = budget or (math.inf if kind != "cuda" else _QUICK_BUDGET if quick else _CUDA_BUDGET)
-        chosen = _workloads(workloads, only, quick, timed=kind != "emulated")
-        session = Session(kind, chosen, out, quick, budget, eager_only, restarted)
+        active = activate(device)
+        name = "emulated-card" if active.is_emulated_card else active.kind
+        out = out or Path("reports", f"{name}-partial" if quick or only or workloads else name)
+        budget = budget or (math.inf if name != "cuda" else _QUICK_BUDGET if quick else _CUDA_BUDGET)
+        chosen = _workloads(workloads, only, quick, active)
+        session = Session(Runner(active, time.monotonic() + budget), chosen, out, quick, eager_only)
         results = _measure(session)
         render.write(results, out)
         if results.complete:
@@ -77,20 +77,20 @@ def report(
     raise typer.Exit(any(case.broken for case in results.cases))
 
 
-def _workloads(file: Path | None, only: list[str] | None, quick: bool, timed: bool) -> list[catalogue.Workload]:
+def _workloads(file: Path | None, only: list[str] | None, quick: bool, device: Device) -> list[catalogue.Workload]:
     from ..report.measure import cases
 
     chosen = chosen_workloads(file, None)
-    if not file and not timed and "sweep" in (only or ()):
-        fail("the size sweeps are for timed runs only; use --device cuda or --device cpu")
+    if not file and device.emulates_kernels and "sweep" in (only or ()):
+        fail("the size sweeps are for timed runs only; use a GPU or --device cpu")
     if not file:
         chosen = cases.one_per_op(chosen) if quick and not only else chosen
-        chosen += cases.size_sweeps(quick and not only) if timed else []
+        chosen += cases.sweeps_for(device, quick and not only)
     try:
         chosen = catalogue.select(chosen, only or ())
     except catalogue.WorkloadError as error:
         fail(error)
-    return [workload.reduced() for workload in chosen] if quick and timed else chosen
+    return cases.as_measured(chosen, device, quick)
 
 
 def _measure(session: "Session") -> "Report":
@@ -98,7 +98,6 @@ def _measure(session: "Session") -> "Report":
     from rich.console import Console
 
     from ..base.units import printable
-    from ..runtime.faults import DeviceLost
 
     def upcoming() -> str:
         return printable(session.pending[0].name) if session.pending else ""
@@ -121,10 +120,6 @@ def _measure(session: "Session") -> "Report":
     except KeyboardInterrupt:
         console.print(f"Stopped. The same command resumes from {session.path}.")
         raise typer.Exit(130) from None
-    except DeviceLost as lost:
-        console.print(printable(f"{lost.culprit} broke the CUDA context ({lost.error}). Resuming in a new process."))
-        options = ["--restarted", f"--budget={max(session.seconds_left, 1):.0f}"]
-        os.execv(sys.executable, [sys.executable, *sys.orig_argv[1:], *options])
     return session.report
 
 

@@ -11,10 +11,11 @@ import typer
 from ..base.units import printable
 from ..codegen import Kernel
 from ..engine import plans
+from ..runner import Device
 from ..runtime.compiler import compile_kernel
 from ..runtime.targets import target_named
 from ..workloads import Workload, leaves
-from .options import ChosenDevice, WorkloadsOption, activate, chosen_workloads, fail
+from .options import WorkloadsOption, activate, chosen_workloads, fail
 
 
 class Stage(enum.StrEnum):
@@ -68,7 +69,7 @@ def show(
         typer.echo(kernel.source if stage == "triton" else compile_kernel(kernel, target).asm[stage])
 
 
-def _kernels(workload: Workload, device: ChosenDevice) -> list[tuple[str, str, Kernel]]:
+def _kernels(workload: Workload, device: Device) -> list[tuple[str, str, Kernel]]:
     """The direction, config and kernel of each launch that the call makes here, tuning included."""
     found: list[tuple[str, str, Kernel]] = []
 
@@ -90,7 +91,7 @@ def _kernels(workload: Workload, device: ChosenDevice) -> list[tuple[str, str, K
     return found
 
 
-def _without_work(device: ChosenDevice) -> contextlib.AbstractContextManager[object]:
+def _without_work(device: Device) -> contextlib.AbstractContextManager[object]:
     if device.kind == "cuda":
         return contextlib.nullcontext()
     from .. import emulator

@@ -101,7 +101,7 @@ def _matching(entries: Sequence[Entry], gpu: str | None, only: str | None) -> li
 
 def _counted(entries: Sequence[Entry]) -> str:
     estimated = sum(entry.estimated for entry in entries)
-    note = f" ({estimated} estimated, which only the emulator uses)" if estimated else ""
+    note = f" ({estimated} estimated, which no real GPU uses)" if estimated else ""
     return f"{len(entries)} {'entry' if len(entries) == 1 else 'entries'}{note}"
 
 

@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from ..configs.entries import has_no_clock
+from ..runner import Runner, WorkerError
 from .options import DeviceKind, DeviceOption, OnlyOption, WorkloadsOption, activate, chosen_workloads, fail
 from .table import entry_cells, print_columns
 
@@ -52,27 +54,27 @@ def tune(
 
     with workers.processes():
         try:
-            own = own_device(active.torch)
-            target = lookup.target_of(own) or fail("Triton's interpreter cannot be tuned; unset TRITON_INTERPRET")
+            own = own_device(active)
+            target = lookup.target_of(own.torch) or fail("Triton's interpreter cannot be tuned; unset TRITON_INTERPRET")
             ranks = TorchrunRanks(target) if under_torchrun() else Ranks(target)
             chosen = chosen_workloads(workloads, only) if ranks.leads else []
             if quick and not (only or workloads):
                 chosen = one_per_op(chosen)
-            sweep = Sweep(chosen, ranks, own, "quick" if quick else "full")
+            sweep = Sweep(chosen, ranks, "quick" if quick else "full")
         except RankError as error:
             fail(error)
         except OSError as error:
             fail(f"results could not be stored in {store.root()} ({error.strerror}); set LUCID_TRITON_CACHE")
-        budget = budget or (math.inf if workloads or target.emulated else BUILTIN_BUDGET)
-        status = _run(sweep, start + budget)
+        budget = budget or (math.inf if workloads or has_no_clock(target.gpu) else BUILTIN_BUDGET)
+        status = _run(sweep, Runner(own, start + budget))
     if ranks.leads:
-        faults = sum(_summarize(target, list(sweep.outcomes(target))) for target in ranks.targets)
+        faults = sum(summarize(target, list(sweep.outcomes(target))) for target in ranks.targets)
         typer.echo(f"The entries are in {store.root()}.")
         status = status or int(faults > 0)
     raise typer.Exit(status)
 
 
-def _run(sweep: "Sweep", deadline: float) -> int:
+def _run(sweep: "Sweep", runner: Runner) -> int:
     from rich import progress
     from rich.console import Console
 
@@ -85,41 +87,41 @@ def _run(sweep: "Sweep", deadline: float) -> int:
         # No thread redraws the bar, to disturb the timing.
         with progress.Progress(*columns, console=console, auto_refresh=False, disable=not sweep.pending) as bar:
             task = bar.add_task("", total=sweep.pending)
-            for done, (name, outcome) in enumerate(sweep.run(deadline), 1):
+            for done, (name, outcome) in enumerate(sweep.run(runner), 1):
                 bar.update(task, advance=1, refresh=True)
                 console.print(printable(f"[{done}/{sweep.pending}] {name}: {outcome.status}"))
     except KeyboardInterrupt:
         console.print("Stopped.")
         return 130
-    except RankError as error:
+    except (RankError, WorkerError) as error:
         console.print(f"error: {error}")
         return 1
     return 0
 
 
-def _summarize(target: "Target", outcomes: list[tuple[str, "Outcome"]]) -> int:
+def summarize(target: "Target", outcomes: list[tuple[str, "Outcome"]]) -> int:
     """Prints default against tuned. Returns how many cases failed, or had a config that was wrong."""
     entries = [(name, outcome.entry) for name, outcome in outcomes if outcome.entry]
-    basis = "modelled times on an H100, over a plain copy's; nothing was timed" if target.emulated else "timed"
+    estimated = has_no_clock(target.gpu)
+    basis = "modelled times on an H100, over a plain copy's; nothing was timed" if estimated else "timed"
     typer.echo(f"{target.gpu}, Triton {target.triton}: {basis}")
     if entries:
         print_columns(
             [("case", "default", "tuned", "gain", "config"), *((name, *entry_cells(e)) for name, e in entries)]
         )
-    wrong = [
-        (name, f"WRONG with {t.config}: {t.note}") for name, e in entries for t in e.trials if t.outcome == "wrong"
-    ]
-    print_columns([(name, f"{outcome.status}: {outcome.note}") for name, outcome in outcomes if outcome.note] + wrong)
+    skipped = [(name, f"skipped: {outcome.note}") for name, outcome in outcomes if outcome.status == "skipped"]
+    faults = [(name, fault) for name, outcome in outcomes for fault in outcome.faults]
+    print_columns(skipped + faults)
 
     counts = Counter(outcome.status for _, outcome in outcomes)
     parts = [f"{counts['tuned']} tuned", f"{counts['known']} already stored", f"{counts['skipped']} skipped"]
     summary = f"{', '.join(parts)}, {counts['failed']} failed."
     if entries:
         gain = statistics.geometric_mean(default / best for default, best in (entry.costs for _, entry in entries))
-        summary += f" The {'modelled ' * target.emulated}gain is {gain:.2f}x in geometric mean."
+        summary += f" The {'modelled ' * estimated}gain is {gain:.2f}x in geometric mean."
     cut = sum(entry.effort == "partial" for _, entry in entries)
     unfinished = [f"{count} {what}" for what, count in (("cut short", cut), ("left", counts["waiting"])) if count]
     if unfinished:
         summary += f" {' and '.join(unfinished)}: the same command resumes."
     typer.echo(summary)
-    return counts["failed"] + len(wrong)
+    return len(faults)

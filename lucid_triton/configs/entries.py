@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, Literal, get_args
 
-from ..base import schema
+from ..base import card, schema
 from ..codegen import Config, generate
 from .keys import Work, code_of, digest
 
@@ -22,6 +22,11 @@ Effort = Literal["quick", "first use", "partial", "full"]  # from least to most;
 
 class TableError(ValueError):
     """A table cannot be read."""
+
+
+def has_no_clock(gpu: str) -> bool:
+    """Whether this names the emulator or the emulated card. Their entries are estimates, and hold no time."""
+    return gpu.startswith(EMULATED) or gpu == card.NAME
 
 
 def _check_costs(field: str, *costs: float | None) -> None:
@@ -96,7 +101,7 @@ class Entry:
     trials: tuple[Trial, ...]
 
     def __post_init__(self) -> None:
-        if self.estimated != self.gpu.startswith(EMULATED):
+        if self.estimated != has_no_clock(self.gpu):
             raise ValueError(f"an entry for {self.gpu!r} cannot be {self.basis}")
         if self.general.config.exact:
             raise ValueError("general.config cannot be exact")

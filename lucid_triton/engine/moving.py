@@ -72,7 +72,7 @@ def _gradient_view(call: Call, upstream: torch.Tensor) -> torch.Tensor | None:
     key = call.key, call.inputs, upstream.stride()
     if call.key is not None and key in _needs_kernel:
         return None
-    view = _undone(call.map, upstream)
+    view = _undone(call.map, upstream) if isinstance(call.map, IndexMap) else None  # or it is a join of one piece
     if view is None and call.key is not None:
         _needs_kernel.keep(key, True)
     return view

@@ -99,12 +99,13 @@ def _race(seen: SeenMove, device: torch.device) -> Times:
     operator, nbytes = seen.form.operator, traffic(seen.plan.task)
     theirs, ours = [], []
     with timer_for(device) as timer, torch.no_grad():
-        for _ in range(timer.copies(nbytes)):
+        rotation = timer.rotation(nbytes / 2, nbytes / 2)
+        for _ in range(rotation.sources):
             args, kwargs = seen.form.arguments(device)
             move = describe(operator, args, kwargs, min_bytes=0)
             assert move and move.request
             plan, request = running.new_plan(move.request).plan, move.request
             theirs.append(functools.partial(operator, *args, **kwargs))
             ours.append(functools.partial(running.run, plan, request.sources, request.out))
-        timings = race({"torch": timer.prepare(theirs, nbytes), "ours": timer.prepare(ours, nbytes)}, rounds=7)
+        timings = race({"torch": timer.prepare(theirs, rotation), "ours": timer.prepare(ours, rotation)}, rounds=7)
     return Times(timings["torch"].median, timings["ours"].median)

@@ -20,8 +20,10 @@ def adopt(path: Path, tables: Path, reports: Path) -> Iterator[str]:
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
         journal = archive.unpack(path, folder)
-        if journal.device != "cuda" or journal.quick:
-            made = "with --quick" if journal.device == "cuda" else f"with --device {journal.device}"
+        if journal.basis != "cuda" or journal.quick:
+            made = {"cuda": "with --quick", "card": "on the emulated card"}.get(
+                journal.basis, f"with --device {journal.device}"
+            )
             raise QualifyError(f"{path} was made {made}; only a full run on a GPU can be adopted")
         table = tables / f"{re.sub('[^a-z0-9]+', '-', journal.hardware.lower()).strip('-')}.json"
         try:

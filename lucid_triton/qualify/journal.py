@@ -7,7 +7,8 @@ from typing import Literal
 
 from ..base import schema
 from ..base.files import write_atomically
-from ..report.records import Device
+from ..report.records import Basis, basis_of
+from ..runner import DeviceName
 
 FILE = "journal.json"
 FORMAT = "lucid_triton qualify"
@@ -25,9 +26,10 @@ class StepRecord:
     status: Status = "left"
     seconds: float = 0.0
     note: str = ""
+    outcomes: dict[str, str] = field(default_factory=dict)  # of the jobs that have ended, by name
     failures: list[str] = field(default_factory=list)  # what the step found
     incidents: list[str] = field(default_factory=list)  # crashes and hangs
-    set_aside: list[str] = field(default_factory=list)  # the items that caused those, which are not tried again
+    set_aside: list[str] = field(default_factory=list)  # the tests that caused those, which are not tried again
     stalled: float = 0.0  # seconds of running since it last got further
     source: str = ""  # the digest of the package when it last ran
 
@@ -46,12 +48,16 @@ class Invocation:
 
 @dataclass
 class Journal:
-    device: Device
+    device: DeviceName
     hardware: str
     quick: bool = False
     only: list[str] = field(default_factory=list)
     runs: list[Invocation] = field(default_factory=list)
     steps: dict[str, StepRecord] = field(default_factory=dict)
+
+    @property
+    def basis(self) -> Basis:
+        return basis_of(self.device, self.hardware)
 
     @property
     def failed(self) -> list[str]:

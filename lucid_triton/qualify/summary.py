@@ -9,7 +9,7 @@ from pathlib import Path
 
 from ..base import units
 from ..base.files import write_atomically
-from ..report.records import COMPILE
+from ..report.records import CARD_NOTE, COMPILE
 from ..report.render import model_error, sections
 from ..report.render.markdown import escaped, headlines, table_text
 from ..report.render.table import Cell, ReportTable, TableRow, figure
@@ -31,6 +31,7 @@ _BASIS = {
     "cuda": "Times are measured on this GPU.",
     "cpu": "Times are measured on the CPU, which runs none of the kernels.",
     "emulated": "The compiled kernels ran on the emulator. Their figures are counted or modelled, and none is a time.",
+    "card": CARD_NOTE,
 }
 Section = Callable[[Journal, Path], Iterator[str]]
 
@@ -55,11 +56,11 @@ def _overview(journal: Journal, out: Path) -> Iterator[str]:
     failed, left = journal.failed, journal.left
     verdict = f"Failed: {', '.join(failed)}." if failed else "Nothing failed."
     yield f"**{verdict} {'Left: ' + ', '.join(left) + '.' if left else 'Nothing is left.'}**"
-    yield _BASIS[journal.device] + " This is a `--quick` run, over fewer and smaller cases." * journal.quick
+    yield _BASIS[journal.basis] + " This is a `--quick` run, over fewer and smaller cases." * journal.quick
     if left:
         resume = shlex.join(["lucid-triton", "qualify", "--out", str(out), "--resume", str(out / archive.NAME)])
         yield f"To carry on, here or on another machine with the same card: `{resume}`"
-    table = ReportTable(["step", "status", "seconds", "outcome"])
+    table = ReportTable(["step", "status", "seconds spent", "outcome"])
     for name, step in journal.steps.items():
         status = Cell(step.status, tone="bad" if step.problems else "")
         table.rows.append(
@@ -94,7 +95,11 @@ def _headlines(journal: Journal, folder: Path) -> Iterator[str]:
             yield f"## {title}" + ", so far" * (not results.complete)
             yield headlines(sections.view(results))
             runs = (case.runs.get(COMPILE) for case in results.cases)
-            if name != "untuned" and (missing := sum(bool(run and run.status == "skipped") for run in runs)):
+            if (
+                name != "untuned"
+                and results.timed
+                and (missing := sum(bool(run and run.status == "skipped") for run in runs))
+            ):
                 yield f"`torch.compile` had no time or no memory in {missing} of {len(results.cases)} cases."
 
 
@@ -121,6 +126,8 @@ def _models(journal: Journal, folder: Path) -> Iterator[str]:
         table.rows.append(TableRow(cells))
     if journal.device == "emulated":
         yield "Our launches and the bytes that they store, counted over one forward and backward pass."
+    elif journal.basis == "card":
+        yield "The moves that ran our kernels in one forward and backward pass. Nothing was timed."
     else:
         yield "The median wall time of a forward pass, a backward pass and AdamW, in turns, before any tuning."
     yield table_text(table.without_blank_columns())

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import gc
 import importlib
 import json
 import tempfile
@@ -15,16 +16,15 @@ import torch
 from .. import workloads
 from ..base import schema
 from ..base.files import write_atomically
-from ..bench import sharing
 from ..bench.timing import race
 from ..report.measure.cases import dense_bytes, one_per_op
+from ..runner import Device, report_progress
 from ..torch import accelerate
 from ..torch.blocks import blocks
 from ..tuning.recording import record
 from .architectures import MODELS, Built
 
 FOLDER = "models"
-MILESTONE = "-- "  # starts each line that shows progress
 
 _ROUNDS, _STEPS_PER_LAP = 9, 3
 _KEPT_CALLS = 3  # of each model: a call costs the sweep and the report about 20 s
@@ -58,16 +58,25 @@ def results(folder: Path) -> list[ModelResult]:
     return [schema.decode(json.loads(file.read_bytes()), ModelResult) for file in files if file.exists()]
 
 
-def measure(model: str, kind: str, quick: bool, folder: Path, say: Callable[[str], None]) -> ModelResult:
-    """Leaves the result in `folder`, beside the calls that are worth tuning."""
-    sharing.join()
-    try:
-        full = kind == "cuda" and not quick
-        result = _measure(model, kind, full, folder, lambda text: say(f"{MILESTONE}{model}: {text}"))
-    except torch.OutOfMemoryError:
-        result = ModelResult(model, skipped="the card has too little memory for it")
-    write_atomically(folder / f"{model}.json", json.dumps(schema.encode(result)))
-    return result
+@dataclass(frozen=True)
+class TrainingJob:
+    """Leaves its result in `folder` too, beside the calls that are worth tuning."""
+
+    name: str  # of the model
+    quick: bool
+    folder: Path
+
+    def run(self, device: Device) -> ModelResult:
+        try:
+            full = device.kind == "cuda" and not (self.quick or device.is_emulated_card)
+            result = _measure(self.name, device, full, self.folder)
+        except torch.OutOfMemoryError:
+            result = ModelResult(self.name, skipped="the card has too little memory for it")
+        finally:
+            gc.collect()
+            torch.cuda.empty_cache()  # for the other workers
+        write_atomically(self.folder / f"{self.name}.json", json.dumps(schema.encode(result)))
+        return result
 
 
 class _Trainer:
@@ -102,27 +111,27 @@ class _Trainer:
             return (time.perf_counter() - start) / _STEPS_PER_LAP
 
 
-def _measure(model: str, kind: str, full: bool, folder: Path, say: Callable[[str], None]) -> ModelResult:
+def _measure(model: str, device: Device, full: bool, folder: Path) -> ModelResult:
     library = importlib.import_module("transformers")
     torch.manual_seed(0)
-    with torch.device("cuda" if kind == "cuda" else "cpu"):
+    with device.torch:
         built = MODELS[model](library, full)
     trainer = _Trainer(built._replace(model=built.model.to(built.input.device)))
     precision = "bfloat16 autocast" if trainer.on_gpu and built.autocast else "float32"
     description = (
         f"{'' if full else 'A tiny model like '}{built.description}; input {list(built.input.shape)}, {precision}"
     )
-    say("built the model")
+    report_progress()
     output, gradients = trainer.gradients()
-    say("ran torch's step")
+    report_progress()
 
     accelerated = functools.partial(accelerate, min_bytes=None if full else 0)  # or a tiny model keeps all its moves
     with tempfile.TemporaryDirectory() as scratch:
-        with record(file := Path(scratch, "calls.toml")), _counting(kind) as launches, accelerated() as taken:
+        with record(file := Path(scratch, "calls.toml")), _counting(device.kind) as launches, accelerated() as taken:
             our_output, our_gradients = trainer.gradients()
             gave_up = blocks.failed  # then torch did the work, and would be timed against itself
         calls = workloads.read(file) if file.exists() else []
-    say("ran the accelerated step")
+    report_progress()
     if kept := _worth_tuning(calls):
         workloads.write(calls_file(folder, model), [replace(call, name=f"{model}_{call.name}") for call in kept])
 
@@ -141,11 +150,11 @@ def _measure(model: str, kind: str, full: bool, folder: Path, say: Callable[[str
         launches=len(launches),
         stored_bytes=round(sum(launch.stored_bytes for launch in launches)),
     )
-    if kind == "emulated" or failure:
+    if device.emulates_kernels or failure:
         return result
     laps = {context: functools.partial(trainer.lap, context) for context in (contextlib.nullcontext, accelerated)}
     race(laps, 1)  # the optimizer's state, and whatever compiles on a later call
-    say("warmed up")
+    report_progress()
     plain, ours = race(laps, _ROUNDS).values()
     return replace(result, torch_seconds=plain.samples, accelerated_seconds=ours.samples)
 

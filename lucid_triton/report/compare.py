@@ -15,6 +15,7 @@ MEASURES = {
     "cuda": "times on a GPU",
     "cpu": "times on the CPU",
     "emulated": "counts and modelled speeds from the emulator",
+    "card": "verdicts from the emulated card, where nothing is timed",
 }
 
 
@@ -49,8 +50,8 @@ def compare(old: Report, new: Report, tolerance: float = TOLERANCE) -> Compariso
 
     A skipped case is left out, and one whose call changed is another case.
     """
-    if old.device != new.device:
-        raise ReportError(f"cannot compare {MEASURES[old.device]} with {MEASURES[new.device]}")
+    if old.basis != new.basis:
+        raise ReportError(f"cannot compare {MEASURES[old.basis]} with {MEASURES[new.basis]}")
     before, after = ({c.key: c for c in report.cases if c.ours.status != "skipped"} for report in (old, new))
     if not before.keys() & after.keys():
         hint = "; only one of them is a --quick run" if old.quick != new.quick else ""

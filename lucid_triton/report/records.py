@@ -3,11 +3,13 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
+from ..base import card
 from ..bench.timing import Method, Timing
+from ..runner import DeviceName
 
-Device = Literal["cuda", "cpu", "emulated"]
 Direction = Literal["forward", "backward"]
 Group = Literal["ops", "chains", "extra", "layout", "hard", "launch", "sweep"]
+Basis = Literal["cuda", "cpu", "emulated", "card"]  # the device, with the emulated card apart from real GPUs
 Status = Literal["ok", "wrong", "failed", "unsupported", "skipped"]
 
 # The names of a case's runs. Any other name is a peer.
@@ -20,6 +22,11 @@ EAGER = "torch eager"
 COMPILE = "torch.compile"
 
 PLAIN_ROUTE = "on a torch tensor"  # the route of the host times that the headline is about
+CARD_NOTE = "This ran on the emulated card, whose clock means nothing. Results were checked, and nothing was timed."
+
+
+def basis_of(device: DeviceName, hardware: str) -> Basis:
+    return "card" if hardware == card.NAME else device
 
 
 @dataclass(frozen=True)
@@ -204,7 +211,7 @@ class HostTime:
 
 @dataclass
 class Report:
-    device: Device
+    device: DeviceName
     hardware: str
     started: str
     environment: dict[str, str]  # versions and settings: a run resumes only where these are unchanged
@@ -215,10 +222,15 @@ class Report:
     host: list[HostTime] = field(default_factory=list)
     mean_budget: dict[str, float] = field(default_factory=dict)
     crashes: dict[str, dict[str, str]] = field(default_factory=dict)  # errors by workload and contender: not run again
+    note: str = ""  # for those who read the file itself
+
+    @property
+    def basis(self) -> Basis:
+        return basis_of(self.device, self.hardware)
 
     @property
     def timed(self) -> bool:
-        return self.device != "emulated"
+        return self.basis in ("cuda", "cpu")
 
     @property
     def contenders(self) -> list[str]:

@@ -14,11 +14,17 @@ class DeviceLost(Exception):
         return f"{self.culprit} brought down the CUDA context: {self.error}"
 
 
-def is_lost(device: torch.device) -> bool:
-    """Whether an error has left the CUDA context unusable."""
+def context_error(device: torch.device) -> str:
+    """The error that has left the CUDA context unusable, if one has."""
     try:
         if device.type == "cuda":
-            torch.cuda.synchronize()
-    except RuntimeError:
-        return True
-    return False
+            torch.cuda.synchronize(device)
+    except RuntimeError as error:
+        return one_line(error)
+    return ""
+
+
+def one_line(error: BaseException) -> str:
+    """An error's type and the start of its message."""
+    lines = [line.strip() for line in str(error).splitlines() if line.strip()]
+    return f"{type(error).__name__}: {' '.join(lines[:2])}"[:300]

@@ -13,6 +13,7 @@ from ..configs import lookup, store
 from ..configs.lookup import Choice
 from ..engine import plans
 from ..engine.tasks import Task
+from ..runtime.faults import one_line
 
 _tuning = Lock()  # two searches at once would spoil each other's timings
 _tried: set[Hashable] = set()  # so that a bucket stalls a process once, whatever comes of it
@@ -50,7 +51,6 @@ def _capturing(device: torch.device) -> bool:
 
 
 def _tune(task: Task, device: torch.device, target: lookup.Target) -> None:
-    from .screening import brief
     from .tuner import tune
 
     given, made = (task.results, task.sources) if task.map.transposed else (task.sources, task.results)
@@ -58,4 +58,4 @@ def _tune(task: Task, device: torch.device, target: lookup.Target) -> None:
     try:
         store.keep(tune(name, task, device, target, "first use"))
     except Exception as error:  # a model that fills the card must still run
-        warnings.warn(f"could not tune {name}: {brief(error)}", store.TuningWarning, stacklevel=1)
+        warnings.warn(f"could not tune {name}: {one_line(error)}", store.TuningWarning, stacklevel=1)

@@ -16,6 +16,7 @@ import torch
 import torch.distributed as dist
 
 from ..configs.lookup import Target
+from ..runner import Device
 
 T = TypeVar("T")
 
@@ -124,12 +125,13 @@ def under_torchrun() -> bool:
     return "TORCHELASTIC_RUN_ID" in os.environ and int(os.environ.get("WORLD_SIZE", 1)) > 1
 
 
-def own_device(device: torch.device) -> torch.device:
+def own_device(device: Device) -> Device:
     """Under torchrun each rank takes its own GPU, since two on one would spoil each other's timings."""
-    if device.type != "cuda" or not under_torchrun():
+    if device.kind != "cuda" or not under_torchrun():
         return device
     index, count = int(os.environ["LOCAL_RANK"]), torch.cuda.device_count()
     if index >= count:
         raise RankError(f"local rank {index} has no GPU of its own: this machine shows {count}")
-    torch.cuda.set_device(index)
-    return torch.device("cuda", index)
+    own = Device("cuda", index)
+    own.activate()
+    return own

@@ -22,6 +22,7 @@ from ..emulator import KernelFault, latency, launch, sass
 from ..engine.tasks import Task
 from ..maps import Transfer
 from ..runtime.compiler import compile_kernel
+from ..runtime.faults import one_line
 from ..runtime.launch import ALIGNMENT
 from . import workers
 from .search import LEAST_GAIN, Screening
@@ -79,7 +80,7 @@ def _compile(target: Any, candidate: tuple[Task, Config]) -> _Compiled | Screeni
         program = generate(task.transfer, config)
         kernels = [compile_kernel(kernel, target) for kernel in program.kernels]
     except Exception as error:
-        return Screening(error=brief(error))
+        return Screening(error=one_line(error))
     if target.backend != "cuda":
         return Screening(uncounted="the emulator runs only NVIDIA's code")
     files = [{Path(name).suffix: path for name, path in kernel.metadata_group.items()} for kernel in kernels]
@@ -101,9 +102,9 @@ def _emulate(compiled: _Compiled) -> Screening:
         modelled = latency.model(profiles, _traffic(task))
         return Screening(float(f"{(1 + _TIE_BREAK * modelled.strain) / modelled.share:.5g}"), spills, profiles=profiles)
     except KernelFault as error:  # on a GPU it would bring down the context, or be right only by luck
-        return Screening(error=brief(error))
+        return Screening(error=one_line(error))
     except Exception as error:  # the emulator may not know a newer GPU's instructions, but that GPU can still time it
-        return Screening(spills=spills, uncounted=brief(error))
+        return Screening(spills=spills, uncounted=one_line(error))
 
 
 def _traffic(task: Task) -> float:
@@ -126,8 +127,3 @@ def _launch(
         counted = launch.run(loaded, *shape, ctypes.addressof(pointers), _SAMPLE, counting=True, profiling=True)
     assert counted
     return counted
-
-
-def brief(error: BaseException) -> str:
-    lines = [line.strip() for line in str(error).splitlines() if line.strip()]
-    return f"{type(error).__name__}: {' '.join(lines[:2])}"[:300]

@@ -16,6 +16,7 @@ from ..bench import sharing
 from ..bench.timing import Timing, race
 from ..codegen import Config
 from ..configs.entries import Outcome, Trial
+from ..runner import report_progress
 from .forecast import CostForecast
 
 if TYPE_CHECKING:
@@ -85,19 +86,21 @@ def search(
     most_trials: int,
     batch: int = BATCH,
     deadline: float = math.inf,
+    clock: Callable[[], float] = time.monotonic,
 ) -> Result:
     """`seeds` are tried first, and `seeds[0]` is the default.
 
-    After the first batch, none starts that would end past `deadline`, by `time.monotonic()`, if it took as long as the
+    After the first batch, none starts that would end past `deadline`, by `clock`, if it took as long as the
     last one. If the leader has its sizes compiled in, one more trial does without them, for other shapes to borrow.
     """
     state = _Search(bench, space, seeds[0])
     configs = [seeds[0], *_in_turn(seeds[1:])][: max(2, min(batch, most_trials // 2))]
     while configs:
-        start = time.monotonic()
+        start = clock()
         state.attempt(configs)
+        report_progress()
         configs = state.next_batch(batch, most_trials - len(state.trials))
-        if 2 * time.monotonic() - start > deadline:
+        if 2 * clock() - start > deadline:
             break
     general = replace(state.ranked()[0], exact=False)
     if general in space and general not in state.trials:

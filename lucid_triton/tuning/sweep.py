@@ -1,10 +1,12 @@
 """A sweep: tunes each case that the store lacks, and saves it at once, so a rerun goes on where this one stopped."""
 
 import json
+import math
 import time
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Literal
 
 import torch
 
@@ -13,16 +15,17 @@ from ..bench import idioms
 from ..checking import fits
 from ..codegen import Config, heuristic
 from ..configs import lookup, store
-from ..configs.entries import Effort, Entry
+from ..configs.entries import Effort, Entry, has_no_clock
 from ..configs.lookup import Target
-from ..runtime.faults import DeviceLost
+from ..runner import Device, Incident, Runner
+from ..runtime.faults import one_line
 from ..workloads import Workload
+from . import workers
 from .cases import TuningCase, cases_of
-from .ranks import Ranks
-from .screening import brief
+from .ranks import RankError, Ranks
 from .search import SearchError
-from .trials import Rival
-from .tuner import tune
+from .trials import KernelBench, Rival
+from .tuner import MakeBench, tune
 
 
 @dataclass(frozen=True)
@@ -33,11 +36,60 @@ class Outcome:
     entry: Entry | None = None
     note: str = ""
 
+    @property
+    def faults(self) -> list[str]:
+        """That the case failed, or which of its configs were wrong."""
+        wrong = [trial for trial in (self.entry.trials if self.entry else ()) if trial.outcome == "wrong"]
+        return (
+            [f"failed: {self.note}"] if self.status == "failed" else [f"WRONG with {t.config}: {t.note}" for t in wrong]
+        )
 
-class _PendingCase(NamedTuple):
+
+@dataclass(frozen=True)
+class TuneJob:
     case: TuningCase
+    target: Target
+    effort: Effort
     hints: tuple[Config, ...]
     resumed: bool  # an earlier run's budget cut its search short, or its trials went badly
+    seconds: float = math.inf
+    clock: Callable[[], float] = time.monotonic
+    make_bench: MakeBench = KernelBench
+
+    @property
+    def name(self) -> str:
+        return self.case.name
+
+    def run(self, device: Device) -> Outcome:
+        case, estimated = self.case, has_no_clock(self.target.gpu)
+        if not fits(case.workload, device.torch):
+            return Outcome("skipped", note="too large for the memory of this device or its host")
+        try:
+            entry = tune(
+                case.name,
+                case.task,
+                device.torch,
+                self.target,
+                self.effort,
+                small=case.small if estimated else None,
+                hints=self.hints,
+                rival=partial(self._rival, device.torch),
+                deadline=self.clock() + self.seconds,
+                clock=self.clock,
+                make_bench=self.make_bench,
+            )
+        except (torch.OutOfMemoryError, MemoryError) as error:
+            return Outcome("skipped", note=f"too large: {one_line(error).partition(': ')[2]}")
+        except SearchError as error:
+            return Outcome("failed", note=str(error))
+        return Outcome("tuned", entry)
+
+    def _rival(self, device: torch.device, on_small: bool) -> Rival | None:
+        workload = self.case.workload.reduced() if on_small else self.case.workload
+        try:
+            return idioms.torch_function(workload, device) if self.case.is_whole_call else None
+        except idioms.NoEquivalent:
+            return None
 
 
 @dataclass(frozen=True)
@@ -56,12 +108,16 @@ def _spoiled(entry: Entry) -> bool:
 class Sweep:
     """Only the leading rank needs the workloads, and only it has the outcomes and a store that can be written."""
 
-    def __init__(self, workloads: Sequence[Workload], ranks: Ranks, device: torch.device, effort: Effort) -> None:
-        self.ranks, self.device, self.effort = ranks, device, effort
+    def __init__(
+        self, workloads: Sequence[Workload], ranks: Ranks, effort: Effort, leave_out: Collection[str] = ()
+    ) -> None:
+        """`leave_out` names cases."""
+        self.ranks, self.effort = ranks, effort
         self._cases = [(w, cases_of(w)) for w in workloads]
         self._distinct: dict[str, TuningCase] = {}
         for case in (case for _, cases in self._cases for case in cases):
             self._distinct.setdefault(case.key, case)
+        self._distinct = {key: case for key, case in self._distinct.items() if case.name not in leave_out}
         self._outcomes: dict[tuple[Target, str], Outcome] = {}
         store.refresh()
         jobs = {target: sorted(self._jobs_for(target), key=lambda job: job.resumed) for target in ranks.targets}
@@ -70,7 +126,7 @@ class Sweep:
             store.require_writable(store.root())
         self._jobs = ranks.share(jobs)[ranks.target]
 
-    def _jobs_for(self, target: Target) -> Iterator[_PendingCase]:
+    def _jobs_for(self, target: Target) -> Iterator[TuneJob]:
         for key, case in self._distinct.items():
             transfer = case.task.transfer
             choices = lookup.own_choices(transfer, target)
@@ -82,32 +138,39 @@ class Sweep:
                 self._outcomes[target, key] = Outcome("known", current[0])
             if not settled:
                 hints = tuple(winner.config for entry in entries for winner in (entry.best, entry.general))
-                yield _PendingCase(case, hints, resumed)
+                yield TuneJob(case, target, self.effort, hints, resumed)
 
-    def run(self, deadline: float) -> Iterator[tuple[str, Outcome]]:
-        """Yields each case's name and outcome once it is saved. No case starts after `time.monotonic()` passes."""
+    def run(
+        self, runner: Runner, aim: float = math.inf, make_bench: MakeBench = KernelBench
+    ) -> Iterator[tuple[str, Outcome]]:
+        """Yields each case's name and outcome once it is saved.
+
+        Searches are shortened so as to end by `aim`, or by the runner's deadline. Only the deadline leaves cases out.
+        """
+        target = self.ranks.targets.index(self.ranks.target)
         try:
-            for key, outcome in self._work(deadline):
-                self.ranks.send(
-                    json.dumps(schema.encode(_Message(self.ranks.targets.index(self.ranks.target), key, outcome)))
-                )
+            for job, result in runner.run(
+                partial(self._next_job, runner, min(aim, runner.deadline), make_bench), workers.processes
+            ):
+                outcome = Outcome("failed", note=str(result)) if isinstance(result, Incident) else result
+                self.ranks.send(json.dumps(schema.encode(_Message(target, job.case.key, outcome))))
                 yield from self._merge()
             for _ in self.ranks.finish():
                 yield from self._merge()
-        finally:
-            last = list(self._merge())
-        yield from last
+        except (KeyboardInterrupt, RankError):
+            list(self._merge())  # stores what other ranks have sent
+            raise
+        yield from self._merge()
 
-    def _work(self, deadline: float) -> Iterator[tuple[str, Outcome]]:
+    def _next_job(self, runner: Runner, end: float, make_bench: MakeBench) -> TuneJob | None:
         """New cases share the time that is left equally. Resumed ones then finish one by one, so reruns get on."""
+        if (number := self.ranks.claim()) >= len(self._jobs):
+            return None
         new = sum(not job.resumed for job in self._jobs)
-        while (now := time.monotonic()) < deadline and (number := self.ranks.claim()) < len(self._jobs):
-            job, turns = self._jobs[number], max(1, (new - number) / self.ranks.peers)
-            try:
-                yield job.case.key, self._attempt(job, now + (deadline - now) / turns)
-            except DeviceLost as error:
-                yield job.case.key, Outcome("failed", note=str(error))
-                return
+        turns = max(1, (new - number) / self.ranks.peers / runner.side_by_side)
+        return replace(
+            self._jobs[number], seconds=(end - runner.clock()) / turns, clock=runner.clock, make_bench=make_bench
+        )
 
     def _merge(self) -> Iterator[tuple[str, Outcome]]:
         for text in self.ranks.receive() if self.ranks.leads else ():
@@ -116,29 +179,6 @@ class Sweep:
                 store.save(message.outcome.entry)
             self._outcomes[self.ranks.targets[message.target], message.key] = message.outcome
             yield self._distinct[message.key].name, message.outcome
-
-    def _attempt(self, job: _PendingCase, deadline: float) -> Outcome:
-        case, target = job.case, self.ranks.target
-        if not fits(case.workload, self.device):
-            return Outcome("skipped", note="too large for the memory of this device or its host")
-        try:
-            small, rival = (case.small, None) if target.emulated else (None, self._rival(case))
-            entry = tune(case.name, case.task, self.device, target, self.effort, small, job.hints, rival, deadline)
-            return Outcome("tuned", entry)
-        except DeviceLost:
-            raise
-        except (torch.OutOfMemoryError, MemoryError) as error:
-            return Outcome("skipped", note=f"too large: {brief(error).partition(': ')[2]}")
-        except SearchError as error:
-            return Outcome("failed", note=str(error))
-        except Exception as error:  # one case must not end a long sweep
-            return Outcome("failed", note=brief(error))
-
-    def _rival(self, case: TuningCase) -> Rival | None:
-        try:
-            return idioms.torch_function(case.workload, self.device) if case.is_whole_call else None
-        except idioms.NoEquivalent:
-            return None
 
     def outcomes(self, target: Target) -> Iterator[tuple[str, Outcome]]:
         """Of every case so far, in the workloads' order."""

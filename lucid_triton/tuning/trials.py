@@ -1,5 +1,7 @@
 """Runs the configs of one task on buffers of its own, and holds each against the oracle."""
 
+import itertools
+import math
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
@@ -7,18 +9,21 @@ from typing import Any
 import torch
 
 from ..base.caches import cached
-from ..bench.timing import Timer
+from ..bench.timing import Rotation, Timer
 from ..checking.compare import compare
 from ..codegen import Config, generate
+from ..codegen.joins import Jobs
+from ..codegen.occupancy import bytes_read
 from ..configs.entries import Outcome
 from ..emulator import KernelFault
 from ..engine import passes
 from ..engine.operands import Operand
 from ..engine.tasks import Task, Tensors
+from ..maps import Transfer
 from ..runtime import launch
-from ..runtime.faults import DeviceLost
+from ..runtime.faults import DeviceLost, context_error, one_line
 from ..workloads.answers import answers
-from ..workloads.tensors import randomize, whole_storage
+from ..workloads.tensors import duplicate, randomize
 from . import screening
 from .search import Lap, Screening
 
@@ -26,14 +31,19 @@ Rival = Callable[[Any], object]  # takes a workload's input
 
 
 class KernelBench:
-    """With no `timer`, estimates decide. Outputs are checked on `checked`: the task, or a smaller one like it."""
+    """Unless `timed`, estimates decide. Outputs are checked on `checked`: the task, or a smaller one like it."""
 
     def __init__(
-        self, task: Task, checked: Task, device: torch.device, timer: Timer | None, rival: Rival | None = None
+        self,
+        task: Task,
+        checked: Task,
+        device: torch.device,
+        timer: Timer | None,
+        timed: bool = False,
+        rival: Rival | None = None,
     ) -> None:
         self.task, self.checked, self.device, self.timer, self._rival = task, checked, device, timer, rival
-        self.timed = timer is not None
-        self._nbytes = sum(each.layout.span[1] * each.dtype.itemsize for each in (*task.sources, *task.results))
+        self.timed = timed
         self._results = self._allocate(checked.results)
 
     @cached
@@ -61,28 +71,22 @@ class KernelBench:
         """Each cell starts out unlike its right value, so what an earlier trial wrote hides nothing."""
         results = [result.copy_(unwritten) for result, unwritten in zip(self._results, self._unwritten, strict=True)]
         try:
-            self._runner(self.checked, config)(*(results if self.checked.in_place else self._sources), *results)
+            self.launcher(self.checked, config)(*(results if self.checked.in_place else self._sources), *results)
             mismatch = next(filter(None, map(compare, results, self._expected)), None)
             return ("wrong", str(mismatch)) if mismatch else ("ok", "")
         except (torch.OutOfMemoryError, MemoryError):
             raise
         except KernelFault as error:
-            return "wrong", screening.brief(error)
+            return "wrong", one_line(error)
         except Exception as error:  # such as too little shared memory on this card, which is no fault of the kernel
-            note = screening.brief(error)
-        try:
-            if self.timer:
-                self.timer.synchronize()
-        except RuntimeError as error:
-            raise DeviceLost(str(config), note) from error
-        return "failed", note
+            if context_error(self.device):
+                raise DeviceLost(str(config), one_line(error)) from error
+            return "failed", one_line(error)
 
     def lap(self, config: Config) -> Lap:
         assert self.timer
-        run = self._runner(self.task, config)
-        return self.timer.prepare(
-            [partial(run, *sources, *results) for sources, results in self._rotation], self._nbytes
-        )
+        run = self.launcher(self.checked, config)
+        return self.timer.prepare([partial(run, *sources, *results) for sources, results in self._sets], self._rotation)
 
     def rival(self) -> Lap | None:
         """None unless torch has the op, and gives the same values."""
@@ -90,30 +94,50 @@ class KernelBench:
             return None
         rival = self._rival
         try:
-            if compare(torch.as_tensor(rival(_as_input(self._sources))), self._expected[0]):
+            if compare(torch.as_tensor(rival(_as_input(list(map(duplicate, self._sources))))), self._expected[0]):
                 return None
-            return self.timer.prepare([partial(rival, _as_input(each)) for each, _ in self._rotation], self._nbytes)
+            return self.timer.prepare([partial(rival, _as_input(each)) for each, _ in self._sets], self._rotation)
         except (RuntimeError, TypeError, ValueError):
             return None
 
-    @cached
-    def _rotation(self) -> list[tuple[Tensors, Tensors]]:
-        """Enough sources and results that a call finds neither in the cache."""
-        assert self.timer
-        sets = []
-        for _ in range(self.timer.copies(self._nbytes)):
-            sources = self._allocate(self.task.sources)
-            for source, original in zip(sources, self._sources, strict=True):
-                whole_storage(source).copy_(whole_storage(original))
-            sets.append((sources, sources if self.task.in_place else self._allocate(self.task.results)))
-        return sets
-
-    def _runner(self, task: Task, config: Config) -> launch.Runner:
+    def launcher(self, task: Task, config: Config) -> launch.Runner:
+        """Takes the sources, and then the results."""
         program = generate(task.transfer, config)
         return partial(passes.launcher(task, program, self.device), program.sizes)
 
+    @cached
+    def _rotation(self) -> Rotation:
+        assert self.timer
+        allocated = sum(each.reach for each in self.checked.sources)
+        return self.timer.rotation(*bytes_touched(self.checked), allocated)
+
+    @cached
+    def _sets(self) -> list[tuple[Tensors, Tensors]]:
+        """The sources and the results of each call of a lap, so many that it finds neither in the cache."""
+        sources: list[Tensors] = [list(map(duplicate, self._sources)) for _ in range(self._rotation.sources)]
+        results = sources
+        if not self.checked.in_place:
+            results = [self._allocate(self.checked.results) for _ in range(self._rotation.results)]
+        return list(itertools.islice(zip(itertools.cycle(sources), itertools.cycle(results)), self._rotation.calls))
+
     def _allocate(self, operands: Sequence[Operand]) -> Tensors:
         return [each.allocate(self.device) for each in operands]
+
+
+def bytes_touched(task: Task) -> tuple[float, float]:
+    """About how many a task reads, and how many it writes. Gaps, and what it skips of a source, do not count."""
+    read, written = (math.fsum(map(_bytes_held, side)) for side in (task.sources, task.results))
+    transfer = task.transfer
+    if isinstance(transfer, Transfer):
+        read = bytes_read(transfer)
+    elif isinstance(transfer, Jobs):
+        read = min(read, sum(bytes_read(term) for job in transfer.jobs for term in job.transfers))
+    return (written / 2, written / 2) if task.in_place else (read, written)  # a triangle fills about half
+
+
+def _bytes_held(operand: Operand) -> float:
+    sizes = (size for size, stride in zip(operand.shape, operand.strides, strict=True) if stride)
+    return math.prod(sizes) * operand.dtype.itemsize
 
 
 def _as_input(sources: Tensors) -> Any:

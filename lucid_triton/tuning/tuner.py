@@ -3,20 +3,23 @@
 import contextlib
 import datetime
 import math
-from collections.abc import Sequence
+import time
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import torch
 
-from ..bench.timing import timer_for
+from ..bench.timing import race, timer_for
 from ..codegen import Config, Unsupported, block_shapes, generate, heuristic, search_space
-from ..configs.entries import Effort, Entry, Winner
+from ..configs.entries import Effort, Entry, Winner, has_no_clock
 from ..configs.keys import key_of
 from ..configs.lookup import Target
 from ..engine.tasks import Task
 from . import workers
-from .search import BATCH, search, trials_for
+from .search import BATCH, Bench, search, trials_for
 from .trials import KernelBench, Rival
+
+MakeBench = Callable[..., Bench]  # takes what `KernelBench` does
 
 _SHORT_TRIALS = 16  # of any search but a full one
 _QUICK_EMULATED_TRIALS = 3
@@ -31,33 +34,41 @@ def tune(
     effort: Effort,
     small: Task | None = None,
     hints: Sequence[Config] = (),
-    rival: Rival | None = None,
+    rival: Callable[[bool], Rival | None] = lambda on_small: None,
     deadline: float = math.inf,
+    clock: Callable[[], float] = time.monotonic,
+    make_bench: MakeBench = KernelBench,
 ) -> Entry:
-    """Raises `SearchError` or `DeviceLost`, or runs out of memory. The emulator checks outputs on `small`, if given."""
-    transfer = task.transfer
-    checked = _emulable(task, small) if target.emulated else task
+    """Raises `SearchError` or `DeviceLost`, or runs out of memory.
+
+    The emulator checks outputs on `small`, if it can. `rival` gives torch's own op, for `small` or for the task.
+    """
+    transfer, estimated = task.transfer, has_no_clock(target.gpu)
+    checked = _emulable(task, small) if estimated else task
     space = [
         config
         for config in search_space(transfer)
         if not (config.exact and effort == "first use")  # only a sweep may compile sizes in
-        and not (config.cache != "default" and target.emulated)  # the model cannot see cache hints
+        and not (config.cache != "default" and estimated)  # the model cannot see cache hints
         and (checked is task or _runs(checked, config))
     ]
     default, *shapes = block_shapes(transfer)
     shapes.sort(key=lambda config: config.strategy == "gather")  # the last resort
     switched = replace(default, exact=True), replace(default, cache="stream")  # a budget may allow only one batch
     seeds = [config for config in dict.fromkeys([default, *hints, *switched, *shapes]) if config in space]
-    short = _QUICK_EMULATED_TRIALS if effort == "quick" and target.emulated else _SHORT_TRIALS
+    short = _QUICK_EMULATED_TRIALS if effort == "quick" and estimated else _SHORT_TRIALS
     trials = trials_for(space) if effort == "full" else short
-    with contextlib.nullcontext() if target.emulated else timer_for(device) as timer:
-        bench = KernelBench(task, checked, device, timer, rival)
-        result = search(bench, space, seeds, trials, max(BATCH, workers.count()), deadline)
+    has_timer = device.type == "cuda" or not estimated
+    with timer_for(device, graphs=effort != "first use") if has_timer else contextlib.nullcontext() as timer:
+        bench = make_bench(task, checked, device, timer, not estimated, rival(checked is not task))
+        result = search(bench, space, seeds, trials, max(BATCH, workers.count()), deadline, clock)
+        if estimated and timer:  # the emulated card: its clock means nothing, but the way to a time is still tested
+            race({"ours": bench.lap(result.best), **({"torch": lap} if (lap := bench.rival()) else {})}, rounds=1)
     return Entry(
         name=name,
         gpu=target.gpu,
         triton=target.triton,
-        basis="estimated" if target.emulated else "measured",
+        basis="estimated" if estimated else "measured",
         effort="partial" if effort == "full" and not result.finished else effort,
         date=datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds"),
         structure=transfer.describe(),

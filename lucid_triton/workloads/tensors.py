@@ -37,6 +37,11 @@ def whole_storage(tensor: torch.Tensor) -> torch.Tensor:
     return tensor.detach().as_strided((tensor.untyped_storage().nbytes() // tensor.element_size(),), (1,), 0)
 
 
+def duplicate(tensor: torch.Tensor) -> torch.Tensor:
+    """With the same strides and offset, in memory of its own."""
+    return whole_storage(tensor).clone().as_strided(tensor.shape, tensor.stride(), tensor.storage_offset())
+
+
 def randomize(tensor: torch.Tensor, seed: int, whole_up_to: int | None = None) -> torch.Tensor:
     """Fills the tensor's whole storage with finite random values; small whole numbers with `whole_up_to`."""
     dtype, rng = tensor.dtype, np.random.default_rng(seed)

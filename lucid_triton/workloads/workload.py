@@ -222,14 +222,14 @@ class Workload:
 
     # Smaller forms
 
-    def reduced(self) -> Self:
-        """The same call on the `small` shape, which the emulator can run whole."""
-        if self.small is not None:
-            return self.resized(self.small)
-        workload = self
-        strides = [math.inf] * short_forms.is_batch(self.op) + list(self.written_inputs[0].layout[0])
+    def reduced(self, most_elements: int | None = None) -> Self:
+        """The same call on the `small` shape, which the emulator can run whole; or on one cut down further."""
+        workload = self if self.small is None else self.resized(self.small)
+        if self.small is not None and most_elements is None:
+            return workload
+        strides = [math.inf] * short_forms.is_batch(self.op) + list(workload.written_inputs[0].layout[0])
         for axis in sorted(range(len(self.shape)), key=lambda axis: -strides[axis]):
-            while workload._elements() > _SMALL_ELEMENTS and (smaller := workload._halved(axis)):
+            while workload._elements() > (most_elements or _SMALL_ELEMENTS) and (smaller := workload._halved(axis)):
                 workload = smaller
         return replace(workload, small=workload.shape)
 

@@ -87,6 +87,12 @@ def test_a_mismatch_exits_1_with_its_coordinates_and_the_rest_still_runs(run, mo
     assert "1 right, 1 wrong" in result.output
 
 
+def test_a_call_in_place_is_held_against_its_input_as_it_was(run, monkeypatch):
+    monkeypatch.setitem(FUNCTIONS, "tril", lambda x, out=None: x.zero_())
+    result = run("--device", "cpu", "--quick", "--only", "causal_in_place")
+    assert result.exit_code == 1 and "values differ" in result.output
+
+
 def test_a_case_too_large_is_skipped_and_reported(run, tmp_path):
     entries = [{"op": "flip", "shape": [size], "dtype": "int8"} for size in (10**15, 10)]
     (tmp_path / "a.json").write_text(json.dumps(entries))
@@ -178,3 +184,20 @@ def test_a_failure_of_some_configs_comes_with_its_config(monkeypatch, kernel_dev
     assert failure.case.config.exact
     with pytest.raises(ZeroDivisionError):
         exec(f"{IMPORTS}\n{failure.case.line(kernel_device)}", {})
+
+
+FAULT_IN_A_CHECK = """
+    from lucid_triton.checking import Reference
+    from lucid_triton.cli import app
+    from tests.runner.jobs import fault
+
+    Reference.check = lambda self: fault() and None
+    print("status", app(["check", "--quick", "--only", "label_shift", "--only", "bool_mask"], standalone_mode=False))
+"""
+
+
+@pytest.mark.gpu
+def test_a_fault_that_shows_late_fails_its_own_workload_and_the_rest_are_checked(python):
+    output = python(FAULT_IN_A_CHECK)
+    assert re.search("label_shift .* WRONG: it brought down the CUDA context", output)
+    assert "1 right, 1 wrong" in output and "status 1" in output

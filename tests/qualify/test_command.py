@@ -16,7 +16,7 @@ from lucid_triton.qualify.journal import Journal, StepRecord
 from lucid_triton.report import render, storage
 
 from ..report.samples import timed_report
-from ..tuning.samples import H100, entry, padding
+from ..tuning.samples import CARD, H100, entry, padding
 
 
 def command(*arguments):
@@ -50,9 +50,9 @@ def test_a_killed_run_resumes_in_an_empty_home(tmp_path, pytestconfig, monkeypat
 
 @pytest.fixture
 def packed(tmp_path):
-    def pack(device="cuda", entries=(), reports=(), **more):
+    def pack(device="cuda", gpu=H100.gpu, entries=(), reports=(), **more):
         folder = tmp_path / "work"
-        Journal(device, H100.gpu, steps={"tests": StepRecord("failed", failures=["test_x: no"])}, **more).save(folder)
+        Journal(device, gpu, steps={"tests": StepRecord("failed", failures=["test_x: no"])}, **more).save(folder)
         for number, each in enumerate(entries):
             store.write_table(folder / "cache" / "tuning" / "a" / f"{number}.json", [each])
         for name in reports:
@@ -80,7 +80,12 @@ def test_adopt_writes_a_table_and_reports_and_keeps_what_was_shipped(packed, tmp
 
 @pytest.mark.parametrize(
     ("how", "message"),
-    [({"device": "emulated"}, "--device emulated"), ({"quick": True}, "--quick"), ({}, "resume it first")],
+    [
+        ({"device": "emulated"}, "--device emulated"),
+        ({"quick": True}, "--quick"),
+        ({"gpu": CARD.gpu, "entries": [entry(target=CARD)]}, "on the emulated card"),
+        ({}, "resume it first"),
+    ],
 )
 def test_adopt_refuses_what_is_not_a_measurement(packed, tmp_path, how, message):
     result = command("adopt", packed(**how), "--tables", tmp_path / "tables", "--out", tmp_path / "cuda")

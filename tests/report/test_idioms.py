@@ -42,7 +42,11 @@ OTHER_FORMS = [
 ]
 
 
-@pytest.mark.parametrize("workload", [w.reduced() for w in workloads.builtin()] + OTHER_FORMS, ids=lambda w: w.name)
+@pytest.mark.parametrize(
+    "workload",
+    [w.reduced() for w in workloads.builtin() if w.out is None] + OTHER_FORMS,
+    ids=lambda w: w.name,
+)
 def test_torch_and_numpy_give_the_oracles_answer_in_new_memory(workload):
     reference = Reference(workload)
     assert compare(idioms.torch_function(workload, torch.device("cpu"))(reference.input), reference.output) is None

@@ -1,30 +1,30 @@
-"""The timed report: on the CPU, on a fake CUDA device, and on a real one."""
+"""The timed report: on the CPU, and on CUDA tensors."""
 
 import contextlib
 import functools
 import importlib.machinery
 import itertools
 import json
-import os
+import math
 import sys
+import time
 import types
 from dataclasses import replace
 
-import numpy as np
 import pytest
 import torch
 from typer.testing import CliRunner
 
+from lucid_triton.base import card
 from lucid_triton.bench import timing
 from lucid_triton.cli import app
 from lucid_triton.report import render, storage
 from lucid_triton.report.measure import cases, contenders, environment, session, timed
 from lucid_triton.report.measure.contenders import Contender
 from lucid_triton.report.records import COMPILE, COPY, EAGER, OURS, OURS_DEFAULT, RunRecord
+from lucid_triton.runner import Device, Runner
 from lucid_triton.workloads import Workload
 from lucid_triton.workloads import write as write_workloads
-
-from .fake_cuda import FakeCuda
 
 PAD = Workload("border", "pad", (4, 16, 16), "bfloat16", {"pad_width": [[0, 0], [1, 1], [8, 8]]})
 MASK = Workload("mask", "tril", (32, 32), "bool")
@@ -92,16 +92,6 @@ def test_a_peer_that_fails_in_the_race_loses_its_samples(monkeypatch):
     monkeypatch.setattr(timed, "race", race)
     (case,) = measured(MASK)
     assert (case.runs["rival"].status, case.runs["rival"].samples, case.ours.status) == ("failed", (), "ok")
-
-
-def test_the_compiled_peer_traces_whole_and_repeats_its_backward_pass(monkeypatch):
-    compile = torch.compile
-    monkeypatch.setattr(torch, "compile", lambda function, **options: compile(function, backend="aot_eager", **options))
-    steps = [{"op": "pad", "pad_width": 1, "mode": "reflect", "axes": [2]}, {"op": "tile", "reps": 2}, {"op": "tril"}]
-    chain = Workload("chain", "fuse", (2, 3, 4), "float32", {"steps": steps})
-    (peer,) = (c for c in contenders.contenders(chain, torch.device("cuda")) if c.name == COMPILE)
-    monkeypatch.setattr(timed, "contenders", lambda *args: [Contender(OURS, chain.call), peer])
-    assert [case.runs[COMPILE].status for case in measured(chain)] == ["ok", "ok"]
 
 
 def command(folder, *options):
@@ -196,7 +186,9 @@ def test_bad_usage_exits_2_and_writes_nothing(tmp_path, options):
 
 @pytest.mark.parametrize(("shape", "reason"), [((1 << 20, 1 << 20), "of memory"), ((0, 4), "empty")])
 def test_what_cannot_be_measured_is_skipped_with_its_reason(tmp_path, shape, reason):
-    ((case,),) = session.Session("cpu", [Workload("odd", "triu", shape, "int8")], tmp_path, quick=False).run()
+    ((case,),) = session.Session(
+        Runner(Device("cpu")), [Workload("odd", "triu", shape, "int8")], tmp_path, quick=False
+    ).run()
     assert case.ours.status == "skipped"
     assert reason in case.ours.note
 
@@ -207,125 +199,90 @@ def install_module(monkeypatch, name, **contents):
     monkeypatch.setitem(sys.modules, name, module)
 
 
-@pytest.fixture
-def cuda(monkeypatch):
-    """A CUDA device whose tensors are the CPU's."""
-    importlib.import_module("torch._dynamo")  # or it would take the fakes for torch's own functions
-    fake, to = FakeCuda(monkeypatch, l2_bytes=1024), torch.Tensor.to
-    vars(fake.properties).update(uuid="1f", major=9, minor=0, multi_processor_count=132, total_memory=80e9)
-    monkeypatch.setattr(torch.Tensor, "to", lambda x, where: x if str(where) == "cuda" else to(x, where))
-    monkeypatch.setattr(torch, "compile", lambda function, **options: function)
-    monkeypatch.setattr(torch.compiler, "reset", lambda: None)
-    answers = {"get_device_name": "Fake H100", "current_device": 0, "mem_get_info": (1, 80e9), "memory_allocated": 100}
-    answers |= {"max_memory_allocated": 612, "reset_peak_memory_stats": None}
-    for name, answer in (answers | {"current_stream": types.SimpleNamespace(cuda_stream=7)}).items():
-        monkeypatch.setattr(torch.cuda, name, lambda answer=answer: answer)
-    smi = {"--query-gpu=driver_version": "580.1"}
+def on_cuda(workloads, folder, budget=math.inf, **options):
+    run = session.Session(Runner(Device("cuda"), time.monotonic() + budget), workloads, folder, False, **options)
+    return list(run.run()), run.report
+
+
+@pytest.mark.gpu
+def test_the_cuda_path_from_end_to_end(tmp_path, monkeypatch):
+    """torch.compile's tracing is the real one, and its kernels are torch's own, which saves compiling them."""
     monkeypatch.setattr(
-        environment, "_output", lambda *words: smi.get(words[2], "1980 MHz, 1980 MHz, 2619 MHz, 41, 700 W")
+        torch, "compile", lambda f, options, real=torch.compile, **more: real(f, backend="aot_eager", **more)
     )
-    return fake
-
-
-@pytest.mark.emulated
-def test_the_cuda_path_from_end_to_end(tmp_path, monkeypatch, gpu, cuda):
-    monkeypatch.setenv("LUCID_TRITON_BACKEND", "triton")
-    streams = []
-    cupy_cuda = types.SimpleNamespace(
-        Stream=object,
-        ExternalStream=lambda handle: contextlib.nullcontext(streams.append(handle)),
-        memory=types.SimpleNamespace(PythonFunctionAllocator=lambda malloc, free: types.SimpleNamespace(malloc=malloc)),
-        using_allocator=contextlib.nullcontext,
-    )
-    install_module(monkeypatch, "cupy", cuda=cupy_cuda, from_dlpack=np.from_dlpack, pad=np.pad)
     install_module(monkeypatch, "flag_gems", use_gems=contextlib.nullcontext, pad=None)
-    monkeypatch.setattr(timed.probes, "_WALL_SECONDS", 0)
-    run = session.Session("cuda", [replace(PAD, group="core"), MASK], tmp_path, quick=False)
-    (forward, backward), (mask,) = run.run()
-    assert list(forward.runs) == [OURS, OURS_DEFAULT, EAGER, COMPILE, "CuPy", "FlagGems", COPY]
-    assert {(r.status, r.method, len(r.samples)) for r in forward.runs.values()} == {("ok", "graph", 15)}
-    assert [name for name, r in backward.runs.items() if r.status != "ok"] == ["CuPy"]
-    assert (mask.runs["CuPy"].status, mask.runs["FlagGems"].status) == ("failed", "unsupported")
-    assert (forward.ours.peak_bytes, set(streams)) == (512, {7})
-    assert 0 < backward.ours.modelled.share == backward.runs[OURS_DEFAULT].modelled.share < 0.1
-    assert mask.ours.modelled is None  # its launch is its cost
-    assert forward.ours.wall.median > 0
-    assert "@triton.jit" in backward.ours.kernels[0].source
-    assert {"commit", "triton", "CUDA", "flag_gems"} <= run.report.environment.keys()
-    assert (run.report.environment["driver"], run.report.conditions["memory clock at the end"]) == ("580.1", "2619 MHz")
+    ((forward, backward),), report = on_cuda([replace(PAD, group="core")], tmp_path)
+    for name in (OURS, OURS_DEFAULT, EAGER, COMPILE, "FlagGems"):
+        assert [(case.runs[name].status, case.runs[name].method) for case in (forward, backward)] == [
+            ("ok", "graph")
+        ] * 2
+    assert forward.ours.peak_bytes == 4608 and "@triton.jit" in backward.ours.kernels[0].source
+    assert {"commit", "triton", "CUDA", "flag_gems"} <= report.environment.keys()
+    has_clock = not card.is_emulated(torch.device("cuda"))
+    figures = forward.ours.samples, forward.ours.wall_samples, forward.ours.first_call_seconds, forward.share(OURS)
+    assert list(map(bool, figures)) == [has_clock] * 4 and report.timed == has_clock
 
 
-def test_eager_only_leaves_out_the_other_peers(tmp_path, cuda):
-    ((case,),) = session.Session("cuda", [MASK], tmp_path, quick=False, eager_only=True).run()
-    assert {name for name, run in case.runs.items() if run.samples} == {OURS, OURS_DEFAULT, EAGER, COPY}
-
-
-def test_peers_that_compile_sit_out_when_time_is_short(tmp_path, cuda):
-    ((case,),) = session.Session("cuda", [MASK], tmp_path, quick=False, budget=1e-9).run()
-    assert (case.runs[COMPILE].status, case.runs[EAGER].status) == ("skipped", "ok")
+@pytest.mark.gpu
+@pytest.mark.parametrize("options", [{"eager_only": True}, {"budget": -1}])
+def test_peers_that_compile_sit_out_if_asked_or_when_time_is_short(tmp_path, options):
+    ((case,),), _ = on_cuda([MASK], tmp_path, **options)
+    assert [case.runs[name].status for name in (OURS, OURS_DEFAULT, EAGER, COMPILE)] == ["ok"] * 3 + ["skipped"]
 
 
 @pytest.mark.parametrize(("shape", "status"), [((32, 32), "ok"), ((1 << 16, 1 << 16), "skipped")])
 def test_time_is_kept_back_for_the_large_workloads_still_to_come(tmp_path, monkeypatch, shape, status):
     def measure(workload, device, absent, model):
-        clock[0] += 1
-        run = absent(Contender(COMPILE, None, compiles=True)) or RunRecord("ok")
+        done.append(workload)
+        run = absent(Contender(COMPILE, None)) or RunRecord("ok")
         return [cases.make_case(workload, "forward", 1, {OURS: RunRecord("ok"), COMPILE: run})]
 
-    clock = [0.0]
-    monkeypatch.setattr(session, "time", types.SimpleNamespace(monotonic=lambda: clock[0]))
+    done = []
     monkeypatch.setattr(timed, "measure", measure)
     queue = [replace(MASK, name=str(i)) for i in range(6)] + [replace(MASK, shape=shape)]
-    run = session.Session("cpu", queue, tmp_path, quick=False, budget=30).run()
+    run = session.Session(Runner(Device("cpu"), 30, lambda: len(done)), queue, tmp_path, quick=False).run()
     assert [case.runs[COMPILE].status for (case,) in itertools.islice(run, 6)] == ["ok"] * 5 + [status]
 
 
-def test_a_peer_that_kills_the_context_is_left_out_on_resuming(tmp_path, monkeypatch, cuda):
-    def illegal_access(*args):
-        monkeypatch.setattr(torch.cuda, "synchronize", illegal_access)
-        raise RuntimeError("CUDA error: an illegal memory access was encountered")
+FAULT_IN_A_PEER = """
+    from lucid_triton.bench import idioms
+    from lucid_triton.cli import app
+    from tests.runner.jobs import fault
 
-    with_rival(monkeypatch, illegal_access, COMPILE)
-    with pytest.raises(timed.DeviceLost):
-        list(session.Session("cuda", [MASK], tmp_path, quick=False).run())
-    monkeypatch.setattr(torch.cuda, "synchronize", cuda.synchronize)
-    ((case,),) = session.Session("cuda", [MASK], tmp_path, quick=False, restarted=True).run()
-    assert "illegal memory access" in case.runs[COMPILE].note
-    assert case.ours.status == "ok"
-    with_rival(monkeypatch, torch.tril, COMPILE)
-    ((case,),) = session.Session("cuda", [MASK], tmp_path, quick=False).run()
-    assert case.runs[COMPILE].status == "ok"
+    idioms.torch_function = lambda workload, device: fault
+    options = ["--only=launch", "--quick", "--eager-only", "--out", {folder!r}]
+    print("status", app(["report", *options], standalone_mode=False))
+"""
 
 
-def test_a_context_lost_between_contenders_fails_one_workload_and_restarts(tmp_path, monkeypatch, cuda):
-    def illegal_access(*args):
-        monkeypatch.setattr(torch.cuda, "synchronize", illegal_access)
-        raise RuntimeError("CUDA error: an illegal memory access was encountered")
+@pytest.mark.gpu
+def test_a_peer_that_brings_down_the_context_is_left_out_of_that_workload_alone(python, tmp_path):
+    assert "status False" in python(FAULT_IN_A_PEER.format(folder=str(tmp_path)))
+    report = storage.load(tmp_path / "results.json")
+    first, *others = (case.runs[EAGER] for case in report.cases)
+    assert "brought down the CUDA context" in first.note and {run.status for run in others} == {"ok"}
+    assert report.complete and not any(case.broken for case in report.cases)
 
-    def restart(program, arguments):
-        assert "--restarted" in arguments
-        raise SystemExit(arguments[-1])
 
-    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
-    monkeypatch.setattr(timed, "Reference", illegal_access)
-    monkeypatch.setattr(os, "execv", restart)
-    result = command(tmp_path, "--device", "cuda", "--budget", "100")
-    assert 50 < float(result.exception.code.removeprefix("--budget=")) <= 100
-    saved = storage.load(tmp_path / "out" / session.PARTIAL)
-    assert {(case.workload, case.ours.status) for case in saved.cases} == {("border", "failed")}
+def test_a_gradient_that_is_only_a_view_gets_no_time_and_no_ratio(monkeypatch):
+    merge = Workload("heads", "rearrange", (2, 3, 4, 5), "float32", {"pattern": "b h t d -> b t (h d)"})
+    assert [case.direction for case in measured(merge)] == ["forward"]
+    assert "only views" in cases.obstacle(replace(merge, upstream={}))
+    unrolled = Workload("whole turn", "roll", (4, 8), "float32", {"shift": 8, "axis": 1})
+    with_rival(monkeypatch, torch.clone)
+    _, backward = measured(unrolled)
+    assert "only views" in backward.runs["rival"].note and backward.speedup(OURS, "rival") is None
+
+
+def test_no_contender_finds_a_call_in_place_done_by_another(monkeypatch):
+    with_rival(monkeypatch, lambda x: x, EAGER)
+    real = timed.contenders
+    monkeypatch.setattr(timed, "contenders", lambda *arguments: real(*arguments)[::-1])
+    (case,) = measured(replace(MASK, out="input"))
+    assert (case.ours.status, case.runs[EAGER].status) == ("ok", "wrong")
 
 
 def test_pad_stack_is_held_against_pad_sequence_and_a_loop():
     for case in measured(Workload("batch", "pad_stack", (3, 9, 4), "float32")):
         assert all(case.seconds(name) for name in (OURS, EAGER, "pad_sequence"))
         assert "a loop of F.pad" in case.runs[EAGER].note
-
-
-@pytest.mark.gpu
-def test_a_report_on_a_real_gpu(tmp_path):
-    assert command(tmp_path, "--device", "cuda").exit_code == 0
-    for case in storage.load(tmp_path / "out" / "results.json").cases:
-        assert {(case.runs[name].status, case.runs[name].method) for name in (OURS, EAGER, COMPILE)} == {
-            ("ok", "graph")
-        }
-        assert case.ours.kernels

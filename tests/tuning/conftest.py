@@ -1,10 +1,14 @@
+import types
+
 import pytest
 from typer.testing import CliRunner
 
 from lucid_triton.cli import app
-from lucid_triton.configs import store
+from lucid_triton.configs import lookup, store
+from lucid_triton.engine import passes, plans
+from lucid_triton.runtime import launch
 
-from .fake_gpu import FakeGpu
+from .samples import H100
 
 
 @pytest.fixture(autouse=True)
@@ -16,9 +20,36 @@ def cache(monkeypatch, tmp_path):
 
 
 @pytest.fixture
-def fake(monkeypatch):
+def h100(monkeypatch):
+    """CPU tensors get the plans of a GPU named `target`, and `ran` lists those. The CPU path spares compiling them."""
+
+    def launcher(task, program, device):
+        move = task.without_kernels()
+        return lambda sizes, *tensors: move(*tensors)
+
     pytest.importorskip("triton")
-    return FakeGpu(monkeypatch)
+    monkeypatch.setenv("LUCID_TRITON_BACKEND", "triton")
+    monkeypatch.setattr(lookup, "target_of", lambda device: gpu.target)
+    monkeypatch.setattr(launch, "home", lambda device: device)
+    monkeypatch.setattr(passes, "launcher", launcher)
+    with plans.capture() as ran:
+        gpu = types.SimpleNamespace(target=H100, ran=ran)
+        yield gpu
+
+
+@pytest.fixture
+def scripted():
+    pytest.importorskip("triton")
+    from .scripted import ScriptedGpu
+
+    return ScriptedGpu()
+
+
+@pytest.fixture
+def short_searches(monkeypatch):
+    """Each trial of real kernels is a compile."""
+    pytest.importorskip("triton")
+    monkeypatch.setattr("lucid_triton.tuning.tuner._SHORT_TRIALS", 2)
 
 
 @pytest.fixture

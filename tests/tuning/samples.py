@@ -2,15 +2,17 @@
 
 from dataclasses import replace
 
+from lucid_triton.base import card
 from lucid_triton.codegen import heuristic
-from lucid_triton.configs.entries import Entry, Trial, Winner
+from lucid_triton.configs.entries import Entry, Trial, Winner, has_no_clock
 from lucid_triton.configs.keys import key_of
 from lucid_triton.configs.lookup import Target
 from lucid_triton.tuning.cases import cases_of
-from lucid_triton.workloads import Workload
+from lucid_triton.workloads import Workload, read
 
 H100 = Target("NVIDIA H100 80GB HBM3", "3.6.0")
 EMULATOR = Target("emulated sm_90", "3.6.0")
+CARD = Target(card.NAME, "3.6.0")
 WIDTHS = [[0, 0], [1, 1]]
 
 
@@ -33,7 +35,7 @@ def entry(transfer=None, target=H100, cache="stream", **changes):
         name="stem forward",
         gpu=target.gpu,
         triton=target.triton,
-        basis="estimated" if target.emulated else "measured",
+        basis="estimated" if has_no_clock(target.gpu) else "measured",
         effort="full",
         date="2026-01-01T00:00:00+00:00",
         structure=transfer.describe(),
@@ -42,7 +44,9 @@ def entry(transfer=None, target=H100, cache="stream", **changes):
         default=default,
         best=Winner.of(replace(general, exact=True), transfer),
         general=Winner.of(general, transfer),
-        trials=tuple(Trial(str(c), "ok", 2e5 * cost, () if target.emulated else (cost,)) for c, cost in costs.items()),
+        trials=tuple(
+            Trial(str(c), "ok", 2e5 * cost, () if has_no_clock(target.gpu) else (cost,)) for c, cost in costs.items()
+        ),
     )
     return replace(made, **changes)
 
@@ -55,3 +59,7 @@ def sweep_file(folder, cases, more=""):
         f"shape = [{{ from = 3, to = {2 + cases} }}, 10]\n{more}"
     )
     return path
+
+
+def rows(folder, cases, more=""):
+    return read(sweep_file(folder, cases, more))

@@ -27,20 +27,20 @@ CALLS = {
 
 
 @pytest.mark.parametrize("name", CALLS)
-def test_names_each_launch_that_the_call_and_its_gradient_make(fake, name):
+def test_names_each_launch_that_the_call_and_its_gradient_make(h100, name):
     op, args, kwargs = CALLS[name]
     x = torch.randn(120, 200, requires_grad=True)
     said = lucid.explain(op, x, *args, **kwargs)
-    assert not fake.ran
+    assert not h100.ran
     y = op(x, *args, **kwargs)
     y.backward(torch.ones_like(y))
     passes = said.forward + said.gradient
-    assert [each.config for each in passes] == fake.ran
+    assert [each.config for each in passes] == [plan.choice.config for plan in h100.ran]
     assert all(each.origin == "heuristic" and "@triton.jit" in each.source for each in passes)
     assert all(each.strategy in str(said) for each in passes)
 
 
-def test_says_where_a_chain_splits_and_why(fake):
+def test_says_where_a_chain_splits_and_why(h100):
     def long_chain(t):
         for _ in range(70):
             t = t.pad((1, 0), "wrap").flip()
@@ -51,12 +51,12 @@ def test_says_where_a_chain_splits_and_why(fake):
     assert "after pass 1" in said.splits[0] and "at most 64 steps" in str(said)
 
 
-def test_in_place_is_explained_as_in_place(fake):
+def test_in_place_is_explained_as_in_place(h100):
     x = torch.randn(300, 300)
     said = lucid.explain("triu", x, out=x)
     with plans.capture() as ran:
         lucid.triu(x, out=x)
-    assert [each.config for each in said.forward] == fake.ran and ran[0].transfer.in_place
+    assert [each.config for each in said.forward] == [ran[0].choice.config] and ran[0].transfer.in_place
     assert said.forward[0].source != lucid.explain("triu", x).forward[0].source
 
 

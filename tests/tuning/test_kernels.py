@@ -4,20 +4,22 @@ import os
 import re
 import signal
 from dataclasses import replace
-from pathlib import Path
 
 import pytest
 import torch
 
 import lucid_triton as lucid
+from lucid_triton import workloads
+from lucid_triton.base import card
+from lucid_triton.bench.timing import rotation_for
 from lucid_triton.codegen import Config, heuristic
 from lucid_triton.configs import store
+from lucid_triton.report.measure import floors
 from lucid_triton.runtime.targets import target_named
 from lucid_triton.tuning import workers
 from lucid_triton.tuning.cases import cases_of
 from lucid_triton.workloads import Workload
 
-from .fake_gpu import time_as_on_an_h100
 from .samples import WIDTHS, padding, padding_task, sweep_file
 
 screening = pytest.importorskip("lucid_triton.tuning.screening", exc_type=ImportError)
@@ -29,37 +31,60 @@ bench = pytest.importorskip("lucid_triton.tuning.trials")
 def test_a_sweep_stores_an_entry_that_the_call_then_runs(kernel_device, command, tmp_path):
     output = command("tune", "--quick", "--workloads", sweep_file(tmp_path, 1))
     (entry,) = store.everything()
-    assert entry.estimated == (kernel_device == "cpu") == ("nothing was timed" in output) == ("µs" not in output)
+    assert entry.estimated == (kernel_device == "cpu" or card.is_emulated(torch.device(kernel_device)))
+    assert entry.estimated == ("nothing was timed" in output) == ("µs" not in output)
     assert all(trial.estimate and trial.outcome in ("ok", "pruned") for trial in entry.trials)
     x = torch.arange(30, dtype=torch.int32, device=kernel_device).view(3, 10)
     assert lucid.explain("pad", x, WIDTHS).forward[0].origin == "tuned"
     assert torch.equal(lucid.pad(x, WIDTHS), torch.nn.functional.pad(x, (1, 1)))
 
 
-def test_a_timed_sweep_of_real_kernels_stores_the_fastest_which_the_call_then_launches(
-    gpu, command, tmp_path, monkeypatch
-):
-    """Only the clock is fake. By it, a kernel takes half as long if its loads or stores carry a cache hint."""
+KINDS = """
+version = 1
+workload = [
+    { op = "repeat", shape = [5, 64], dtype = "float16", args = { repeats = [1, 0, 3], axis = 0 } },
+    { op = "pad_stack", shape = [3, 9, 8], dtype = "int32" },
+    { op = "tril", shape = [32, 32], dtype = "int32", out = "input" },
+    { op = "concatenate", shape = [8, 8], dtype = "int32", others = [{ shape = [4, 8] }] },
+]
+"""
 
-    def hinted(files):
-        return bool(re.search(r"(ld|st)\.global\.(c[gs]|L1::)", Path(files[".ptx"]).read_text()))
 
-    def timed_run(kernel, *arguments, real=emulator.device.run):
-        cuda.launch(1e-5 if hinted(kernel.files) else 2e-5)
-        return None if cuda.capturing else real(kernel, *arguments)
+@pytest.mark.gpu
+def test_ragged_joined_and_in_place_calls_are_tuned_on_cuda_tensors(command, tmp_path, short_searches):
+    (tmp_path / "kinds.toml").write_text(KINDS)
+    assert "5 tuned" in command("tune", "--quick", "--device", "cuda", "--workloads", tmp_path / "kinds.toml")
 
-    cuda = time_as_on_an_h100(monkeypatch)
-    monkeypatch.setattr(emulator.device, "run", timed_run)
-    monkeypatch.setattr(bench.KernelBench, "rival", lambda self: None)  # torch's CPU op takes no time on that clock
-    monkeypatch.setattr("lucid_triton.tuning.tuner._SHORT_TRIALS", 16)
-    monkeypatch.setattr("lucid_triton.tuning.search._Search.next_batch", lambda *_: [])
-    assert re.search(r"20.0 µs +10.0 µs +2.00x", command("tune", "--quick", "--workloads", sweep_file(tmp_path, 1)))
-    (entry,) = store.everything()
-    assert entry.basis == "measured" and all(trial.estimate and trial.samples for trial in entry.trials)
-    x = torch.arange(30, dtype=torch.int32).view(3, 10)
-    with gpu.record() as launches:
-        assert torch.equal(lucid.pad(x, WIDTHS), torch.nn.functional.pad(x, (1, 1)))
-    assert hinted(launches[0].files)
+
+FAULT_WHILE_TIMING = """
+    import sys
+    from lucid_triton.cli import app
+    from lucid_triton.tuning.trials import KernelBench
+    from tests.runner.jobs import fault
+
+    def lap(bench, config, real=KernelBench.lap):
+        return fault if bench.task.sources[0].shape[0] == 4 else real(bench, config)
+
+    KernelBench.lap = lap
+    print("status", app(["tune", "--quick", "--workloads", {file!r}], standalone_mode=False))
+"""
+
+
+@pytest.mark.gpu
+def test_a_fault_while_timing_fails_one_case_and_the_rest_go_on(python, tmp_path):
+    output = python(FAULT_WHILE_TIMING.format(file=str(sweep_file(tmp_path, 3))))
+    assert re.search("rows-4 forward +failed: it brought down the CUDA context: .*illegal memory access", output)
+    assert "2 tuned" in output and "1 failed" in output and "status 1" in output
+    assert [entry.name for entry in store.everything()] == ["rows-3 forward", "rows-5 forward"]
+
+
+@pytest.mark.parametrize("name", ["swin_merge", "upsample_2x", "causal_mask", "swin_patch_merging"])
+def test_each_side_of_a_timed_call_exceeds_the_cache_by_the_bytes_that_it_touches(name):
+    (workload,), cache = workloads.select(workloads.builtin(), [name]), 50 << 20
+    for case, floor in zip(cases_of(workload), floors.scaled(workload).values(), strict=True):
+        rotation = rotation_for(cache, *bench.bytes_touched(case.task))
+        assert rotation.results * floor.written >= 3.5 * cache
+        assert rotation.sources * floor.read >= 3.5 * cache
 
 
 def test_the_model_prefers_wide_accesses_and_needs_no_driver():
@@ -113,12 +138,12 @@ CHECKED = [
 
 
 @pytest.mark.parametrize("workload", CHECKED, ids=lambda workload: f"{workload.op}-{workload.dtype}")
-def test_the_check_passes_a_right_result_and_finds_every_cell_of_an_unwritten_one(fake, workload):
+def test_the_check_passes_a_right_result_and_finds_every_cell_of_an_unwritten_one(scripted, workload):
     for case in cases_of(workload):
-        checker = bench.KernelBench(case.task, case.task, torch.device("cpu"), None)
+        checker = scripted.bench(case.task, case.task, torch.device("cpu"), None)
         right = heuristic(case.task.transfer)
         idle = replace(right, exact=True)
-        fake.sabotage = lambda transfer, config: config.exact and (lambda source, result: None)
+        scripted.sabotage = lambda transfer, config: config.exact and (lambda source, result: None)
         cells = torch.Size(case.task.results[0].shape).numel()
         assert checker.check(right) == ("ok", "")
         assert checker.check(idle)[1].startswith(f"{cells:,} of {cells:,} values differ")

@@ -1,5 +1,6 @@
-"""Ranks on machines of their own: two processes over gloo, each with a fake GPU."""
+"""Ranks on machines of their own: two processes over gloo, each with a scripted GPU."""
 
+import contextlib
 import multiprocessing
 import os
 import signal
@@ -8,28 +9,38 @@ import socket
 import pytest
 import torch
 
+from lucid_triton.cli.tune import summarize
 from lucid_triton.configs import store
+from lucid_triton.runner import Device
 from lucid_triton.tuning import ranks
 
-from .samples import H100, sweep_file
+from .samples import H100, rows
 
 
 @pytest.fixture
-def run_ranks(fake, command, tmp_path, monkeypatch):
-    """Runs `tune` on three cases. Rank 1 first calls `prepare`, and has no sweep file."""
+def run_ranks(scripted, tmp_path):
+    """Tunes three cases, and gives what rank 0 prints. Rank 1 first calls `prepare`, and has no workloads."""
+    from lucid_triton.tuning.sweep import Sweep
+
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     shared = {"TORCHELASTIC_RUN_ID": "1", "WORLD_SIZE": "2", "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(port)}
 
-    def rank(number, prepare, status):
+    def rank(number, prepare):
         os.environ.update(shared, RANK=str(number), GLOO_SOCKET_IFNAME="lo")
         prepare()
-        file = tmp_path / "none.toml" if number else sweep_file(tmp_path, 3)
-        (tmp_path / f"{number}.txt").write_text(command("tune", "--quick", "--workloads", file, status=status))
+        sweep = Sweep([] if number else rows(tmp_path, 3), ranks.TorchrunRanks(scripted.target), "quick")
+        with (tmp_path / f"{number}.txt").open("w") as file, contextlib.redirect_stdout(file):
+            try:
+                list(sweep.run(scripted.runner(), make_bench=scripted.bench))
+            except ranks.RankError as error:
+                print(error)
+            for target in sweep.ranks.targets:
+                summarize(target, list(sweep.outcomes(target)))
 
-    def run(prepare, status=0):
+    def run(prepare):
         fork = multiprocessing.get_context("fork").Process
-        processes = [fork(target=rank, args=(0, tuple, status)), fork(target=rank, args=(1, prepare, 0))]
+        processes = [fork(target=rank, args=(0, tuple)), fork(target=rank, args=(1, prepare))]
         for process in processes:
             process.start()
         for process in processes:
@@ -40,29 +51,32 @@ def run_ranks(fake, command, tmp_path, monkeypatch):
     return run
 
 
-def test_each_gpu_model_gets_every_case(fake, run_ranks):
-    output = run_ranks(lambda: setattr(fake, "target", H100._replace(gpu="NVIDIA A100")))
+def test_each_gpu_model_gets_every_case(scripted, run_ranks):
+    output = run_ranks(lambda: setattr(scripted, "target", H100._replace(gpu="NVIDIA A100")))
     assert output.count("3 tuned, 0 already stored") == 2
     assert [entry.gpu for entry in store.everything()] == ["NVIDIA A100"] * 3 + [H100.gpu] * 3
 
 
-def test_rank_0_keeps_its_results_and_ends_when_another_machine_dies(fake, run_ranks):
+def test_rank_0_keeps_its_results_and_ends_when_another_machine_dies(scripted, run_ranks):
     def doom():
-        fake.target = H100._replace(gpu="NVIDIA A100")
-        fake.sabotage = lambda transfer, config: transfer.size > 36 and signal.raise_signal(signal.SIGKILL)
+        scripted.target = H100._replace(gpu="NVIDIA A100")
+        scripted.sabotage = lambda transfer, config: transfer.size > 36 and signal.raise_signal(signal.SIGKILL)
 
-    output = run_ranks(doom, status=1)
+    output = run_ranks(doom)
     assert "lost touch with another rank" in output and "2 left: the same command resumes" in output
     assert [entry.gpu for entry in store.everything()] == ["NVIDIA A100"] + [H100.gpu] * 3
 
 
+@pytest.mark.gpu
 def test_each_rank_takes_a_gpu_of_its_own(monkeypatch):
-    current = []
-    monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
-    monkeypatch.setattr(torch.cuda, "set_device", current.append)
-    for name, value in {"TORCHELASTIC_RUN_ID": "1", "WORLD_SIZE": "3", "LOCAL_RANK": "1"}.items():
+    count = torch.cuda.device_count()
+    variables = {"TORCHELASTIC_RUN_ID": "1", "WORLD_SIZE": "99", "LOCAL_RANK": str(count - 1)}
+    for name, value in (variables | {"LUCID_TRITON_BACKEND": "auto"}).items():
         monkeypatch.setenv(name, value)
-    assert ranks.own_device(torch.device("cuda")) == torch.device("cuda", 1) and current == [1]
-    monkeypatch.setenv("LOCAL_RANK", "2")
-    with pytest.raises(ranks.RankError, match="local rank 2 has no GPU of its own"):
-        ranks.own_device(torch.device("cuda"))
+    try:
+        assert ranks.own_device(Device("cuda")).index == torch.cuda.current_device() == count - 1
+    finally:
+        torch.cuda.set_device(0)
+    monkeypatch.setenv("LOCAL_RANK", str(count))
+    with pytest.raises(ranks.RankError, match=f"local rank {count} has no GPU of its own"):
+        ranks.own_device(Device("cuda"))

@@ -63,7 +63,7 @@ CALLS = {
 
 
 @pytest.mark.parametrize("name", CALLS)
-def test_the_file_has_every_launch_of_the_call_and_its_gradient(fake, tmp_path, name):
+def test_the_file_has_every_launch_of_the_call_and_its_gradient(h100, tmp_path, name):
     make, call = CALLS[name]
     x = make()
     x.requires_grad_(x.dtype != torch.bool)
@@ -96,7 +96,7 @@ ONE_WAY = {
 
 
 @pytest.mark.parametrize("name", ONE_WAY)
-def test_a_call_with_out_or_a_gradient_alone_is_one_launch_in_the_file(fake, tmp_path, name):
+def test_a_call_with_out_or_a_gradient_alone_is_one_launch_in_the_file(h100, tmp_path, name):
     x = images()
     with lucid.record(tmp_path / "calls.toml"), plans.capture() as ran:
         ONE_WAY[name](x)
@@ -104,7 +104,7 @@ def test_a_call_with_out_or_a_gradient_alone_is_one_launch_in_the_file(fake, tmp
     assert [case.key for case in cases_of(workload)] == [key_of(plan.transfer) for plan in ran]
 
 
-def test_an_upstream_gradient_unlike_the_result_gets_an_entry(fake, tmp_path):
+def test_an_upstream_gradient_unlike_the_result_gets_an_entry(h100, tmp_path):
     x = images()
     with lucid.record(tmp_path / "calls.toml"), plans.capture() as ran:
         lucid.pad(x.requires_grad_(), 1, "edge").sum().backward()
@@ -143,7 +143,7 @@ def test_the_librarys_own_call_on_a_fake_tensor_keeps_its_gradient(tmp_path):
     assert [call.gradient for call in workloads.read(tmp_path / "calls.toml")] == [True, True, False]
 
 
-def test_from_recording_a_model_to_deploying_its_table(fake, command, tmp_path, monkeypatch):
+def test_from_recording_a_model_to_deploying_its_table(h100, scripted, command, tmp_path, monkeypatch):
     model = torch.nn.Sequential(
         torch.nn.ReflectionPad2d(1), torch.nn.Conv2d(2, 2, 3, bias=False), torch.nn.ReflectionPad2d(1)
     )
@@ -152,7 +152,7 @@ def test_from_recording_a_model_to_deploying_its_table(fake, command, tmp_path, 
         for _ in range(3):
             expected = model(x)
     assert calls.read_text().count("[[workload]]") == 1
-    assert "2 tuned" in command("tune", "--workloads", calls)
+    assert [outcome.status for outcome in scripted.tune(workloads.read(calls)).values()] == ["tuned"] * 2
     command("table", "export", tmp_path / "table.json")
     monkeypatch.setenv("LUCID_TRITON_CACHE", str(tmp_path / "deployed"))
     command("table", "import", tmp_path / "table.json")

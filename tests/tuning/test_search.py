@@ -1,15 +1,13 @@
-"""The search, against a fake timer whose true times are known."""
+"""The search, against a noisy timer whose true times are known."""
 
 import itertools
 import math
 import random
-import types
 from dataclasses import replace
 
 import pytest
 
 from lucid_triton.codegen import Config
-from lucid_triton.tuning import search as searching
 from lucid_triton.tuning.search import Screening, SearchError, search, trials_for
 
 SHAPES = [Config(strategy, unroll=unroll) for strategy in ("rows", "staged", "gather") for unroll in (8, 4, 2, 1)]
@@ -143,9 +141,8 @@ def test_without_a_clock_a_tie_at_copy_speed_keeps_the_default_and_ends_the_sear
 
 
 @pytest.mark.parametrize(("deadline", "batches"), [(0, 1), (2.5, 2), (3.5, 3)])
-def test_no_batch_starts_that_would_overrun_the_deadline(monkeypatch, deadline, batches):
+def test_no_batch_starts_that_would_overrun_the_deadline(deadline, batches):
     bench = NoisyBench(landscape(SPACE, 0))
-    monkeypatch.setattr(searching, "time", types.SimpleNamespace(monotonic=lambda: len(bench.batches)))
-    result = run(bench, deadline=deadline)
+    result = run(bench, deadline=deadline, clock=lambda: len(bench.batches))
     assert sum(len(batch) > 1 for batch in bench.batches) == batches and not result.finished
     assert {config.strategy for config in bench.batches[0]} == {"rows", "staged", "gather"}

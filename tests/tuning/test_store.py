@@ -47,7 +47,7 @@ def test_parallel_writers_lose_nothing_and_a_reader_sees_no_half():
     assert {stored.transfer for stored in store.tuned(shared.structure)} == expected
 
 
-def test_another_process_is_seen_on_a_refresh_and_no_file_is_touched_until_then(fake, monkeypatch):
+def test_another_process_is_seen_on_a_refresh_and_no_file_is_touched_until_then(h100, monkeypatch):
     structure = padding().describe()
     assert origin() == "heuristic" and not store.has_entries()
     forked(store.save, entry()).join()
@@ -91,7 +91,7 @@ DAMAGE = {
 
 
 @pytest.mark.parametrize("damage", DAMAGE)
-def test_a_damaged_entry_is_a_miss_with_one_warning(fake, damage):
+def test_a_damaged_entry_is_a_miss_with_one_warning(h100, damage):
     store.save(entry())
     (path,) = store.root().glob("*/*.json")
     path.write_bytes(DAMAGE[damage](path.read_bytes()))
@@ -120,18 +120,18 @@ def freeze(monkeypatch, cache):
     return lambda: [monkeypatch.setattr(Path, name, refusing(getattr(Path, name))) for name in ("mkdir", "write_text")]
 
 
-def test_a_read_only_cache_serves_its_entries_and_new_ones_last_for_the_process(fake, freeze):
+def test_a_read_only_cache_serves_its_entries_and_new_ones_last_for_the_process(h100, freeze):
     store.save(entry())
     freeze()
     assert origin() == "tuned"
-    small, smaller = torch.ones(64, 10, dtype=torch.int32), torch.ones(3, 10, dtype=torch.int32)
-    with pytest.warns(TuningWarning, match="only for this process") as caught, lucid.autotune():
-        assert lucid.pad(small, WIDTHS).sum() + lucid.pad(smaller, WIDTHS).sum() == 670
+    with pytest.warns(TuningWarning, match="only for this process") as caught:
+        for rows in (64, 3):
+            store.keep(entry(padding(rows, 10)))
     assert len(caught) == 1 and len(store.everything()) == 1
-    assert lucid.explain("pad", small, WIDTHS).forward[0].origin == "tuned"
+    assert lucid.explain("pad", torch.ones(64, 10, dtype=torch.int32), WIDTHS).forward[0].origin == "tuned"
 
 
-def test_a_sweep_refuses_a_read_only_cache_before_any_work(fake, freeze, command):
+def test_a_sweep_refuses_a_read_only_cache_before_any_work(kernel_device, freeze, command):
     freeze()
-    assert "(Read-only file system); set LUCID_TRITON_CACHE" in command("tune", "--only", "bool_mask", status=2)
-    assert not fake.screened
+    output = command("tune", "--only", "bool_mask", status=2)
+    assert "(Read-only file system); set LUCID_TRITON_CACHE" in output and "[1/" not in output

@@ -9,7 +9,7 @@ import pytest
 from lucid_triton.codegen import Config
 from lucid_triton.configs import entries, store
 
-from .samples import EMULATOR, entry, padding
+from .samples import CARD, EMULATOR, entry, padding
 
 VERSION_1 = Path(__file__).with_name("table_v1.json")
 
@@ -72,6 +72,7 @@ def test_a_table_saved_on_windows_reads_the_same(tmp_path, encoding):
         ("version", 2, "format version 2, but this release reads version 1"),
         ("format", "results", "not a tuning table"),
         ("entries.1.basis", "measured", "entries[1]: an entry for 'emulated sm_90' cannot be measured"),
+        ("entries.0.gpu", CARD.gpu, "an entry for 'Emulated H100 card' cannot be measured"),
         ("entries.1.gpu", "NVIDIA H100", "cannot be estimated"),
         ("entries.1.trials.0.samples", [1e-6], "an estimated entry cannot have times"),
         ("entries.1.best.config.warps", 3, "entries[1].best.config: warps must be a power of two"),

@@ -1,5 +1,7 @@
 """After `lucid-triton warm`, the same calls compile nothing."""
 
+import contextlib
+
 import pytest
 import torch
 
@@ -32,12 +34,12 @@ def test_the_calls_then_find_every_kernel_in_the_disk_cache(kernel_device, comma
     assert hits == [True, True]
 
 
-def test_it_covers_calls_in_any_order_although_near_shapes_share_a_config(fake, tmp_path):
+def test_it_covers_calls_in_any_order_although_near_shapes_share_a_config(h100, tmp_path):
     shapes = [(rows, width) for rows in (3000, 4001) for width in range(130, 250, 7)]
     with lucid.record(calls := tmp_path / "calls.toml"):
         for shape in shapes:
             lucid.pad(torch.empty(shape, device="meta"), 1, "reflect")
-    programs = warming.programs_of(workloads.read(calls), [fake.target])
+    programs = warming.programs_of(workloads.read(calls), [h100.target])
     compiled = {identity_of(kernel) for program in programs for kernel in program.kernels}
     for order in shapes, shapes[::-1]:
         plans.cache.clear()
@@ -45,16 +47,18 @@ def test_it_covers_calls_in_any_order_although_near_shapes_share_a_config(fake, 
         assert {identity_of(kernel) for plan in made for kernel in plan.program.kernels} <= compiled
 
 
-def test_without_the_gpu_it_compiles_the_tuned_kernels_and_the_heuristics(fake, command, tmp_path, monkeypatch):
+def test_without_the_gpu_it_compiles_the_tuned_kernels_and_the_heuristics(
+    h100, scripted, command, tmp_path, monkeypatch
+):
     with lucid.record(calls := tmp_path / "calls.toml"):
         lucid.tile(x := torch.ones(64, 96), 2)
-    fake.seconds = lambda transfer, config: 1e-5 if config == heuristic(transfer) else 5e-6
-    command("tune", "--workloads", calls, "--quick")
+    scripted.seconds = lambda transfer, config: 1e-5 if config == heuristic(transfer) else 5e-6
+    scripted.tune(workloads.read(calls), "quick")
     tuned, (case,) = lucid.explain("tile", x, 2).forward[0], cases_of(*workloads.read(calls))
     assert tuned.origin == "tuned" and tuned.config != heuristic(case.task.transfer)
     seen = []
     monkeypatch.setattr(warming, "compile_kernel", lambda kernel, target: seen.append((kernel.source, target.arch)))
-    monkeypatch.setattr(workers, "count", lambda: 1)
+    monkeypatch.setattr(workers, "processes", contextlib.nullcontext)
     assert "2 kernels for 1 workloads on sm_80" in command("warm", "--workloads", calls, "--arch", "80")
     assert any(source in tuned.source and arch == 80 for source, arch in seen)
 

@@ -9,11 +9,11 @@ from .check import Check, Sanitizer
 from .models import Models
 from .report import Measure
 from .selection import ModelCalls, Selection
-from .step import Finding, QualifyStep, Setting, StageName
+from .step import QualifyStep, Setting, StageName
 from .sweep import Tune
 from .tests import Tests
 
-__all__ = ["Finding", "QualifyStep", "Setting", "StageName", "plan"]
+__all__ = ["QualifyStep", "Setting", "StageName", "plan"]
 
 # Of the time left in a run when each sweep starts. The reports take the rest.
 _BUILT_IN_SHARE, _CALLS_SHARE = 0.45, 0.15
@@ -24,7 +24,7 @@ def plan(setting: Setting, only: Sequence[str] = ()) -> list[QualifyStep]:
     chosen = workloads.select(workloads.builtin(), only)
     measured = cases.one_per_op(chosen) if setting.quick and not only else chosen
     core = [workload for workload in measured if workload.group == "core"] or measured
-    sizes = cases.size_sweeps(setting.quick) if setting.device != "emulated" and not only else []
+    sizes = [] if only else cases.sweeps_for(setting.device, setting.quick)
     calls = ModelCalls(setting.folder / training.FOLDER)
     tune_calls = Tune("sweep-models", setting, calls, _CALLS_SHARE)
     check_calls = Check("check-models", "report", setting, calls, small=False)

@@ -3,21 +3,37 @@
 import os
 import re
 import shutil
-from collections.abc import Collection
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 
-from ..processes import Command
+from ... import workloads
+from ...checking.jobs import CheckJob, Verdict, for_each_strategy
+from ...runner import Runner, WorkerError, Workers, one_by_one
+from ..journal import StepRecord
 from .selection import Selection
-from .step import Finding, QualifyStep, Setting, StageName, text_of
+from .step import QualifyStep, Setting, StageName, is_finding, text_of
 
-_VERDICT = re.compile(r"^(\S+) +[\dx]* +\w+ +(values.*|WRONG: .*|skipped: .*)$", re.MULTILINE)
-_CLOSING_LINE = re.compile(r"^\w+: \d+ right, \d+ wrong|brought down the CUDA context", re.MULTILINE)
 _SANITIZER_SUMMARY = re.compile(r"^=+ (\w+ SUMMARY: (\d+) .*)$", re.MULTILINE)
 _CARD_BYTES = 4e9  # for each process: its CUDA context, and several copies of a model's largest call
+_SANITIZER_OPTIONS = (
+    *("--error-exitcode", "1"),
+    *("--report-api-errors", "no"),  # torch and Triton probe the driver with calls that may fail
+    *("--target-processes", "application-only"),  # the compilers that they start use no GPU
+    *("--launch-timeout", "0"),  # wait for the first CUDA call, however long importing torch takes
+    *("--kernel-name-exclude", "kns=_Z"),  # torch's own kernels, whose names are mangled
+)
 
 
-def _wrong(output: str) -> list[str]:
-    return [f"{name}: {text}" for name, text in dict(_VERDICT.findall(output)).items() if text.startswith("WRONG")]
+def _check(jobs: Sequence[CheckJob], record: StepRecord, runner: Runner, prefix: str = "") -> Iterator[None]:
+    """Runs those that have no outcome yet, and yields after each."""
+    left = [job for job in jobs if prefix + job.name not in record.outcomes]
+    for job, result in runner.run(one_by_one(left)):
+        verdict = Verdict.of(result)
+        record.outcomes[prefix + job.name] = verdict.status
+        if verdict.status == "wrong" and is_finding(result):
+            record.failures.append(f"{prefix}{job.name}: WRONG: {verdict.note}")
+        yield
 
 
 class Check(QualifyStep):
@@ -25,26 +41,19 @@ class Check(QualifyStep):
 
     def __init__(self, name: str, stage: StageName, setting: Setting, selection: Selection, small: bool) -> None:
         super().__init__(name, stage, setting)
-        self.selection, self.small = selection, small
+        self.selection, self.small = selection, small or setting.device.emulates_kernels
 
     def obstacle(self) -> str:
         return self.selection.obstacle()
 
-    def commands(self, set_aside: Collection[str], seconds: float) -> list[Command]:
-        names, options = self._remaining(set_aside), [*self.selection.options(), *["--quick"] * self.small]
-        parts = (self.setting.command("check", *options, only=part) for part in self.setting.shares(names, _CARD_BYTES))
-        return [Command(part, self.log, {"OMP_NUM_THREADS": "2"}) for part in parts]
+    def workers(self) -> Workers:
+        return self._workers(self.setting.room_for(_CARD_BYTES), OMP_NUM_THREADS="2")
 
-    def inspect(self, set_aside: Collection[str]) -> Finding:
-        output, names = self.output(), self._remaining(set_aside)
-        verdicts = dict(_VERDICT.findall(output))
-        right = sum(text.startswith("values") for text in verdicts.values())
-        note = f"{right} of {len(self.selection.workloads())} workloads match the oracle"
-        return Finding(not names, len(verdicts), note, _wrong(output), names[0] if names else "")
-
-    def _remaining(self, set_aside: Collection[str]) -> list[str]:
-        done = {*dict(_VERDICT.findall(self.output())), *set_aside}
-        return [workload.name for workload in self.selection.workloads() if workload.name not in done]
+    def run(self, record: StepRecord, runner: Runner) -> bool:
+        jobs = [CheckJob(each.reduced() if self.small else each) for each in self.selection.workloads()]
+        for _ in _check(jobs, record, runner):
+            record.note = f"{list(record.outcomes.values()).count('right')} of {len(jobs)} workloads match the oracle"
+        return all(job.name in record.outcomes for job in jobs)
 
 
 class Sanitizer(QualifyStep):
@@ -52,44 +61,54 @@ class Sanitizer(QualifyStep):
 
     def __init__(self, setting: Setting) -> None:
         super().__init__("sanitizer", "tests", setting)
-        tools = ("memcheck", "racecheck") if setting.device == "cuda" else ("emulator",)
-        self._logs = {tool: self.log.with_suffix(f".{tool}.log") for tool in tools}
 
     def obstacle(self) -> str:
-        if self.setting.device == "cpu":
+        device = self.setting.device
+        if device.kind == "cpu":
             return "CPU tensors run no kernels"
-        if self.setting.device == "cuda" and not _sanitizer():
+        if device.is_emulated_card:
+            return "compute-sanitizer needs a real GPU"
+        if device.kind == "cuda" and not _sanitizer():
             return "compute-sanitizer is not installed"
-        return "compute-sanitizer does not support this device" if "Device not supported" in self.output() else ""
+        unsupported = any("Device not supported" in text_of(log) for log in self.logs())
+        return "compute-sanitizer does not support this device" if unsupported else ""
 
-    def commands(self, set_aside: Collection[str], seconds: float) -> list[Command]:
-        check = self.setting.command("check", "--strategies")
-        if self.setting.device != "cuda":
-            return [Command([*check, "--sass"], log) for log in self._logs.values()]
-        # torch and Triton probe the driver with calls that may fail, and the compilers that they start use no GPU.
-        options = ["--error-exitcode", "1", "--report-api-errors", "no", "--target-processes", "application-only"]
-        options += ["--kernel-name-exclude", "kns=_Z"]  # torch's own kernels, whose names are mangled
-        exact_bounds = {"PYTORCH_NO_CUDA_MEMORY_CACHING": "1"}
-        return [
-            Command([_sanitizer(), "--tool", tool, *options, *check], self._logs[tool], exact_bounds)
-            for tool in self._unfinished()
-        ]
+    def run(self, record: StepRecord, runner: Runner) -> bool:
+        on_gpu = self.setting.device.kind == "cuda"
+        jobs = [replace(job, sass=not on_gpu) for job in for_each_strategy(workloads.builtin(), rare_calls=True)]
+        tools = ("memcheck", "racecheck") if on_gpu else ("the emulator",)
+        for tool in (tool for tool in tools if tool not in record.outcomes):
+            if not self.under(
+                tool, jobs, record, replace(runner, workers=self.tool_workers(tool) if on_gpu else runner.workers)
+            ):
+                return False
+        record.note = f"{len(jobs)} strategies under {' and '.join(tools)}"
+        return True
 
-    def inspect(self, set_aside: Collection[str]) -> Finding:
-        outputs = {tool: text_of(log) for tool, log in self._logs.items()}
-        failures = [f"{tool}: {wrong}" for tool, output in outputs.items() for wrong in _wrong(output)]
-        for tool, output in outputs.items():
-            failures += [f"{tool}: {line}" for line, count in _SANITIZER_SUMMARY.findall(output) if int(count)]
-        counts = {tool: len(dict(_VERDICT.findall(output))) for tool, output in outputs.items()}
-        note = "; ".join(
-            f"{count} strategies under {'the ' * (tool == 'emulator')}{tool}" for tool, count in counts.items()
+    def tool_workers(self, tool: str) -> Workers:
+        workers = self._workers(1, PYTORCH_NO_CUDA_MEMORY_CACHING="1")  # so that each tensor has exact bounds
+        return replace(
+            workers, log=self.log.with_suffix(f".{tool}.log"), tool=(_sanitizer(), "--tool", tool, *_SANITIZER_OPTIONS)
         )
-        return Finding(not self._unfinished(), sum(counts.values()), note, failures)
 
-    def _unfinished(self) -> list[str]:
-        """The sanitizer gives its verdict only after the check has."""
-        endings = [_CLOSING_LINE, *[_SANITIZER_SUMMARY] * (self.setting.device == "cuda")]
-        return [tool for tool, log in self._logs.items() if not all(end.search(text_of(log)) for end in endings)]
+    def under(self, tool: str, jobs: Sequence[CheckJob], record: StepRecord, runner: Runner) -> bool:
+        """A sanitizer gives its verdict only as its process ends, so a run that is cut off counts for nothing."""
+        own = StepRecord()
+        try:
+            list(_check(jobs, own, runner, f"{tool}: "))
+        except WorkerError:
+            if self.obstacle():
+                return True
+            raise
+        if len(own.outcomes) < len(jobs):
+            return False
+        if runner.workers and runner.workers.tool and runner.workers.log:
+            summaries = _SANITIZER_SUMMARY.findall(text_of(runner.workers.log))
+            own.failures += [f"{tool}: {line}" for line, count in summaries if int(count)]
+            own.failures += [] if summaries else [f"{tool}: compute-sanitizer gave no verdict"]
+        record.outcomes[tool] = "wrong" if own.failures else "right"
+        record.failures += own.failures
+        return True
 
 
 def _sanitizer() -> str:

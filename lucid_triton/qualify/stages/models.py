@@ -1,12 +1,13 @@
-"""The models' training steps, each in a process of its own."""
+"""The models' training steps."""
 
 import importlib.util
 from collections.abc import Collection
 
+from ...runner import Incident, Runner, Workers, one_by_one
 from .. import training
 from ..architectures import MODELS
-from ..processes import Command
-from .step import Finding, QualifyStep, Setting
+from ..journal import StepRecord
+from .step import QualifyStep, Setting, is_finding
 
 _CARD_BYTES = 16e9  # for each process: what the largest model takes
 
@@ -19,23 +20,20 @@ class Models(QualifyStep):
     def obstacle(self) -> str:
         return "" if importlib.util.find_spec("transformers") else "transformers is not installed"
 
-    def commands(self, set_aside: Collection[str], seconds: float) -> list[Command]:
-        options = "--out", self._folder, *self.setting.quick_flag
-        models = self._remaining(set_aside)[: self.setting.room_for(_CARD_BYTES)]
-        commands = (self.setting.command("training-step", model, *options) for model in models)
-        return [Command(command, self.log, self.setting.taking_turns) for command in commands]
+    def workers(self) -> Workers:
+        return self._workers(self.setting.room_for(_CARD_BYTES), **self.setting.taking_turns)
 
-    def inspect(self, set_aside: Collection[str]) -> Finding:
-        milestones = {line for line in self.output().splitlines() if line.startswith(training.MILESTONE)}
-        results, remaining = training.results(self._folder), self._remaining(set_aside)
-        ran = [result for result in results if not result.skipped]
-        notes = [
-            f"{len(ran)} of {len(self.models)} models, with {sum(each.kept for each in ran)} calls kept for the sweep"
-        ]
-        notes += [f"{result.model} was skipped: {result.skipped}" for result in results if result.skipped]
-        failures = [f"{result.model}: {result.failure}" for result in results if result.failure]
-        done = len(milestones) + len(results)
-        return Finding(not remaining, done, "; ".join(notes), failures, remaining[0] if remaining else "")
+    def run(self, record: StepRecord, runner: Runner) -> bool:
+        record.outcomes |= {result.model: "ended" for result in training.results(self._folder)}
+        left = [model for model in self.models if model not in record.outcomes]
+        jobs = (training.TrainingJob(model, self.setting.quick, self._folder) for model in left)
+        for job, result in runner.run(one_by_one(jobs)):
+            record.outcomes[job.name] = "ended"
+            if is_finding(result) and (failure := result if isinstance(result, Incident) else result.failure):
+                record.failures.append(f"{job.name}: {failure}")
+            record.note = self._note()
+        record.note = self._note()
+        return all(model in record.outcomes for model in self.models)
 
     def forget(self) -> None:
         super().forget()
@@ -43,6 +41,10 @@ class Models(QualifyStep):
             for path in self._folder.glob(f"{result.model}.*") if result.failure else ():
                 path.unlink()
 
-    def _remaining(self, set_aside: Collection[str]) -> list[str]:
-        done = {*set_aside, *(result.model for result in training.results(self._folder))}
-        return [model for model in self.models if model not in done]
+    def _note(self) -> str:
+        results = training.results(self._folder)
+        ran = [result for result in results if not result.skipped]
+        notes = [
+            f"{len(ran)} of {len(self.models)} models, with {sum(each.kept for each in ran)} calls kept for the sweep"
+        ]
+        return "; ".join(notes + [f"{each.model} was skipped: {each.skipped}" for each in results if each.skipped])

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from ...workloads import Workload, read, write
+from ...workloads import Workload, read
 from .. import training
 
 
@@ -13,10 +13,6 @@ class Selection:
 
     def workloads(self) -> list[Workload]:
         return self._chosen
-
-    def options(self) -> list[str]:
-        """What a command needs, beside `--only`, to find them."""
-        return []
 
     def obstacle(self) -> str:
         return ""
@@ -29,10 +25,6 @@ class ModelCalls(Selection):
     def workloads(self) -> list[Workload]:
         files = (training.calls_file(self._folder, result.model) for result in training.results(self._folder))
         return [call for file in files if file.exists() for call in read(file, validate=False)]
-
-    def options(self) -> list[str]:
-        write(path := self._folder / "calls.toml", self.workloads())
-        return ["--workloads", str(path)]
 
     def obstacle(self) -> str:
         return "" if self.workloads() else "no model's calls were recorded"

@@ -6,6 +6,8 @@ from collections.abc import Sequence
 import torch
 
 from ...base import host, units
+from ...runner import Device
+from ...runtime.faults import one_line
 from ...workloads import GROUPS, TensorSpec, Workload
 from ...workloads.planning import planned
 from ..records import CaseRecord, Direction, Group, RunRecord
@@ -15,6 +17,7 @@ _LAUNCH_BOUND_BYTES = 4 << 20  # an H100 moves this in less time than a launch t
 _MEMORY_FACTOR = 8  # a run holds the oracle's answers, and each contender's buffers
 _SWEEP_BYTES = [4096 << 3 * step for step in range(7)]  # to 1 GiB
 _QUICK_SWEEP_BYTES = 2 << 20
+_QUICK_CARD_ELEMENTS = 1 << 16  # a case makes dozens of launches, and the emulator runs each whole
 _MOST_DESCRIBED = 4  # inputs in a label
 _SERIES = {"pad": "pad by 1, float16", "tile": "tile 2x2, float32", "tril": "tril, float32"}
 
@@ -38,9 +41,21 @@ def size_sweeps(quick: bool) -> list[Workload]:
 
 
 def one_per_op(workloads: Sequence[Workload]) -> list[Workload]:
-    """The first workload of each op, of each form that takes a list, and of each chain."""
+    """The first workload of each op, of each chain, and of each other form: per element, in place, and with a cast."""
     first = {_op_name(workload, modes=False): workload for workload in reversed(workloads)}
     return [workload for workload in workloads if first[_op_name(workload, modes=False)] is workload]
+
+
+def as_measured(workloads: Sequence[Workload], device: Device, quick: bool) -> list[Workload]:
+    """With the shapes that a report runs. The emulator alone takes a sample of the real ones."""
+    if device.is_emulated_card:
+        return [workload.reduced(_QUICK_CARD_ELEMENTS if quick else None) for workload in workloads]
+    return [workload.reduced() if quick and device.kind != "emulated" else workload for workload in workloads]
+
+
+def sweeps_for(device: Device, quick: bool) -> list[Workload]:
+    """The size sweeps show how time grows, so they are for devices that have a clock."""
+    return [] if device.emulates_kernels else size_sweeps(quick)
 
 
 def _op_name(workload: Workload, modes: bool = True) -> str:
@@ -48,6 +63,10 @@ def _op_name(workload: Workload, modes: bool = True) -> str:
     if len(stages) != 1:
         return " + ".join(stage["op"] for stage in stages)
     op, mode, repeats = stages[0]["op"], stages[0].get("mode", "constant"), stages[0].get("repeats")
+    if workload.out == "input":
+        return f"{op}, in place"
+    if workload.converts:
+        return f"{op}, with a cast"
     if not isinstance(mode, str):
         return f"{op}, mode per axis"
     if isinstance(repeats, list) and len(repeats) > 1:
@@ -118,5 +137,4 @@ def make_case(
 def failed(error: BaseException) -> RunRecord:
     if isinstance(error, torch.OutOfMemoryError | MemoryError):
         return RunRecord("skipped", "out of memory")
-    lines = [line.strip() for line in str(error).splitlines() if line.strip()]
-    return RunRecord("failed", f"{type(error).__name__}: {' '.join(lines[:2])}"[:300])
+    return RunRecord("failed", one_line(error))

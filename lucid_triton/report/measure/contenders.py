@@ -3,7 +3,6 @@
 import contextlib
 import importlib
 import importlib.util
-import os
 import types
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -12,14 +11,18 @@ from typing import Any
 import numpy as np
 import torch
 
+from ...base import card
 from ...base.dtypes import name_of
 from ...bench import idioms
 from ...bench.idioms import Function, NoEquivalent
 from ...compat.timing import reusable_backward
 from ...oracle.formats import FORMATS
+from ...runner import changed_environment
 from ...workloads import Workload, short_forms
 from ...workloads.tensors import to_numpy, to_torch
 from ..records import COMPILE, EAGER, OURS, OURS_DEFAULT
+
+COMPILERS = (COMPILE, "FlagGems")  # they take seconds to start, so they sit out when time is short
 
 # FlagGems leaves to torch whatever it lacks, so it takes part only where it exports a function for each step.
 _GEMS = {"repeat": "repeat_interleave_self_int"} | {"concatenate": "cat"}
@@ -34,7 +37,6 @@ class Contender:
     adopt: Callable[[torch.Tensor], Any] = torch.Tensor.detach  # an input in the contender's own type
     release: Callable[[Any, torch.dtype], torch.Tensor] = lambda result, dtype: result
     has_gradient: bool = True
-    compiles: bool = False  # takes seconds to start, so it sits out when time is short
     note: str = ""
 
     @property
@@ -55,7 +57,7 @@ def contenders(workload: Workload, device: torch.device) -> list[Contender]:
         found.append(Contender("pad_sequence", lambda: idioms.pad_sequence(workload)))
     if not on_gpu:
         return [*found, _numpy(workload)]
-    found.append(Contender(COMPILE, lambda: _compiled(workload, eager()), reusable_backward, compiles=True))
+    found.append(Contender(COMPILE, lambda: _compiled(workload, eager(), device), reusable_backward))
     if importlib.util.find_spec("cupy"):
         found.append(_cupy(workload))
     if importlib.util.find_spec("flag_gems"):
@@ -63,24 +65,17 @@ def contenders(workload: Workload, device: torch.device) -> list[Contender]:
     return found
 
 
-@contextlib.contextmanager
-def untuned() -> Iterator[None]:
+def untuned() -> contextlib.AbstractContextManager[None]:
     """Calls inside ignore every tuning table."""
-    before = os.environ.get("LUCID_TRITON_TUNING")
-    os.environ["LUCID_TRITON_TUNING"] = "off"
-    try:
-        yield
-    finally:
-        del os.environ["LUCID_TRITON_TUNING"]
-        if before is not None:
-            os.environ["LUCID_TRITON_TUNING"] = before
+    return changed_environment({"LUCID_TRITON_TUNING": "off"})
 
 
-def _compiled(workload: Workload, function: Function) -> Function:
+def _compiled(workload: Workload, function: Function, device: torch.device) -> Function:
     if short_forms.is_batch(workload.op):
         raise NoEquivalent("with static shapes it would compile anew for every batch")
     torch.compiler.reset()  # workloads share code objects, and would soon reach the limit on recompiling one
-    return torch.compile(function, fullgraph=True, dynamic=False)
+    options: Any = {"triton.autotune_pointwise": False} if card.is_emulated(device) else None  # that takes a clock
+    return torch.compile(function, fullgraph=True, dynamic=False, options=options)
 
 
 def _numpy(workload: Workload) -> Contender:
@@ -128,6 +123,4 @@ def _flag_gems(workload: Workload, eager: Callable[[], Function]) -> Contender:
         return eager()
 
     note = "torch's calls under use_gems()"
-    return Contender(
-        "FlagGems", build, lambda: importlib.import_module("flag_gems").use_gems(), compiles=True, note=note
-    )
+    return Contender("FlagGems", build, lambda: importlib.import_module("flag_gems").use_gems(), note=note)

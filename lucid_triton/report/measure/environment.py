@@ -1,6 +1,7 @@
 """What a run was made on and with."""
 
 import contextlib
+import functools
 import hashlib
 import importlib.metadata
 import os
@@ -11,8 +12,8 @@ from pathlib import Path
 
 import torch
 
-from ...base import settings, units
-from ..records import Device
+from ...base import card, settings, units
+from ...runner import DeviceName
 
 _PACKAGE = Path(__file__).parents[2]
 _PEERS = ("cupy", "flag_gems")
@@ -25,13 +26,13 @@ _CLOCKS = {
 }
 
 
-def hardware(device: Device) -> str:
+def hardware(device: DeviceName) -> str:
     if device == "cuda":
         return torch.cuda.get_device_name()
     return "emulated H100 (sm_90)" if device == "emulated" else f"{_processor()}, {torch.get_num_threads()} threads"
 
 
-def environment(device: Device) -> dict[str, str]:
+def environment(device: DeviceName) -> dict[str, str]:
     found = {"commit": _commit(), "source digest": _digest(), "Python": platform.python_version()}
     found["torch"] = str(torch.__version__)
     for distribution in importlib.metadata.distributions():
@@ -51,18 +52,24 @@ def environment(device: Device) -> dict[str, str]:
     return found
 
 
-def conditions(device: Device) -> dict[str, str]:
+def conditions(device: DeviceName) -> dict[str, str]:
     """What drifts during a run, and shows a throttled GPU or a busy machine."""
     found = _ask_gpu(_CLOCKS) if device == "cuda" else {}
     return found | ({"load average": f"{os.getloadavg()[0]:.1f}"} if hasattr(os, "getloadavg") else {})
 
 
 def _ask_gpu(labels: dict[str, str]) -> dict[str, str]:
-    """Asks by UUID, since CUDA_VISIBLE_DEVICES renumbers devices for torch and not for nvidia-smi."""
-    uuid = torch.cuda.get_device_properties(torch.cuda.current_device()).uuid
+    if not (uuid := _gpu_uuid()):
+        return {}
     answer = _output("nvidia-smi", f"--id=GPU-{uuid}", f"--query-gpu={','.join(labels)}", "--format=csv,noheader")
     values = answer.split(", ") if answer else []
     return dict(zip(labels.values(), values if len(values) == len(labels) else ["unknown"] * len(labels), strict=True))
+
+
+@functools.cache  # CUDA may answer nothing after a fault
+def _gpu_uuid() -> str:
+    """CUDA_VISIBLE_DEVICES renumbers devices for torch and not for nvidia-smi, which knows no emulated card."""
+    return "" if card.is_emulated(torch.device("cuda")) else str(torch.cuda.get_device_properties().uuid)
 
 
 def _output(*command: str) -> str:

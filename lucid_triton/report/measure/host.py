@@ -35,7 +35,7 @@ def _copy(source, result, count, BLOCK: tl.constexpr):  # type: ignore[no-untype
 
 def stock_launch(x: torch.Tensor) -> torch.Tensor:
     result = torch.empty(x.shape, dtype=x.dtype, device=x.device)
-    _copy[_GRID](x, result, _COUNT, BLOCK=_BLOCK)
+    _copy[_GRID](x, result, _COUNT, BLOCK=_BLOCK, enable_fp_fusion=False)
     return result
 
 

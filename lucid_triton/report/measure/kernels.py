@@ -1,11 +1,13 @@
 """The config, tuning trials and source behind a call."""
 
 import math
+from collections.abc import Sequence
 
 from ...bench.timing import Call
 from ...codegen import Config, Program
 from ...configs.lookup import Choice
 from ...engine import plans
+from ...engine.passes import SinglePass
 from ...engine.tasks import Task
 from ..records import KernelRecord, TrialRecord
 
@@ -14,14 +16,15 @@ def behind(call: Call) -> tuple[KernelRecord, ...]:
     """Makes the call once."""
     with plans.capture() as used:
         call()
-    return tuple(_planned(plan.choice, plan.program) for plan in used if plan.choice and plan.program)
+    return records(used)
 
 
-def launched(call: Call) -> list[tuple[Task, Config]]:
-    """Makes the call once."""
-    with plans.capture() as used:
-        call()
-    return [(plan.task, plan.choice.config) for plan in used if plan.choice and plan.program]
+def records(passes: Sequence[SinglePass]) -> tuple[KernelRecord, ...]:
+    return tuple(_planned(plan.choice, plan.program) for plan in passes if plan.choice and plan.program)
+
+
+def launched(passes: Sequence[SinglePass]) -> list[tuple[Task, Config]]:
+    return [(plan.task, plan.choice.config) for plan in passes if plan.choice and plan.program]
 
 
 def _planned(choice: Choice, program: Program) -> KernelRecord:

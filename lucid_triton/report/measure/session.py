@@ -2,20 +2,18 @@
 
 import contextlib
 import datetime
-import gc
-import math
-import time
+from collections import deque
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 
-import torch
-
-from ...runtime.faults import DeviceLost, is_lost
+from ...runner import DeviceName, Incident, Runner
 from ...workloads import Workload
 from .. import storage
-from ..records import EAGER, OURS, CaseRecord, Device, Report, RunRecord
-from . import budgets, cases, environment, timed
-from .contenders import Contender
+from ..records import CARD_NOTE, CaseRecord, Report, RunRecord
+from . import budgets, cases, environment
+from .contenders import COMPILERS
+from .jobs import HostJob, MeasureJob, unmeasured
 
 PARTIAL = "results.partial.json"
 _FIXED_EFFORT, _MOST_EFFORT = 128 << 20, 8 << 30  # in bytes; a larger workload is likely to be skipped
@@ -24,112 +22,97 @@ _FIXED_EFFORT, _MOST_EFFORT = 128 << 20, 8 << 30  # in bytes; a larger workload 
 class Session:
     """Measures `workloads` into `report`. What an unfinished run in the same setting left in `folder` is kept.
 
-    What failed in that run is tried again, unless this one is `restarted`: the same run, in a new process.
+    With `retry`, what went badly in that run is measured again.
     """
 
     def __init__(
         self,
-        device: Device,
+        runner: Runner,
         workloads: Sequence[Workload],
         folder: Path,
         quick: bool,
-        budget: float = math.inf,
         eager_only: bool = False,
-        restarted: bool = False,
+        retry: bool = True,
     ) -> None:
-        self._start, self._budget = time.monotonic(), budget
-        self._eager_only = eager_only
-        self._compiling = 0.0  # seconds that peers spent on it
-        self._device = torch.device("cuda" if device == "cuda" else "cpu")
-        self.path = folder / PARTIAL
-        now = datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds")
-        self.report = Report(device, environment.hardware(device), now, environment.environment(device), quick=quick)
-        self.report.mean_budget = {} if self.report.timed else budgets.MEAN
-        with contextlib.suppress(storage.ReportError):
-            if _setting(earlier := storage.load(self.path)) == _setting(self.report):
-                self.report = earlier
-        self.report.complete = False
+        self._runner, self._eager_only, self.path = runner, eager_only, folder / PARTIAL
+        self._start, self._compiling = runner.clock(), 0.0  # the second: seconds that peers spent on it
+        self._measured: list[Workload] = []
+        self._host_is_left = runner.device.kind == "emulated"
+        self.report = _resumed(self.path, _empty_report(runner.device.kind, quick))
         self._order = {_key(workload): place for place, workload in enumerate(workloads)}
         kept = [case for case in self.report.cases if _case_key(case) in self._order]
         done, retried = set(map(_case_key, kept)), set()
-        if not restarted:
+        if retry:
             self.report.crashes = {}
             retried = {_case_key(case) for case in kept if _went_badly(case)}
             unsettled = {_case_key(case) for case in kept if case.broken}  # a peer's failure stands until it is retried
             kept = [case for case in kept if _case_key(case) not in unsettled]
         self.report.cases = kept
-        self.pending = [workload for workload in workloads if _key(workload) not in done]
+        self.pending = deque(workload for workload in workloads if _key(workload) not in done)
         self.pending += [workload for workload in workloads if _key(workload) in retried]
 
     def run(self) -> Iterator[list[CaseRecord]]:
-        """Yields each workload's cases once they are saved. After `DeviceLost`, a new process can resume."""
+        """Yields each workload's cases once they are saved."""
         report = self.report
-        measured: list[Workload] = []
-        self._save()  # an unwritable folder fails now, and not after the first workload
-        while self.pending and (not measured or self.seconds_left > 0):
-            found = self._measure(self.pending[0], self._short_of_time(measured))
-            if not measured:
-                report.conditions |= {f"{k} at the start": v for k, v in environment.conditions(report.device).items()}
-            others = (case for case in report.cases if _case_key(case) != _case_key(found[0]))
-            report.cases = sorted([*others, *found], key=lambda case: self._order[_case_key(case)])
-            measured.append(self.pending.pop(0))
-            self._save()
-            if is_lost(self._device):  # outside any contender's turn, so the workload is on record as failed
-                raise DeviceLost(found[0].workload, found[0].ours.note)
-            yield found
+        storage.save(report, self.path)  # an unwritable folder fails now, and not after the first workload
+        for job, result in self._runner.run(self._next_job):
+            if isinstance(job, HostJob):
+                report.host = [] if isinstance(result, Incident) else result
+            elif isinstance(result, Incident) and result.culprit:  # the workload runs again without that contender
+                report.crashes.setdefault(job.name, {})[result.culprit] = result.note
+                self.pending.appendleft(job.workload)
+            elif isinstance(result, Incident):
+                yield self._keep(job.workload, unmeasured(job.workload, RunRecord("failed", str(result))))
+            else:
+                yield self._keep(job.workload, result)
         report.complete = self._order.keys() <= set(map(_case_key, report.cases))
-        if report.complete and not report.timed:
-            from .host import host_times  # needs Triton
+        self._note_conditions("at the end")
 
-            report.host = host_times()
-        report.conditions |= {f"{k} at the end": v for k, v in environment.conditions(report.device).items()}
-
-    @property
-    def seconds_left(self) -> float:
-        return self._budget - self._elapsed()
-
-    def _save(self) -> None:
-        storage.save(self.report, self.path)
-
-    def _elapsed(self) -> float:
-        return time.monotonic() - self._start
-
-    def _short_of_time(self, measured: Sequence[Workload]) -> bool:
-        """Whether the remaining workloads need all the time left, even with no peer compiling."""
-        warm = len(measured) >= 5  # the first few include start-up
-        pace = (self._elapsed() - self._compiling) / _effort(measured) if warm else 0
-        return pace * _effort(self.pending) > self.seconds_left
-
-    def _measure(self, workload: Workload, short_of_time: bool) -> list[CaseRecord]:
-        crashed = self.report.crashes.get(workload.name, {})
-        compilers = set()
-
-        def absent(contender: Contender) -> RunRecord | None:
-            if contender.name in crashed:
-                return RunRecord("failed", f"it brought down the CUDA context: {crashed[contender.name]}")
-            if self._eager_only and not contender.ours and contender.name != EAGER:
-                return RunRecord("skipped", "left out by --eager-only")
-            if not contender.compiles:
-                return None
-            compilers.add(contender.name)
-            return RunRecord("skipped", "no time left to compile; raise --budget") if short_of_time else None
-
-        memory = torch.cuda.mem_get_info()[1] if self._device.type == "cuda" else math.inf
-        if obstacle := cases.obstacle(workload, memory):
-            return _unmeasured(workload, RunRecord("skipped", obstacle))
+    def _next_job(self) -> MeasureJob | HostJob | None:
+        if not self.pending:
+            job, self._host_is_left = HostJob() if self._host_is_left else None, False
+            return job
+        short_of_time, workload = self._short_of_time(), self.pending.popleft()
+        no_compilers = "no time left to compile; raise --budget" * short_of_time
+        if self.report.basis == "card" and self._order[_key(workload)]:
+            no_compilers = "on the emulated card it runs only the first workload"
         model = not short_of_time and cases.group(workload) not in ("launch", "sweep")
-        try:
-            found = timed.measure(workload, self._device, absent, model) if self.report.timed else _counted(workload)
-        except DeviceLost as lost:
-            self.report.crashes[workload.name] = crashed | {lost.culprit: lost.error}
-            self._save()
-            raise
-        except Exception as error:
-            return _unmeasured(workload, cases.failed(error))
-        self._compiling += sum(case.runs[name].first_call_seconds or 0 for case in found for name in compilers)
-        if compilers and not short_of_time:
-            gc.collect()  # torch.compile leaves cycles that hold tensors
+        return MeasureJob(workload, self.report.crashes.get(workload.name, {}), self._eager_only, no_compilers, model)
+
+    def _keep(self, workload: Workload, found: list[CaseRecord]) -> list[CaseRecord]:
+        if not self._measured:
+            self._note_conditions("at the start")
+        self._measured.append(workload)
+        runs = (run for case in found for name, run in case.runs.items() if name in COMPILERS)
+        self._compiling += sum(run.first_call_seconds or 0 for run in runs)
+        others = (case for case in self.report.cases if _case_key(case) != _key(workload))
+        self.report.cases = sorted([*others, *found], key=lambda case: self._order[_case_key(case)])
+        storage.save(self.report, self.path)
         return found
+
+    def _note_conditions(self, when: str) -> None:
+        self.report.conditions |= {f"{k} {when}": v for k, v in environment.conditions(self.report.device).items()}
+
+    def _short_of_time(self) -> bool:
+        """Whether the remaining workloads need all the time left, even with no peer compiling."""
+        warm = len(self._measured) >= 5  # the first few include start-up
+        pace = (self._runner.clock() - self._start - self._compiling) / _effort(self._measured) if warm else 0
+        return pace * _effort(self.pending) > self._runner.seconds_left
+
+
+def _empty_report(device: DeviceName, quick: bool) -> Report:
+    now = datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds")
+    report = Report(device, environment.hardware(device), now, environment.environment(device), quick=quick)
+    report.mean_budget = budgets.MEAN if report.basis == "emulated" else {}
+    report.note = CARD_NOTE if report.basis == "card" else ""
+    return report
+
+
+def _resumed(path: Path, new: Report) -> Report:
+    with contextlib.suppress(storage.ReportError):
+        if _setting(earlier := storage.load(path)) == _setting(new):
+            return replace(earlier, complete=False)
+    return new
 
 
 def _went_badly(case: CaseRecord) -> bool:
@@ -139,16 +122,6 @@ def _went_badly(case: CaseRecord) -> bool:
 def _effort(workloads: Sequence[Workload]) -> int:
     """Most of a workload's time goes to the oracle, in proportion to its size."""
     return sum(_FIXED_EFFORT + min(cases.dense_bytes(workload), _MOST_EFFORT) for workload in workloads)
-
-
-def _counted(workload: Workload) -> list[CaseRecord]:
-    from .counted import count  # needs Triton
-
-    return count(workload)
-
-
-def _unmeasured(workload: Workload, run: RunRecord) -> list[CaseRecord]:
-    return [cases.make_case(workload, direction, 0, {OURS: run}) for direction in cases.directions(workload)]
 
 
 def _setting(report: Report) -> tuple:

@@ -1,4 +1,7 @@
-"""Checks and times one workload, on a GPU or on the CPU."""
+"""Checks and times one workload, on a GPU or on the CPU.
+
+On the emulated card it takes the same way, for one round, and keeps no time.
+"""
 
 import contextlib
 import math
@@ -10,22 +13,25 @@ from typing import Any
 
 import torch
 
+from ...base import card
+from ...base.caches import cached
 from ...bench import sharing
 from ...bench.idioms import Function, NoEquivalent
-from ...bench.timing import Call, Lap, Timer, race, timer_for
+from ...bench.timing import Call, Lap, Rotation, Timer, race, timer_for
 from ...checking import Reference, compare
 from ...codegen import Config
+from ...engine import plans
 from ...engine.tasks import Task
-from ...runtime.faults import DeviceLost, is_lost
-from ...workloads import Workload, leaves
-from ...workloads.tensors import randomize
+from ...runtime.faults import DeviceLost, context_error
+from ...workloads import Input, Workload, leaves
+from ...workloads.tensors import duplicate, randomize
 from ..records import COPY, CaseRecord, Direction, RunRecord
 from . import cases, floors, kernels, probes
 from .contenders import Contender, contenders
 
 _ROUNDS, _FEWEST_ROUNDS = 15, 5
 _RACE_SECONDS = 1.0  # rivals slower than this allows get fewer rounds
-_HOPELESS_SECONDS = 5.0  # on the CPU, a peer's call this long is not repeated
+_TOO_SLOW_SECONDS = 5.0  # on the CPU, a peer's call this long is not repeated
 
 
 def measure(
@@ -38,7 +44,7 @@ def measure(
     with timer_for(device) as timer:
         bench = _Bench(workload, device, timer, absent)
         found = {direction: bench.case(direction) for direction in cases.directions(workload)}
-    calls = {key: (each, bench.floors[key[0]]) for key, each in bench.launched.items() if each}
+    calls = {key: (each, bench.floors[key[0]].total) for key, each in bench.launched.items() if each}
     if model and calls:
         from .modelling import beside_a_gpu  # needs Triton
 
@@ -53,19 +59,33 @@ class _Bench:
         self, workload: Workload, device: torch.device, timer: Timer, absent: Callable[[Contender], RunRecord | None]
     ) -> None:
         self.workload, self.device, self.timer = workload, device, timer
-        self.on_gpu = device.type == "cuda"
+        self.on_gpu, self.has_clock = device.type == "cuda", not card.is_emulated(device)
         self.reference = Reference(workload, device)
         self.contenders = contenders(workload, device)
         self.absent = {contender.name: run for contender in self.contenders if (run := absent(contender))}
-        self.floors = {direction: round(floor.total) for direction, floor in floors.exact(workload).items()}
+        self.floors = floors.exact(workload)
         self.launched: dict[tuple[Direction, str], list[tuple[Task, Config]]] = {}  # by our runs
         self.upstreams: dict[tuple, torch.Tensor] = {}  # by input and layout: contenders share them
-        self.inputs = [self.reference.input]
-        self.inputs += [workload.random(device, seed) for seed in range(1, timer.copies(min(self.floors.values())))]
+
+    def _rotation(self, direction: Direction) -> Rotation:
+        floor = self.floors[direction]
+        if direction == "backward":
+            return self.timer.rotation(*floor, self.reference.output.nbytes)
+        allocated = sum(tensor.untyped_storage().nbytes() for tensor in leaves(self.reference.input))
+        read = floor.written if self.workload.out == "input" else floor.read  # in place, the sources are the results
+        return self.timer.rotation(read, floor.written, allocated)
+
+    @cached
+    def inputs(self) -> list[Input]:
+        """For the forward pass."""
+        seeds = range(1, self._rotation("forward").sources)
+        return [self.reference.input, *(self.workload.random(self.device, seed) for seed in seeds)]
 
     def case(self, direction: Direction) -> CaseRecord:
         # Worked out first, so that neither the oracle's time nor its errors fall on a contender.
         expected = [self.reference.output] if direction == "forward" else self.reference.gradients
+        if direction == "forward":
+            self.inputs  # noqa: B018  (made now, and not within a contender's first call)
         runs: dict[str, RunRecord] = {}
         laps: dict[str, Callable[[], float]] = {}
         eager_calls: dict[str, tuple[Contender, list[Call]]] = {}
@@ -80,11 +100,11 @@ class _Bench:
                     runs[name], lap, calls = self._enter(contender, direction, expected)
                     if lap:
                         laps[name] = partial(self._sample, contender, lap, runs)
-                        eager_calls |= {name: (contender, calls)} if self.on_gpu else {}
-        copies = self._copies(self.floors[direction])
+                        eager_calls |= {name: (contender, calls)} if self.on_gpu and self.has_clock else {}
+        copies = self._copies(floor := round(self.floors[direction].total))
         rounds = _ROUNDS if self.on_gpu else _affordable_rounds([runs[name] for name in laps])
         with sharing.alone():
-            timings = race(laps | copies, rounds)
+            timings = race(laps | copies, rounds if self.has_clock else 1)
             for name, (contender, calls) in eager_calls.items():
                 with self._guard(name, runs), contender.context():
                     if runs[name].status == "ok":
@@ -94,7 +114,11 @@ class _Bench:
                 runs[name] = replace(runs[name], samples=_rounded(timings[name].samples))
         best = min(copies, key=lambda name: timings[name].median)
         runs[COPY] = RunRecord("ok", best, _rounded(timings[best].samples), copies[best].method)
-        return cases.make_case(self.workload, direction, self.floors[direction], runs)
+        if not self.has_clock:
+            runs = {
+                name: replace(run, samples=(), first_call_seconds=None) for name, run in runs.items() if name != COPY
+            }
+        return cases.make_case(self.workload, direction, floor, runs)
 
     @contextlib.contextmanager
     def _guard(self, name: str, runs: dict[str, RunRecord]) -> Iterator[None]:
@@ -105,7 +129,7 @@ class _Bench:
             runs[name] = RunRecord("unsupported", str(error))
         except Exception as error:
             runs[name] = cases.failed(error)
-            if is_lost(self.device):
+            if context_error(self.device):
                 raise DeviceLost(name, runs[name].note) from error
 
     def _enter(
@@ -113,50 +137,59 @@ class _Bench:
     ) -> tuple[RunRecord, Lap | None, list[Call]]:
         """Check the contender and ready its lap and calls. The run has every figure but the samples."""
         function = contender.build()
-        bind = (
-            partial(self._forward, contender, function) if direction == "forward" else partial(self._backward, function)
-        )
+        bind = partial(self._forward, contender) if direction == "forward" else self._backward
         with contender.context():
             self.timer.synchronize()
             start = time.perf_counter()
-            result = (first := bind(0))()
+            calls = bind(function)
+            first = next(calls)
+            with plans.capture() as passes:
+                result = first()
             self.timer.synchronize()
             seconds = time.perf_counter() - start
             results = result if isinstance(result, tuple) else (contender.release(result, self.workload.result_dtype),)
         run = self._checked(contender, function, direction, zip(results, expected, strict=True))
+        only_views = direction == "backward" and all(map(self._is_view_of_upstream, results))
         del result, results
+        run = replace(run, kernels=kernels.records(passes))
+        self.launched[direction, contender.name] = kernels.launched(passes)
+        if run.status != "ok":
+            return run, None, []
+        if only_views:
+            return replace(run, note="its gradient is only views of the upstream one, so there is no time"), None, []
+        run = replace(run, first_call_seconds=seconds)
+        if not self.on_gpu and not contender.ours and seconds > _TOO_SLOW_SECONDS:
+            return replace(run, samples=(seconds,), method="clock", note="too slow to repeat: one cold call"), None, []
         with contender.context():
-            if contender.ours and self.on_gpu:
-                run = replace(run, kernels=kernels.behind(first))
-                self.launched[direction, contender.name] = kernels.launched(first)
-            if run.status != "ok":
-                return run, None, []
-            run = replace(run, first_call_seconds=seconds)
-            if not self.on_gpu and not contender.ours and seconds > _HOPELESS_SECONDS:
-                note = "too slow to repeat: one cold call"
-                return replace(run, samples=(seconds,), method="clock", note=note), None, []
-            calls = [first, *map(bind, range(1, len(self.inputs)))]
-            lap = self.timer.prepare(calls, self.floors[direction])
+            every = [first, *calls]
+            lap = self.timer.prepare(every, self._rotation(direction))
             in_torch = contender.has_gradient
             peak = probes.cuda_peak_bytes(first) if self.on_gpu else probes.cpu_peak_bytes(first, in_torch)
-        return replace(run, method=lap.method, peak_bytes=peak), lap, calls
+        return replace(run, method=lap.method, peak_bytes=peak), lap, every
 
-    def _forward(self, contender: Contender, function: Function, index: int) -> Call:
-        return partial(function, _each(contender.adopt, self.inputs[index]))
+    def _forward(self, contender: Contender, function: Function) -> Iterator[Call]:
+        """A call for each set of inputs. In place, each contender has its own, so that none finds the work done."""
+        for x in self.inputs:
+            yield partial(function, _each(contender.adopt, _each(duplicate, x) if self.workload.out == "input" else x))
 
-    def _backward(self, function: Function, index: int) -> Call:
-        """Runs the forward pass now. The upstream gradient is laid out like its result, as in a model."""
-        x = _each(lambda tensor: tensor.detach().requires_grad_(), self.inputs[index])
+    def _backward(self, function: Function) -> Iterator[Call]:
+        """Runs the forward pass once. Each call has an upstream gradient of its own, laid out as in a model."""
+        x = _each(lambda tensor: tensor.detach().requires_grad_(), self.reference.input)
         y = function(x)
-        if (key := (index, y.stride())) not in self.upstreams:
-            self.upstreams[key] = self.reference.upstream_for(y)
-        return partial(torch.autograd.grad, y, leaves(x), self.upstreams[key], retain_graph=True)
+        for index in range(self._rotation("backward").sources):
+            if (key := (index, y.stride())) not in self.upstreams:
+                self.upstreams[key] = duplicate(self.reference.upstream_for(y))
+            yield partial(torch.autograd.grad, y, leaves(x), self.upstreams[key], retain_graph=True)
+
+    def _is_view_of_upstream(self, gradient: torch.Tensor) -> bool:
+        address = gradient.untyped_storage().data_ptr()
+        return any(upstream.untyped_storage().data_ptr() == address for upstream in self.upstreams.values())
 
     def _checked(self, contender: Contender, function: Function, direction: Direction, pairs: Iterator) -> RunRecord:
         """Runs outside the contender's context, which may replace the torch ops that do the checking."""
         forward, note = direction == "forward", contender.note
         for result, right in pairs:
-            if mismatch := compare(result, right, "values" if forward else "gradients"):
+            if mismatch := compare(result, right, "values" if forward else "gradients", self.workload.converts):
                 if contender.ours or forward or not _rounding_apart(result, right):
                     return RunRecord("wrong", str(mismatch))
                 note = "its sums round differently from the oracle's"
@@ -177,11 +210,12 @@ class _Bench:
     def _copies(self, floor: int) -> dict[str, Lap]:
         """Copies that read half the floor and write the other half. On a GPU, the faster kind depends on the size."""
         first = randomize(torch.empty(max(floor // 8, 1), dtype=torch.int32, device=self.device), seed=0)
-        pairs = [(first.clone(), first.clone()) for _ in self.inputs]
+        rotation = self.timer.rotation(floor / 2, floor / 2)
+        pairs = [(first.clone(), first.clone()) for _ in range(rotation.sources)]
         kinds = {"memcpy": [partial(result.copy_, source) for source, result in pairs]}
         if self.on_gpu:
             kinds["elementwise kernel"] = [partial(torch.bitwise_not, source, out=result) for source, result in pairs]
-        return {name: self.timer.prepare(calls, floor) for name, calls in kinds.items()}
+        return {name: self.timer.prepare(calls, rotation) for name, calls in kinds.items()}
 
 
 def _each(function: Callable[[torch.Tensor], Any], x: Any) -> Any:

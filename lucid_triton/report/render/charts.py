@@ -50,7 +50,9 @@ class Chart:
 
 def draw(report: Report) -> dict[str, list[Chart]]:
     """The charts of a report, by heading."""
-    if not report.timed:
+    if report.basis == "card":
+        return {}
+    if report.basis == "emulated":
         return {
             f"{title}, {basis}": _by_direction(key, report.cases, partial(_figures, key, f"{basis}; {hint}"), title)
             for key, (title, basis, hint) in _EMULATED.items()

@@ -23,8 +23,9 @@ def render(report: Report, charts: dict[str, list[Chart]]) -> str:
     for heading, group in charts.items():
         blocks += [f"## {heading}", "\n".join(f"![{escaped(c.title)}]({CHARTS}/{c.name}.svg)" for c in group)]
     blocks += ["## Every case", escaped(view.cases_note), table_text(view.cases)]
-    if report.timed:
-        summary = "<details><summary>Every contender, with first-call time and peak memory</summary>"
+    if report.basis != "emulated":
+        details = "first-call time and peak memory" if report.timed else "peak memory"
+        summary = f"<details><summary>Every contender, with {details}</summary>"
         blocks += [summary, table_text(sections.every_contender(report, view)), "</details>"]
     blocks.append("`report.html` opens each case to its contenders and kernels, and `results.csv` has every figure.")
     if summary := model_error.summary(report):

@@ -3,7 +3,7 @@
 from ...base import units
 from ...bench.timing import Timing
 from ..records import KernelRecord, Report
-from . import counted, timed
+from . import checked, counted, timed
 from .table import NAME_COLUMNS, Cell, ReportTable, TableRow, figure, name_cells
 from .view import ReportView
 
@@ -15,15 +15,17 @@ HOST_NOTE = (
     "backward pass; the last row shows what that adds to the stock launch in a torch.autograd.Function."
 )
 _NOISY_SPREAD = _NOISY_SHARE = 0.2  # a run is noisy when this share of its times have this spread
-_TITLES = {"cuda": "GPU", "cpu": "CPU", "emulated": "emulated H100"}
+_TITLES = {"cuda": "GPU", "cpu": "CPU", "emulated": "emulated H100", "card": "emulated card, not timed"}
 
 
 def view(report: Report) -> ReportView:
+    if report.basis == "card":
+        return checked.view(report)
     return timed.view(report) if report.timed else counted.view(report)
 
 
 def title(report: Report) -> str:
-    return f"lucid_triton performance: {_TITLES[report.device]}"
+    return f"lucid_triton performance: {_TITLES[report.basis]}"
 
 
 def caveats(report: Report) -> list[str]:
@@ -37,7 +39,7 @@ def caveats(report: Report) -> list[str]:
         count = f"{noisy} of {len(timings)} {'times' if report.timed else 'host times'}"
         found.append(f"{count} have a spread of over {_NOISY_SPREAD:.0%}. Other work may have disturbed this run.")
     origins = {kernel.origin for case in report.cases for kernel in case.ours.kernels}
-    if report.device == "cuda" and origins == {"heuristic"}:
+    if report.basis == "cuda" and origins == {"heuristic"}:
         found.append("No case had a tuned entry, so ours ran untuned. Run lucid-triton tune first to see both.")
     return found
 

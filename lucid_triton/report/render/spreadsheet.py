@@ -7,6 +7,7 @@ from ...base.units import printable
 from ..records import CaseRecord, Report
 
 _BASES = {"cuda": "timed on a GPU", "cpu": "timed on the CPU", "emulated": "counted on the emulator"}
+_BASES["card"] = "checked on the emulated card; not timed"
 _CASE = ("workload", "direction", "group", "op", "call", "input", "floor_bytes")
 _TIMES = ("median_seconds", "q1_seconds", "q3_seconds", "gb_per_second", "share_of_copy", "wall_seconds")
 _CALL = ("method", "first_call_seconds", "peak_bytes")
@@ -18,15 +19,16 @@ _WIDTHS = ("load_widths", "store_widths")
 def render(report: Report) -> str:
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
-    figures = _TIMES + _CALL if report.timed else (*_COUNTS, *_WIDTHS, "faults")
+    counted = report.basis == "emulated"
+    figures = (*_COUNTS, *_WIDTHS, "faults") if counted else _TIMES + _CALL
     modelled = _MODELLED if report.device != "cpu" else ()
     writer.writerow(
         (*_CASE, "contender", "basis", "status", *figures, *(f"modelled_{key}" for key in modelled), "config", "note")
     )
     for case in report.cases:
         for name, run in case.runs.items():
-            row = [getattr(case, key) for key in _CASE] + [name, _BASES[report.device], run.status]
-            if report.timed:
+            row = [getattr(case, key) for key in _CASE] + [name, _BASES[report.basis], run.status]
+            if not counted:
                 row += _times(case, name) + [getattr(run, key) for key in _CALL]
             else:
                 row += [getattr(run.counts, key, None) for key in _COUNTS + _WIDTHS] + [run.faults]

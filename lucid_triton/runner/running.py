@@ -1,0 +1,118 @@
+"""The loop that hands out jobs and gathers their results."""
+
+import contextlib
+import math
+import multiprocessing.connection
+import time
+from collections.abc import Callable, Generator, Iterator
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from .devices import Device
+from .jobs import Incident, Job, attempt
+from .workers import Message, Setup, Worker, Workers
+
+J = TypeVar("J", bound=Job[Any])
+
+_POLL_SECONDS = 2.0
+
+
+@dataclass
+class Runner:
+    """With no `workers`, jobs run in this process until one brings down its CUDA context, and then in a new one.
+
+    Only a job in a worker can be stopped, so `limit` and `patience` need workers.
+    """
+
+    device: Device
+    deadline: float = math.inf  # by `clock`; no job but the first starts after it
+    clock: Callable[[], float] = time.monotonic
+    workers: Workers | None = None
+    limit: float = math.inf  # jobs that are still running then are dropped
+    patience: float = math.inf  # seconds without progress after which a job counts as hung
+    stalled: float = 0.0  # seconds of that patience which the first jobs have used up in earlier runs
+    meanwhile: Callable[[], None] = lambda: None  # called every few seconds while workers run
+    on_result: Callable[[Job[Any], Any], None] = lambda job, result: None  # called once the caller has had it
+
+    @property
+    def seconds_left(self) -> float:
+        return self.deadline - self.clock()
+
+    @property
+    def side_by_side(self) -> int:
+        return self.workers.count if self.workers else 1
+
+    def run(self, next_job: Callable[[], J | None], setup: Setup = contextlib.nullcontext) -> Iterator[tuple[J, Any]]:
+        """Yields each job with its result, or with an `Incident`.
+
+        `next_job` is asked whenever there is room, so a result may lead to more jobs. Each worker process stays inside
+        `setup`, which it enters before it uses the device.
+        """
+        started = False
+
+        def within_budget() -> J | None:
+            nonlocal started
+            first, started = not started, True
+            return next_job() if first or self.seconds_left > 0 else None
+
+        with contextlib.closing(self._results(within_budget, setup)) as results:
+            for job, result in results:
+                yield job, result
+                self.on_result(job, result)
+
+    def _results(self, next_job: Callable[[], J | None], setup: Setup) -> Generator[tuple[J, Any], None, None]:
+        while self.workers is None and (job := next_job()) is not None:
+            result = attempt(job, self.device)
+            if _ends_process(result):
+                self.workers = Workers()
+            yield job, result
+        if self.workers:
+            yield from self._in_workers(self.workers, next_job, setup)
+
+    def _in_workers(self, workers: Workers, next_job: Callable[[], J | None], setup: Setup) -> Iterator[tuple[J, Any]]:
+        busy: list[Worker] = []
+        idle: list[Worker] = []
+        with contextlib.ExitStack() as stack:
+            started: list[Worker] = []
+            while self.clock() < self.limit:
+                while len(busy) < workers.count and (job := next_job()) is not None:
+                    if not idle:
+                        idle.append(Worker(workers, self.device, setup))
+                        started.append(idle[0])
+                        stack.callback(idle[0].kill)
+                    busy.append(idle.pop())
+                    busy[-1].give(job, self.clock())
+                while idle:  # an idle one would keep the others from their turns on the card
+                    idle.pop().dismiss()
+                if not busy:
+                    for worker in started:
+                        worker.finish()
+                    return
+                for worker, result in self._finished(busy):
+                    busy.remove(worker)
+                    worker.dismiss() if _ends_process(result) else idle.append(worker)
+                    yield worker.job, result
+                self.meanwhile()
+
+    def _finished(self, busy: list[Worker]) -> list[tuple[Worker, Any]]:
+        """Waits a few seconds at the most."""
+        seconds = min(_POLL_SECONDS, self.patience, self.limit - self.clock())
+        multiprocessing.connection.wait([worker.connection for worker in busy], max(seconds, 0))
+        found = []
+        for worker in busy:
+            message, quiet = worker.receive(self.clock()), self.clock() - worker.heard + self.stalled
+            if message is None and quiet > self.patience:
+                message = Message(
+                    "result", Incident("hung", f"it got no further in {quiet:.0f} s{worker.last_words()}")
+                )
+            if message:
+                found.append((worker, message.result))
+                if isinstance(message.result, Incident) and message.result.kind in ("crashed", "hung"):
+                    worker.kill()
+        if found:
+            self.stalled = 0.0
+        return found
+
+
+def _ends_process(result: object) -> bool:
+    return isinstance(result, Incident) and result.kind != "raised"
