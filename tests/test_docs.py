@@ -9,7 +9,7 @@ import pytest
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *ROOT.glob("docs/*.md"), *ROOT.glob("[!.]*/README.md")]
-ON_THE_EMULATOR = ("docs/emulator.md", "docs/tuning.md")
+ON_THE_EMULATOR = ("docs/emulator.md", "docs/latency-model.md", "docs/tuning.md")
 WITH_EXAMPLES = [path for path in ROOT.glob("lucid_triton/**/*.py") if ">>> " in path.read_text()]
 
 

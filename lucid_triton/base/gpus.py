@@ -68,7 +68,10 @@ class Gpu:
         return blocks / ((blocks - last_wave) / min(cap, full_share) + last_wave / min(cap, last_share))
 
     def scaled(self, name: str, multiprocessors: int, clock: float, copy_speed: float) -> "Gpu":
-        """A GPU that is assumed to wait as long as this one, so that a faster copy needs more loads in flight."""
+        """A GPU that is assumed to wait as long as this one, so that a faster copy needs more loads in flight.
+
+        Its L2 is assumed to be faster in proportion.
+        """
         faster = copy_speed / self.copy_speed
         more_in_flight = faster * self.multiprocessors / multiprocessors
         return replace(
@@ -97,7 +100,7 @@ H100 = Gpu(
     shared_kib=228,
     # Assumed. It ends at 91% of the rated 3,350 GB/s.
     copy_curve=((0.25, 90), (2, 700), (4, 1200), (8, 2000), (16, 2600), (32, 3050)),
-    l2_speed=5490,  # fitted to two transposes on a GH200, in pytorch/pytorch#194310
+    l2_speed=5490,  # fitted: about the rate of two transposes on a GH200, in pytorch/pytorch#194310
     block_starts=1.65,  # assumed
     trip=652,  # gpu-benches, cuda-latency/h100_pcie.txt
     l1_hit=34,  # the same
