@@ -11,9 +11,6 @@ from ..engine.plans import capture, forcing
 from ..maps import Transfer
 from ..workloads import Workload, leaves
 
-# For the strategies that no built-in workload is a case of.
-RARE_CALLS = (Workload("odd_triangles", "triu", (41, 7, 9), "float16", {}),)
-
 
 @contextlib.contextmanager
 def preferring(config: Config) -> Iterator[None]:

@@ -9,7 +9,7 @@ from ..codegen import Config
 from ..runner import Device, Incident
 from ..workloads import Workload
 from .compare import caught
-from .configs import RARE_CALLS, one_for_each_strategy, preferring
+from .configs import one_for_each_strategy, preferring
 from .fuzz import Failure, fuzz
 from .reference import Reference, fits
 
@@ -75,9 +75,9 @@ class FuzzJob:
         )
 
 
-def for_each_strategy(workloads: Sequence[Workload], rare_calls: bool) -> list[CheckJob]:
+def for_each_strategy(workloads: Sequence[Workload]) -> list[CheckJob]:
     """One small call for each. CPU tensors must not be going to the kernels, or finding the calls would compile."""
-    found = one_for_each_strategy(each.reduced() for each in (*workloads, *(RARE_CALLS if rare_calls else ())))
+    found = one_for_each_strategy(each.reduced() for each in workloads)
     return [CheckJob(workload, config) for workload, config in found]
 
 

@@ -20,6 +20,7 @@ from .options import (
     activate,
     chosen_workloads,
     fail,
+    require_values,
 )
 
 if TYPE_CHECKING:
@@ -56,7 +57,7 @@ def check(
         jobs = list(map(CheckJob, cases))
         if strategies:
             activate("cpu")
-            jobs = for_each_strategy(cases, not (only or workloads)) or fail("no strategy runs these workloads")
+            jobs = for_each_strategy(cases) or fail("no strategy runs these workloads")
         active = _activated(device, sass)
         if quick or active.emulates_kernels:
             jobs = [replace(job, workload=job.workload.reduced()) for job in jobs]
@@ -71,6 +72,7 @@ def check(
 
 
 def _activated(kind: DeviceKind, sass: bool) -> Device:
+    require_values(kind)
     device = activate(kind)
     if sass and device.kind != "emulated":
         fail("--sass is for --device emulated: a GPU runs the assembled code anyway, and the CPU path has none")

@@ -2,6 +2,7 @@
 
 import enum
 import importlib.util
+import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, NoReturn, cast
@@ -67,6 +68,12 @@ def activate(kind: str) -> Device:
     except (RuntimeError, OSError) as error:
         fail(error)
     return device
+
+
+def require_values(kind: str) -> None:
+    """For commands that hold results against the oracle."""
+    if resolve(kind) == "cuda" and os.environ.get("LUCID_TRITON_CARD_DRY") == "1":
+        fail("a dry card computes nothing, so no result could be checked; run `lucid-triton emulate` without --dry")
 
 
 def chosen_workloads(file: Path | None, only: Sequence[str] | None) -> list[workloads.Workload]:

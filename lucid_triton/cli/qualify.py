@@ -16,7 +16,7 @@ import typer
 
 from ..configs import store
 from ..runner import Device
-from .options import DeviceKind, DeviceOption, OnlyOption, QuickOption, chosen_workloads, fail, resolve
+from .options import DeviceKind, DeviceOption, OnlyOption, QuickOption, chosen_workloads, fail, require_values, resolve
 
 if TYPE_CHECKING:
     from ..qualify.journal import Journal
@@ -86,6 +86,7 @@ def _begun(device: str, quick: bool, only: list[str] | None) -> "Journal":
     from ..qualify.journal import Journal
     from ..report.measure import environment
 
+    require_values(device)
     kind = resolve(device)
     return Journal(kind, environment.hardware(kind), quick, only or [])
 

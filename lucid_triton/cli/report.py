@@ -18,6 +18,7 @@ from .options import (
     activate,
     chosen_workloads,
     fail,
+    require_values,
 )
 
 if TYPE_CHECKING:
@@ -63,6 +64,7 @@ def report(
     else:
         from ..report.measure.session import Session
 
+        require_values(device)
         active = activate(device)
         name = "emulated-card" if active.is_emulated_card else active.kind
         out = out or Path("reports", f"{name}-partial" if quick or only or workloads else name)

@@ -10,7 +10,16 @@ import typer
 
 from ..configs.entries import has_no_clock
 from ..runner import Runner, WorkerError
-from .options import DeviceKind, DeviceOption, OnlyOption, WorkloadsOption, activate, chosen_workloads, fail
+from .options import (
+    DeviceKind,
+    DeviceOption,
+    OnlyOption,
+    WorkloadsOption,
+    activate,
+    chosen_workloads,
+    fail,
+    require_values,
+)
 from .table import entry_cells, print_columns
 
 if TYPE_CHECKING:
@@ -49,6 +58,7 @@ def tune(
         chosen_workloads(workloads, only)
         typer.echo("Nothing to tune: CPU tensors run torch's strided copies, which have no configs.")
         return
+    require_values(device)
     active = activate(device)
     from ..tuning.sweep import Sweep  # needs Triton
 

@@ -32,10 +32,6 @@ class Target(NamedTuple):
     gpu: str
     triton: str
 
-    @property
-    def emulated(self) -> bool:
-        return self.gpu.startswith(EMULATED)
-
 
 @dataclass(frozen=True)
 class Choice:
@@ -75,12 +71,6 @@ def choose(work: Work, device: torch.device) -> Choice:
 def choose_for(work: Work, target: Target | None) -> Choice:
     """`choose` on a GPU that need not be here, or with no tables."""
     return _choose(work, _index_for(work.describe(), target) if target and settings.tuning_enabled() else None)
-
-
-def stored_for(work: Work, target: Target) -> Choice | None:
-    """`choose_for`, if an entry decides."""
-    choice = choose_for(work, target)
-    return choice if choice.entry else None
 
 
 def untuned(sketch: Sketch) -> Choice:

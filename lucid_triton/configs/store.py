@@ -10,7 +10,7 @@ import functools
 import os
 import tempfile
 import warnings
-from collections.abc import Hashable, Iterable
+from collections.abc import Collection, Hashable, Iterable
 from pathlib import Path
 
 from ..base import settings
@@ -186,21 +186,22 @@ def save(entry: Entry) -> None:
     _changed()
 
 
-def keep(entry: Entry) -> None:
-    """`save`, or where the cache cannot be written, remember the entry for the rest of this process."""
+def keep(entry: Entry, superseded: Collection[Entry] = ()) -> None:
+    """`merge`, or where the cache cannot be written, remember the entry for the rest of this process."""
     try:
-        save(entry)
+        if not merge([entry], superseded):
+            _changed()  # so that calls get the better one
     except OSError as error:
         _unsaved[_path(entry)] = entry
         _changed()
         _warn_once(root(), f"tuning results will last only for this process: {error}")
 
 
-def merge(entries: Iterable[Entry]) -> int:
-    """Saves each entry unless the one in the store outranks it. Returns how many it saved."""
+def merge(entries: Iterable[Entry], superseded: Collection[Entry] = ()) -> int:
+    """Saves each entry unless the one in the store outranks it, and is not `superseded`. Returns how many it saved."""
     saved = 0
     for entry in entries:
-        if not any(present.outranks(entry) for present in _readable([_path(entry)])):
+        if not any(present.outranks(entry) and present not in superseded for present in _readable([_path(entry)])):
             save(entry)
             saved += 1
     return saved

@@ -44,14 +44,11 @@ def run_without_gradient(call: Call, tensors: Tensors) -> Tensors:
 
 
 class Linear(torch.autograd.Function):
-    """Keeps the plan for the backward pass, and no tensor.
-
-    Where there is one input and one result, a caller may set `gradient_rule` on the node, to run in the plan's place.
-    """
+    """Keeps the plan for the backward pass, and no tensor."""
 
     @staticmethod
     def forward(ctx: Any, plan: Plan, *tensors: torch.Tensor) -> Any:
-        ctx.plan, ctx.gradient_rule = plan, None
+        ctx.plan = plan
         ctx.set_materialize_grads(False)
         return plan.move(tensors[0]) if len(tensors) == 1 == len(plan.results) else tuple(plan(*tensors))
 
@@ -61,8 +58,6 @@ class Linear(torch.autograd.Function):
         present = [gradient for gradient in given if gradient is not None]
         if not present:
             return (None,) * (1 + len(needed))
-        if ctx.gradient_rule is not None:
-            return None, ctx.gradient_rule(present[0])
         gradients = [
             present[0].new_zeros(plan.results[i].shape, dtype=plan.results[i].dtype)
             if gradient is None

@@ -10,6 +10,7 @@ from ..base import settings
 from ..base.dtypes import name_of
 from ..base.locks import Lock
 from ..configs import lookup, store
+from ..configs.entries import Entry
 from ..configs.lookup import Choice
 from ..engine import plans
 from ..engine.tasks import Task
@@ -38,7 +39,7 @@ def _choose(task: Task) -> Choice:
     if settings.tuning_enabled() and not _capturing(device) and (target := lookup.target_of(device)):
         with _tuning:
             if (bucket := (store.root(), target, lookup.bucket_of(transfer))) not in _tried:
-                _tune(task, device, target)
+                _tune(task, device, target, [choice.entry] if choice.entry else [])
                 _tried.add(bucket)
     return lookup.choose(transfer, device)
 
@@ -50,12 +51,12 @@ def _capturing(device: torch.device) -> bool:
         return torch.cuda.is_current_stream_capturing()
 
 
-def _tune(task: Task, device: torch.device, target: lookup.Target) -> None:
+def _tune(task: Task, device: torch.device, target: lookup.Target, superseded: list[Entry]) -> None:
     from .tuner import tune
 
     given, made = (task.results, task.sources) if task.map.transposed else (task.sources, task.results)
     name = f"{name_of(given[0].dtype)}{list(given[0].shape)} to {list(made[0].shape)} {task.direction}"
     try:
-        store.keep(tune(name, task, device, target, "first use"))
+        store.keep(tune(name, task, device, target, "first use"), superseded)
     except Exception as error:  # a model that fills the card must still run
         warnings.warn(f"could not tune {name}: {one_line(error)}", store.TuningWarning, stacklevel=1)

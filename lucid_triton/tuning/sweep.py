@@ -13,7 +13,7 @@ import torch
 from ..base import schema
 from ..bench import idioms
 from ..checking import fits
-from ..codegen import Config, heuristic
+from ..codegen import Config
 from ..configs import lookup, store
 from ..configs.entries import Effort, Entry, has_no_clock
 from ..configs.lookup import Target
@@ -119,6 +119,7 @@ class Sweep:
             self._distinct.setdefault(case.key, case)
         self._distinct = {key: case for key, case in self._distinct.items() if case.name not in leave_out}
         self._outcomes: dict[tuple[Target, str], Outcome] = {}
+        self._earlier: dict[str, list[Entry]] = {}  # what each search sets out to replace
         store.refresh()
         jobs = {target: sorted(self._jobs_for(target), key=lambda job: job.resumed) for target in ranks.targets}
         self.pending = sum(map(len, jobs.values()))
@@ -131,12 +132,14 @@ class Sweep:
             transfer = case.task.transfer
             choices = lookup.own_choices(transfer, target)
             entries = [choice.entry for choice in choices if choice.entry]
-            current = [c.entry for c in choices if c.entry and not c.hint and c.entry.default == heuristic(transfer)]
+            default = lookup.choose_for(transfer, None).config
+            current = [c.entry for c in choices if c.entry and not c.hint and c.entry.default == default]
             settled = bool(current) and current[0].as_thorough_as(self.effort) and not _spoiled(current[0])
             resumed = any(entry.effort == "partial" or _spoiled(entry) for entry in current)
             if settled or resumed:  # a resumed case has had a turn, so it is not left if it gets no second one
                 self._outcomes[target, key] = Outcome("known", current[0])
             if not settled:
+                self._earlier.setdefault(key, []).extend(entries)
                 hints = tuple(winner.config for entry in entries for winner in (entry.best, entry.general))
                 yield TuneJob(case, target, self.effort, hints, resumed)
 
@@ -176,7 +179,7 @@ class Sweep:
         for text in self.ranks.receive() if self.ranks.leads else ():
             message: _Message = schema.decode(json.loads(text), _Message)
             if message.outcome.entry:
-                store.save(message.outcome.entry)
+                store.merge([message.outcome.entry], self._earlier.get(message.key, ()))
             self._outcomes[self.ranks.targets[message.target], message.key] = message.outcome
             yield self._distinct[message.key].name, message.outcome
 

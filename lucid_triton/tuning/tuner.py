@@ -10,7 +10,8 @@ from dataclasses import replace
 import torch
 
 from ..bench.timing import race, timer_for
-from ..codegen import Config, Unsupported, block_shapes, generate, heuristic, search_space
+from ..codegen import Config, Unsupported, block_shapes, generate, search_space
+from ..configs import lookup
 from ..configs.entries import Effort, Entry, Winner, has_no_clock
 from ..configs.keys import key_of
 from ..configs.lookup import Target
@@ -44,16 +45,16 @@ def tune(
     The emulator checks outputs on `small`, if it can. `rival` gives torch's own op, for `small` or for the task.
     """
     transfer, estimated = task.transfer, has_no_clock(target.gpu)
-    checked = _emulable(task, small) if estimated else task
+    default = lookup.choose_for(transfer, None).config
+    checked = _emulable(task, small, default) if estimated else task
     space = [
         config
-        for config in search_space(transfer)
+        for config in dict.fromkeys([default, *search_space(transfer)])
         if not (config.exact and effort == "first use")  # only a sweep may compile sizes in
         and not (config.cache != "default" and estimated)  # the model cannot see cache hints
         and (checked is task or _runs(checked, config))
     ]
-    default, *shapes = block_shapes(transfer)
-    shapes.sort(key=lambda config: config.strategy == "gather")  # the last resort
+    shapes = sorted(block_shapes(transfer), key=lambda config: config.strategy == "gather")  # the last resort
     switched = replace(default, exact=True), replace(default, cache="stream")  # a budget may allow only one batch
     seeds = [config for config in dict.fromkeys([default, *hints, *switched, *shapes]) if config in space]
     short = _QUICK_EMULATED_TRIALS if effort == "quick" and estimated else _SHORT_TRIALS
@@ -82,8 +83,8 @@ def tune(
     )
 
 
-def _emulable(task: Task, small: Task | None) -> Task:
-    chosen = small if small and not small.empty and _runs(small, heuristic(task.transfer)) else task
+def _emulable(task: Task, small: Task | None, default: Config) -> Task:
+    chosen = small if small and not small.empty and _runs(small, default) else task
     if (elements := sum(math.prod(each.shape) for each in (*chosen.sources, *chosen.results))) > _MOST_EMULATED:
         raise MemoryError(f"the emulator would have to check {elements:,} elements; give the case a `small` shape")
     return chosen

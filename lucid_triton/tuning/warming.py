@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from ..codegen import Config, Program, Unsupported, Work, generate, heuristic
+from ..codegen import Config, Program, Unsupported, Work, generate
 from ..configs import lookup
 from ..configs.lookup import Target
 from ..engine import templates
@@ -47,8 +47,7 @@ def compile_all(programs: Sequence[Program], target: Any) -> int:
 
 
 def _configs(task: Task, targets: Sequence[Target]) -> list[Config]:
-    stored = [lookup.stored_for(task.transfer, target) if task.tunable else None for target in targets]
-    return [choice.config if choice else heuristic(task.transfer) for choice in stored]
+    return [lookup.choose_for(task.transfer, target if task.tunable else None).config for target in targets]
 
 
 def _compile(target: Any, kernel: Any) -> None:

@@ -15,7 +15,7 @@ from typer.testing import CliRunner
 import lucid_triton as lucid
 from lucid_triton.api.functions import FUNCTIONS
 from lucid_triton.checking.case import IMPORTS
-from lucid_triton.checking.configs import RARE_CALLS, one_for_each_strategy
+from lucid_triton.checking.configs import one_for_each_strategy
 from lucid_triton.checking.fuzz import fuzz
 from lucid_triton.checking.generate import draw
 from lucid_triton.cli import app
@@ -67,7 +67,7 @@ def test_the_default_device_without_cuda_is_the_emulator(run, gpu):
 
 
 def test_the_built_in_workloads_reach_every_strategy():
-    found = one_for_each_strategy(workload.reduced() for workload in (*builtin(), *RARE_CALLS))
+    found = one_for_each_strategy(workload.reduced() for workload in builtin())
     assert {config.strategy for _, config in found} >= set(STRATEGIES)
 
 

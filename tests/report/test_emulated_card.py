@@ -30,3 +30,13 @@ def test_every_output_of_a_report_says_where_it_ran_and_holds_no_time(tmp_path, 
     storage.save(replace(timed_report(), cases=storage.load(tmp_path / "results.json").cases), tmp_path / "gpu.json")
     mixed = CliRunner().invoke(app, ["compare", str(tmp_path / "gpu.json"), results])
     assert mixed.exit_code == 2 and "cannot compare times on a GPU with verdicts from the emulated card" in mixed.output
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("command", ["check", "tune", "report", "qualify"])
+def test_a_dry_card_is_refused_and_not_called_wrong(command, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    torch.cuda.init()  # the card reads its setting once, here
+    monkeypatch.setenv("LUCID_TRITON_CARD_DRY", "1")
+    result = CliRunner().invoke(app, [command, "--quick"])
+    assert result.exit_code == 2 and "without --dry" in result.output

@@ -15,6 +15,7 @@ from lucid_triton.configs import store
 from lucid_triton.runtime import cpu
 from lucid_triton.tuning.cases import cases_of
 
+from . import samples
 from .samples import H100, rows, sweep_file
 
 EXAMPLES = Path(__file__).parents[2] / "autotune"
@@ -78,6 +79,15 @@ def test_a_config_that_leaves_a_cell_unwritten_is_caught_after_right_ones(script
     scripted.sabotage = lambda transfer, config: None
     assert "1 tuned" in tune(chosen)
     assert "1 already stored" in tune(chosen)
+
+
+def test_a_quick_search_leaves_a_full_one_that_another_job_stored_meanwhile(scripted, tune, tmp_path):
+    (workload,) = rows(tmp_path, 1)
+    full = samples.entry(cases_of(workload)[0].task.transfer)
+    scripted.sabotage = lambda transfer, config: store.save(full)
+    tune([workload], "quick")
+    store.keep(replace(full, effort="first use"))
+    assert store.everything() == [full]
 
 
 def raising(error):

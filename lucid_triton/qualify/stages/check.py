@@ -75,7 +75,7 @@ class Sanitizer(QualifyStep):
 
     def run(self, record: StepRecord, runner: Runner) -> bool:
         on_gpu = self.setting.device.kind == "cuda"
-        jobs = [replace(job, sass=not on_gpu) for job in for_each_strategy(workloads.builtin(), rare_calls=True)]
+        jobs = [replace(job, sass=not on_gpu) for job in for_each_strategy(workloads.builtin())]
         tools = ("memcheck", "racecheck") if on_gpu else ("the emulator",)
         for tool in (tool for tool in tools if tool not in record.outcomes):
             if not self.under(

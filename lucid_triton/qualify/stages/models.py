@@ -21,7 +21,8 @@ class Models(QualifyStep):
         return "" if importlib.util.find_spec("transformers") else "transformers is not installed"
 
     def workers(self) -> Workers:
-        return self._workers(self.setting.room_for(_CARD_BYTES), **self.setting.taking_turns)
+        count = self.setting.room_for(_CARD_BYTES)
+        return self._workers(count, **self.setting.taking_turns(count))
 
     def run(self, record: StepRecord, runner: Runner) -> bool:
         record.outcomes |= {result.model: "ended" for result in training.results(self._folder)}

@@ -42,7 +42,7 @@ class Measure(QualifyStep):
         """The CPU path needs all the cores, and the emulated report ends by timing the host."""
         count = self.setting.room_for(_CARD_BYTES) if self.setting.device.kind == "cuda" else 1
         one_core_each = {"OMP_NUM_THREADS": "1", "TORCHINDUCTOR_COMPILE_THREADS": "1"} if count > 1 else {}
-        return self._workers(count, **self.setting.taking_turns, **one_core_each)
+        return self._workers(count, **self.setting.taking_turns(count), **one_core_each)
 
     def run(self, record: StepRecord, runner: Runner) -> bool:
         chosen = cases.as_measured(self.selection.workloads(), self.setting.device, self.setting.quick)

@@ -45,10 +45,9 @@ class Setting:
         card = torch.cuda.get_device_properties(0).total_memory if self.device.kind == "cuda" else math.inf
         return max(1, int(min(_MOST_WORKERS, cores, host.memory_bytes() / _HOST_BYTES_EACH, card / card_bytes_each)))
 
-    @property
-    def taking_turns(self) -> dict[str, str]:
-        """The environment of workers that run side by side, and time what they do."""
-        return {} if self.device.kind == "emulated" else {sharing.SETTING: str(self.folder / SCRATCH)}
+    def taking_turns(self, count: int) -> dict[str, str]:
+        """The environment of this many workers, if they time what they do."""
+        return {sharing.SETTING: str(self.folder / SCRATCH)} if count > 1 and self.device.kind != "emulated" else {}
 
 
 class QualifyStep:

@@ -38,7 +38,7 @@ class Tune(QualifyStep):
         """Each compiles on twice its share of the cores, since it also spends time waiting for its turn."""
         count = self.setting.room_for(_CARD_BYTES) if self.setting.device.kind == "cuda" else 1
         sharers = str(-(-count // 2))
-        return self._workers(count, **self.setting.taking_turns, OMP_NUM_THREADS="1", LOCAL_WORLD_SIZE=sharers)
+        return self._workers(count, **self.setting.taking_turns(count), OMP_NUM_THREADS="1", LOCAL_WORLD_SIZE=sharers)
 
     def run(self, record: StepRecord, runner: Runner) -> bool:
         from ...tuning.sweep import Sweep  # needs Triton

@@ -114,6 +114,8 @@ class _Bench:
                 runs[name] = replace(runs[name], samples=_rounded(timings[name].samples))
         best = min(copies, key=lambda name: timings[name].median)
         runs[COPY] = RunRecord("ok", best, _rounded(timings[best].samples), copies[best].method)
+        if sharing.join():  # a first call is made beside the other processes' work, so its time would read high
+            runs = {name: replace(run, first_call_seconds=None) for name, run in runs.items()}
         if not self.has_clock:
             runs = {
                 name: replace(run, samples=(), first_call_seconds=None) for name, run in runs.items() if name != COPY
