@@ -2,6 +2,7 @@
 
 import contextlib
 import enum
+import os
 from collections.abc import Iterator
 from typing import Annotated
 
@@ -44,6 +45,7 @@ def show(
     workloads: WorkloadsOption = None,
 ) -> None:
     """Print a workload's generated kernels at any stage of Triton's pipeline."""
+    os.environ.pop("TRITON_INTERPRET", None)  # before Triton is imported, since its interpreter compiles nothing
     workload, *others = chosen_workloads(workloads, [name])
     if others:
         fail(f"{name!r} names several workloads; pick one of {', '.join(w.name for w in (workload, *others))}")

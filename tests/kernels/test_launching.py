@@ -66,3 +66,13 @@ def test_a_cache_folder_that_cannot_be_made_is_named(kernel, tmp_path, monkeypat
     monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path / "file" / "cache"))
     with pytest.raises(RuntimeError, match=r"file/cache.*TRITON_CACHE_DIR"):
         compiler.compile_kernel(kernel)
+
+
+def test_show_compiles_even_if_tritons_interpreter_is_on(python):
+    pytest.importorskip("triton")
+    script = """
+        import runpy, sys
+        sys.argv = "lucid-triton show resnet_stem --stage ptx --direction forward --arch 90".split()
+        runpy.run_module("lucid_triton", run_name="__main__")
+    """
+    assert "st.global" in python(script, TRITON_INTERPRET="1", CUDA_VISIBLE_DEVICES="")
