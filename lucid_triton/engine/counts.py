@@ -95,6 +95,11 @@ class Counts:
         if output_size is not None and output_size != self.total:
             raise ValueError(f"output_size is {output_size}, and repeats add up to {self.total}")
 
+    def __getstate__(self) -> dict[str, Any]:
+        """Without tensors on the GPU, which the forked processes that compile a task's kernels cannot use."""
+        ends = self._ends.numpy(force=True) if self.unchecked else self._ends  # type: ignore[union-attr]
+        return vars(self) | {"_ends": ends, "_entries": {}}
+
     def _from_host(self, counts: np.ndarray) -> None:
         _check_length(len(counts), self.length)
         if counts.min(initial=0) < 0:

@@ -11,12 +11,13 @@ from lucid_triton.runtime.targets import target_named
 from .helpers import assert_same, check_repeat, check_stack, noise
 
 
+@pytest.mark.gpu
 @pytest.mark.parametrize("capability", [80, 100])
-def test_kernels_compile_for_other_gpus(counts_on_device, capability):
+def test_kernels_compile_for_other_gpus(capability):
     """Between them, these use every construct of the simpler kernels."""
-    counts = torch.tensor([3, 0, 20_000], device=counts_on_device)
-    launches = check_repeat(noise(3, device=counts_on_device), counts, output_size=20_003)
-    launches += check_stack([noise(n, device=counts_on_device) for n in (1101, 7)])
+    counts = torch.tensor([3, 0, 20_000], device="cuda")
+    launches = check_repeat(noise(3, device="cuda"), counts, output_size=20_003)
+    launches += check_stack([noise(n, device="cuda") for n in (1101, 7)])
     assert len(launches) == 6
     for launch in launches:
         assert f".target sm_{capability}" in compile_kernel(launch.kernel, target_named(str(capability))).asm["ptx"]
