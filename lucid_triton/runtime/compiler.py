@@ -11,10 +11,13 @@ import struct
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+import torch
+
 from ..base import settings
 from ..base.files import write_atomically
 from ..base.locks import Lock
 from ..codegen import Kernel
+from ..compat.capture import relaxed_capture
 from ..compat.launcher import Start, starter
 
 
@@ -138,9 +141,27 @@ def load_kernel(kernel: Kernel, driver: Any, device: int) -> Loaded:
     with _lock, cache_errors():
         if key not in _loaded:
             compiled = compile_kernel(kernel)
-            compiled[1, 1, 1]  # asking for a launcher loads the binary
+            with _during_capture() if _is_capturing() else contextlib.nullcontext():
+                compiled[1, 1, 1]  # asking for a launcher loads the binary
             _loaded[key] = Loaded(compiled, starter(compiled, import_triton().knobs.runtime))
         return _loaded[key]
+
+
+def _is_capturing() -> bool:
+    return torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing()
+
+
+@contextlib.contextmanager
+def _during_capture() -> Iterator[None]:
+    """Some drivers refuse to load a kernel during a strict capture, and some may refuse during any."""
+    try:
+        with relaxed_capture():
+            yield
+    except (RuntimeError, AttributeError) as error:
+        raise RuntimeError(
+            f"a kernel could not be loaded while a CUDA graph was being captured ({error}); "
+            "warm up first, by making the same call, and its backward pass, before the capture"
+        ) from error
 
 
 def loaded_kernels() -> int:

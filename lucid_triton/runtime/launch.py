@@ -28,7 +28,6 @@ _POINTEES = {
     "*fp32": torch.float32,
     "*fp64": torch.float64,
 }
-_in_graphs: list[torch.Tensor] = []  # a CUDA graph uploads its tables again on each replay
 
 
 def runs_kernels(device: torch.device) -> bool:
@@ -123,15 +122,15 @@ def runner(program: Program, device: torch.device) -> Runner:
 
 
 def upload(table: np.ndarray, device: torch.device) -> torch.Tensor:
-    """One copy from pinned memory, which the host does not wait for."""
+    """One copy from pinned memory, which the host does not wait for.
+
+    A CUDA graph makes the copy again on each replay. torch keeps memory that was pinned during a capture for it.
+    """
     tensor = torch.from_numpy(table)
     if device.type != "cuda":
         return tensor.to(device, copy=tensor.data_ptr() % ALIGNMENT > 0)
-    pinned = tensor.pin_memory()
     with torch.cuda.device(device):
-        if torch.cuda.is_current_stream_capturing():
-            _in_graphs.append(pinned)
-    return pinned.to(device, non_blocking=True)
+        return tensor.pin_memory().to(device, non_blocking=True)
 
 
 def _interpret(kernel: Kernel, tensors: Sequence[torch.Tensor], grid: tuple[int, ...], numbers: Sequence[int]) -> None:
