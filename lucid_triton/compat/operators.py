@@ -1,4 +1,4 @@
-"""Registers a linear operator with torch, for every transform. Checked on torch 2.11 and 2.14."""
+"""Registers a linear operator with torch, for every transform. Checked on torch 2.11 and 2.16."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -9,18 +9,39 @@ from torch.autograd import forward_ad
 
 Rule = Callable[..., Any]
 
-_library = torch.library.Library("lucid_triton", "DEF")
+
+def _libraries() -> tuple[torch.library.Library, torch.library.Library]:
+    """For the operators' definitions, and for their kernels.
+
+    torch holds both, because the package may be dropped from `sys.modules` and imported again. The definitions then
+    stay, as graphs point to them, and the new import's kernels replace the old ones.
+    """
+    held = vars(torch.ops.lucid_triton)
+    if "_kernels" in held:
+        held["_kernels"]._destroy()
+    else:
+        held["_definitions"] = torch.library.Library("lucid_triton", "DEF")
+    held["_kernels"] = torch.library.Library("lucid_triton", "IMPL")
+    return held["_definitions"], held["_kernels"]
+
+
+_definitions, _library = _libraries()
 KERNELS: dict[Any, Rule] = {}  # what each operator runs on real tensors
 
 
-def define_linear(name: str, schema: str, run: Rule, fake: Rule, batch: Rule, backward: Rule, tangent: Rule) -> Any:
+def define_linear(
+    name: str, schema: str, run: Rule, fake: Rule, batch: Rule, backward: Rule, tangent: Rule, capturable: bool = True
+) -> Any:
     """Registers `torch.ops.lucid_triton.<name>`, which is linear in its first argument, but for a constant.
 
     Each rule takes a tensor and then the operator's other arguments. `batch` gets and gives the batch axis first.
     `backward` also gets the input's shape, second. Where the schema has a list of tensors as its first argument or
-    its result, the rules get and give lists, of shapes too.
+    its result, the rules get and give lists, of shapes too. torch's compiler keeps an operator that is not
+    `capturable` out of its CUDA graphs.
     """
-    _library.define(name + schema, tags=(torch.Tag.pt2_compliant_tag, torch.Tag.needs_exact_strides))
+    tags = [torch.Tag.pt2_compliant_tag, torch.Tag.needs_exact_strides]
+    if not hasattr(torch.ops.lucid_triton, name):
+        _definitions.define(name + schema, tags=tags if capturable else [*tags, torch.Tag.cudagraph_unsafe])
     operator = getattr(torch.ops.lucid_triton, name).default
     takes_list, gives_list = schema.startswith("(Tensor[]"), schema.endswith("Tensor[]")
 
@@ -69,6 +90,14 @@ def define_linear(name: str, schema: str, run: Rule, fake: Rule, batch: Rule, ba
     torch.library.register_fake(operator, fake, lib=_library)
     torch.library.register_vmap(operator, batched, lib=_library)
     return operator
+
+
+def for_older_vmap(name: str) -> Callable[[Rule], None]:
+    """Registers an operator's rule for the vmap that `is_grads_batched` uses.
+
+    That one loops over an operator by itself, unless the operator takes or gives a list of tensors.
+    """
+    return lambda rule: _library.impl(name, rule, "Batched")
 
 
 def _operand(items: Sequence[Any], listed: bool) -> Any:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import torch
 
-from ..compat.operators import define_linear
+from ..compat.operators import define_linear, for_older_vmap
 from ..maps import IndexMap, JoinMap
 from ..maps.join_encoding import decode
 from ..runtime.memory import dense_strides
@@ -64,8 +64,7 @@ define_linear(
 )
 
 
-# `is_grads_batched` uses torch's older vmap, which loops over an operator by itself unless it has a list of tensors.
-@torch.library.impl("lucid_triton::join", "Batched")
+@for_older_vmap("join")
 def _step_by_step(tensors: Tensors, text: str, numbers: list[int]) -> list[torch.Tensor]:
     join_map = decode(text, numbers)
     count, (last, tail) = len(join_map.inputs), join_map.result

@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from ..compat.operators import define_linear, suggested_format
+from ..compat.operators import define_linear, for_older_vmap, suggested_format
 from ..maps import IndexMap, Number, Shape, encoding
 from ..maps.ragged import PaddedStack, PerElement, RepeatEach, resized
 from ..ops.padding import share
@@ -67,35 +67,42 @@ def _fake_repeat(tensor: Tensor, counts: Tensor, axis: int | None, total: Any) -
     return tensor.new_empty(resized(tensor.shape, axis, total))
 
 
-def _batch_repeat(tensor: Tensor, counts: Tensor, axis: int | None, total: int | None) -> Tensor:
-    return repeat(tensor.unsqueeze(-1).flatten(1) if axis is None else tensor, counts, (axis or 0) + 1, total)
-
-
-repeat: Any = define_linear(
-    "repeat",
-    "(Tensor input, Tensor counts, int? axis, SymInt? total) -> Tensor",
-    _repeat,
-    _fake_repeat,
-    _batch_repeat,
-    lambda gradient, shape, counts, axis, total: sum_repeats(gradient, counts, axis or 0).reshape(shape),
-    lambda direction, *others: repeat(direction, *others),
-)
-
-
 def _sum_repeats(gradient: Tensor, counts: Tensor, axis: int) -> Tensor:
     repeat = RepeatEach(resized(gradient.shape, axis, len(counts)), axis, PerElement(counts, gradient.shape[axis]))
     return run_without_gradient(Call.of(repeat.transpose), [gradient])[0]
 
 
-sum_repeats: Any = define_linear(
-    "sum_repeats",
-    "(Tensor input, Tensor counts, int axis) -> Tensor",
-    _sum_repeats,
-    lambda gradient, counts, axis: gradient.new_empty(resized(gradient.shape, axis, counts.shape[0])),
-    lambda gradient, counts, axis: sum_repeats(gradient, counts, axis + 1),
-    lambda tensor, shape, counts, axis: repeat(tensor, counts, axis, shape[axis]),
-    lambda direction, *others: sum_repeats(direction, *others),
-)
+def _define_repeats(suffix: str, capturable: bool) -> None:
+    """A repeat with a count for each element, and its transpose."""
+
+    def batch(tensor: Tensor, counts: Tensor, axis: int | None, total: int | None) -> Tensor:
+        return repeat(tensor.unsqueeze(-1).flatten(1) if axis is None else tensor, counts, (axis or 0) + 1, total)
+
+    repeat: Any = define_linear(
+        f"repeat{suffix}",
+        "(Tensor input, Tensor counts, int? axis, SymInt? total) -> Tensor",
+        _repeat,
+        _fake_repeat,
+        batch,
+        lambda gradient, shape, counts, axis, total: sum_repeats(gradient, counts, axis or 0).reshape(shape),
+        lambda direction, *others: repeat(direction, *others),
+        capturable,
+    )
+    sum_repeats: Any = define_linear(
+        f"sum_repeats{suffix}",
+        "(Tensor input, Tensor counts, int axis) -> Tensor",
+        _sum_repeats,
+        lambda gradient, counts, axis: gradient.new_empty(resized(gradient.shape, axis, counts.shape[0])),
+        lambda gradient, counts, axis: sum_repeats(gradient, counts, axis + 1),
+        lambda tensor, shape, counts, axis: repeat(tensor, counts, axis, shape[axis]),
+        lambda direction, *others: sum_repeats(direction, *others),
+        capturable,
+    )
+
+
+# The host may read the counts, which a CUDA graph's replay would not do again.
+_define_repeats("", capturable=False)
+_define_repeats("_on_gpu", capturable=True)
 
 
 def _slots(tensors: Sequence[Tensor], shape: Sequence[int], *_: object) -> Tensor:
@@ -164,14 +171,13 @@ _unstack: Any = define_linear(
 )
 
 
-# `is_grads_batched` uses torch's older vmap, which loops over an operator by itself unless it has a list of tensors.
-@torch.library.impl("lucid_triton::pad_stack", "Batched")
+@for_older_vmap("pad_stack")
 def _pad_each(tensors: Sequence[Tensor], shape: Sequence[int], value: Any, align: str) -> Tensor:
     padded = [torch.constant_pad_nd(tensor, _widths(tensor.shape, shape, align), value) for tensor in tensors]
     return torch.stack(padded)
 
 
-@torch.library.impl("lucid_triton::unstack", "Batched")
+@for_older_vmap("unstack")
 def _trim_each(padded: Tensor, sizes: Sequence[int], align: str) -> list[Tensor]:
     widths = (_widths(shape, padded.shape[1:], align) for shape in _shapes(sizes, len(padded), padded.ndim - 1))
     return [torch.constant_pad_nd(padded[i], [-width for width in each]) for i, each in enumerate(widths)]

@@ -35,9 +35,12 @@ class Repeating(Task, runs=RepeatEach):
             counts, total = given.as_tensor(), given.total
         else:
             counts, total = traceable(given, repeat.length, repeat.counts.total)  # type: ignore[assignment]
+        on_gpu = counts.is_cuda and tensors[0].is_cuda and total is not None
         if repeat.transposed:
-            return (operators.sum_repeats.default(tensors[0], counts, repeat.axis or 0).reshape(repeat.input_shape),)
-        return (operators.repeat.default(tensors[0], counts, repeat.axis, total),)
+            summing = operators.sum_repeats_on_gpu if on_gpu else operators.sum_repeats
+            return (summing.default(tensors[0], counts, repeat.axis or 0).reshape(repeat.input_shape),)
+        repeating = operators.repeat_on_gpu if on_gpu else operators.repeat
+        return (repeating.default(tensors[0], counts, repeat.axis, total),)
 
     @property
     def counts(self) -> Counts:

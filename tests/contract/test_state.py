@@ -120,3 +120,22 @@ def test_a_child_works_whatever_another_thread_held_at_the_fork(gpu):
     finally:
         stop.set()
         thread.join()
+
+
+def test_the_package_can_be_dropped_and_imported_again(python):
+    script = """
+        import gc, sys, warnings, torch
+        from torch.autograd.functional import jacobian
+        warnings.simplefilter("error")
+        x = torch.arange(3.0)
+        for _ in range(3):
+            import lucid_triton as lucid
+            from lucid_triton.engine import plans
+            gc.collect()
+            with plans.capture() as used:  # which sees a call only if the operator runs this import's engine
+                print(torch.vmap(lambda row: lucid.pad(row, 1, "edge"))(x[None]).tolist(), len(used), end=" ")
+            print(jacobian(lambda x: lucid.pad_stack([x, x[1:]]), x, vectorize=True).sum().item())
+            for name in [name for name in sys.modules if name.startswith("lucid_triton")]:
+                del sys.modules[name]
+    """
+    assert python(script) == "[[0.0, 0.0, 1.0, 2.0, 2.0]] 1 5.0\n" * 3
