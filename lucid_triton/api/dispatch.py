@@ -17,10 +17,11 @@ from ..engine.passes import Plan
 from ..engine.plans import MOST_CACHED_SOURCES, cache, new_plan, plan_for, plan_key
 from ..maps import IndexMap, Permute
 from ..maps.ragged import PerElement
+from ..ops import OPS, joining
 from .conversion import plain
 from .errors import explained, require_dense
+from .stand_in import StandIn
 from .tensor import Tensor
-from .tracer import Tracer
 
 _cached, _NO_ARGUMENTS = cache.get, dumps((), 2)
 
@@ -45,12 +46,27 @@ def call(op: Op, a: Any, arguments: tuple[Any, ...], out: Any = None) -> Any:
                 return record(plan, a) if a.requires_grad and torch.is_grad_enabled() else plan.move(a)
             except (ValueError, TypeError) as error:
                 raise explained(error, op.__name__, a) from None
+    if isinstance(a, StandIn):
+        return _call_traced(op, a, arguments, out)
     if isinstance(a, torch.Tensor):
         return _call_torch(op, [a], arguments, out)
-    if isinstance(a, Tracer):
-        return _call_traced(op, a, arguments, out)
     result = call(op, (a if isinstance(a, Tensor) else Tensor(a))._torch, arguments, out)
     return out if isinstance(out, Tensor) else Tensor.wrap(result)
+
+
+def call_warm(op: Op, tensors: Sequence[torch.Tensor], dumped: bytes) -> torch.Tensor | None:
+    """The result for eager tensors, if there is a plan for them and for the arguments that `marshal` wrote."""
+    first = tensors[0]
+    try:
+        if len(tensors) > 1:
+            plan = _cached(plan_key(op, dumped, fields_of(first), tuple(map(fields_of, tensors[1:]))))
+            return run(plan, tensors)[0] if plan else None
+        plan = _cached(plan_key(op, dumped, fields_of(first)))
+        if plan is None:
+            return None
+        return run(plan, tensors)[0] if first.requires_grad or context.observers else plan.move(first)
+    except (ValueError, TypeError) as error:
+        raise explained(error, op.__name__, first) from None
 
 
 def call_listed(op: Op, tensors: Any, arguments: tuple[Any, ...], out: Any = None) -> Any:
@@ -69,19 +85,24 @@ def call_listed(op: Op, tensors: Any, arguments: tuple[Any, ...], out: Any = Non
     name = op.__name__
     if not isinstance(tensors, (list, tuple)):
         raise TypeError(f"{name}: tensors must be a list or a tuple of tensors, not one {type(tensors).__name__}")
-    if traced := [tensor for tensor in tensors if isinstance(tensor, Tracer)]:
-        return _call_traced(op, traced[0], arguments, out, tensors)
+    if len(tensors) > joining.MOST_TENSORS and op is not OPS["pad_stack"].positional:
+        raise ValueError(f"{name}: {joining.too_many(len(tensors))}")
     if not tensors:
         raise ValueError(f"{name}: tensors is empty, so there is no dtype or rank to give the result")
-    result = _call_torch(op, _as_torch(name, tensors), arguments, out, listed=True)
+    sources = _as_torch(name, tensors)
+    if traced := [source for source in sources if isinstance(source, StandIn)]:
+        result = _call_traced(op, traced[0], arguments, out, sources)
+    else:
+        result = _call_torch(op, sources, arguments, out, listed=True)
     return result if isinstance(tensors[0], torch.Tensor) or isinstance(out, Tensor) else Tensor.wrap(result)
 
 
 def view(op: Op, a: Any, arguments: tuple[Any, ...]) -> Any:
     """For an op that only permutes axes or only reshapes, which outside a fused function needs no copy."""
-    if isinstance(a, Tracer):
-        return _call_traced(op, a, arguments, None)
     data = a if isinstance(a, torch.Tensor) else Tensor(a)._torch
+    if isinstance(data, StandIn):
+        result = _call_traced(op, data, arguments, None)
+        return result if a is data else Tensor.wrap(result)
     try:
         m = op(IndexMap.identity(plain(data.shape)), *plain(arguments))
     except (ValueError, TypeError) as error:
@@ -122,27 +143,29 @@ def _call_torch(op: Op, tensors: list[torch.Tensor], arguments: tuple[Any, ...],
     return out
 
 
-def _call_traced(op: Op, a: Tracer, arguments: tuple[Any, ...], out: Any, joined: Sequence[Any] = ()) -> Any:
+def _call_traced(op: Op, a: StandIn, arguments: tuple[Any, ...], out: Any, joined: Sequence[Any] = ()) -> Any:
     if out is not None:
-        raise TypeError(f"{op.__name__}: out= cannot be used in a fused function, which keeps no intermediates")
-    if any(isinstance(argument, PerElement) for argument in arguments):
-        raise TypeError(
-            f"{op.__name__}: a count per element cannot be fused; repeat before or after the fused function"
-        )
-    return a.joining(op, joined, arguments) if joined else a.applying(op, *arguments)
+        a._trace.refuse(TypeError(f"{op.__name__}: out= cannot be used in a fused function, which stores nothing"))
+    for argument in arguments:
+        if type(argument) is PerElement:
+            a._refuse(f"{op.__name__} with a count per element")
+    return a._joined(op, joined, arguments) if joined else a._applying(op, arguments)
 
 
 def _as_torch(name: str, tensors: Sequence[Any]) -> list[torch.Tensor]:
-    """Bare lists have no dtype of their own, so they take one that suits all that is not empty."""
-    sources = [t if isinstance(t, torch.Tensor) else _entry(name, number, t) for number, t in enumerate(tensors)]
+    """Lists and arrays go to the tensors' device. Bare lists have no dtype, so they take one that suits them all."""
+    device = next((t.device for t in tensors if isinstance(t, (torch.Tensor, Tensor))), None)
+    sources = [
+        t if isinstance(t, torch.Tensor) else _entry(name, number, t, device) for number, t in enumerate(tensors)
+    ]
     if all(isinstance(t, (list, tuple)) for t in tensors):
         dtypes = {source.dtype for source in sources if source.numel()} or {sources[0].dtype}
         sources = [source.to(functools.reduce(torch.promote_types, dtypes)) for source in sources]
     return sources
 
 
-def _entry(name: str, number: int, data: Any) -> torch.Tensor:
+def _entry(name: str, number: int, data: Any, device: torch.device | None) -> torch.Tensor:
     try:
-        return (data if isinstance(data, Tensor) else Tensor(data))._torch
+        return (data if isinstance(data, Tensor) else Tensor(data, device=device))._torch
     except (ValueError, TypeError) as error:
         raise type(error)(f"{name}: tensors[{number}], a {type(data).__name__}, is not a tensor: {error}") from None

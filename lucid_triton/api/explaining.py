@@ -14,7 +14,7 @@ from ..engine import plans
 from ..engine.passes import SinglePass
 from ..ops import OPS
 from .functions import FUNCTIONS
-from .fusion import Fused
+from .fusion import is_fused
 
 _WITHOUT_CONFIG = {
     "cpu": "torch's strided copies, with no kernel of ours",
@@ -76,10 +76,11 @@ def explain(op: Callable[..., Any] | str, tensor: Any, /, *args: Any, **kwargs: 
     `config` and generated `source`.
     """
     function = _function(op)
+    name = getattr(function, "__name__", type(function).__name__)
     store.refresh()  # so that this, and the next call, see a table which another process has changed
     plan = plans.planned(lambda: function(tensor, *args, **kwargs))
     if plan is None:
-        raise TypeError(f"explain: {function.__name__} makes no plan for this input, which is not a real dense tensor")
+        raise TypeError(f"explain: {name} makes no plan for this input, which is not a real dense tensor")
     floats = [n for n, each in enumerate(plan.sources) if each.dtype.is_floating_point or each.dtype.is_complex]
     viewed = plan.kind.viewed(plan.call, plan.results[0]) if floats and kwargs.get("out") is None else ()
     only_views = bool(viewed) and all(viewed[number] for number in floats)
@@ -87,7 +88,7 @@ def explain(op: Callable[..., Any] | str, tensor: Any, /, *args: Any, **kwargs: 
     source, more = plan.sources[0], len(plan.sources) - 1
     inputs = f"{name_of(source.dtype)}{list(source.shape)}" + (f" and {more} more" if more else "")
     return Explanation(
-        f"{function.__name__}: {inputs} to {list(plan.results[0].shape)}",
+        f"{name}: {inputs} to {list(plan.results[0].shape)}",
         tuple(map(_pass, plan.passes)),
         (Pass("views"),) if only_views else tuple(map(_pass, gradient.passes if gradient else ())),
         tuple(split for each in (plan, gradient) if each for split in getattr(each.call.map, "splits", ())),
@@ -101,7 +102,7 @@ def _function(op: Any) -> Callable[..., Any]:
             raise ValueError(f"explain: there is no op named {op!r}; there are {', '.join(sorted(moving))}")
         return moving[op.removeprefix("tensorrt.")]
     in_torch_form = inspect.isfunction(op) and op.__module__.startswith("lucid_triton.")
-    if not (op in moving.values() or in_torch_form or isinstance(op, Fused)):
+    if not (op in moving.values() or in_torch_form or is_fused(op)):
         given = getattr(op, "__qualname__", op)
         raise TypeError(f"explain takes one of this library's ops, its name or a fused function, not {given!r}")
     return op

@@ -2,14 +2,14 @@
 
 from ..ops import OPS
 from .publishing import public_function
+from .stand_in import StandIn
 from .tensor import Tensor
-from .tracer import Tracer
 
 FUNCTIONS = {name: public_function(operation) for name, operation in OPS.items()}
 globals().update(FUNCTIONS)
 __all__ = [name for name, operation in OPS.items() if operation.module == "lucid_triton"]
 
 for _name, _function in FUNCTIONS.items():
-    for _kind in (Tensor, Tracer):
+    for _kind in (Tensor, StandIn):
         if not OPS[_name].listed and _name not in vars(_kind):
             setattr(_kind, _name, _function)

@@ -1,161 +1,223 @@
 """Whole functions that only move data as one map, and so one kernel each way."""
 
 import functools
+import inspect
 import sys
-from collections.abc import Callable, Sequence
-from typing import Any, overload
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar, overload
 
 import torch
-from numpy.typing import ArrayLike
 
-from ..base.caches import Cache
-from ..base.dtypes import name_of
-from ..compat.eager import are_eager
-from ..maps import IndexMap
-from .chains import Chain
-from .conversion import plain
-from .dispatch import call, call_listed
-from .errors import explained, require_dense
+from ..compat.eager import are_eager, is_eager
+from ..compat.frames import never_compiled
+from ..compat.stand_ins import TORCHS_OWN
+from .errors import explained
+from .functions import FUNCTIONS
+from .inputs import Replacing, plain_places, tensors_in, with_tensors
+from .remembering import Remembering, idle
+from .stand_in import Hollow, StandIn
 from .tensor import Tensor
-from .tracer import TorchTracer, Trace, Tracer
+from .trace import Trace
 
-# What a function may read of its inputs, beyond the signature for which it is always traced.
-_FACTS: dict[str, Callable[[torch.Tensor], Any]] = {
-    "shape": torch.Tensor.size,
-    "strides": torch.Tensor.stride,
-    "autocast": lambda tensor: torch.is_autocast_enabled(tensor.device.type),
-}
-_TORCH, _is_compiling = torch.Tensor, torch.compiler.is_dynamo_compiling
-_MOST_TRACES = 1024  # of one function
+M = TypeVar("M", bound=torch.nn.Module | type[torch.nn.Module])
 
-_chains: Cache[Chain] = Cache(4096)  # functions that do the same share a chain, and so its plans
+_is_compiling = torch.compiler.is_dynamo_compiling
+_CHANNELS_LAST = {4: torch.channels_last, 5: torch.channels_last_3d}
 
 
-def fuse(fn: Callable[..., Any]) -> "Fused":
-    """Run a function that only moves data in one launch each way, with no intermediate tensor.
+@overload
+def fuse(fn: M) -> M: ...  # type: ignore[overload-overlap]
+@overload
+def fuse(fn: Callable[..., Any]) -> "Fused": ...
+def fuse(fn: Any) -> Any:
+    """Run a function, a method or a module that only moves data in one launch each way, with no intermediate tensor.
 
     >>> import torch
-    >>> causal = fuse(lambda cache, x: torch.nn.functional.pad(torch.cat([cache, x[:, 1:]], 1), (1, 0)))
-    >>> causal(torch.tensor([[1, 2]]), torch.tensor([[3, 4, 5]])).tolist()
+    >>> causal = fuse(lambda cache, x, skip: torch.nn.functional.pad(torch.cat([cache, x[:, skip:]], 1), (1, 0)))
+    >>> causal(torch.tensor([[1, 2]]), torch.tensor([[3, 4, 5]]), skip=1).tolist()
     [[0, 1, 2, 4, 5]]
 
-    `fn` takes one or more tensors and returns one. It may use this library's ops, and torch's views, pads, repeats,
-    joins and casts. It is traced, and may depend on nothing that changes but its inputs' shapes, strides, dtypes and
-    devices. The result also takes `out=`.
+    `fn` takes tensors and plain values, and returns one tensor. It may use this library's ops, and torch's views, pads,
+    repeats, joins and casts. It runs on every call, over stand-ins for its tensors, so it may depend on any state. The
+    result also takes `out=`.
     """
+    if isinstance(fn, torch.nn.Module):
+        module = _blank(type(fn))
+        object.__setattr__(module, "__dict__", vars(fn))  # one state: its mode, buffers, hooks and attributes
+        return module
+    if isinstance(fn, type) and issubclass(fn, torch.nn.Module):
+        return _fused_class(fn)  # type: ignore[arg-type]
     if not callable(fn):
         raise TypeError(f"fuse takes a function of tensors, not {fn!r}")
-    return Fused(fn)
+    return _method(Fused(fn), fn) if next(iter(_parameters(fn)), None) in ("self", "cls") else Fused(fn)
+
+
+def _parameters(fn: Callable[..., Any]) -> Mapping[str, inspect.Parameter]:
+    try:
+        return inspect.signature(fn).parameters
+    except ValueError:  # some built-ins have no signature
+        return {}
 
 
 class Fused:
-    """What `fuse` returns. It is not bound as a method, so in a class it acts like a static one."""
+    """What `fuse` makes of a function. In a class it acts like a static method."""
 
     __name__: str
 
-    def __init__(self, fn: Callable[..., Any]) -> None:
+    def __init__(self, fn: Callable[..., Any], name: str | None = None) -> None:
         self.__name__ = type(fn).__name__
         functools.update_wrapper(self, fn, updated=())
-        self._fn = fn
-        self._traced: Cache[tuple[Chain, Any]] = Cache(_MOST_TRACES)
-        self._direct: dict[tuple[Any, ...], Chain] = {}  # of one torch tensor, and needing nothing but `call`
-        self._facts: tuple[str, ...] = ()  # all that any trace has read
+        self._fn, self._name, out = fn, f"fuse({name or self.__name__})", _parameters(fn).get("out")
+        self._has_out, self._owns_out = out is not None, out is not None and out.default is not None
 
     @overload
-    def __call__(self, a: torch.Tensor, /, *more: Any, out: Any = None) -> torch.Tensor: ...  # type: ignore[overload-overlap]
+    def __call__(self, a: torch.Tensor, /, *args: Any, **kwargs: Any) -> torch.Tensor: ...
     @overload
-    def __call__(self, a: Tensor | ArrayLike, /, *more: Any, out: Any = None) -> Tensor: ...
-    def __call__(self, a: Any, /, *more: Any, out: Any = None, **named: Any) -> Any:
-        if type(a) is _TORCH and not (more or named or _is_compiling()):
-            chain = self._direct.get((a.dtype, a.device, a.ndim))
-            if chain:
-                return call(chain, a, (), out)
-        return self._call((a, *more), out, named)
+    def __call__(self, a: Tensor, /, *args: Any, **kwargs: Any) -> Tensor: ...
+    @overload
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any: ...
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        if not kwargs:
+            if len(args) == 1 and is_eager(args[0]):
+                return self._run([args[0]], None, None, None, True)
+            if not _is_compiling() and (found := plain_places(args)):
+                return self._run(found[0], args, found[1], None, True)
+        out = self._taken_out(kwargs) if kwargs else None
+        tensors = tensors_in(args, kwargs)
+        if not tensors:
+            args, kwargs = with_tensors(self._name, args, kwargs)
+            tensors = tensors_in(args, kwargs)
+        if are_eager(tensors):
+            return self._run(tensors, args, kwargs, out, True)
+        if stand_ins := [each for each in tensors if isinstance(each, StandIn)]:
+            return self._inlined(stand_ins[0], args, kwargs, out)
+        if [each for each in tensors if type(each) not in TORCHS_OWN]:
+            return self._as_written(args, kwargs, out)
+        return self._run(tensors, args, kwargs, out, False)
 
-    def _call(self, given: tuple[Any, ...], out: Any, named: dict[str, Any]) -> Any:
-        tensors = given
-        eager = not named and are_eager(given)
-        if not eager:
-            given = self._checked(given, named)
-            if any([isinstance(each, Tracer) for each in given]):  # noqa: C419  (torch's compiler traces this)
-                return self._inlined(given, out)
-            tensors = tuple([each._torch if isinstance(each, Tensor) else each for each in given])
-        if eager or are_eager(tensors):
-            chain, integers = self._traced.get(self._key(given, tensors)) or self._remembered(given, tensors)
-            strided = chain.has_view and not all(map(torch.Tensor.is_contiguous, tensors))
-            strides = [tensors[number].stride() for number in chain.used] if strided else None
-            arguments: tuple[Any, ...] = (strides, integers) if strided or integers else ()
-        else:  # sizes may be symbolic, and strides are not those that the tensors will have
-            chain, arguments = self._trace(given, tensors)[0], (False,)
-        if chain.detached:
-            tensors = tuple([each.detach() if i in chain.detached else each for i, each in enumerate(tensors)])
-        if chain.joins:
-            result = call_listed(chain, [tensors[number] for number in chain.used], arguments, out)
-        else:
-            result = call(chain, tensors[chain.used[0]], arguments, out)
-        return Tensor.wrap(result) if isinstance(given[0], Tensor) and not isinstance(result, Tensor) else result
+    def _taken_out(self, kwargs: dict[str, Any]) -> Any:
+        """`out=` is where the result goes, unless the function has a use of its own for that name."""
+        if self._owns_out or (self._has_out and not isinstance(kwargs.get("out"), (torch.Tensor, Tensor))):
+            return None
+        return kwargs.pop("out", None)
 
-    def _checked(self, given: Sequence[Any], named: dict[str, Any]) -> tuple[Any, ...]:
-        others = [each for each in given[1:] if not isinstance(each, (list, tuple)) and not getattr(each, "ndim", 0)]
-        if named or not all([isinstance(each, (torch.Tensor, Tensor, Tracer)) for each in others]):  # noqa: C419
-            raise TypeError(
-                f"fuse({self.__name__}) takes one tensor or several, by position; "
-                "bind other arguments first, as partial does"
-            )
-        return tuple([each if isinstance(each, (torch.Tensor, Tensor, Tracer)) else Tensor(each) for each in given])
-
-    def _inlined(self, given: Sequence[Any], out: Any) -> Any:
-        if out is not None:
-            raise TypeError(f"{self.__name__}: out= cannot be used in a fused function, which keeps no intermediates")
-        result = self._fn(*given)
-        return result.applying(_as_new) if isinstance(result, Tracer) else result
-
-    def _key(self, given: Sequence[Any], tensors: Sequence[torch.Tensor]) -> tuple[Any, ...]:
-        key: list[Any] = [(type(each), t.dtype, t.device, t.ndim) for each, t in zip(given, tensors, strict=True)]
-        for name in self._facts:
-            key += [name, *map(_FACTS[name], tensors)]
-        return tuple(key)
-
-    def _remembered(self, given: Sequence[Any], tensors: Sequence[torch.Tensor]) -> tuple[Chain, Any]:
-        """The chain for these tensors, and the integers to call it with."""
-        chain, facts = self._trace(given, tensors)
-        self._facts = tuple(sorted({*self._facts, *facts}))
-        key, (identity, integers) = self._key(given, tensors), chain.identified("shape" in facts)
-        chain = _chains.get(identity) or _chains.keep(identity, chain)
-        simple = not (facts or chain.joins or chain.has_view or chain.detached)
-        if simple and len(given) == 1 and type(given[0]) is _TORCH:
-            self._direct[key[0][1:]] = chain
-        if all(name in key for name in facts):  # another thread may have put back fewer
-            self._traced.keep(key, (chain, integers))
-        return chain, integers
-
-    def _trace(self, given: Sequence[Any], tensors: Sequence[torch.Tensor]) -> tuple[Chain, set[str]]:
-        name = f"fuse({getattr(self._fn, '__name__', type(self._fn).__name__)})"
+    @never_compiled  # by itself: where the compiler has given up on a call, it would meet hollow stand-ins
+    def _run(self, tensors: list[torch.Tensor], args: Any, kwargs: Any, out: Any, eager: bool) -> Any:
+        """`kwargs` may be a list, of the tensors' places among `args`. Both are None for just one tensor."""
         try:
-            for tensor in tensors:
-                require_dense(tensor)
-            # `torch.jit.trace` gives sizes as tensors.
-            trace = Trace([IndexMap.identity(plain(t.shape), name_of(t.dtype)) for t in tensors], tensors)
-            kinds = [Tracer if isinstance(each, Tensor) else TorchTracer for each in given]
-            result = self._fn(*[kind(trace, number, tensors[number].device) for number, kind in enumerate(kinds)])
-            number = result.number_in(trace) if isinstance(result, Tracer) else None
-            if number is None:
-                is_tensor = isinstance(result, (torch.Tensor, Tensor, Tracer))
-                found = "an unrelated one" if is_tensor else type(result).__name__
-                raise TypeError(f"the function must return one tensor made from its arguments, not {found}")
-        except (ValueError, TypeError) as error:
-            raise explained(error, name, tensors[0]) from None
-        return Chain(name, trace.values, trace.links, number), trace.facts
+            trace = idle.pop() if eager else Trace()
+        except IndexError:
+            trace = Remembering()
+        try:
+            stand_ins = trace.start(tensors)
+            result = self._fn(stand_ins[0]) if args is None else self._called(tensors, stand_ins, args, kwargs)
+            is_own = type(result) is Hollow and result._trace is trace
+            wraps = not is_own and isinstance(result, Tensor)
+            ending = trace.ending(self._name, result._number if is_own else _number(trace, result))
+            del result  # so that the trace can tell whether anything else holds it
+        except Exception:
+            if trace.failure is None:
+                raise
+            if not isinstance(trace.failure, (ValueError, TypeError)):
+                raise trace.failure from None
+            raise explained(trace.failure, self._name, tensors[0]) from None
+        finally:
+            trace.finish()
+        made = ending.run(tensors, out)
+        return Tensor.wrap(made) if wraps and not isinstance(made, Tensor) else made
+
+    def _called(self, tensors: list[torch.Tensor], stand_ins: list[StandIn], args: Any, kwargs: Any) -> Any:
+        if type(kwargs) is list:
+            args = [*args]
+            for number, place in enumerate(kwargs):
+                args[place] = stand_ins[number]
+            return self._fn(*args)
+        replacing = Replacing(tensors, stand_ins)
+        args = [each if type(each) is int else replacing.of(each) for each in args]
+        result = (
+            self._fn(*args, **{key: replacing.of(each) for key, each in kwargs.items()}) if kwargs else self._fn(*args)
+        )
+        if replacing.copies:
+            replacing.require_unchanged(self._name)
+        return result
+
+    def _inlined(self, x: StandIn, args: tuple[Any, ...], kwargs: dict[str, Any], out: Any) -> Any:
+        """Inside another fused function. The result is no view, and so takes any `view`."""
+        if out is not None:
+            x._refuse(f"{self._name} with out=")
+        result = self._fn(*args, **kwargs)
+        given = result._torch if isinstance(result, Tensor) else result
+        if not isinstance(given, StandIn):
+            return result
+        channels_last = given._trace.gives_channels_last(given._number)
+        new = given.clone(memory_format=_CHANNELS_LAST[given.ndim] if channels_last else torch.contiguous_format)
+        return Tensor.wrap(new) if isinstance(result, Tensor) else new
+
+    def _as_written(self, args: tuple[Any, ...], kwargs: dict[str, Any], out: Any) -> Any:
+        """For a subclass of `torch.Tensor`, which may give any op a meaning of its own."""
+        result = self._fn(*args, **kwargs)
+        if not isinstance(result, (torch.Tensor, Tensor)):
+            raise TypeError(f"{self._name}: the function must return one tensor, not {type(result).__name__}")
+        return torch.clone(result) if out is None else FUNCTIONS["copy"](result, dtype=result.dtype, out=out)  # type: ignore[arg-type]
 
     def __reduce__(self) -> str | tuple[Any, ...]:
         """As a decorator it has taken its function's name, and goes by that."""
-        name = getattr(self, "__qualname__", "")
-        holder = functools.reduce(
-            lambda at, part: getattr(at, part, None), name.split("."), sys.modules.get(self.__module__)
-        )
-        return name if holder is self else (Fused, (self._fn,))
+        return self.__qualname__ if _has_its_name(self) else (Fused, (self._fn,))  # type: ignore[attr-defined]
 
 
-def _as_new(m: IndexMap) -> IndexMap:
-    """The result of a fused function inside another is no view, and so takes any `view`."""
-    return m
+def _has_its_name(thing: Any) -> bool:
+    """Whether pickle would find it by its name."""
+    parts, module = getattr(thing, "__qualname__", "").split("."), sys.modules.get(thing.__module__)
+    return functools.reduce(lambda at, part: getattr(at, part, None), parts, module) is thing
+
+
+def _number(trace: Trace, result: Any) -> int:
+    """Of the stand-in that a function has returned."""
+    result = result._torch if isinstance(result, Tensor) else result
+    try:
+        if not isinstance(result, StandIn):
+            found = "an unrelated one" if isinstance(result, torch.Tensor) else type(result).__name__
+            raise TypeError(f"the function must return one tensor made from its arguments, not {found}")
+        return trace.number_of(result)
+    except TypeError as error:
+        trace.refuse(error)
+
+
+# Methods and modules
+
+
+def _method(fused: Fused, fn: Callable[..., Any]) -> Any:
+    """A plain function, which a class binds, and which torch's compiler takes as a module's `forward`."""
+
+    @functools.wraps(fn)
+    def method(*args: Any, **kwargs: Any) -> Any:
+        return fused(*args, **kwargs)
+
+    method.fused = fused  # type: ignore[attr-defined]
+    return method
+
+
+def is_fused(function: Any) -> bool:
+    """Whether this is a fused function, method or module."""
+    function = function.forward if isinstance(function, torch.nn.Module) else function
+    return isinstance(getattr(function, "fused", function), Fused)
+
+
+@functools.cache
+def _fused_class(base: Any) -> Any:
+    """A subclass that fuses `forward`. Hooks on the module itself stay outside, where they see real tensors."""
+    if is_fused(base.forward):
+        return base
+
+    def reduced(self: Any, protocol: Any) -> Any:
+        """Unless it was made by a decorator, the subclass has only its base's name."""
+        return _blank, (base if type(self) is made and not _has_its_name(made) else type(self),), self.__getstate__()
+
+    names = {"__module__": base.__module__, "__qualname__": base.__qualname__, "__doc__": base.__doc__}
+    forward = _method(Fused(base.forward, base.__name__), base.forward)
+    made = type(base)(base.__name__, (base,), {**names, "forward": forward, "__reduce_ex__": reduced})
+    return made
+
+
+def _blank(base: Any) -> Any:
+    return object.__new__(_fused_class(base))

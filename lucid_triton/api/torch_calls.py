@@ -1,29 +1,38 @@
-"""torch's functions and methods on a traced tensor, in terms of ATen's operators.
+"""torch's functions and methods on a stand-in, in terms of ATen's operators.
 
-`CALLS[name]` takes the traced tensor, or a list of them, and then the arguments that torch's takes.
+`CALLS[name]` takes the stand-in, and then the arguments that torch's takes. Its answer is remembered, so it may depend
+only on those, on the stand-in's sizes and on grad mode; or on autocast, if it is among `UNDER_AUTOCAST`.
 """
 
-import functools
 from collections.abc import Callable
 from typing import Any, NoReturn
 
+import numpy as np
 import torch
 
 from ..base.dtypes import name_of
 from ..compat.autocast import widens
 from ..compat.operators import constant
-from ..maps import IndexMap, Lift
-from ..ops import aten, joining
-from ..ops.arguments import axis_index, integer, integers, is_sequence
-from .conversion import plain
+from ..compat.stand_ins import autograd_mode
+from ..maps import IndexMap, Layout, Lift, channels_last_order
+from ..ops import aten, joining, reordering
+from ..ops.arguments import axis_index, distinct_axes, integer, integers, is_sequence
+from ..ops.repetition import is_per_element
+from ..runtime.memory import is_channels_last
+from .chains import Link
+from .conversion import axis_order, plain
 
 CALLS: dict[str, Callable[..., Any]] = {}
+UNDER_AUTOCAST = ("pad", "interpolate", "upsample", "upsample_nearest")
+LIKE_ANOTHER = ("view_as", "reshape_as", "expand_as", "type_as", "to")  # these take sizes or a dtype from a tensor
+MOST_PARTS = 4096  # of one split
 
 _SPREAD = ("view", "reshape", "permute", "expand", "repeat", "tile", "flip", "squeeze")  # take `1, 2` for `(1, 2)`
 _KEYWORDS = {"axis": "dim", "axis0": "dim0", "axis1": "dim1"}
 _OWN_KEYWORDS = {"shift": "shifts", "axis": "dims"}  # of our `roll` and `flip`, which mean what torch's do
-_LAYOUTS = {"flip": "clone", "channel_shuffle": "format", "native_channel_shuffle": "format"}
-_FORMAT_ON_CPU = ("roll", "pixel_shuffle", "pixel_unshuffle")
+_LAYOUTS = {"flip": "clone"}
+_SHUFFLES = ("pixel_shuffle", "pixel_unshuffle", "channel_shuffle", "native_channel_shuffle")
+_LAYOUTS_ON_CPU = {"roll": "rolled"} | dict.fromkeys(_SHUFFLES, "format")
 _FORMAT_RANKS = {torch.channels_last: 4, torch.channels_last_3d: 5}
 _CASTS = {
     "half": torch.float16,
@@ -41,11 +50,34 @@ _CASTS = {
 }
 
 
-def refuse(what: str) -> NoReturn:
-    raise TypeError(
+def refusal(what: str) -> TypeError:
+    return TypeError(
         f"{what} cannot be fused. A fused function may only move data: it may view, slice, pad, repeat, reorder, join "
         "and cast its arguments; do anything else outside it"
     )
+
+
+def refuse(what: str) -> NoReturn:
+    raise refusal(what)
+
+
+def bound(function: Callable[..., Any], first: Any) -> Callable[..., Any]:
+    """`functools.partial`, which torch 2.11's compiler cannot follow into a tensor's method."""
+    return lambda *arguments, **keywords: function(first, *arguments, **keywords)
+
+
+def is_dense(layout: Layout, memory_format: torch.memory_format) -> bool:
+    """torch's `is_contiguous`."""
+    rank, step = len(layout.shape), 1
+    if _FORMAT_RANKS.get(memory_format, rank) != rank:
+        return False
+    if memory_format not in _FORMAT_RANKS and 0 in layout.shape:
+        return True
+    for axis in reversed(channels_last_order(rank) if memory_format in _FORMAT_RANKS else range(rank)):
+        if layout.shape[axis] != 1 and layout.strides[axis] != step:
+            return False
+        step *= layout.shape[axis]
+    return True
 
 
 def _call(*names: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
@@ -59,25 +91,56 @@ def _call(*names: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
 def _by_rule(name: str, x: Any, *arguments: Any, **keywords: Any) -> Any:
     if name == "view" and ("dtype" in keywords or (len(arguments) == 1 and isinstance(arguments[0], torch.dtype))):
         refuse("a view as another dtype")
-    if name == "repeat_interleave" and any([x.is_traced(each) for each in (*arguments, *keywords.values())]):  # noqa: C419
+    if name == "repeat_interleave" and is_per_element(arguments[0] if arguments else keywords.get("repeats")):
         refuse("repeat_interleave by a tensor of counts")
-    if name in ("tile", "repeat") and any([key in keywords for key in ("reps", "interleave", "axis")]):  # noqa: C419
+    if name == "squeeze":
+        x.size()  # the result's rank depends on them
+    if name in ("tile", "repeat") and keywords.keys() & {"reps", "interleave", "axis"}:
         raise TypeError(f".{name} on a torch tensor is torch's; call lucid_triton.{name}(x, ...) for this library's")
     if name in _SPREAD and len(arguments) > 1:
         arguments = (arguments,)
     layout = "view" if name in aten.VIEWS else _LAYOUTS.get(name, "own")
-    layout = "format" if name in _FORMAT_ON_CPU and x.device.type == "cpu" else layout
+    layout = _LAYOUTS_ON_CPU.get(name, layout) if x.device.type == "cpu" else layout
     renamed = _OWN_KEYWORDS if name in ("roll", "flip") else _KEYWORDS
     keywords = {renamed.get(key, key): value for key, value in keywords.items()}
     if name == "broadcast_to" and "shape" in keywords:
         keywords = {"size": keywords["shape"]}
-    return x.following(aten.RULES[name], arguments, keywords, layout)
+    return x._following(aten.RULES[name], arguments, keywords, layout)
 
 
-CALLS.update({name: functools.partial(_by_rule, name) for name in aten.RULES})
+CALLS.update({name: bound(_by_rule, name) for name in aten.RULES})
 
 
 # Views
+
+
+@_call()
+def transpose(x: Any, *order: Any, axes: Any = None, **dims: Any) -> Any:
+    """torch's, given two axes. Otherwise it is this library's."""
+    if axes is None and len(order) + len(dims) == 2:
+        return _by_rule("transpose", x, *order, **dims)
+    return x._following(reordering.transpose, (axis_order(x.ndim, order, axes, **dims),), {}, "view")
+
+
+@_call()
+def flatten(x: Any, start_dim: Any = 0, end_dim: Any = -1) -> Any:
+    """torch gives the tensor itself where there is nothing to merge."""
+    first, last = (axis_index("dim", aten.index(plain(dim)), max(x.ndim, 1)) for dim in (start_dim, end_dim))
+    return x if x.ndim and first == last else _by_rule("flatten", x, start_dim, end_dim)
+
+
+@_call()
+def ravel(x: Any) -> Any:
+    return _by_rule("flatten", _copied(x, None, torch.contiguous_format))
+
+
+@_call()
+def detach(x: Any) -> Any:
+    return x._trace.add(Link(_unchanged, (x._number,), (), {}, "view"), detaches=True)
+
+
+def _unchanged(m: IndexMap) -> IndexMap:
+    return m
 
 
 def _index(m: IndexMap, entries: Any) -> IndexMap:
@@ -104,6 +167,12 @@ _index.__name__ = "indexing"
 @_call("__getitem__")
 def getitem(x: Any, index: Any) -> Any:
     given = list(index) if isinstance(index, tuple) else [index]
+    masks = [place for place, each in enumerate(given) if _is_mask(each)]
+    if len(masks) > 1:
+        refuse("indexing by several booleans")
+    if masks:  # it adds an axis, which is empty if it is false, and copies
+        (place,), chosen = masks, bool(given[masks[0]])
+        given[place] = None
     left = x.ndim - len([each for each in given if each is not None and each is not Ellipsis])
     if left < 0 or len([each for each in given if each is Ellipsis]) > 1:
         raise ValueError(f"the index {index!r} has more entries than the {x.ndim} axes, or more than one ellipsis")
@@ -113,13 +182,22 @@ def getitem(x: Any, index: Any) -> Any:
             entries.append((each.start, each.stop, 1 if each.step is None else each.step))
         elif each is Ellipsis:
             entries += [(None, None, 1)] * left
-        elif each is not None and (
-            x.is_traced(each) or getattr(each, "ndim", 0) or isinstance(plain(each), (tuple, bool))
-        ):
-            refuse("indexing by a tensor, a list or a boolean")
+        elif each is not None and (getattr(each, "ndim", 0) > 0 or isinstance(plain(each), (tuple, bool))):
+            refuse("indexing by a tensor or a list")
         else:
             entries.append(None if each is None else integer("an index", aten.index(plain(each))))
-    return x.following(_index, (entries,), {}, "view")
+    result = x._following(_index, (entries,), {}, "view")
+    if not masks:
+        return result
+    axis = sum(left if each is Ellipsis else each is None or isinstance(each, slice) for each in given[:place])
+    return clone(_by_rule("narrow", result, axis, 0, int(chosen)))
+
+
+def _is_mask(index: Any) -> bool:
+    """torch reads one uint8 as it reads one boolean, unless it is a NumPy scalar."""
+    if isinstance(index, (torch.Tensor, np.ndarray)):
+        return index.ndim == 0 and str(index.dtype).removeprefix("torch.") in ("bool", "uint8")
+    return isinstance(index, bool)
 
 
 @_call("split", "split_with_sizes", "unsafe_split")
@@ -130,7 +208,9 @@ def split(x: Any, split_size: Any = None, dim: Any = 0, **others: Any) -> tuple[
     if not is_sequence(sizes):
         if integer("split_size", sizes) < (1 if length else 0):
             raise ValueError(f"split_size must be positive, not {sizes}")
+        _require_few_parts((length + sizes - 1) // max(sizes, 1))
         sizes = [min(sizes, length - i * sizes) for i in range((length + sizes - 1) // sizes)] if length else [0]
+    _require_few_parts(len(sizes))
     if sum(integers("split_sizes", sizes, least=0)) != length:
         raise ValueError(f"split_sizes {sizes} must add up to {length}, the length of axis {axis}")
     parts, start = [], 0
@@ -149,7 +229,13 @@ def chunk(x: Any, chunks: Any, dim: Any = 0, **others: Any) -> tuple[Any, ...]:
 @_call()
 def unbind(x: Any, dim: Any = 0, **others: Any) -> tuple[Any, ...]:
     axis = _axis(x, dim, others)
+    _require_few_parts(x.shape[axis])
     return tuple([_by_rule("select", x, axis, i) for i in range(x.shape[axis])])
+
+
+def _require_few_parts(count: int) -> None:
+    if count > MOST_PARTS:
+        raise ValueError(f"a fused function can cut a tensor into at most {MOST_PARTS:,} parts, not {count:,}")
 
 
 def _axis(x: Any, dim: Any, others: dict[str, Any]) -> int:
@@ -159,9 +245,6 @@ def _axis(x: Any, dim: Any, others: dict[str, Any]) -> int:
     return axis_index("dim", plain(dim), x.ndim)
 
 
-CALLS["view_as"] = lambda x, other: _by_rule("view", x, tuple(other.shape))
-CALLS["reshape_as"] = lambda x, other: _by_rule("reshape", x, tuple(other.shape))
-CALLS["expand_as"] = lambda x, other: _by_rule("expand", x, tuple(other.shape))
 CALLS["fliplr"] = lambda x: _by_rule("flip", x, 1)
 CALLS["flipud"] = lambda x: _by_rule("flip", x, 0)
 
@@ -169,7 +252,10 @@ CALLS["flipud"] = lambda x: _by_rule("flip", x, 0)
 @_call()
 def rot90(x: Any, k: Any = 1, dims: Any = (0, 1)) -> Any:
     turns, (first, second) = integer("k", plain(k)) % 4, plain(dims)
-    flipped = _by_rule("flip", x, [(), (second,), (first, second), (first,)][turns])
+    distinct_axes("dims", (first, second), x.ndim)
+    if turns == 0:
+        return _copied(x, None, torch.contiguous_format)
+    flipped = _by_rule("flip", x, [(second,), (first, second), (first,)][turns - 1])
     return _by_rule("transpose", flipped, first, second) if turns % 2 else flipped
 
 
@@ -187,19 +273,33 @@ def _copy(m: IndexMap, dtype: str | None, keeps_format: bool) -> IndexMap:
 _copy.__name__ = "copy"
 
 
-def _copied(x: Any, dtype: torch.dtype | None, memory_format: Any) -> Any:
-    preserves = memory_format in (None, torch.preserve_format)
-    if not preserves and memory_format not in (torch.contiguous_format, *_FORMAT_RANKS):
+def _asking_for(x: Any, memory_format: Any) -> None:
+    if memory_format not in (None, torch.preserve_format, torch.contiguous_format, *_FORMAT_RANKS):
         raise TypeError(f"memory_format must be a torch.memory_format, not {memory_format!r}")
     if _FORMAT_RANKS.get(memory_format, x.ndim) != x.ndim:
         raise ValueError(f"{memory_format} needs {_FORMAT_RANKS[memory_format]} axes, not {x.ndim}")
+    if memory_format in _FORMAT_RANKS:
+        x._trace.asks_format = True
+        x.size()  # the result's format will depend on the sizes
+
+
+def _copied(x: Any, dtype: torch.dtype | None, memory_format: Any) -> Any:
+    _asking_for(x, memory_format)
+    preserves = memory_format in (None, torch.preserve_format)
     layout = "clone" if preserves else "channels_last" if memory_format in _FORMAT_RANKS else "own"
-    return x.following(_copy, (None if dtype is None else name_of(dtype), layout != "own"), {}, layout)
+    return x._following(_copy, (None if dtype is None else name_of(dtype), layout != "own"), {}, layout)
 
 
 @_call()
 def contiguous(x: Any, memory_format: Any = torch.contiguous_format) -> Any:
-    return _copied(x, None, memory_format)
+    _asking_for(x, memory_format)
+    return x if _knows_strides(x) and x.is_contiguous(memory_format) else _copied(x, None, memory_format)
+
+
+def _knows_strides(x: Any) -> bool:
+    """Whether to find out if torch gives the tensor itself. A graph need not be tied to its strides for that, unless
+    the answer decides a gradient."""
+    return not torch.compiler.is_compiling() or autograd_mode() != x._trace.mode
 
 
 @_call()
@@ -213,8 +313,6 @@ def to(x: Any, *arguments: Any, dtype: Any = None, device: Any = None, memory_fo
     for each in arguments[: len(arguments) - len(given)]:
         if isinstance(each, torch.dtype):
             dtype = each
-        elif hasattr(each, "dtype"):
-            dtype, device = each.dtype, each.device
         else:
             device = each
     if unknown := [name for name in flags if name not in ("non_blocking", "copy")]:
@@ -223,11 +321,20 @@ def to(x: Any, *arguments: Any, dtype: Any = None, device: Any = None, memory_fo
         raise TypeError(f"dtype must be a torch.dtype, not {dtype!r}")
     if device is not None and not _is_on(x, torch.device(device)):
         refuse(f"a move from {x.device} to {device}")
-    copies = flags.get("copy") or given[1:] == [True] or memory_format not in (None, torch.preserve_format)
-    return _copied(x, dtype, memory_format) if copies or dtype not in (None, x.dtype) else x
+    _asking_for(x, memory_format)
+    if flags.get("copy") or given[1:] == [True] or dtype not in (None, x.dtype):
+        return _copied(x, dtype, memory_format)
+    if memory_format in (None, torch.preserve_format):
+        return x
+    # torch leaves a tensor as it is if its strides suggest the format, even where it is not dense.
+    suits = _knows_strides(x) and is_channels_last(x.shape, x.stride()) == (memory_format in _FORMAT_RANKS)
+    return x if suits else _copied(x, None, memory_format)
 
 
 def _is_on(x: Any, device: torch.device) -> bool:
+    if device.type == "cuda" == x.device.type and device.index is None:
+        x._trace.repeatable &= torch.cuda.device_count() == 1  # the current one may be another next time
+        return torch.cuda.current_device() == x.device.index
     return device.type == x.device.type and (device.type == "cpu" or device.index in (None, x.device.index))
 
 
@@ -235,8 +342,8 @@ def _cast_to(dtype: torch.dtype, x: Any, *, memory_format: Any = None) -> Any:
     return to(x, dtype, memory_format=memory_format)
 
 
-CALLS.update({name: functools.partial(_cast_to, dtype) for name, dtype in _CASTS.items()})
-CALLS["type_as"] = lambda x, other: to(x, other)
+CALLS.update({name: bound(_cast_to, dtype) for name, dtype in _CASTS.items()})
+CALLS["cpu"] = lambda x, memory_format=None: to(x, "cpu", memory_format=memory_format)
 CALLS["type"] = lambda x, dtype, non_blocking=False: to(x, dtype=dtype)
 
 
@@ -244,7 +351,7 @@ def _autocast(x: Any, operator: str) -> Any:
     """torch's autocast runs some operators in float32."""
     if x.dtype not in (torch.float16, torch.bfloat16) or not widens(operator, x.device.type):
         return x
-    return to(x, torch.float32) if x.reading("autocast") and torch.is_autocast_enabled(x.device.type) else x
+    return to(x, torch.float32) if torch.is_autocast_enabled(x.device.type) else x
 
 
 @_call()
@@ -252,8 +359,11 @@ def pad(x: Any, pad: Any, mode: Any = "constant", value: Any = None) -> Any:
     if mode in ("reflect", "replicate") and is_sequence(pad) and 2 <= len(pad) <= 6:
         x = _autocast(x, f"{'reflection' if mode == 'reflect' else 'replication'}_pad{len(pad) // 2}d")
     if mode == "circular" or (mode != "constant" and x.device.type != "cpu"):  # these come out contiguous
-        return contiguous(x.following(aten.pad, (pad, mode, value), {}))
-    return x.following(aten.pad, (pad, mode, constant(aten.single(plain(value)))), {})
+        return _copied(x._following(aten.pad, (pad, mode, value), {}), None, torch.contiguous_format)
+    only_trims = mode == "constant" and all(width <= 0 for width in aten.indices("pad", plain(pad)))  # torch clones
+    return x._following(
+        aten.pad, (pad, mode, constant(aten.single(plain(value)))), {}, "clone" if only_trims else "own"
+    )
 
 
 @_call("interpolate", "upsample", "upsample_nearest")
@@ -276,31 +386,31 @@ def interpolate(
     if 3 <= x.ndim <= 5:
         x = _autocast(x, f"{'_upsample_nearest_exact' if exact else 'upsample_nearest'}{x.ndim - 2}d")
     scales = tuple(map(constant, scales)) if is_sequence(scales) else constant(scales)
-    return x.following(aten.upsample, (size, scales, exact), {}, "format")
+    return x._following(aten.upsample, (size, scales, exact), {}, "format")
 
 
-# Joins. Each gets a traced tensor first, and then the list that it is in.
+# Joins. Each gets a stand-in first, and then the list that it is in.
 
 
 @_call("cat", "concat", "concatenate")
 def cat(x: Any, tensors: Any, dim: Any = 0, *, axis: Any = None) -> Any:
-    return x.joining(joining.cat, tensors, (dim if axis is None else axis,), "format")
+    return x._joining(joining.cat, tensors, (dim if axis is None else axis,), "format")
 
 
 @_call()
 def stack(x: Any, tensors: Any, dim: Any = 0, *, axis: Any = None) -> Any:
-    return x.joining(joining.stack, tensors, (dim if axis is None else axis,))
+    return x._joining(joining.stack, tensors, (dim if axis is None else axis,), "stacked")
 
 
 def _side_by_side(axis: int, x: Any, tensors: Any) -> Any:
     """`vstack`, `hstack` and `dstack`, which first give each tensor the axes that it lacks."""
     least, widened = (2, 1, 3)[axis], []
-    for each in x.operands(tensors):
+    for each in tensors:
         while each.ndim < least:
             each = _by_rule("unsqueeze", each, 2 if each.ndim == 2 else 0)
         widened.append(each)
     return cat(x, widened, min(axis, widened[0].ndim - 1))
 
 
-CALLS.update({name: functools.partial(_side_by_side, axis) for axis, name in enumerate(("vstack", "hstack", "dstack"))})
+CALLS.update({name: bound(_side_by_side, axis) for axis, name in enumerate(("vstack", "hstack", "dstack"))})
 JOINS = ("cat", "concat", "concatenate", "stack", "vstack", "hstack", "dstack")

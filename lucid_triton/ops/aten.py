@@ -12,6 +12,8 @@ from typing import Any
 
 import torch
 
+from ..base.dtypes import name_of
+from ..compat.rounding import ROUNDED_ONCE_ON_HOST
 from ..maps import IndexMap, Lift, Number, Permute, Repeat
 from . import padding, reordering, repetition, triangles
 from .arguments import axis_index, distinct_axes, integer, integers, is_sequence, number, one_of
@@ -29,6 +31,7 @@ PAD_MODES: dict[str, Mode] = {
     "circular": "wrap",
     "symmetric": "symmetric",
 }
+_PARTS = {dtype: dtype.to_real() for dtype in (torch.complex32, torch.complex64, torch.complex128)}
 _FLOAT_INDICES = 2**22  # up to here, an index times a float32 reciprocal stays within half a step of the quotient
 
 
@@ -225,9 +228,10 @@ def pad(m: IndexMap, pad: Any, mode: Any = "constant", value: Any = None) -> Ind
 
 
 def _fill(value: Any, dtype: torch.dtype) -> Number:
-    """torch's fill passes through a double, is cut toward zero for integers, and narrows by way of float32."""
+    """torch's fill passes through a double, is cut toward zero for integers, and may narrow by way of float32."""
+    part = _PARTS.get(dtype, dtype)
     if isinstance(value, complex):
-        return value
+        return complex(_fill(value.real, part), _fill(value.imag, part)) if dtype.is_complex else value
     value = float(value)
     if dtype == torch.bool:
         return value != 0
@@ -235,7 +239,7 @@ def _fill(value: Any, dtype: torch.dtype) -> Number:
         return value
     if not (dtype.is_floating_point or dtype.is_complex):
         return math.trunc(value)
-    if dtype.itemsize >= (8 if dtype.is_complex else 4):
+    if part.itemsize >= 4 or name_of(part) in ROUNDED_ONCE_ON_HOST:
         return value
     spacing = math.ldexp(1, max(math.frexp(value)[1], -125) - 24)
     return math.copysign(round(value / spacing) * spacing, value)

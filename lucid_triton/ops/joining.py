@@ -7,7 +7,7 @@ from typing import Any, SupportsIndex
 import torch
 
 from ..base.dtypes import name_of
-from ..maps import IndexMap, Join, JoinMap, Read
+from ..maps import IndexMap, Join, JoinMap, Read, channels_last_order
 from .arguments import axis_index
 from .aten import index
 from .table import op
@@ -54,6 +54,23 @@ def cat(inputs: Sequence[IndexMap], dim: Any = 0) -> JoinMap:
     return _joined(inputs, [m.reshape(empty) if m.shape == (0,) else m for m in inputs], axis)
 
 
+def stacked_order(rank: int, axis: int) -> tuple[int, ...] | None:
+    """How torch lays out a stack of channels-last tensors of this rank.
+
+    It concatenates, and then views the result with the new axis, unless that is the last.
+    """
+    if axis == rank:
+        return None
+    order = [each + (each >= axis) for each in channels_last_order(rank)]
+    order.insert(order.index(axis + 1), axis)
+    return tuple(order)
+
+
+def too_many(count: int) -> ValueError:
+    """Callers look at the count before they look at any tensor."""
+    return ValueError(f"at most {MOST_TENSORS:,} tensors can be joined at once, not {count:,}")
+
+
 def _joined_axis(name: str, axis: Any, first: IndexMap) -> int:
     if first.rank == 0:
         raise ValueError("a tensor of rank 0 cannot be concatenated; stack takes those")
@@ -62,7 +79,7 @@ def _joined_axis(name: str, axis: Any, first: IndexMap) -> int:
 
 def _joined(inputs: Sequence[IndexMap], maps: Sequence[IndexMap], axis: int, stacked: bool = False) -> JoinMap:
     if len(maps) > MOST_TENSORS:
-        raise ValueError(f"at most {MOST_TENSORS:,} tensors can be joined at once, not {len(maps):,}")
+        raise too_many(len(maps))
     first, end = maps[0].shape, axis if stacked else axis + 1
     rank, before, after = len(first), first[:axis], first[end:]
     for number, m in enumerate(maps):

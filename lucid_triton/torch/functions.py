@@ -9,7 +9,6 @@ from .. import ragged
 from ..api.conversion import plain
 from ..api.dispatch import Op, call
 from ..api.tensor import Tensor
-from ..api.tracer import Tracer
 from ..compat import autocast
 from ..maps import Number
 from . import translate
@@ -173,7 +172,7 @@ def _is_special(input: Any) -> bool:
         return not dense or (type(input) is not torch.Tensor and hasattr(input, "__tensor_flatten__"))
     if not hasattr(type(input), "__torch_function__"):
         raise TypeError(f"input must be a tensor, not {type(input).__name__}")
-    return not isinstance(input, (Tensor, Tracer))
+    return not isinstance(input, Tensor)
 
 
 def either(name: str, value: Any, alias: str, aliased: Any) -> Any:

@@ -6,8 +6,8 @@ from typing import Any, SupportsIndex
 import torch
 
 from ..api.dispatch import call_listed
+from ..api.stand_in import StandIn
 from ..api.tensor import Tensor
-from ..api.tracer import Tracer
 from ..compat.eager import are_eager
 from ..compat.operators import suggested_format
 from ..engine.calls import Op
@@ -47,16 +47,11 @@ def cat_map(inputs: Sequence[IndexMap], dim: Any, channels_last: bool) -> JoinMa
 
 
 def stack_map(inputs: Sequence[IndexMap], dim: Any, channels_last: bool) -> JoinMap:
-    """torch concatenates, and then views the result with the new axis, unless that is the last."""
     rank = inputs[0].rank
     _check_dim("stack", dim, rank + 1)
     result = joining.stack(inputs, dim)
     (join,) = result.joins
-    if not channels_last or join.axis == rank:
-        return result
-    order = [axis + (axis >= join.axis) for axis in channels_last_order(rank)]
-    order.insert(order.index(join.axis + 1), join.axis)
-    return JoinMap.of(inputs, join, tuple(order))
+    return JoinMap.of(inputs, join, joining.stacked_order(rank, join.axis)) if channels_last else result
 
 
 cat_map.__name__, stack_map.__name__ = "cat", "stack"
@@ -80,9 +75,11 @@ def _join(op: Op, tensors: Any, dim: Any, out: Any) -> Any:
         raise TypeError(
             f"{op.__name__}: tensors must be a list or a tuple of tensors, not one {type(tensors).__name__}"
         )
-    if any(_is_special(tensor) or isinstance(tensor, Tracer) for tensor in tensors):
-        return getattr(torch, op.__name__)(tensors, dim, **({} if out is None else {"out": out}))
+    if len(tensors) > joining.MOST_TENSORS:
+        raise ArgumentError(f"{op.__name__}: {joining.too_many(len(tensors))}")
     data = [tensor.torch() if isinstance(tensor, Tensor) else tensor for tensor in tensors]
+    if any(_is_special(tensor) or isinstance(tensor, StandIn) for tensor in data):
+        return getattr(torch, op.__name__)(tensors, dim, **({} if out is None else {"out": out}))
     arguments = dim, len(data) > 0 and all_channels_last(data)
     try:
         if isinstance(out, torch.Tensor) and data and (not out.numel() or any(t.dtype != out.dtype for t in data)):

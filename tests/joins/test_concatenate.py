@@ -25,6 +25,19 @@ def test_they_are_numpys():
     assert lucid.concatenate([torch.ones(0, 2), torch.ones(0, 3)], 1).shape == (0, 5)
 
 
+@pytest.mark.parametrize("where", ["cpu", "meta", pytest.param("cuda", marks=pytest.mark.gpu)])
+@pytest.mark.parametrize("op", [lucid.concatenate, lucid.stack, lucid.pad_stack])
+def test_lists_and_arrays_go_to_the_tensors_device(op, where):
+    x = torch.ones(2, device=where)
+    assert op([x, [1.0, 2.0]]).device == op([np.ones(2, np.float32), Tensor(x)]).device == x.device
+
+
+def test_too_many_are_refused_before_any_is_looked_at():
+    for op in lucid.concatenate, lucid.torch.stack:
+        with pytest.raises(ValueError, match="at most 1,048,576 tensors"):
+            op([None] * (2**20 + 1))
+
+
 def test_one_tensor_gives_a_new_contiguous_one():
     x = numbered((2, 3, 4, 5)).contiguous(memory_format=torch.channels_last)
     result = lucid.concatenate([x])

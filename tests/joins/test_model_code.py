@@ -12,6 +12,7 @@ from einops.layers.torch import Rearrange
 
 import lucid_triton as lucid
 from lucid_triton import Tensor
+from lucid_triton.api import steps
 from lucid_triton.engine import plans
 
 from ..torch.helpers import numbered
@@ -41,12 +42,18 @@ SPELLINGS = [
     ),
     lambda x: Rearrange("b c h w -> b (h w) c")(x),
     lambda x: torch.ops.aten.slice.Tensor(torch.ops.aten.permute.default(x, [1, 0, 3, 2]), 0, 1, 3),
+    lambda x: torch.cat([x[:, torch.tensor(1, dtype=torch.uint8), 1], x[:, False, 1], x[..., True, 0, :, :]], 1),
+    lambda x: x.flip(0) if torch.rot90(x.mT, 0).is_contiguous() else x,
+    lambda x: x.flip(0) if x[..., ::2].ravel().is_contiguous() else x,
+    lambda x: x.flip(0) if x[:1].to(memory_format=torch.contiguous_format).mT.is_contiguous() else x,
+    lambda x: torch.cat([x.new_zeros(1, 4, 4, 6), x, torch.ones(1, 1, 1, 1).expand_as(x)]).cpu(),
     lambda x: x[0, 0, 0, 0].flip(0).transpose(0, -1).flatten(),
     lambda x: x if x.is_contiguous() and x.stride(-1) == 1 and x.is_floating_point() else x[0],
 ]
 
 
 @pytest.mark.parametrize("fn", SPELLINGS)
+@pytest.mark.filterwarnings("ignore:indexing with dtype torch.uint8")
 def test_it_gives_what_torch_gives(fn):
     assert check_function(fn, [numbered((2, 4, 4, 6))])
 
@@ -148,9 +155,33 @@ def test_a_gradient_or_an_out_that_cannot_be_viewed_as_the_pieces():
 
 def test_explain_says_where_a_join_takes_another_pass():
     fused, x = lucid.fuse(lambda a, b: F.pad(torch.stack([a, b], -1).flatten(-2), (1, 0))), torch.ones(2, 50)
-    explanation = lucid.explain(fused, x, x)
+    explanation = lucid.explain(fused, x, x + 1)
     assert len(explanation.forward) == 2
     assert "after pass 1, whose result is [2, 100]: the joined tensor is then given a pad" in explanation.splits[0]
+
+
+LAID_OUT = [
+    lambda x: torch.cat([x.roll(1, 2), x.roll(1, 0)], 1),
+    lambda x: x.roll(1),
+    lambda x: x.roll(4, 1),
+    lambda x: F.channel_shuffle(x, 2),
+    lambda x: F.pixel_shuffle(x, 2),
+    lambda x: F.pad(x, (-1, 0)),
+    lambda x: F.pad(x, (1, 1, 1, 1), "reflect"),
+    lambda x: F.interpolate(x, scale_factor=2),
+    lambda x: torch.stack([x, x], 1),
+    lambda x: x.rot90(0, (2, 3)),
+]
+
+
+@pytest.mark.parametrize("where", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def test_the_function_sees_the_strides_that_torch_gives(where):
+    x, seen = torch.zeros(2, 4, 4, 6, device=where), []
+    reading = lucid.fuse(lambda x, fn: (seen.append(fn(x).stride()), x[:0])[1])
+    for fn in LAID_OUT:
+        for given in x, x.contiguous(memory_format=torch.channels_last), x.mT.contiguous().mT:
+            reading(given, fn)
+            assert seen.pop() == fn(given).stride(), LAID_OUT.index(fn)
 
 
 def test_a_view_that_torch_refuses_is_refused_for_those_strides_alone():
@@ -176,7 +207,11 @@ def test_a_view_that_torch_refuses_is_refused_for_those_strides_alone():
         (lambda x: x[::-1], "step must be positive"),
         (lambda x: x[0, 3], "index 3 is out of range for axis 1"),
         (lambda x: x.reshape(5, -1), r"shape \(5, -1\) does not hold 42 elements"),
-        (lambda x: torch.cat([x, torch.ones(1, 3, 14)]), r"tensors\[1\] is not made from .* another argument"),
+        (lambda x: torch.cat([x, 1.0]), r"only tensors can be joined|expected Tensor"),
+        (lambda x: x.flatten().repeat(5000).unbind()[0], "at most 4,096 parts, not 210,000"),
+        (lambda x: x.flatten().repeat(5000).split(2)[0], "at most 4,096 parts, not 105,000"),
+        (lambda x: x[True, True], "several booleans"),
+        (lambda x: x.rot90(0, (1, 1)), "names an axis twice"),
         (lambda x: torch.cat([x, x.mT]), r"cat: tensors\[1\] has shape \(1, 14, 3\)"),
         (lambda x: torch.cat([x.flip(0)] * 300), "at most 256"),
         (lambda x: F.interpolate(x, size=46), "whole factors .* from 14 to 46"),
@@ -206,9 +241,10 @@ def test_the_factors_that_are_taken_read_what_torch_reads():
                 lucid.fuse(fn)(x)
 
 
-def test_autocast_widens_what_torch_widens():
+@pytest.mark.parametrize("pad", [F.pad, lucid.torch.pad])
+def test_autocast_widens_what_torch_widens(pad):
     def fn(x):
-        return F.pad(x, (1, 1), "reflect")
+        return pad(x, (1, 1), "reflect")
 
     fused, x = lucid.fuse(fn), torch.ones(1, 2, 3, dtype=torch.bfloat16)
     for enabled in (False, True, False):
@@ -226,18 +262,33 @@ def test_a_lucid_tensor_keeps_lucids_meanings():
     assert (result.tolist(), result.dtype) == (fn(a, b).tolist(), torch.float64)
 
 
-def test_a_function_that_reads_no_shape_is_traced_once():
-    ranks = []
-
-    @lucid.fuse
+def test_a_function_that_reads_no_shape_takes_one_path_for_every_size():
     def causal(cache, x):
-        ranks.append(x.ndim)
         return F.pad(torch.cat([cache[:, -2:], x], 1), (1, 0)).flatten().view(1, -1)
 
+    remembered = []
     for length in range(1, 6):
         cache, x = numbered((2, length)), numbered((2, 2 * length))
-        assert torch.equal(causal(cache, x), F.pad(torch.cat([cache[:, -2:], x], 1), (1, 0)).view(1, -1))
-    assert ranks == [2]
+        assert torch.equal(lucid.fuse(causal)(cache, x), causal(cache, x))
+        remembered.append(steps.tree.size)
+    assert len(set(remembered[1:])) == 1
+
+
+@pytest.mark.parametrize("memory_format", [torch.channels_last, torch.channels_last_3d])
+@pytest.mark.parametrize(
+    "fn",
+    [
+        lambda x, f: x.to(memory_format=f),
+        lambda x, f: x.flip(0).contiguous(memory_format=f).half(),
+        lambda x, f: torch.cat([x, x.roll(1, 1)], 1).clone(memory_format=f),
+        lambda x, f: x.double(memory_format=f).contiguous(),
+        lambda x, f: lucid.fuse(lambda x: x.contiguous(memory_format=f))(x).detach(),
+    ],
+)
+def test_the_result_has_the_format_that_was_asked_for(fn, memory_format):
+    x = numbered((2, 3, 4, 5) if memory_format == torch.channels_last else (2, 3, 4, 5, 2))
+    for given in x, x.contiguous(memory_format=memory_format):
+        torch.testing.assert_close(lucid.fuse(fn)(given, memory_format), fn(given, memory_format), check_stride=True)
 
 
 def test_caches_keep_nothing_that_a_function_closes_over():

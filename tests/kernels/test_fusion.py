@@ -1,4 +1,4 @@
-"""`fuse`: one launch each way, one trace per signature, and clear refusals."""
+"""`fuse`: one launch each way, and clear refusals."""
 
 import pickle
 
@@ -34,18 +34,14 @@ def test_one_launch_each_way_and_each_stage_keeps_its_fill(gpu, monkeypatch):
     assert torch.equal(gradient, torch.autograd.grad(expected, x, y.detach())[0])
 
 
-def test_it_is_traced_once_per_signature():
-    seen = []
-
+def test_it_follows_sizes_and_keeps_its_functions_name():
     @lucid.fuse
     def halo(x):
         """Adds a halo."""
-        seen.append((x.shape, x.dtype))
         return lucid.pad(x, x.shape[0] // 2)
 
     inputs = [torch.ones(2), torch.zeros(2), torch.ones(4), torch.ones(2, dtype=torch.int8), torch.ones(4)[::2]]
     assert [len(halo(x)) for x in inputs] == [4, 4, 8, 4, 4]
-    assert seen == [((2,), torch.float32), ((4,), torch.float32), ((2,), torch.int8)]
     assert (halo.__name__, halo.__doc__) == ("halo", "Adds a halo.")
 
 
@@ -113,11 +109,6 @@ def test_one_pass_gives_what_the_function_gives_unfused(fn):
     x = torch.arange(6).view(2, 3)
     assert torch.equal(lucid.fuse(fn)(x), fn(x))
     assert len(lucid.explain(lucid.fuse(fn), x).forward) == 1
-
-
-def test_it_takes_no_further_arguments():
-    with pytest.raises(TypeError, match="takes one tensor"):
-        lucid.fuse(lucid.pad)(torch.ones(2), 1)
 
 
 @lucid.fuse

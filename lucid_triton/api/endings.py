@@ -1,0 +1,78 @@
+"""From the tensor that a fused function returns to the one call that makes it."""
+
+from collections.abc import Sequence
+from marshal import dumps
+from typing import Any
+
+import torch
+
+from ..base.caches import Cache
+from .chains import Chain, Link, Value
+from .dispatch import call, call_listed, call_warm
+
+_chains: Cache[Chain] = Cache(4096)  # functions that do the same share a chain, and so its plans
+
+
+class Ending:
+    """The chain that leads to the value numbered `result`, and the inputs that it reads.
+
+    An input that some path reaches with no gradient is read detached there, so the chain may take it twice.
+    """
+
+    def __init__(self, name: str, values: Sequence[Value], result: int, channels_last: bool, eager: bool) -> None:
+        self.grad_enabled = None if values[result].link is None else values[result].grad_enabled
+        needed = _needed(values, result)
+        inputs = [each for each in sorted(needed) if values[each // 2].link is None]
+        made = [each for each in sorted(needed) if values[each // 2].link is not None]
+        numbers = {each: number for number, each in enumerate([*inputs, *made])}
+        self.inputs = [(values[each // 2].source, each % 2 == 1) for each in inputs]
+        links = [_reading(values[each // 2].link, [numbers[operand] for operand in needed[each]]) for each in made]
+        chain = Chain(name, links, channels_last)
+        identity, integers = chain.identified() if eager else (None, None)
+        self.chain = chain if identity is None else _chains.get(identity) or _chains.keep(identity, chain)
+        # Under tracing and batching, strides are not those that the tensors will have.
+        self.arguments, self.checks_views = (integers, None if eager else False), eager and chain.has_view
+        self.dumped = None if identity is None else dumps(self.arguments, 2)
+        self.reads_all = self.inputs == [(value.source, False) for value in values if value.link is None]
+
+    def run(self, tensors: Sequence[torch.Tensor], out: Any = None) -> Any:
+        if self.grad_enabled is not None and self.grad_enabled != torch.is_grad_enabled():
+            with torch.set_grad_enabled(self.grad_enabled):
+                return self.run(tensors, out)
+        inputs = tensors if self.reads_all else [tensors[n].detach() if cut else tensors[n] for n, cut in self.inputs]
+        if self.dumped and out is None:
+            result = call_warm(self.chain, inputs, self.dumped)
+            if result is not None:
+                return result
+        arguments: tuple[Any, ...] = self.arguments
+        if self.checks_views and not all(map(torch.Tensor.is_contiguous, inputs)):
+            arguments = arguments[0], [tensor.stride() for tensor in inputs]
+        if self.chain.joins:
+            return call_listed(self.chain, list(inputs), arguments, out)
+        return call(self.chain, inputs[0], arguments, out)
+
+
+def _needed(values: Sequence[Value], result: int) -> dict[int, list[int]]:
+    """The operands of each value that leads to the result. Each goes by twice its number, plus 1 if it is cut off from
+    the gradient."""
+    needed: dict[int, list[int]] = {}
+    waiting, tracks = [2 * result], values[result].grad_enabled
+    while waiting:
+        each = waiting.pop()
+        if each not in needed:
+            value = values[each // 2]
+            cut = each % 2 or value.detaches or not has_gradient(value.dtype) or (tracks and not value.grad_enabled)
+            operands = () if value.link is None else value.link.operands
+            needed[each] = [
+                2 * number + (1 if cut and has_gradient(values[number].dtype) else 0) for number in operands
+            ]
+            waiting.extend(needed[each])
+    return needed
+
+
+def _reading(link: Any, operands: list[int]) -> Link:
+    return Link(link.op, tuple(operands), *link[2:])
+
+
+def has_gradient(dtype: torch.dtype) -> bool:
+    return dtype.is_floating_point or dtype.is_complex

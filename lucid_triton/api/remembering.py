@@ -1,0 +1,163 @@
+"""The trace of an eager call, which looks each step up in the tree and translates only what is new."""
+
+from collections.abc import Callable, Hashable
+from marshal import dumps
+from sys import getrefcount
+from threading import get_ident
+from typing import Any
+from weakref import getweakrefcount
+
+import torch
+
+from ..compat.stand_ins import autograd_mode, have_changed, signatures
+from ..maps import Layout
+from .chains import Value
+from .endings import Ending
+from .stand_in import Hollow, StandIn
+from .steps import Step, Unkeyed, frozen, is_plain, tree
+from .trace import Trace
+
+_MOST_KEPT = 1024  # stand-ins of a trace that waits for the next call
+_CLOSED = Step((), 0, None, False, False)
+
+
+def _are_unshared(objects: list[Any], expected: int) -> bool:
+    for each in objects:  # noqa: SIM110  (a generator would double the cost)
+        if getrefcount(each) != expected or getweakrefcount(each):
+            return False
+    return True
+
+
+_ONLY_LISTED = next(count for count in range(9) if (pool := [object()]) and _are_unshared(pool[:], count))
+
+idle: list["Remembering"] = []
+
+
+class Remembering(Trace):
+    """A call has one to itself. Stand-ins cost more to make than to use, so the trace then waits in `idle` for a later
+    call, unless anything still refers to one of them. In that case they all stay closed for ever.
+    """
+
+    remembers = True
+
+    def start(self, tensors: list[torch.Tensor]) -> list[StandIn]:
+        facts, versions, has_attributes = signatures(tensors)
+        self.thread, step = get_ident(), tree.root.next.get(key := tuple(facts))
+        if step is None or has_attributes or step.count > len(self.stand_ins):
+            super().start(tensors)
+            self.step = step or tree.keep(tree.root, key, Step(tuple(self.values), len(tensors), None, False, False))
+        else:
+            self.tensors, self.mode, self.versions, self.is_open = tensors, facts[0], versions, True
+            self.step, self.values = step, [*step.values]
+        return self.stand_ins
+
+    def ending(self, name: str, number: int) -> Ending:
+        ending = self.step.endings.get((name, number))
+        if ending is None or self.failure or have_changed(self.tensors, self.versions):
+            ending = super().ending(name, number)
+            self.step.endings[name, number] = ending
+        return ending
+
+    def gives_channels_last(self, number: int) -> bool:
+        self.asks_format = self.step.asks_format
+        return super().gives_channels_last(number)
+
+    def finish(self) -> None:
+        self.step, self.thread, count = _CLOSED, 0, len(self.values)
+        if self.failure or count > _MOST_KEPT or not _are_unshared(self.stand_ins[:count], _ONLY_LISTED):
+            return super().finish()
+        self.is_open, self.tensors = False, []
+        if self._maps:
+            self._maps, self._layouts = [], []
+        if self._lent:
+            self._lent = False
+            for stand_in in self.stand_ins[:count]:
+                vars(stand_in).clear()
+        return idle.append(self)
+
+    def require_open(self) -> None:
+        if self.thread != get_ident():
+            super().require_open()
+            self.refuse(TypeError("handing a fused function's tensors to another thread cannot be fused"))
+
+    # Following calls
+
+    def follow(
+        self,
+        translate: Callable[..., Any],
+        arguments: tuple[Any, ...],
+        keywords: dict[str, Any],
+        data: Any = None,
+    ) -> Any:
+        self.require_open()
+        key = self._key(translate, arguments[0]._number, data)
+        step = self.step.next.get(key) or self.under_sizes(key)
+        if step is None:
+            step = self._translated(key, translate, arguments, keywords)
+        else:
+            self.values += step.values
+        self.step = step
+        stand_ins, result = self.stand_ins if step.count <= len(self.stand_ins) else self._grown(), step.result
+        return stand_ins[result] if type(result) is int else tuple([stand_ins[number] for number in result])
+
+    def under_sizes(self, key: Hashable) -> Step | None:
+        """A call that reads sizes is kept under them."""
+        sized = None if self.step.sized else self.step.next.get(self._sizes())
+        return sized.next.get(key) if sized else None
+
+    def _key(self, translate: Callable[..., Any], number: int, data: Any) -> Hashable:
+        """Equal only for calls that do the same to tensors of the same sizes. With None, nothing is kept."""
+        try:
+            return translate, number, dumps(data, 2) if is_plain(data) else frozen(data), autograd_mode()
+        except (Unkeyed, TypeError):  # the translation says what is wrong, if anything is
+            return None
+
+    def _translated(self, key: Hashable, translate: Any, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Step:
+        self.asks_format, self.repeatable = self.step.asks_format, True
+        given, before = super().follow(translate, arguments, keywords), self.step
+        result = given._number if type(given) is Hollow else tuple([each._number for each in given])
+        step = Step(tuple(self.values[before.count :]), len(self.values), result, before.sized, self.asks_format)
+        return tree.keep(before, key, step) if key is not None and self.repeatable else step
+
+    def _take(self, value: Value) -> None:
+        before = self.step
+        self.step = before.next.get(value) or tree.keep(
+            before, value, Step((value,), before.count + 1, None, False, before.asks_format)
+        )
+        self.values.append(value)
+
+    # What the function may read
+
+    def shape(self, number: int) -> torch.Size:
+        step = self.step if self.step.sized else self._size()
+        shape = step.shapes.get(number)
+        if shape is None:
+            shape = super().shape(number)
+            if number < step.count:  # and so not a part of the call that is being translated
+                step.shapes[number] = shape
+        return shape
+
+    def layout(self, number: int) -> Layout:
+        step = self.step if self.step.sized else self._size()
+        layout = step.layouts.get(number)
+        if layout is None:
+            layout = super().layout(number)
+            if number < step.count:
+                step.layouts[number] = layout
+        return layout
+
+    def _sizes(self) -> Hashable:
+        sizes: list[Any] = []
+        for tensor in self.tensors:
+            sizes += tensor.shape, tensor.stride()
+        return tuple(sizes)
+
+    def _size(self) -> Step:
+        """Puts the inputs' shapes and strides on the path. Until then, one path serves every size."""
+        if self.thread != get_ident():
+            self.require_open()
+        before, key = self.step, self._sizes()
+        self.step = before.next.get(key) or tree.keep(
+            before, key, Step((), before.count, None, True, before.asks_format)
+        )
+        return self.step

@@ -1,0 +1,101 @@
+"""What the stand-ins of `fuse` need from inside torch. Checked on torch 2.11 and 2.16."""
+
+from typing import Any
+
+import torch
+from torch._subclasses.fake_tensor import FakeTensor
+from torch._subclasses.functional_tensor import FunctionalTensor
+from torch.autograd import forward_ad
+
+# The types whose ops mean what torch's own do. torch traces with the last two.
+TORCHS_OWN = (torch.Tensor, torch.nn.Parameter, FakeTensor, FunctionalTensor)
+NO_GRAD, GRAD, INFERENCE, FUNCTION_WITH_GRAD, FUNCTION = range(5)  # the first two equal `torch.is_grad_enabled()`
+
+_SPARE, *_CARRIERS = [torch.zeros(1, device="cpu", requires_grad=True) for _ in range(33)]
+
+has_forward_grad, _is_compiling = torch._C._is_fwd_grad_enabled, torch.compiler.is_dynamo_compiling
+
+
+def autograd_mode() -> int:
+    """Outside inference mode, only the `forward` of an `autograd.Function` runs with forward gradients off."""
+    if _is_compiling():
+        return FUNCTION if _is_compiling_function() else GRAD if torch.is_grad_enabled() else NO_GRAD
+    if has_forward_grad():
+        return GRAD if torch.is_grad_enabled() else NO_GRAD
+    if torch.is_inference_mode_enabled():
+        return INFERENCE
+    return FUNCTION_WITH_GRAD if torch.is_grad_enabled() else FUNCTION
+
+
+def _is_compiling_function() -> bool:
+    from torch._dynamo.symbolic_convert import InstructionTranslator
+
+    return any(
+        tracer.source_target == "autograd.Function" for tracer in InstructionTranslator.current_tx().output.tracers
+    )
+
+
+_is_compiling_function._dynamo_marked_constant = True  # type: ignore[attr-defined]  # so it is run, and not traced
+
+
+def carrier(number: int) -> torch.Tensor:
+    """What a stand-in is another name for in torch's compiler, which cannot make a tensor without memory.
+
+    The first few add nothing to its graph. They differ, since `is` compares them, and they need a gradient, since the
+    compiler otherwise inlines an `autograd.Function` unseen.
+    """
+    return _CARRIERS[number] if number < len(_CARRIERS) else _SPARE.clone()
+
+
+def break_graph_if_used(stand_in: torch.Tensor) -> None:
+    """The compiler does some things to a tensor, such as looping over it, without asking its class."""
+    from torch._dynamo.comptime import comptime
+
+    comptime(_break_if_used)
+
+
+def _break_if_used(context: Any) -> None:
+    if context.get_local("stand_in").as_proxy().node.users:
+        context.graph_break("fuse cannot follow a loop over a tensor or an autograd.Function under torch.compile")
+
+
+def has_tangents() -> bool:
+    """Whether forward-mode gradients are being computed."""
+    return forward_ad._current_level >= 0
+
+
+def counts_changes(tensor: torch.Tensor) -> bool:
+    """Whether `version` shows a change in place. An inference tensor has no count, and the compiler reads none."""
+    return not (_is_compiling() or tensor.is_inference())
+
+
+def version(tensor: torch.Tensor) -> int:
+    return 0 if _is_compiling() or tensor.is_inference() else tensor._version
+
+
+def signatures(tensors: list[torch.Tensor]) -> tuple[list[Any], list[int], bool]:
+    """The autograd mode and all of eager tensors but their sizes; their versions; and whether any has attributes."""
+    facts: list[Any] = [torch.is_grad_enabled() if has_forward_grad() else autograd_mode()]
+    versions, has_attributes = [], False
+    for tensor in tensors:
+        facts += tensor.dtype, tensor.device, tensor.ndim, tensor.requires_grad, tensor.is_nested
+        versions.append(0 if tensor.is_inference() else tensor._version)
+        if tensor.__dict__:
+            has_attributes = True
+    return facts, versions, has_attributes
+
+
+def have_changed(tensors: list[torch.Tensor], versions: list[int]) -> bool:
+    for place, tensor in enumerate(tensors):  # noqa: SIM110  (a generator would double the cost)
+        if not tensor.is_inference() and tensor._version != versions[place]:
+            return True
+    return False
+
+
+def without_memory(kind: Any) -> Any:
+    """An instance of a subclass of `torch.Tensor`, whose every operator goes to its `__torch_dispatch__`.
+
+    To torch's C++ it is one integer, so it is taken wherever a tensor or a size is. Its dtype is one that models do
+    not convert to, so `torch.as_tensor` does not mistake it for what was asked for.
+    """
+    return torch.Tensor._make_wrapper_subclass(kind, (), dtype=torch.uint16, device=torch.device("meta"))
