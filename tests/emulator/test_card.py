@@ -51,6 +51,7 @@ def test_a_missing_wait_between_streams_reads_stale_values():
     x, side = torch.zeros(2, 3, device="cuda"), torch.cuda.Stream()
     torch.cuda.synchronize()
     with torch.cuda.stream(side):
+        torch.cuda._sleep(1000)
         x.fill_(1)
     assert lucid.flip(x).sum().item() == 0
     torch.cuda.current_stream().wait_stream(side)
@@ -91,6 +92,12 @@ def test_queued_work_outlives_the_memory_that_it_reads():
     del x
     torch.cuda.empty_cache()
     assert total.item() == 3 << 20
+
+
+def test_the_profiler_records_the_host():
+    with torch.profiler.profile() as profile:
+        torch.ones(3, device="cuda").neg()
+    assert "aten::neg" in {event.name for event in profile.events()}
 
 
 def test_the_log_has_torchs_launches_and_tritons():

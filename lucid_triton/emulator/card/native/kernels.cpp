@@ -197,7 +197,8 @@ cudaError_t cudaLaunchKernel(const void* stub, dim3 grid, dim3 block, void** arg
   const Kernel kernel = registered(stub);
   if (!kernel.name) return fail(cudaErrorInvalidDeviceFunction);
   REQUIRE(fail(admit(kernel, {grid, block, shared, stream}, arguments)));
-  return skip_launch(stream);
+  const bool only_waits = strstr(kernel.name, "spin_kernel");  // that of torch.cuda._sleep
+  return only_waits ? enqueue(stream, {}) : skip_launch(stream);
 }
 
 cudaError_t cudaLaunchKernelExC(const cudaLaunchConfig_t* c, const void* stub, void** arguments) {

@@ -13,6 +13,33 @@ MISSING(cuLinkCreate_v2)
 MISSING(cuOccupancyMaxActiveBlocksPerMultiprocessor)
 MISSING(cuTensorMapEncodeTiled)
 
+// CUPTI, which would crash on this driver. torch's profiler finds that it cannot start, and records the host alone.
+#define NOT_STARTED(name) RETURNS(15, name)  // CUPTI_ERROR_NOT_INITIALIZED
+NOT_STARTED(cuptiActivityDisable)
+NOT_STARTED(cuptiActivityEnable)
+NOT_STARTED(cuptiActivityEnableCudaEventDeviceTimestamps)
+NOT_STARTED(cuptiActivityEnableDriverApi)
+NOT_STARTED(cuptiActivityEnableRuntimeApi)
+NOT_STARTED(cuptiActivityFlushAll)
+NOT_STARTED(cuptiActivityGetNextRecord)
+NOT_STARTED(cuptiActivityGetNumDroppedRecords)
+NOT_STARTED(cuptiActivityPopExternalCorrelationId)
+NOT_STARTED(cuptiActivityPushExternalCorrelationId)
+NOT_STARTED(cuptiActivityRegisterCallbacks)
+NOT_STARTED(cuptiActivityRegisterTimestampCallback)
+NOT_STARTED(cuptiActivitySetAttribute)
+NOT_STARTED(cuptiEnableCallback)
+NOT_STARTED(cuptiEnableDomain)
+NOT_STARTED(cuptiFinalize)
+NOT_STARTED(cuptiGetVersion)
+NOT_STARTED(cuptiSubscribe)
+NOT_STARTED(cuptiUnsubscribe)
+
+extern "C" int cuptiGetResultString(int, const char** text) {
+  *text = "the emulated card cannot be profiled";
+  return 0;
+}
+
 // cuBLAS. A product counts as a skipped launch, so torch's code around it runs and the CPU supplies its values.
 #define SUCCEEDS(name) RETURNS(0, name)
 SUCCEEDS(cublasDestroy_v2)
