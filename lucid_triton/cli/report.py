@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from .. import workloads as catalogue
+from ..base.gpus import GPUS, H100
 from ..runner import Device, Runner
 from .options import (
     DeviceKind,
@@ -34,6 +35,10 @@ def report(
         typer.Option(metavar="DIR", help="The default is reports/DEVICE, or reports/DEVICE-partial for a selection."),
     ] = None,
     device: DeviceOption = DeviceKind.auto,
+    gpu: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help=f"The GPU that the emulator models: {', '.join(GPUS)}. The default is H100."),
+    ] = None,
     quick: QuickOption = False,
     only: OnlyOption = None,
     workloads: WorkloadsOption = None,
@@ -53,8 +58,10 @@ def report(
 
     if budget is not None and not budget > 0:
         fail(f"--budget must be a positive number of seconds, not {budget}")
+    if gpu is not None and gpu.upper() not in GPUS:
+        fail(f"--gpu must be one of {', '.join(GPUS)}, not {gpu!r}")
     if source:
-        if quick or only or workloads or budget or eager_only or device != DeviceKind.auto:
+        if quick or only or workloads or budget or eager_only or gpu or device != DeviceKind.auto:
             fail("--from measures nothing, so it takes no option but --out")
         try:
             results, out = storage.load(source), out or source.parent
@@ -66,11 +73,15 @@ def report(
 
         require_values(device)
         active = activate(device)
+        if gpu and active.kind != "emulated":
+            fail("--gpu names the GPU to model, so it needs --device emulated")
+        modelled = GPUS[gpu.upper()] if gpu else H100
         name = "emulated-card" if active.is_emulated_card else active.kind
+        name += "" if modelled == H100 else f"-{modelled.name.lower()}"
         out = out or Path("reports", f"{name}-partial" if quick or only or workloads else name)
         budget = budget or (math.inf if name != "cuda" else _QUICK_BUDGET if quick else _CUDA_BUDGET)
         chosen = _workloads(workloads, only, quick, active)
-        session = Session(Runner(active, time.monotonic() + budget), chosen, out, quick, eager_only)
+        session = Session(Runner(active, time.monotonic() + budget), chosen, out, quick, eager_only, gpu=modelled)
         results = _measure(session)
         render.write(results, out)
         if results.complete:

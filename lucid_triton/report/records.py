@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from ..base import card
+from ..base.gpus import H100
 from ..bench.timing import Method, Timing
 from ..runner import DeviceName
 
@@ -21,6 +22,7 @@ COPY = "copy"
 EAGER = "torch eager"
 COMPILE = "torch.compile"
 
+NOT_MODELLED = "not modelled"  # starts the note of a run that is skipped for this reason
 PLAIN_ROUTE = "on a torch tensor"  # the route of the host times that the headline is about
 CARD_NOTE = "This ran on the emulated card, whose clock means nothing. Results were checked, and nothing was timed."
 
@@ -48,7 +50,7 @@ class LaunchCounts:
 
 @dataclass(frozen=True)
 class ModelledSpeed:
-    """What the emulator's latency model makes of the launches of one call on an H100. None of it is timed."""
+    """What the emulator's latency model makes of the launches of one call. None of it is timed."""
 
     share: float  # of a plain copy's bandwidth, at most 1
     limit: str = ""  # what holds it back most; reference data has only the share
@@ -223,10 +225,15 @@ class Report:
     mean_budget: dict[str, float] = field(default_factory=dict)
     crashes: dict[str, dict[str, str]] = field(default_factory=dict)  # errors by workload and contender: not run again
     note: str = ""  # for those who read the file itself
+    gpu: str = ""  # that the modelled figures are for, if it is not an H100
 
     @property
     def basis(self) -> Basis:
         return basis_of(self.device, self.hardware)
+
+    @property
+    def modelled_gpu(self) -> str:
+        return self.gpu or H100.name
 
     @property
     def timed(self) -> bool:

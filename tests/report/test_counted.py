@@ -6,6 +6,7 @@ from typer.testing import CliRunner
 
 from lucid_triton import workloads
 from lucid_triton.base import settings
+from lucid_triton.base.gpus import B200, H100
 from lucid_triton.checking import poisoned
 from lucid_triton.cli import app
 from lucid_triton.codegen import heuristic
@@ -13,8 +14,12 @@ from lucid_triton.configs.lookup import Choice
 from lucid_triton.engine import plans
 from lucid_triton.report import storage
 from lucid_triton.report.measure import budgets
-from lucid_triton.report.records import COMPILE, OURS_TUNED, LaunchCounts, ModelledSpeed, RunRecord
+from lucid_triton.report.records import COMPILE, EAGER, OURS_TUNED, LaunchCounts, ModelledSpeed, RunRecord
+from lucid_triton.report.render import sections
 from lucid_triton.workloads import Workload
+
+from ..conftest import CAN_EMULATE_CARD
+from .samples import counted_case, counted_report
 
 BUILT_IN = {workload.name: workload for workload in workloads.builtin()}
 COPY = Workload("copy", "pad", (4096, 1024), "int32", {"pad_width": [[0, 1], [0, 0]]}, small=(16, 1024))
@@ -113,3 +118,76 @@ def test_the_command_on_the_emulator(gpu, tmp_path, monkeypatch):
     }
     assert "[1/1] swin_window: ok" in result.stderr
     assert "@triton.jit" in (tmp_path / "report.html").read_text()
+    forward = report.cases[0].runs[EAGER]
+    if CAN_EMULATE_CARD:
+        assert "the speed of torch eager, modelled" in result.stdout.splitlines()[1]
+        assert forward.note.startswith("2 launches") and 0.1 < forward.modelled.share < 0.7  # a fill, then a copy
+    else:
+        assert forward.note.startswith("not modelled: the emulated card cannot run")
+
+
+def test_another_gpu_has_its_own_kernels_shares_and_budget(count):
+    (on_h100,), (on_b200,) = (count(BUILT_IN["int8_pad_and_trim"], gpu) for gpu in (H100, B200))
+    assert on_b200.ours.modelled.share < on_h100.ours.modelled.share
+    assert (on_h100.budget["share"], on_b200.budget["share"]) == (0.9, 0.85)
+    assert on_h100.runs[COMPILE].modelled and not on_b200.runs[COMPILE].modelled  # that share is an H100's
+    with plans.forcing(lambda transfer: heuristic(transfer, B200)):
+        (forced,) = count(BUILT_IN["int8_pad_and_trim"])
+    assert forced.ours.kernels[0].config == on_b200.ours.kernels[0].config
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        (["--gpu", "V100"], "must be one of A100, H100, H200, B200"),
+        (["--gpu", "b200", "--device", "cpu"], "needs --device emulated"),
+        (["--gpu", "b200", "--from", "results.json"], "no option but --out"),
+    ],
+)
+def test_the_gpu_to_model_is_checked_first(options, words):
+    result = CliRunner().invoke(app, ["report", *options])
+    assert result.exit_code == 2 and words in result.output
+
+
+def test_without_the_card_torch_eager_is_listed_as_not_modelled(gpu, monkeypatch):
+    from lucid_triton.report.measure import eager
+
+    def environment(dry):
+        raise OSError("it needs CUDA 13")
+
+    monkeypatch.setattr(eager.card, "environment", environment)
+    with eager.beside(H100) as add:
+        runs = [add(COPY, [counted_case("copy", share=1.0)])[0].runs[EAGER] for _ in range(2)]
+    assert runs == [RunRecord("skipped", "not modelled: the emulated card cannot run: it needs CUDA 13")] * 2
+
+
+@pytest.mark.gpu
+@pytest.mark.card
+def test_torch_eager_is_modelled_or_says_why_not():
+    from lucid_triton.report.measure.eager import EagerJob
+    from lucid_triton.runner import Device
+
+    def runs(op, args):
+        workload = Workload("case", op, (4, 16, 64, 64), "bfloat16", args)
+        return EagerJob(workload, {"forward": 1 << 20, "backward": 1 << 20}, H100).run(Device("cuda"))
+
+    widths = [[0, 0], [0, 0], [1, 1], [1, 1]]
+    forward, backward = runs("pad", {"pad_width": widths, "mode": "reflect"}).values()
+    assert forward.modelled.share < 0.5 and forward.note == "1 launch: reflection_pad2d_out_kernel"
+    assert backward.status == "skipped" and backward.note.startswith("not modelled: reflection_pad2d_backward")
+    assert runs("pad", {"pad_width": widths, "mode": "symmetric"})["forward"].status == "unsupported"
+    assert "only views" in runs("transpose", {"axes": [0, 1, 3, 2]})["backward"].note
+
+
+def test_the_page_leads_with_torch_eager_and_counts_what_is_not_modelled():
+    cases = [counted_case(name, share=0.8) for name in ("wins", "loses", "unknown")]
+    for case, share in zip(cases, (0.1, 1.0), strict=False):
+        case.runs[EAGER] = RunRecord("ok", modelled=ModelledSpeed(share, "l2"))
+    cases[2].runs[EAGER] = RunRecord("skipped", "not modelled: it multiplies matrices")
+    report = replace(counted_report(*cases), gpu="B200")
+    view = sections.view(report)
+    assert view.headlines[0].value.startswith("2.53") and EAGER in view.headlines[0].label
+    assert "slower in 1" in view.headlines[0].detail and "1 more are not modelled" in view.headlines[0].detail
+    assert [(row.case.workload, row.cells[3].raw) for row in view.losses.rows] == [("loses", EAGER)]
+    assert [row.cells[5].raw for row in view.cases.rows] == ["10%", "100%", "not modelled"]
+    assert sections.title(report).endswith("emulated B200") and "on the B200" in view.method[0]

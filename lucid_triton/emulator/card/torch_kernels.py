@@ -80,7 +80,10 @@ def _model_launch(launch: "CardLaunch", floor: float, gpu: Gpu, memory: "_KnownV
         raise NotModelled(f"{name}: {launch.unread}")
     try:
         profile = latency.profile(launch.start, memory, with_floats=True)
-    except (NotImplementedError, KernelFault) as error:
+    except NotImplementedError as error:
+        instruction = str(error).removeprefix("not modelled: ")
+        raise NotModelled(f"{name}: the model does not know the instruction {instruction}") from None
+    except KernelFault as error:
         raise NotModelled(f"{name}: {error}") from None
     # What a launch takes from L2 beyond the whole call's floor is taken to be sectors that its blocks share.
     if not (dram_bytes := min(profile.blocks * profile.l2_bytes, floor)):

@@ -1,5 +1,6 @@
 """Checks one workload on the emulator, and counts what its kernels do, and models their speed."""
 
+import contextlib
 import math
 from dataclasses import replace
 from functools import partial
@@ -8,8 +9,12 @@ from typing import NamedTuple
 import torch
 
 from ... import emulator
+from ...base.gpus import H100, Gpu
 from ...bench.timing import Call
 from ...checking import Reference, compare, poisoned
+from ...codegen import heuristic
+from ...configs.lookup import Choice
+from ...engine import plans
 from ...workloads import Input, Workload, leaves
 from ..records import COMPILE, OURS, OURS_TUNED, CaseRecord, Direction, LaunchCounts, RunRecord
 from . import budgets, cases, floors, kernels, modelling, probes
@@ -34,17 +39,17 @@ class _Pass(NamedTuple):
         return 2 * sum(launch.stored_bytes for launch in self.launches[:-1])
 
 
-def count(workload: Workload) -> list[CaseRecord]:
+def count(workload: Workload, gpu: Gpu = H100) -> list[CaseRecord]:
     """A case for each direction. `case.ours` has the untuned kernels' status, counts and budget faults.
 
     The emulator must be installed, with `LUCID_TRITON_BACKEND=triton`.
     """
-    with untuned():
-        default = _runs(workload)
-    with emulator.install().idle():
+    with untuned(), _choosing_for(gpu):
+        default = _runs(workload, gpu)
+    with emulator.install().idle(), _choosing_for(gpu):
         in_use = {d: kernels.behind(each.call) for d, each in _passes(workload, workload.empty()).items()}
     retuned = [d for d, (_, run) in default.items() if _configs(run.kernels) != _configs(in_use[d])]
-    tuned = _runs(workload) if retuned else {}
+    tuned = _runs(workload, gpu) if retuned else {}
     found = []
     for direction, (floor, run) in default.items():
         if direction in retuned:
@@ -52,8 +57,8 @@ def count(workload: Workload) -> list[CaseRecord]:
         else:
             runs = {OURS: replace(run, kernels=in_use[direction])}  # with the trials of a sweep that kept the default
         if reference := budgets.compile_reference().get(workload, {}).get(direction):
-            runs[COMPILE] = reference
-        budget = budgets.budget(workload, direction) if _has_budget(workload) else None
+            runs[COMPILE] = reference if gpu == H100 else replace(reference, modelled=None)
+        budget = budgets.budget(workload, direction, gpu) if _has_budget(workload) else None
         found.append(cases.make_case(workload, direction, floor, runs, budget))
     return found
 
@@ -66,9 +71,16 @@ def estimate(workload: Workload, blocks: int) -> dict[Direction, RunRecord]:
     with untuned():
         passes = _passes(workload, workload.empty(), sample=blocks)
     return {
-        direction: _measured(passes[direction], passes[direction].dram_bytes / floor.total, floor.total)
+        direction: _measured(passes[direction], passes[direction].dram_bytes / floor.total, floor.total, H100)
         for direction, floor in floors.scaled(workload).items()
     }
+
+
+def _choosing_for(gpu: Gpu) -> contextlib.AbstractContextManager[None]:
+    """Calls on the emulator choose for an H100, and its tuned entries were ranked for one."""
+    if gpu == H100:
+        return contextlib.nullcontext()
+    return plans.choosing(lambda task: Choice(heuristic(task.transfer, gpu), "heuristic"))
 
 
 def _configs(found: tuple) -> list[tuple[str, str]]:
@@ -95,7 +107,7 @@ def _passes(workload: Workload, x: Input, reference: Reference | None = None, sa
     return passes
 
 
-def _runs(workload: Workload) -> dict[Direction, tuple[float, RunRecord]]:
+def _runs(workload: Workload, gpu: Gpu) -> dict[Direction, tuple[float, RunRecord]]:
     """The floor and the run of each direction: whole and checked at the small size, sampled at the real one."""
     small = workload.reduced()
     reference = Reference(small)
@@ -119,22 +131,22 @@ def _runs(workload: Workload) -> dict[Direction, tuple[float, RunRecord]]:
         else:
             # A sample cannot tell which sectors blocks share, so DRAM is counted at the small size.
             dram = (few.dram_bytes - few.scratch_bytes) / small_floors[direction].total + many.scratch_bytes / floor
-            run = _measured(many, dram, floor)
+            run = _measured(many, dram, floor, gpu)
         with emulator.install().idle():
             run = replace(run, kernels=kernels.behind(many.call))
             if run.counts and _has_budget(workload):
                 outside = probes.torch_passes(few.call, math.prod(small.output_shape))
-                run = replace(run, faults=(*budgets.faults(workload, direction, run), *outside))
+                run = replace(run, faults=(*budgets.faults(workload, direction, run, gpu), *outside))
         found[direction] = floor, run
     return found
 
 
-def _measured(sampled: _Pass, dram: float, floor: float) -> RunRecord:
+def _measured(sampled: _Pass, dram: float, floor: float, gpu: Gpu) -> RunRecord:
     counts = _counts(sampled.launches, dram, floor)
     if reason := next((launch.unprofiled for launch in sampled.launches if launch.unprofiled), None):
         return RunRecord("ok", reason, counts=counts)
     profiles = [launch.profile for launch in sampled.launches if launch.profile]
-    return RunRecord("ok", counts=counts, modelled=modelling.speed(profiles, floor))
+    return RunRecord("ok", counts=counts, modelled=modelling.speed(profiles, floor, gpu))
 
 
 def _counts(launches: list[emulator.Launch], dram: float, floor: float) -> LaunchCounts:

@@ -13,6 +13,7 @@ from pathlib import Path
 import torch
 
 from ...base import card, settings, units
+from ...base.gpus import H100, Gpu
 from ...runner import DeviceName
 
 _PACKAGE = Path(__file__).parents[2]
@@ -26,10 +27,12 @@ _CLOCKS = {
 }
 
 
-def hardware(device: DeviceName) -> str:
+def hardware(device: DeviceName, emulated: Gpu = H100) -> str:
     if device == "cuda":
         return torch.cuda.get_device_name()
-    return "emulated H100 (sm_90)" if device == "emulated" else f"{_processor()}, {torch.get_num_threads()} threads"
+    if device == "emulated":
+        return f"emulated {emulated.name} (sm_90)"
+    return f"{_processor()}, {torch.get_num_threads()} threads"
 
 
 def environment(device: DeviceName) -> dict[str, str]:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 import torch
 
+from ...base.gpus import H100, Gpu
 from ...runner import Device
 from ...runtime.faults import DeviceLost
 from ...workloads import Workload
@@ -24,6 +25,7 @@ class MeasureJob:
     eager_only: bool = False
     no_compilers: str = ""  # why the peers that compile sit out, if they do
     model: bool = False
+    gpu: Gpu = H100  # that the emulator stands for
 
     @property
     def name(self) -> str:
@@ -37,7 +39,7 @@ class MeasureJob:
             if device.kind == "emulated":
                 from .counted import count  # needs Triton
 
-                return count(self.workload)
+                return count(self.workload, self.gpu)
             return timed.measure(self.workload, device.torch, self._absent, self.model)
         except DeviceLost:
             raise

@@ -3,10 +3,11 @@
 import contextlib
 import datetime
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from ...base.gpus import H100, Gpu, nearest
 from ...runner import DeviceName, Incident, Runner
 from ...workloads import Workload
 from .. import storage
@@ -22,7 +23,7 @@ _FIXED_EFFORT, _MOST_EFFORT = 128 << 20, 8 << 30  # in bytes; a larger workload 
 class Session:
     """Measures `workloads` into `report`. What an unfinished run in the same setting left in `folder` is kept.
 
-    With `retry`, what went badly in that run is measured again.
+    With `retry`, what went badly in that run is measured again. `gpu` is what the emulator stands for.
     """
 
     def __init__(
@@ -33,12 +34,14 @@ class Session:
         quick: bool,
         eager_only: bool = False,
         retry: bool = True,
+        gpu: Gpu = H100,
     ) -> None:
         self._runner, self._eager_only, self.path = runner, eager_only, folder / PARTIAL
         self._start, self._compiling = runner.clock(), 0.0  # the second: seconds that peers spent on it
+        self._gpu = gpu
         self._measured: list[Workload] = []
         self._host_is_left = runner.device.kind == "emulated"
-        self.report = _resumed(self.path, _empty_report(runner.device.kind, quick))
+        self.report = _resumed(self.path, _empty_report(runner.device.kind, quick, gpu))
         self._order = {_key(workload): place for place, workload in enumerate(workloads)}
         kept = [case for case in self.report.cases if _case_key(case) in self._order]
         done, retried = set(map(_case_key, kept)), set()
@@ -55,18 +58,27 @@ class Session:
         """Yields each workload's cases once they are saved."""
         report = self.report
         storage.save(report, self.path)  # an unwritable folder fails now, and not after the first workload
-        for job, result in self._runner.run(self._next_job):
-            if isinstance(job, HostJob):
-                report.host = [] if isinstance(result, Incident) else result
-            elif isinstance(result, Incident) and result.culprit:  # the workload runs again without that contender
-                report.crashes.setdefault(job.name, {})[result.culprit] = result.note
-                self.pending.appendleft(job.workload)
-            elif isinstance(result, Incident):
-                yield self._keep(job.workload, unmeasured(job.workload, RunRecord("failed", str(result))))
-            else:
-                yield self._keep(job.workload, result)
+        with self._eager() as with_eager:
+            for job, result in self._runner.run(self._next_job):
+                if isinstance(job, HostJob):
+                    report.host = [] if isinstance(result, Incident) else result
+                elif isinstance(result, Incident) and result.culprit:  # the workload runs again without that contender
+                    report.crashes.setdefault(job.name, {})[result.culprit] = result.note
+                    self.pending.appendleft(job.workload)
+                elif isinstance(result, Incident):
+                    yield self._keep(job.workload, unmeasured(job.workload, RunRecord("failed", str(result))))
+                else:
+                    yield self._keep(job.workload, with_eager(job.workload, result))
         report.complete = self._order.keys() <= set(map(_case_key, report.cases))
         self._note_conditions("at the end")
+
+    def _eager(self) -> contextlib.AbstractContextManager[Callable[[Workload, list[CaseRecord]], list[CaseRecord]]]:
+        """A timed run has torch eager among its contenders already."""
+        if self.report.basis != "emulated":
+            return contextlib.nullcontext(lambda workload, found: found)
+        from . import eager  # needs Triton
+
+        return eager.beside(self._gpu)
 
     def _next_job(self) -> MeasureJob | HostJob | None:
         if not self.pending:
@@ -77,7 +89,8 @@ class Session:
         if self.report.basis == "card" and self._order[_key(workload)]:
             no_compilers = "on the emulated card it runs only the first workload"
         model = not short_of_time and cases.group(workload) not in ("launch", "sweep")
-        return MeasureJob(workload, self.report.crashes.get(workload.name, {}), self._eager_only, no_compilers, model)
+        crashed = self.report.crashes.get(workload.name, {})
+        return MeasureJob(workload, crashed, self._eager_only, no_compilers, model, self._gpu)
 
     def _keep(self, workload: Workload, found: list[CaseRecord]) -> list[CaseRecord]:
         if not self._measured:
@@ -100,10 +113,12 @@ class Session:
         return pace * _effort(self.pending) > self._runner.seconds_left
 
 
-def _empty_report(device: DeviceName, quick: bool) -> Report:
+def _empty_report(device: DeviceName, quick: bool, gpu: Gpu) -> Report:
     now = datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds")
-    report = Report(device, environment.hardware(device), now, environment.environment(device), quick=quick)
-    report.mean_budget = budgets.MEAN if report.basis == "emulated" else {}
+    report = Report(device, environment.hardware(device, gpu), now, environment.environment(device), quick=quick)
+    report.mean_budget = budgets.for_the_mean(gpu) if report.basis == "emulated" else {}
+    if (modelled := nearest(report.hardware)) != H100:
+        report.gpu = modelled.name
     report.note = CARD_NOTE if report.basis == "card" else ""
     return report
 

@@ -4,7 +4,7 @@ from functools import partial
 
 from ...base import units
 from ..compare import TOLERANCE, higher
-from ..records import COMPILE, OURS, OURS_TUNED, PLAIN_ROUTE, CaseRecord, Report, RunRecord, breaks
+from ..records import COMPILE, EAGER, NOT_MODELLED, OURS, OURS_TUNED, PLAIN_ROUTE, CaseRecord, Report, RunRecord, breaks
 from .table import BLANK, NAME_COLUMNS, Cell, ReportTable, TableRow, Tone, figure, name_cells
 from .view import (
     GROUP_NAMES,
@@ -26,10 +26,18 @@ _COUNTED["instructions"] = "instr. per 16 B"
 _LABELS = {"share": "of copy, modelled"} | _MODELLED | _COUNTED
 _FIGURES = [_LABELS["share"], "limited by", *_MODELLED.values(), *_COUNTED.values(), "registers"]
 _MEANS = ("share", *units.COUNT_LABELS)
-_METHOD = [
+_VERSUS = f"vs {EAGER}"
+_MODEL = (
     "Triton's real compiler and launcher produce sm_90 code, and an emulator runs it on the CPU. The counts are of "
-    "what it does. The share of a copy comes from a model of how its machine code waits for memory on an H100. That "
-    "model differs from a cycle-level simulation by 7 points on average, so only a GPU can decide a close case.",
+    "what it does. The share of a copy comes from a model of how that machine code would wait for memory on the {gpu}. "
+    "The model is within 25% of published timings of large calls on Hopper, so only a GPU can decide a close case."
+)
+_EAGER = (
+    f"{EAGER} runs the ops one by one on the emulated card, and the same model rates the sm_90 code of each kernel "
+    "that it launches. Its results are not checked there. A kernel that the model cannot follow is listed as not "
+    "modelled, and left out of the means. The ratios leave out the host's time, which decides launch-bound cases."
+)
+_METHOD = [
     "The floor is the fewest bytes an op must move: its output, plus the 32-byte sectors of its input that it needs. "
     "A chain's floor is taken over the whole chain. For the built-in single-op and hard cases, the input's part is "
     "scaled up from the cut-down size, so a ratio can fall just under 1.",
@@ -55,14 +63,20 @@ def view(report: Report) -> ReportView:
         headlines=_headlines(report),
         means=_means(report),
         losses_rule=(
-            f"Cases that are wrong or over budget, or more than {TOLERANCE:.0%} behind {COMPILE}'s reference on the "
-            "modelled share or any count."
+            f"Cases that are wrong or over budget, more than {TOLERANCE:.0%} behind {EAGER} on the modelled share, or "
+            f"as far behind {COMPILE}'s reference on that or any count."
         ),
         losses=_losses(report),
-        cases_note="DRAM, cache and requests are multiples of their floors. A high share and low counts are better.",
+        cases_note=f"The ratio is {EAGER}'s modelled time over ours, so above 1 we are faster. DRAM, cache and "
+        "requests are multiples of their floors. A high share and low counts are better.",
         cases=_cases(report),
         contenders=_contenders,
-        method=_METHOD + [f"The figures of {COMPILE} are {note}." for note in notes],
+        method=[
+            _MODEL.format(gpu=report.modelled_gpu),
+            *[_EAGER] * (EAGER in report.contenders),
+            *_METHOD,
+            *(f"The figures of {COMPILE} are {note}." for note in notes),
+        ],
     )
 
 
@@ -80,6 +94,45 @@ def _cell(key: str, value: float | None, limit: float | None = None) -> Cell:
     return figure(value, partial(units.count, key), "bad" if breaks(key, value, limit) else "")
 
 
+def _speedup(case: CaseRecord, name: str = OURS) -> float | None:
+    """torch eager's modelled time over ours."""
+    ours, theirs = _value(case, name, "share"), _value(case, EAGER, "share")
+    return ours / theirs if ours and theirs else None
+
+
+def _is_slower(ratio: float) -> bool:
+    return ratio * (1 + TOLERANCE) < 1
+
+
+def _speedup_cell(ratio: float | None) -> Cell:
+    tone: Tone = "" if not ratio else "bad" if _is_slower(ratio) else "good" if _is_slower(1 / ratio) else ""
+    return figure(ratio, units.times, tone)
+
+
+def _is_not_modelled(run: RunRecord | None) -> bool:
+    return run is not None and run.status == "skipped" and run.note.startswith(NOT_MODELLED)
+
+
+def _eager_cell(case: CaseRecord) -> Cell:
+    """torch eager's share, or why it has none."""
+    run = case.runs.get(EAGER)
+    if run is None or run.modelled:
+        return _cell("share", _value(case, EAGER, "share"))
+    if _is_not_modelled(run):
+        return Cell(NOT_MODELLED, tone="muted")
+    return Cell("only views", tone="muted") if run.status == "ok" else verdict(run)
+
+
+def _against_eager(name: str, cases: list[CaseRecord]) -> list[Headline]:
+    if not (ratios := [ratio for case in cases if (ratio := _speedup(case))]):
+        return []
+    detail = f"geometric mean of {len(ratios)} {name}; slower in {sum(map(_is_slower, ratios))}"
+    detail += f", lowest {units.times(min(ratios))}"
+    if left_out := sum(_is_not_modelled(case.runs.get(EAGER)) for case in cases):
+        detail += f"; torch's kernels for {left_out} more are {NOT_MODELLED}"
+    return [Headline(units.times(geometric_mean(ratios) or 0), f"the speed of {EAGER}, modelled", detail)]
+
+
 def _headlines(report: Report) -> list[Headline]:
     name, cases = leading_group(report)
 
@@ -93,7 +146,7 @@ def _headlines(report: Report) -> list[Headline]:
             detail += f" on {len(theirs)} of them" if len(theirs) < len(values) else ""
         return [Headline(units.count(key, geometric_mean(values) or 0), label, detail)]
 
-    found = mean("share", "of a plain copy's bandwidth, modelled")
+    found = _against_eager(name, cases) + mean("share", "of a plain copy's bandwidth, modelled")
     if any(OURS_TUNED in case.runs for case in cases):
         found += mean("share", "of a plain copy's bandwidth when tuned, modelled", OURS_TUNED)
     if budgeted := [case for case in report.cases if case.budget]:
@@ -109,22 +162,24 @@ def _headlines(report: Report) -> list[Headline]:
 
 
 def _means(report: Report) -> ReportTable:
-    table = ReportTable(["geometric means", "cases", *(_LABELS[key] for key in _MEANS)])
+    table = ReportTable(["geometric means", "cases", _VERSUS, *(_LABELS[key] for key in _MEANS)])
 
     def add(label: str, cases: list[CaseRecord], name: str, limits: dict[str, float]) -> None:
-        if count := len(_known(cases, name, "dram")):
+        if count := len(_known(cases, name, "share" if name == EAGER else "dram")):
+            ratio = geometric_mean(_speedup(case, name) for case in cases) if name in (OURS, OURS_TUNED) else None
             means = [_cell(key, geometric_mean(_known(cases, name, key)), limits.get(key)) for key in _MEANS]
-            table.rows.append(TableRow([Cell(label), figure(count, str), *means]))
+            table.rows.append(TableRow([Cell(label), figure(count, str), _speedup_cell(ratio), *means]))
 
     for group, cases in by_group(report).items():
         add(f"{GROUP_NAMES[group]}: ours", cases, OURS, report.mean_budget if group == "ops" else {})
         if any(OURS_TUNED in case.runs for case in cases):
             add(f"{GROUP_NAMES[group]}: {OURS_TUNED}", cases, OURS_TUNED, {})
+        add(f"{GROUP_NAMES[group]}: {EAGER}", cases, EAGER, {})
         add(f"{GROUP_NAMES[group]}: {COMPILE}, reference", cases, COMPILE, {})
         if group == "ops":
             limits = [_cell(key, report.mean_budget.get(key)) for key in _MEANS]
-            table.rows.append(TableRow([Cell(f"{GROUP_NAMES[group]}: budget for the mean"), BLANK, *limits]))
-    return table
+            table.rows.append(TableRow([Cell(f"{GROUP_NAMES[group]}: budget for the mean"), BLANK, BLANK, *limits]))
+    return table.without_blank_columns()
 
 
 def _versus(ours: RunRecord, key: str, other: float | None) -> str:
@@ -151,6 +206,9 @@ def _losses(report: Report) -> ReportTable:
         if ours.faults:
             reasons = [_versus(ours, key, case.budget.get(key)) for key in ours.faults]
             over.append(TableRow([*name_cells(case), Cell("the budget", tone="bad"), Cell("; ".join(reasons))], case))
+        if (ratio := _speedup(case)) and _is_slower(ratio):
+            reason = _versus(ours, "share", _value(case, EAGER, "share"))
+            behind.append(TableRow([*name_cells(case), Cell(EAGER), Cell(reason)], case))
         if theirs and (keys := _behind(ours, theirs)):
             reasons = [_versus(ours, key, theirs.figure(key)) for key in keys]
             behind.append(TableRow([*name_cells(case), Cell(COMPILE), Cell("; ".join(reasons))], case))
@@ -171,19 +229,26 @@ def _standing(case: CaseRecord) -> Cell:
 
 
 def _cases(report: Report) -> ReportTable:
-    others = [name for name in (OURS_TUNED, COMPILE) if any(name in case.runs for case in report.cases)]
-    table = ReportTable([*NAME_COLUMNS, "floor", *_FIGURES, *(f"{name}, modelled" for name in others), "budget"])
+    present = [name for name in (OURS_TUNED, COMPILE) if name in report.contenders]
+    others = [name for name in present if _known(report.cases, name, "share")]
+    has_eager = EAGER in report.contenders  # older reports have none
+    eager_columns = [_VERSUS, f"{EAGER}, modelled"] * has_eager
+    other_columns = [f"{name}, modelled" for name in others]
+    table = ReportTable([*NAME_COLUMNS, "floor", *eager_columns, *_FIGURES, *other_columns, "budget"])
     for case in report.cases:
         floor = figure(case.floor_bytes or None, units.size)
+        eager = [_speedup_cell(_speedup(case)), _eager_cell(case)] * has_eager
         shares = [_cell("share", _value(case, name, "share")) for name in others]
-        cells = [*name_cells(case), floor, *_figures(case.ours, case.budget), *shares, _standing(case)]
+        cells = [*name_cells(case), floor, *eager, *_figures(case.ours, case.budget), *shares, _standing(case)]
         table.rows.append(TableRow(cells, case))
     return table
 
 
 def _note(run: RunRecord) -> Cell:
+    if _is_not_modelled(run):
+        return Cell(run.note, tone="muted")
     if run.status != "ok":
-        return Cell(failure(run), tone="bad")
+        return Cell(failure(run), tone=verdict(run).tone)
     notes = ["over budget: " + ", ".join(run.faults)] if run.faults else []
     return Cell("; ".join(filter(None, [*notes, run.note])), tone="bad" if run.faults else "muted")
 
@@ -191,7 +256,7 @@ def _note(run: RunRecord) -> Cell:
 def _contenders(case: CaseRecord) -> ReportTable:
     table = ReportTable(["contender", *_FIGURES, "load bytes", "store bytes", "blocks", "warps", "spills", "note"])
     for name, run in case.runs.items():
-        cells = _figures(run, {} if name == COMPILE else case.budget)
+        cells = _figures(run, {} if name in (EAGER, COMPILE) else case.budget)
         for widths in (run.counts.load_widths, run.counts.store_widths) if run.counts else ((), ()):
             cells.append(Cell(", ".join(map(str, widths)), max(widths)) if widths else BLANK)
         cells += [figure(run.figure(key), str) for key in ("blocks", "warps", "spills")]

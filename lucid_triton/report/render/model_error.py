@@ -35,8 +35,9 @@ def summary(report: Report) -> str:
         return ""
     close = sum(abs(error) <= _CLOSE for error in errors)
     return (
-        f"The model of an H100 is off by {100 * statistics.fmean(map(abs, errors)):.1f} points of a copy's bandwidth "
-        f"in the mean on the {report.hardware}, and within {100 * _CLOSE:.0f} for {close} of {len(errors)} kernels. "
+        f"The model of the {report.modelled_gpu} is off by {100 * statistics.fmean(map(abs, errors)):.1f} points of a "
+        f"copy's bandwidth in the mean on the {report.hardware}, "
+        f"and within {100 * _CLOSE:.0f} for {close} of {len(errors)} kernels. "
         f"Its mean error is {_points(statistics.fmean(errors))}; a positive one means that it is too kind. "
         "It rates nothing above a copy, so a timed share over 100% counts as 100%."
     )

@@ -15,7 +15,7 @@ HOST_NOTE = (
     "backward pass; the last row shows what that adds to the stock launch in a torch.autograd.Function."
 )
 _NOISY_SPREAD = _NOISY_SHARE = 0.2  # a run is noisy when this share of its times have this spread
-_TITLES = {"cuda": "GPU", "cpu": "CPU", "emulated": "emulated H100", "card": "emulated card, not timed"}
+_TITLES = {"cuda": "GPU", "cpu": "CPU", "card": "emulated card, not timed"}
 
 
 def view(report: Report) -> ReportView:
@@ -25,7 +25,8 @@ def view(report: Report) -> ReportView:
 
 
 def title(report: Report) -> str:
-    return f"lucid_triton performance: {_TITLES[report.basis]}"
+    where = f"emulated {report.modelled_gpu}" if report.basis == "emulated" else _TITLES[report.basis]
+    return f"lucid_triton performance: {where}"
 
 
 def caveats(report: Report) -> list[str]:

@@ -4,7 +4,7 @@ import csv
 import io
 
 from ...base.units import printable
-from ..records import CaseRecord, Report
+from ..records import EAGER, CaseRecord, Report
 
 _BASES = {"cuda": "timed on a GPU", "cpu": "timed on the CPU", "emulated": "counted on the emulator"}
 _BASES["card"] = "checked on the emulated card; not timed"
@@ -27,7 +27,8 @@ def render(report: Report) -> str:
     )
     for case in report.cases:
         for name, run in case.runs.items():
-            row = [getattr(case, key) for key in _CASE] + [name, _BASES[report.basis], run.status]
+            basis = "modelled on the emulated card" if counted and name == EAGER else _BASES[report.basis]
+            row = [getattr(case, key) for key in _CASE] + [name, basis, run.status]
             if not counted:
                 row += _times(case, name) + [getattr(run, key) for key in _CALL]
             else:

@@ -29,6 +29,7 @@ _LIMITS = {
     "issue": "instruction issue",
     "alu": "integer units",
     "l1": "L1 and shared memory",
+    "l2": "L2 bandwidth",
     "block starts": "starting blocks",
 }
 
