@@ -76,7 +76,7 @@ def report(
         if gpu and active.kind != "emulated":
             fail("--gpu names the GPU to model, so it needs --device emulated")
         modelled = GPUS[gpu.upper()] if gpu else H100
-        name = "emulated-card" if active.is_emulated_card else active.kind
+        name: str = "emulated-card" if active.is_emulated_card else active.kind
         name += "" if modelled == H100 else f"-{modelled.name.lower()}"
         out = out or Path("reports", f"{name}-partial" if quick or only or workloads else name)
         budget = budget or (math.inf if name != "cuda" else _QUICK_BUDGET if quick else _CUDA_BUDGET)

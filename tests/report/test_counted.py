@@ -1,4 +1,5 @@
 from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -191,3 +192,19 @@ def test_the_page_leads_with_torch_eager_and_counts_what_is_not_modelled():
     assert [(row.case.workload, row.cells[3].raw) for row in view.losses.rows] == [("loses", EAGER)]
     assert [row.cells[5].raw for row in view.cases.rows] == ["10%", "100%", "not modelled"]
     assert sections.title(report).endswith("emulated B200") and "on the B200" in view.method[0]
+
+
+@pytest.mark.parametrize(
+    ("name", "architecture", "rated_as"),
+    [("NVIDIA B200", 100, B200), ("NVIDIA H100", 90, H100), ("NVIDIA L40S", 89, None)],
+)
+def test_a_timed_report_models_the_gpu_that_it_runs_on(gpu, monkeypatch, name, architecture, rated_as):
+    from lucid_triton.report.measure import kernels, modelling
+
+    with gpu.record(8, profile=True) as launches, plans.capture() as passes:
+        COPY.call()(COPY.empty())
+    driver = SimpleNamespace(get_current_target=lambda: modelling.target_named(str(architecture)))
+    monkeypatch.setattr(modelling, "active_driver", lambda: driver)
+    monkeypatch.setattr(torch.cuda, "get_device_name", lambda: name)
+    found = modelling.beside_a_gpu({"forward": (kernels.launched(passes), 32 << 20)})
+    assert found == ({"forward": modelling.speed([launches[0].profile], 32 << 20, rated_as)} if rated_as else {})
