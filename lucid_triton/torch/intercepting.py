@@ -76,6 +76,8 @@ def _fits_our_gradient(mover: Mover, args: Arguments) -> bool:
     tensors = [argument for argument in args if isinstance(argument, torch.Tensor)]
     if not all(map(is_eager, tensors)):
         return False
+    if mover.kind == "repeat" and args[0].requires_grad and len(tensors) == 1:
+        return mover.size.of(*args) > args[0].nbytes  # or torch's gradient is a view, which costs nothing
     # A checkpoint pairs saved tensors by position with those of a second run, which may come after the block.
     only_torch_saves = _pads_borders(mover, args) or len(tensors) > 1
     return not (only_torch_saves and args[0].requires_grad and dispatcher.saves_through_hooks())

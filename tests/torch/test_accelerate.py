@@ -341,6 +341,16 @@ def test_a_node_can_be_called_and_a_gradient_has_torchs_version(function):
     assert calls.moves.total() == 3 and result == observed()
 
 
+@pytest.mark.parametrize(
+    "function", [lambda x: x.repeat(1, 1), lambda x: x.tile(1), lambda x: x.repeat_interleave(1, 0)]
+)
+def test_the_gradient_of_a_repetition_by_one_is_a_view_as_in_torch(function):
+    x, upstream = numbered((3, 4)).requires_grad_(), numbered((4, 3)).T
+    with accelerate(min_bytes=0):
+        (gradient,) = torch.autograd.grad(function(x), x, upstream)
+    assert (gradient.data_ptr(), gradient.stride()) == (upstream.data_ptr(), upstream.stride())
+
+
 def test_a_dispatch_mode_sees_the_same_operators():
     class Log(TorchDispatchMode):
         def __torch_dispatch__(self, operator, types, args=(), kwargs=None):

@@ -6,6 +6,7 @@ from collections import Counter
 import pytest
 import torch
 
+from lucid_triton.base.card import is_emulated
 from lucid_triton.engine import plans
 from lucid_triton.torch import accelerate
 
@@ -56,7 +57,8 @@ def llama():
     ],
 )
 def test_the_slow_moves_are_taken_and_nothing_changes(device, request, build, taken):
-    if request.node.callspec.params["device"] == "kernels" and device == "cpu" and not FULL:
+    emulated = device == "cpu" or is_emulated(torch.device(device))
+    if request.node.callspec.params["device"] == "kernels" and emulated and not FULL:
         pytest.skip("the emulator takes a minute; set LUCID_TRITON_TEST_FULL=1")
     torch.manual_seed(0)
     model, shape, pick = build()

@@ -253,6 +253,27 @@ def test_random_calls_fare_as_in_torch(kind):
     assert assert_fare_alike(kind, "cpu", range(count)) > count // 6
 
 
+def observed_gradient(function, x, *arguments):
+    """The version and the strides that matter, from an upstream gradient in any layout."""
+    y = function(x := x.detach().requires_grad_(), *arguments)
+    (gradient,) = torch.autograd.grad(y, x, laid_out(torch.ones_like(y), random.Random(y.numel())))
+    return gradient._version, [
+        stride for stride, size in zip(gradient.stride(), x.shape, strict=True) if size > 1 and x.numel()
+    ]
+
+
+@pytest.mark.parametrize("where", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+@pytest.mark.parametrize("kind", ["pad", "repeat", "repeat_interleave", "triangle"])
+def test_our_gradients_are_laid_out_as_torchs(kind, where, without_launches):
+    def outcomes():
+        calls = [getattr(Careless(seed, where), kind)() for seed in range(3000 if FULL else 100)]
+        return [outcome(lambda call=call: observed_gradient(*call)) for call in calls]
+
+    with accelerate(min_bytes=0) as calls:
+        results = outcomes()
+    assert results == outcomes() and any(name.endswith("_backward") for name in calls.moves)
+
+
 @pytest.mark.gpu
 @pytest.mark.filterwarnings("ignore:Casting complex")
 @pytest.mark.parametrize("kind", KINDS)

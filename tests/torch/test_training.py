@@ -81,7 +81,7 @@ def test_autocast():
 def test_channels_last_a_copied_model_and_the_profiler():
     def train():
         model = copy.deepcopy(new_model().to(memory_format=torch.channels_last))
-        with torch.profiler.profile():
+        with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]):
             return trained(model)
 
     assert_trains_alike(train)
