@@ -14,6 +14,7 @@ from ..compat import dispatcher
 from ..compat.dispatcher import Kernel
 from ..compat.eager import is_eager
 from ..compat.frames import never_compiled
+from ..runtime.memory import is_channels_last
 from . import sizes
 from .blocks import blocks
 from .functions import casts_to_float32
@@ -76,8 +77,14 @@ def _fits_our_gradient(mover: Mover, args: Arguments) -> bool:
     tensors = [argument for argument in args if isinstance(argument, torch.Tensor)]
     if not all(map(is_eager, tensors)):
         return False
-    if mover.kind == "repeat" and args[0].requires_grad and len(tensors) == 1:
-        return mover.size.of(*args) > args[0].nbytes  # or torch's gradient is a view, which costs nothing
+    tensor = tensors[0]
+    if not tensor.requires_grad:
+        return True
+    if mover.kind == "repeat" and len(tensors) == 1:
+        return mover.size.of(*args) > tensor.nbytes  # or torch's gradient is a view, which costs nothing
+    pads_borders = _pads_borders(mover, args)
+    if pads_borders and tensor.is_cpu and is_channels_last(tensor.shape, tensor.stride()):
+        return False  # torch's gradient has the input's format
     # A checkpoint pairs saved tensors by position with those of a second run, which may come after the block.
-    only_torch_saves = _pads_borders(mover, args) or len(tensors) > 1
-    return not (only_torch_saves and args[0].requires_grad and dispatcher.saves_through_hooks())
+    only_torch_saves = pads_borders or len(tensors) > 1
+    return not (only_torch_saves and dispatcher.saves_through_hooks())

@@ -20,8 +20,8 @@ from ..runtime.memory import is_channels_last, overlaps_itself
 from . import joining, sizes, translate
 from .running import Operands, Request, tensors_in
 
-# If torch's kernel reaches a quarter to a half of an H100's 3 TB/s, it takes 22 to 45 µs at this size. That is
-# about what a taken call costs the host, so from here on a step that is bound by its launches does not lose either.
+# At an H100's 3 TB/s a copy of this size takes 11 µs, which is about what a taken call costs the host. Below it, a
+# step that is bound by its launches would lose.
 GPU_MIN_BYTES = 16 << 20
 
 _INTEGERS = {torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64}
@@ -220,6 +220,8 @@ def _pad(tensor: torch.Tensor, pad: list[int], mode: str = "constant", value: fl
     _require_dtype(tensor)
     _require_torch_pads(tensor.shape, tensor.dtype, pad, mode, value)
     backward = (translate.untrimmed, (pad,)) if mode == "constant" else None
+    if mode in ("reflect", "replicate") and tensor.is_cpu:  # there the upstream gradient's format plays no part
+        backward = translate.by_rule, ("pad", (pad, mode), False)
     return Request(translate.pad, (tensor,), (pad, mode, value, str(tensor.dtype), not tensor.is_cpu), None, backward)
 
 
