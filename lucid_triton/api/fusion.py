@@ -114,7 +114,7 @@ class Fused:
             is_own = type(result) is Hollow and result._trace is trace
             wraps = not is_own and isinstance(result, Tensor)
             ending = trace.ending(self._name, result._number if is_own else _number(trace, result))
-            del result  # so that the trace can tell whether anything else holds it
+            del result, stand_ins  # so that the trace can tell whether anything else holds them
         except Exception:
             if trace.failure is None:
                 raise

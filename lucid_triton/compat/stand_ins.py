@@ -1,5 +1,6 @@
 """What the stand-ins of `fuse` need from inside torch. Checked on torch 2.11 and 2.16."""
 
+import ctypes
 from typing import Any
 
 import torch
@@ -12,7 +13,7 @@ TORCHS_OWN = (torch.Tensor, torch.nn.Parameter, FakeTensor, FunctionalTensor)
 NO_GRAD, GRAD, INFERENCE, FUNCTION_WITH_GRAD, FUNCTION = range(5)  # the first two equal `torch.is_grad_enabled()`
 
 _SPARE, *_CARRIERS = [torch.zeros(1, device="cpu", requires_grad=True) for _ in range(33)]
-
+_untrack = ctypes.PYFUNCTYPE(None, ctypes.py_object)(("PyObject_GC_UnTrack", ctypes.pythonapi))
 has_forward_grad, _is_compiling = torch._C._is_fwd_grad_enabled, torch.compiler.is_dynamo_compiling
 
 
@@ -97,5 +98,10 @@ def without_memory(kind: Any) -> Any:
 
     To torch's C++ it is one integer, so it is taken wherever a tensor or a size is. Its dtype is one that models do
     not convert to, so `torch.as_tensor` does not mistake it for what was asked for.
+
+    The garbage collector does not list it, since tools that look for every live tensor there would try to read it. So
+    its owner has to break any cycle that it is in.
     """
-    return torch.Tensor._make_wrapper_subclass(kind, (), dtype=torch.uint16, device=torch.device("meta"))
+    tensor = torch.Tensor._make_wrapper_subclass(kind, (), dtype=torch.uint16, device=torch.device("meta"))
+    _untrack(tensor)
+    return tensor

@@ -21,7 +21,7 @@ def test_they_are_numpys():
         assert np.array_equal(lucid.concatenate(arrays, axis), np.concatenate(arrays, axis))
     for axis in (0, 1, -1):
         assert np.array_equal(lucid.stack(tuple(arrays), axis=axis), np.stack(arrays, axis))
-    assert isinstance(lucid.stack([Tensor(1.0), torch.tensor(2.0)]), Tensor)
+    assert isinstance(lucid.stack([Tensor(1.0, device="cpu"), torch.tensor(2.0)]), Tensor)
     assert lucid.concatenate([torch.ones(0, 2), torch.ones(0, 3)], 1).shape == (0, 5)
 
 

@@ -1,6 +1,7 @@
 """A fused call gives what its function gives at that moment, or names what it cannot follow."""
 
 import concurrent.futures
+import gc
 import random
 import weakref
 
@@ -12,6 +13,7 @@ from torch.autograd import forward_ad
 
 import lucid_triton as lucid
 from lucid_triton.api import steps
+from lucid_triton.api.stand_in import Hollow
 
 from ..torch.helpers import assert_matches, numbered
 
@@ -303,6 +305,11 @@ def test_a_stand_in_that_is_kept_says_so_when_it_is_used(use):
     lucid.fuse(lambda x: (kept.append(x), x.flip(0))[1])(x)
     with pytest.raises(TypeError, match="kept from inside a fused function"):
         use(kept[0], x)
+
+
+def test_a_search_for_live_tensors_finds_no_stand_in():
+    lucid.fuse(lambda x: x.flip(0))(torch.ones(2))
+    assert not [each for each in gc.get_objects() if type(each) is Hollow]
 
 
 def test_a_fused_call_on_real_tensors_inside_another():

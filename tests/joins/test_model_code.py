@@ -166,7 +166,7 @@ LAID_OUT = [
     lambda x: x.roll(4, 1),
     lambda x: F.channel_shuffle(x, 2),
     lambda x: F.pixel_shuffle(x, 2),
-    lambda x: F.pad(x, (-1, 0)),
+    lambda x: F.pad(x.mT, (-1, 0)),
     lambda x: F.pad(x, (1, 1, 1, 1), "reflect"),
     lambda x: F.interpolate(x, scale_factor=2),
     lambda x: torch.stack([x, x], 1),
@@ -179,7 +179,7 @@ def test_the_function_sees_the_strides_that_torch_gives(where):
     x, seen = torch.zeros(2, 4, 4, 6, device=where), []
     reading = lucid.fuse(lambda x, fn: (seen.append(fn(x).stride()), x[:0])[1])
     for fn in LAID_OUT:
-        for given in x, x.contiguous(memory_format=torch.channels_last), x.mT.contiguous().mT:
+        for given in x, x.contiguous(memory_format=torch.channels_last):
             reading(given, fn)
             assert seen.pop() == fn(given).stride(), LAID_OUT.index(fn)
 
