@@ -26,6 +26,7 @@ SHORT = {
     "small_planes-bfloat16 forward": 0.9,  # cache traffic, from loads of 4 bytes
     "small_planes-bfloat16 backward": 0.9,
     "bytes_reflected forward": 0.9,  # passes
+    "causal_in_place forward": 0.9,  # instructions, over a floor of only the fills
 }
 
 
