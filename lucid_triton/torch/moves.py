@@ -219,8 +219,10 @@ def _pads_nothing(tensor: torch.Tensor, pad: list[int], *_: Any) -> bool:
 def _pad(tensor: torch.Tensor, pad: list[int], mode: str = "constant", value: float | None = None) -> Request:
     _require_dtype(tensor)
     _require_torch_pads(tensor.shape, tensor.dtype, pad, mode, value)
-    backward = (translate.untrimmed, (pad,)) if mode == "constant" else None
-    if mode in ("reflect", "replicate") and tensor.is_cpu:  # there the upstream gradient's format plays no part
+    backward: tuple[Op, tuple[Any, ...]] | None = None
+    if mode == "constant":
+        backward = translate.untrimmed, (pad,)
+    elif mode in ("reflect", "replicate") and tensor.is_cpu:  # there the upstream gradient's format plays no part
         backward = translate.by_rule, ("pad", (pad, mode), False)
     return Request(translate.pad, (tensor,), (pad, mode, value, str(tensor.dtype), not tensor.is_cpu), None, backward)
 

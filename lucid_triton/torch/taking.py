@@ -43,9 +43,7 @@ def take(mover: Mover, args: Arguments, kwargs: Keywords, by_torch: Callable[[],
         else:
             thread.busy = planned is not None  # of a call that we refuse, the copies may still be worth taking
             return by_torch()
-        result = by_torch()  # if this fails too, the call was at fault and not our kernels
-        _note_failure(name, key, device, failure)
-        return result
+        return _after_failure(name, key, device, failure, by_torch)
     finally:
         thread.busy = False
 
@@ -108,9 +106,7 @@ def _gradient(planned: Planned, operator: str, args: Arguments, kwargs: Keywords
                 torch.autograd.graph.increment_version(result)
             blocks.count_move(name)
             return result
-        result = by_torch()
-        _note_failure(name, planned.plan, upstream.device, failure)
-        return result
+        return _after_failure(name, planned.plan, upstream.device, failure, by_torch)
     finally:
         thread.busy = was_busy
 
@@ -119,25 +115,28 @@ def _has_failed(key: Hashable) -> bool:
     return blocks.is_broken or (bool(blocks.failed_calls) and key is not None and key in blocks.failed_calls)
 
 
-def _note_failure(name: str, key: Hashable, device: torch.device, error: Exception) -> None:
+def _after_failure(
+    name: str, key: Hashable, device: torch.device, error: Exception, by_torch: Callable[[], Any]
+) -> Any:
     """Failing again would slow every such call, so it stays with torch. All calls do only if no kernel can run."""
-    if blocks.is_broken or _may_pass(error, device):
-        return
+    if device.type == "cuda" and torch.cuda.is_current_stream_capturing():
+        _warn(f"this captured call of {name}", error)  # first, as the failure may have ended the capture
+        return by_torch()
+    result = by_torch()  # if this fails too, the call was at fault and not our kernels
+    if blocks.is_broken or isinstance(error, (torch.OutOfMemoryError, MemoryError)) or "allocate memory" in str(error):
+        return result
     if isinstance(error, CacheError) or not _can_load_a_kernel(device):
-        blocks.is_broken, left = True, f"{name} and every later call"
+        blocks.is_broken = True
+        _warn(f"{name} and every later call", error)
     else:
         blocks.failed_calls.add(key)
-        left = f"this call of {name}"
-    warnings.warn(
-        f"lucid_triton.torch.accelerate leaves {left} to torch: {error} ({type(error).__name__})", stacklevel=2
-    )
+        _warn(f"this call of {name}", error)
+    return result
 
 
-def _may_pass(error: Exception, device: torch.device) -> bool:
-    """Whether the same call may work later: with more free memory, or outside the capture of a graph."""
-    if isinstance(error, (torch.OutOfMemoryError, MemoryError)) or "allocate memory" in str(error):
-        return True
-    return device.type == "cuda" and torch.cuda.is_current_stream_capturing()
+def _warn(left: str, error: Exception) -> None:
+    cause = f"{error} ({type(error).__name__})"
+    warnings.warn(f"lucid_triton.torch.accelerate leaves {left} to torch: {cause}", stacklevel=2)
 
 
 def _can_load_a_kernel(device: torch.device) -> bool:

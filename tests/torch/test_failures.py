@@ -64,6 +64,23 @@ def test_one_failing_call_leaves_the_others_on(kernel_device, monkeypatch, stage
     torch.testing.assert_close(results, [x.flip(0), x.flip(0), x.flip(1), x.triu()])
 
 
+@pytest.mark.gpu
+def test_a_kernel_that_cannot_load_during_a_capture_is_tried_again_after_it(monkeypatch):
+    def refuse(*_):
+        raise RuntimeError("warm up first")
+
+    plans.cache.clear()
+    x, graph = numbered((3, 4), "cuda"), torch.cuda.CUDAGraph()
+    expected = x.flip(0)
+    with accelerate(min_bytes=0) as calls:
+        with monkeypatch.context() as patch, pytest.warns(UserWarning, match="warm up"), torch.cuda.graph(graph):
+            patch.setattr(launch, "launcher", refuse)
+            captured = x.flip(0)
+        later = x.flip(0)
+    graph.replay()
+    assert calls.moves == {"flip": 1} and captured.equal(expected) and later.equal(expected)
+
+
 def test_a_failing_gradient_goes_to_torchs_formula(monkeypatch):
     monkeypatch.setattr(running, "gradient_of", lambda *_: 1 / 0)
     x = numbered((1, 4)).requires_grad_()

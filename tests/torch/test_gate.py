@@ -72,7 +72,7 @@ def test_a_kept_gate_that_was_cut_short_is_built_again(tmp_path, monkeypatch):
 
 
 @needs_compiler
-def test_blocks_work_after_interrupted_set_ups_and_after_a_fresh_import_of_the_gate(python):
+def test_blocks_work_after_interrupted_set_ups_and_after_a_fresh_import(python):
     python("""
         import gc, sys, pytest, torch
         from lucid_triton.torch import accelerate
@@ -98,7 +98,9 @@ def test_blocks_work_after_interrupted_set_ups_and_after_a_fresh_import_of_the_g
             gc.collect()
             assert torch.ones(2, 2).T.tile(2).triu().sum() == 7
         works()
-        del sys.modules["lucid_triton.compat.gate"], sys.modules["lucid_triton.torch.installing"]
+        for name in [name for name in sys.modules if name.startswith("lucid_triton") and "emulator" not in name]:
+            del sys.modules[name]
+        from lucid_triton.torch import accelerate
         works()
     """)
 
