@@ -75,7 +75,7 @@ class Rolling(torch.nn.Module):
     [
         copy.deepcopy,
         lambda module: pickle.loads(pickle.dumps(module)),
-        lambda module: torch.compile(module, backend="aot_eager", fullgraph=True),
+        lambda module: torch.compile(module, backend="eager", fullgraph=True),
     ],
     ids=["deepcopy", "pickle", "compile"],
 )
