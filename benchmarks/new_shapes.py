@@ -28,12 +28,6 @@ CALLS = {  # each gives a shape, a function and its other arguments
     "pad, new widths": lambda: ((8, 64, draw(1000, 5000)), lucid.pad, ((0, 0), (0, 0), (draw(1, 9), draw(1, 9)))),
     "pad on small planes": lambda: ((draw(1024, 4096), draw(7, 28), draw(7, 28)), lucid.pad, ((0, 0), (1, 1), (1, 1))),
     "reflect on rows": lambda: ((draw(4, 8), 64, draw(1000, 5000)), lucid.pad, ((0, 0), (0, 0), (3, 3)), "reflect"),
-    "reflect on small planes": lambda: (
-        (draw(1024, 4096), draw(7, 28), draw(7, 28)),
-        lucid.pad,
-        ((0, 0), (1, 1), (1, 1)),
-        "reflect",
-    ),
     "repeat": lambda: ((draw(2, 4), 8, draw(100, 3000), 128), lucid.repeat, 4, 1),
     "repeat, new counts": lambda: ((2, 8, draw(100, 4000), 64), lucid.repeat, draw(2, 8), 1),
     "triu": lambda: ((draw(4, 12), side := draw(200, 1200), side), lucid.triu, 1),

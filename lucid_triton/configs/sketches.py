@@ -186,7 +186,7 @@ def _gaps(strides: Sequence[int], lengths: Sequence[int], unit: int) -> tuple[_S
     for number in sorted((i for i, stride in enumerate(strides) if stride), key=lambda i: abs(strides[i])):
         stride = abs(strides[number])
         gap = stride - end
-        found.append(_Stride(number, 1 if strides[number] > 0 else -1, _rounded(gap, unit) if gap > 0 else gap))
+        found.append(_Stride(number, 1 if strides[number] > 0 else -1, _rounded(gap, unit) if gap > 1 else gap))
         end = stride * lengths[number]
     return tuple(found)
 
