@@ -33,6 +33,10 @@ class _Turns:
         self._lock(self._card, self._flags.LOCK_SH)
         self._lock(self._queue, self._flags.LOCK_UN)
 
+    def close(self) -> None:
+        os.close(self._card)
+        os.close(self._queue)
+
     @contextlib.contextmanager
     def alone(self) -> Iterator[None]:
         if self._timing:
@@ -60,6 +64,12 @@ def join() -> _Turns | None:
         _joined.append(_Turns(Path(folder)))
         _joined[0].go_on()
     return _joined[0] if _joined else None
+
+
+def leave() -> None:
+    """This process will time nothing more, so the others need not wait for it."""
+    while _joined:
+        _joined.pop().close()
 
 
 def alone() -> contextlib.AbstractContextManager[None]:

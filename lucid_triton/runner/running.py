@@ -8,6 +8,7 @@ from collections.abc import Callable, Generator, Iterator
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
+from ..bench import sharing
 from .devices import Device
 from .jobs import Incident, Job, attempt
 from .workers import Message, Setup, Worker, Workers
@@ -65,6 +66,7 @@ class Runner:
             result = attempt(job, self.device)
             if _ends_process(result):
                 self.workers = Workers()
+                sharing.leave()
             yield job, result
         if self.workers:
             yield from self._in_workers(self.workers, next_job, setup)

@@ -257,7 +257,9 @@ FAULT_IN_A_PEER = """
 
 @pytest.mark.gpu
 def test_a_peer_that_brings_down_the_context_is_left_out_of_that_workload_alone(python, tmp_path):
-    assert "status False" in python(FAULT_IN_A_PEER.format(folder=str(tmp_path)))
+    assert "status False" in python(
+        FAULT_IN_A_PEER.format(folder=str(tmp_path)), LUCID_TRITON_SHARED_CARD=str(tmp_path)
+    )
     report = storage.load(tmp_path / "results.json")
     first, *others = (case.runs[EAGER] for case in report.cases)
     assert "brought down the CUDA context" in first.note and {run.status for run in others} == {"ok"}

@@ -17,7 +17,7 @@ _LAUNCH_BOUND_BYTES = 4 << 20  # an H100 moves this in less time than a launch t
 _MEMORY_FACTOR = 8  # a run holds the oracle's answers, and each contender's buffers
 _SWEEP_BYTES = [4096 << 3 * step for step in range(7)]  # to 1 GiB
 _QUICK_SWEEP_BYTES = 2 << 20
-_QUICK_CARD_ELEMENTS = 1 << 16  # a case makes dozens of launches, and the emulator runs each whole
+_CARD_ELEMENTS = 1 << 16  # a case makes dozens of launches, and the emulator runs each whole
 _MOST_DESCRIBED = 4  # inputs in a label
 _SERIES = {"pad": "pad by 1, float16", "tile": "tile 2x2, float32", "tril": "tril, float32"}
 
@@ -49,7 +49,8 @@ def one_per_op(workloads: Sequence[Workload]) -> list[Workload]:
 def as_measured(workloads: Sequence[Workload], device: Device, quick: bool) -> list[Workload]:
     """With the shapes that a report runs. The emulator alone takes a sample of the real ones."""
     if device.is_emulated_card:
-        return [workload.reduced(_QUICK_CARD_ELEMENTS if quick else None) for workload in workloads]
+        # A user's own calls keep their shapes where they can, so that their tuned entries are the ones that run.
+        return [each.reduced(_CARD_ELEMENTS if quick or each.group in GROUPS else None) for each in workloads]
     return [workload.reduced() if quick and device.kind != "emulated" else workload for workload in workloads]
 
 
