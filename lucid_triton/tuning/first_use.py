@@ -9,6 +9,7 @@ import torch
 from ..base import settings
 from ..base.dtypes import name_of
 from ..base.locks import Lock
+from ..compat.capture import relaxed_capture
 from ..configs import lookup, store
 from ..configs.entries import Entry
 from ..configs.lookup import Choice
@@ -57,6 +58,8 @@ def _tune(task: Task, device: torch.device, target: lookup.Target, superseded: l
     given, made = (task.results, task.sources) if task.map.transposed else (task.sources, task.results)
     name = f"{name_of(given[0].dtype)}{list(given[0].shape)} to {list(made[0].shape)} {task.direction}"
     try:
-        store.keep(tune(name, task, device, target, "first use"), superseded)
+        # Another thread may be capturing a graph, which would otherwise forbid this one to wait for its stream.
+        with relaxed_capture() if device.type == "cuda" else contextlib.nullcontext():
+            store.keep(tune(name, task, device, target, "first use"), superseded)
     except Exception as error:  # a model that fills the card must still run
         warnings.warn(f"could not tune {name}: {one_line(error)}", store.TuningWarning, stacklevel=1)

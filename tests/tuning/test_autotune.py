@@ -75,6 +75,18 @@ def test_a_capture_survives_and_what_comes_after_is_tuned():
 
 
 @pytest.mark.gpu
+def test_a_search_leaves_another_threads_capture_whole():
+    x, graph = torch.ones(16, 10, dtype=torch.int32, device="cuda"), torch.cuda.CUDAGraph()
+    with lucid.autotune(), torch.cuda.graph(graph):
+        y = x + 1
+        thread = threading.Thread(target=lucid.pad, args=(x, WIDTHS))
+        thread.start()
+        thread.join()
+    graph.replay()
+    assert y.sum() == 320 and len(store.everything()) == 1
+
+
+@pytest.mark.gpu
 def test_another_thread_can_use_the_gpu_between_any_two_launches_of_a_search(monkeypatch):
     from lucid_triton.tuning.trials import KernelBench
 
