@@ -1,6 +1,7 @@
 """Where candidates compile side by side: in threads, or in processes for a command that can afford to fork."""
 
 import contextlib
+import gc
 import multiprocessing
 import os
 import signal
@@ -51,6 +52,7 @@ def _follow_parent() -> None:
             parent.join()
             os._exit(1)
 
+    gc.freeze()  # collecting the parent's CUDA objects here would call CUDA, which a forked process cannot
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     threading.Thread(target=watch, daemon=True).start()
 

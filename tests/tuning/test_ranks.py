@@ -1,6 +1,7 @@
 """Ranks on machines of their own: two processes over gloo, each with a scripted GPU."""
 
 import contextlib
+import gc
 import multiprocessing
 import os
 import signal
@@ -27,6 +28,7 @@ def run_ranks(scripted, tmp_path):
     shared = {"TORCHELASTIC_RUN_ID": "1", "WORLD_SIZE": "2", "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(port)}
 
     def rank(number, prepare):
+        gc.freeze()  # a forked process cannot free what earlier tests left on the GPU
         os.environ.update(shared, RANK=str(number), GLOO_SOCKET_IFNAME="lo")
         prepare()
         sweep = Sweep([] if number else rows(tmp_path, 3), ranks.TorchrunRanks(scripted.target), "quick")
@@ -44,7 +46,7 @@ def run_ranks(scripted, tmp_path):
         for process in processes:
             process.start()
         for process in processes:
-            process.join(120)
+            process.join(60)
             process.kill()
         return (tmp_path / "0.txt").read_text()
 
