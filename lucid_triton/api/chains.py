@@ -1,16 +1,27 @@
 """What a fused function did, as a list of ops that holds nothing of the function and can be replayed on new shapes."""
 
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 import torch
 
 from ..engine.calls import filled, key_of
-from ..maps import IndexMap, Join, JoinMap, Layout, Read, Resample, Shape, as_view, channels_last_order
+from ..maps import (
+    CONTIGUOUS,
+    IndexMap,
+    Join,
+    JoinMap,
+    Layout,
+    Read,
+    Resample,
+    Shape,
+    as_view,
+    channels_last,
+    channels_last_order,
+)
+from ..maps.layouts import cloned_strides, dense_strides, is_channels_last
 from ..ops import aten
 from ..ops.joining import stacked_order
-from ..runtime.memory import cloned_strides, dense_strides, is_channels_last, result_strides
 
 
 class Link(NamedTuple):
@@ -55,7 +66,7 @@ class Link(NamedTuple):
         if self.layout not in ("own", "view"):
             return Layout(shape, dense_strides(shape, self._order(alone, operands)))
         if self.layout == "own":
-            return Layout(shape, result_strides(alone, first.shape, first.strides))
+            return Layout(shape, alone.result_format.strides(shape, operands))
         view = as_view(alone, first)
         if view is None and self.op is aten.view:
             raise ValueError(
@@ -124,10 +135,10 @@ class Chain:
         if self.has_view and strides is not False:
             _check_views(inputs, links, strides or [dense_strides(each.shape) for each in inputs])
         if self.channels_last:
-            m = replace(m, order=channels_last_order(m.rank), keeps_format=False, keeps_order=False)
+            m = m.laid_out(channels_last(m.rank))
         if not self.joins:
             return m
-        return JoinMap(inputs, joins, Read(source, replace(m, keeps_format=False, keeps_order=False)))
+        return JoinMap(inputs, joins, Read(source, m if m.result_format.rule == "fixed" else m.laid_out(CONTIGUOUS)))
 
 
 def _composed(inputs: Sequence[IndexMap], links: Sequence[Link]) -> tuple[tuple[Join, ...], Read]:

@@ -14,11 +14,11 @@ from ..base.dtypes import name_of
 from ..compat.autocast import widens
 from ..compat.operators import constant
 from ..compat.stand_ins import autograd_mode
-from ..maps import IndexMap, Layout, Lift, channels_last_order
+from ..maps import CONTIGUOUS, IndexMap, Layout, channels_last_order
+from ..maps.layouts import is_channels_last
 from ..ops import aten, joining, reordering
 from ..ops.arguments import axis_index, distinct_axes, integer, integers, is_sequence
 from ..ops.repetition import is_per_element
-from ..runtime.memory import is_channels_last
 from .chains import Link
 from .conversion import axis_order, plain
 
@@ -263,11 +263,9 @@ def rot90(x: Any, k: Any = 1, dims: Any = (0, 1)) -> Any:
 
 
 def _copy(m: IndexMap, dtype: str | None, keeps_format: bool) -> IndexMap:
-    """Any stage tells a later pad that it is not working on the input, whose channels-last format it would keep."""
     if dtype is not None and dtype != m.dtype:
         return m.cast(str(m.dtype), dtype)
-    contiguous = len(m.stages) > 0 and not (m.keeps_format or m.keeps_order or m.order)
-    return m if keeps_format or contiguous else m.then(Lift(0))
+    return m if keeps_format else m.laid_out(CONTIGUOUS)
 
 
 _copy.__name__ = "copy"

@@ -11,7 +11,7 @@ from ..compat.eager import ORDINARY
 from ..compat.stand_ins import autograd_mode, version
 from ..maps import IndexMap, Layout
 from ..maps.index_map import MOST_STAGES
-from ..runtime.memory import is_channels_last
+from ..maps.layouts import is_channels_last
 from .chains import Link, Value
 from .conversion import Wrapper, plain
 from .endings import Ending, has_gradient

@@ -7,10 +7,10 @@ import torch
 from ..compat.operators import define_linear, for_older_vmap
 from ..maps import IndexMap, JoinMap
 from ..maps.join_encoding import decode
-from ..runtime.memory import dense_strides
 from .autograd import apply_traced, run_without_gradient
 from .calls import Call, key_of
 from .joining import split_gradient
+from .operators import traced_strides
 from .tasks import Tensors
 
 
@@ -31,7 +31,7 @@ def _run(tensors: Tensors, text: str, numbers: list[int]) -> list[torch.Tensor]:
 def _fake(tensors: Tensors, text: str, numbers: list[int]) -> list[torch.Tensor]:
     join_map = decode(text, numbers)
     return [
-        tensors[0].new_empty_strided(m.shape, dense_strides(m.shape, m.order), dtype=getattr(torch, str(m.dtype)))
+        tensors[0].new_empty_strided(m.shape, traced_strides(m, tensors), dtype=getattr(torch, str(m.dtype)))
         for m in join_map.results
     ]
 

@@ -17,10 +17,10 @@ from ..compat.operators import constant
 from ..maps import Cast, IndexMap, JoinMap, Layout, Shape, Transfer, as_view, join_encoding, lower
 from ..maps.assembly import Assembly, Concatenation, Region, Term
 from ..maps.casts import widens
+from ..maps.layouts import dense_strides
 from ..maps.pieces import zeros
 from ..runtime import cpu
 from ..runtime.launch import Runner, upload
-from ..runtime.memory import dense_strides
 from .autograd import apply
 from .calls import Call, Op, key_of
 from .operands import Operand
@@ -36,7 +36,7 @@ class Joining(Task, runs=JoinMap):
 
     @staticmethod
     def results_of(join_map: JoinMap | Assembly | Concatenation, sources: Sequence[Operand]) -> tuple[Operand, ...]:
-        return tuple(_new(result, sources[0].device) for result in join_map.results)
+        return tuple(_new(result, sources) for result in join_map.results)
 
     @staticmethod
     def traced(join_map: JoinMap, tensors: Tensors) -> Tensors:
@@ -113,10 +113,9 @@ def _linear_in(op: Op, kept: tuple[int, ...]) -> Op:
     return lambda inputs, *arguments: op(inputs, *arguments).linear_in(kept)
 
 
-def _new(result: IndexMap, device: torch.device) -> Operand:
-    return Operand.new(
-        result.shape, getattr(torch, str(result.dtype)), device, dense_strides(result.shape, result.order)
-    )
+def _new(result: IndexMap, sources: Sequence[Operand]) -> Operand:
+    strides = result.result_format.strides(result.shape, sources)
+    return Operand.new(result.shape, getattr(torch, str(result.dtype)), sources[0].device, strides)
 
 
 class Assembling(Joining, runs=Assembly):

@@ -13,7 +13,6 @@ from ..maps import IndexMap, Transfer, encoding, lower
 from ..maps.stages import Lift, Permute, Repeat, Resample, Reshape, Shape, Stage, shapes_through
 from ..runtime import cpu
 from ..runtime.launch import Runner, runs_kernels
-from ..runtime.memory import result_strides
 from .autograd import apply
 from .calls import Call
 from .operands import Operand
@@ -30,7 +29,7 @@ class Moving(Task, runs=IndexMap):
         (source,) = sources
         shape, dtype = index_map.result_shape, index_map.result_dtype(source.dtype)
         Operand.new(shape, dtype, source.device, ())  # refuses a size that torch's own arithmetic would overflow on
-        return (Operand(shape, result_strides(index_map, source.shape, source.strides), dtype, source.device),)
+        return (Operand(shape, index_map.result_format.strides(shape, sources), dtype, source.device),)
 
     @staticmethod
     def traced(index_map: IndexMap, tensors: Tensors) -> Tensors:

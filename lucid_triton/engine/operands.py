@@ -1,16 +1,15 @@
 """What a plan knows of a tensor: everything but its values and its address."""
 
 import math
-import operator
 from typing import Any, NamedTuple
 
 import torch
 
 from ..compat.eager import is_lazy_zeros
 from ..maps import Layout, Shape
+from ..maps.layouts import cloned_strides, dense_strides, extent
 from ..runtime import launch
 from ..runtime.launch import ALIGNMENT
-from ..runtime.memory import cloned_strides, dense_strides
 
 _MISALIGNED = ALIGNMENT - 1
 
@@ -41,10 +40,7 @@ class Operand(NamedTuple):
     @property
     def reach(self) -> int:
         """Bytes of storage that it needs, from its first element on."""
-        if self.empty or self.device.type == "meta":
-            return 0
-        last = sum(map(operator.mul, self.shape, self.strides)) - sum(self.strides)
-        return (last + 1) * self.dtype.itemsize
+        return 0 if self.device.type == "meta" else extent(self.shape, self.strides) * self.dtype.itemsize
 
     @property
     def direct(self) -> bool:

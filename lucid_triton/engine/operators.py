@@ -10,10 +10,9 @@ from typing import Any
 import torch
 
 from ..compat.operators import define_linear, for_older_vmap, suggested_format
-from ..maps import IndexMap, Number, Shape, encoding
+from ..maps import IndexMap, Layout, Number, Shape, encoding
 from ..maps.ragged import PaddedStack, PerElement, RepeatEach, resized
 from ..ops.padding import share
-from ..runtime.memory import result_strides
 from .autograd import apply_traced, run_without_gradient
 from .calls import Call, Op, key_of
 
@@ -34,11 +33,19 @@ def recipe(m: IndexMap, text: str, numbers: Sequence[int]) -> IndexMap:
     return index_map if index_map.dtype else replace(index_map, dtype=m.dtype)
 
 
+def traced_strides(index_map: IndexMap, tensors: Sequence[Tensor]) -> Shape:
+    """Those of the result, for sizes that may be symbolic."""
+    sources = [Layout(tensor.shape, tensor.stride()) for tensor in tensors]
+    return index_map.result_format.strides(
+        index_map.result_shape,
+        sources,
+        lambda *_: all(suggested_format(tensor) != torch.contiguous_format for tensor in tensors),
+    )
+
+
 def _fake_move(tensor: Tensor, text: str, numbers: list[int]) -> Tensor:
     index_map = encoding.decode(text, numbers)
-    strides = result_strides(
-        index_map, tensor.shape, tensor.stride(), lambda *_: suggested_format(tensor) != torch.contiguous_format
-    )
+    strides = traced_strides(index_map, [tensor])
     return tensor.new_empty_strided(index_map.result_shape, strides, dtype=index_map.result_dtype(tensor.dtype))
 
 

@@ -1,17 +1,23 @@
 """Index maps: what an op means (`IndexMap`), and what a kernel must do for it in memory (`Transfer`)."""
 
-from .index_map import IndexMap, channels_last_order
+from .formats import CONTIGUOUS, KEEP_CHANNELS_LAST, KEEP_ORDER, Format, channels_last
+from .index_map import IndexMap
 from .join_map import Join, JoinMap, Read
-from .lowering import Layout, as_view, lower
+from .layouts import Layout, channels_last_order
+from .lowering import as_view, lower
 from .runs import Run, runs
 from .stages import Band, Cast, Lift, Number, Permute, Repeat, Resample, Reshape, Shape, Stage
 from .steps import Step
 from .transfer import Axis, Junction, Transfer
 
 __all__ = [
+    "CONTIGUOUS",
+    "KEEP_CHANNELS_LAST",
+    "KEEP_ORDER",
     "Axis",
     "Band",
     "Cast",
+    "Format",
     "IndexMap",
     "Join",
     "JoinMap",
@@ -30,6 +36,7 @@ __all__ = [
     "Step",
     "Transfer",
     "as_view",
+    "channels_last",
     "channels_last_order",
     "lower",
     "runs",

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from .casts import fits_kernel
+from .formats import CONTIGUOUS
 from .index_map import IndexMap
 from .pieces import MOST_PIECES, Joined, Piece, zeros
 from .slices import Slice, as_one_map, cells, followed_by, same_map, sliced
@@ -78,7 +79,7 @@ class Passes:
     """
 
     def __init__(self, inputs: Sequence[IndexMap], joins: Sequence[Any], result: tuple[int, IndexMap]) -> None:
-        self.inputs, self.order = inputs, result[1].order
+        self.inputs, self.format = inputs, result[1].result_format
         self.tensors = list(inputs)
         self.stored: list[Joined] = []
         self.reasons: list[str] = []
@@ -163,10 +164,10 @@ class Passes:
         parts: list[Any] = []
         reads: list[tuple[int, ...]] = []
         for number, joined in enumerate(self.stored, len(self.inputs)):
-            order = self.order if number == len(self.tensors) - 1 else None
-            (source, first, _), result = joined.pieces[0], replace(self.tensors[number], order=order)
+            format = self.format if number == len(self.tensors) - 1 else CONTIGUOUS
+            (source, first, _), result = joined.pieces[0], replace(self.tensors[number], format=format)
             if len(joined.pieces) == 1 and (len(self.stored) > 1 or len(self.inputs) == 1 or first.left_to_torch):
-                parts.append(replace(first, order=order))
+                parts.append(replace(first, format=format))
                 reads.append((source,))
             else:
                 terms = [(Term(piece.source, self.tensors[piece.source], piece.index_map),) for piece in joined.pieces]

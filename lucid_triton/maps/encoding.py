@@ -8,11 +8,12 @@ from dataclasses import replace
 from itertools import islice
 from typing import Any
 
+from .formats import CONTIGUOUS, Format
 from .index_map import IndexMap
 from .stages import Band, Cast, Lift, Number, Permute, Repeat, Resample, Reshape, Stage
 
 VERSION = "v1"
-_FLAGS = ("keeps_format", "keeps_order", "transposed")
+_FLAGS = {"keep_channels_last": "keeps_format", "keep_order": "keeps_order"}
 
 
 def encode(index_map: IndexMap, constant: Callable[[Any], Any] = lambda word: word) -> tuple[str, list[int]]:
@@ -20,7 +21,8 @@ def encode(index_map: IndexMap, constant: Callable[[Any], Any] = lambda word: wo
 
     Every word of the text goes through `constant`, which lets a tracer settle those that are symbolic.
     """
-    flags = [flag for flag in _FLAGS if getattr(index_map, flag)]
+    rule, order = index_map.format or CONTIGUOUS
+    flags = ([_FLAGS[rule]] if rule in _FLAGS else []) + (["transposed"] if index_map.transposed else [])
     lines, numbers = [[VERSION, len(index_map.input_shape), *flags]], list(index_map.input_shape)
     for stage in index_map.stages:
         if isinstance(stage, Resample):
@@ -41,8 +43,8 @@ def encode(index_map: IndexMap, constant: Callable[[Any], Any] = lambda word: wo
         else:
             lines.append(["reshape", len(stage.shape)])
             numbers += stage.shape
-    if index_map.order is not None:
-        lines.append(["order", *index_map.order])
+    if order is not None:
+        lines.append(["order", *order])
     return "; ".join([" ".join([f"{constant(word)}" for word in line]) for line in lines]), numbers
 
 
@@ -54,8 +56,11 @@ def decode(text: str, numbers: Sequence[int]) -> IndexMap:
     index_map = IndexMap.identity(tuple(islice(stream, int(header[1]))))
     order = tuple(map(int, lines.pop()[1:])) if lines and lines[-1][:1] == ["order"] else None
     for words in lines:
-        index_map = index_map.then(_stage(words, stream))
-    return replace(index_map, order=order, **{flag: flag in header for flag in _FLAGS})  # type: ignore[arg-type]
+        index_map = index_map if words == ["lift", "0"] else index_map.then(_stage(words, stream))
+    rule: Any = (
+        "keep_order" if "keeps_order" in header else "keep_channels_last" if "keeps_format" in header else "fixed"
+    )
+    return replace(index_map, format=Format(rule, order), transposed="transposed" in header)
 
 
 def _stage(words: list[str], numbers: Iterator[int]) -> Stage:

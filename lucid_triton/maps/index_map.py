@@ -8,6 +8,7 @@ import torch
 
 from ..base.caches import cached
 from .casts import fits_kernel
+from .formats import CONTIGUOUS, Format
 from .passes import cuts
 from .stages import (
     Band,
@@ -27,11 +28,6 @@ from .stages import (
 MOST_STAGES = 4096  # a thousand pads of an image; each 64 of them that do something take a kernel to compile
 
 
-def channels_last_order(rank: int) -> Shape:
-    """The axes from outermost to innermost in memory, as `IndexMap.order` lists them."""
-    return (0, *range(2, rank), 1)
-
-
 @dataclass(frozen=True, eq=False)
 class IndexMap:
     """Stages that take `input_shape` to `shape`. Ops compose by appending stages to one map.
@@ -42,10 +38,8 @@ class IndexMap:
     input_shape: Shape
     shape: Shape
     stages: tuple[Stage, ...] = ()
-    keeps_format: bool = False  # a channels-last source gives a channels-last result
-    keeps_order: bool = False  # the result's axes lie in memory in the source's order, as a clone's do
+    format: Format | None = None  # of the forward result; None, which gives a contiguous one, until an op has run
     transposed: bool = False  # the gradient: from `shape` back to `input_shape`, summing
-    order: tuple[int, ...] | None = None  # the forward result's axes, from outermost to innermost in memory
     dtype: str | None = None  # the name of the dtype after the stages, where it is known
 
     @staticmethod
@@ -59,6 +53,17 @@ class IndexMap:
     @property
     def result_shape(self) -> Shape:
         return self.input_shape if self.transposed else self.shape
+
+    @property
+    def result_format(self) -> Format:
+        """A gradient follows its source as the forward result does, and is otherwise contiguous."""
+        if self.format is None or (self.transposed and self.format.order is not None):
+            return CONTIGUOUS
+        return self.format
+
+    def laid_out(self, format: Format) -> "IndexMap":
+        """With this format, which holds until the next stage."""
+        return IndexMap(self.input_shape, self.shape, self.stages, format, self.transposed, self.dtype)
 
     def result_dtype(self, input_dtype: torch.dtype) -> torch.dtype:
         """The dtype that this map, run in its own direction, makes of a tensor of `input_dtype`."""
@@ -76,7 +81,9 @@ class IndexMap:
         if len(self.stages) >= MOST_STAGES:
             raise ValueError(f"the chain is too long: the limit is {MOST_STAGES} steps, one for each op and axis")
         dtype = stage.target if isinstance(stage, Cast) else self.dtype
-        return IndexMap(self.input_shape, shape_after(stage, self.shape), (*self.stages, stage), dtype=dtype)
+        return IndexMap(
+            self.input_shape, shape_after(stage, self.shape), (*self.stages, stage), CONTIGUOUS, False, dtype
+        )
 
     def resample(
         self, axis: int, size: int, start: int = 0, stride: int = 1, rule: str = "fill", fill: Number = 0
@@ -89,7 +96,7 @@ class IndexMap:
         if self.unflattened:
             earlier = self.stages[:-1]
             before = shapes_through(earlier, self.input_shape)[-1]
-            return IndexMap(self.input_shape, before, earlier, dtype=self.dtype).reshape(shape)
+            return IndexMap(self.input_shape, before, earlier, CONTIGUOUS, dtype=self.dtype).reshape(shape)
         return self if shape == self.shape else self.then(Reshape(shape))
 
     def cast(self, source: str, target: str) -> "IndexMap":
@@ -111,9 +118,8 @@ class IndexMap:
             elif isinstance(stage, Lift):
                 stage = Reshape((size, *shape_after(stage, shape)))
             stages.append(stage)
-        order = None if self.order is None else (0, *(axis + 1 for axis in self.order))
         shapes = (size, *self.input_shape), (size, *self.shape)
-        return IndexMap(*shapes, tuple(stages), transposed=self.transposed, order=order, dtype=self.dtype)
+        return IndexMap(*shapes, tuple(stages), self.format and self.format.batched(), self.transposed, self.dtype)
 
     @cached
     def transpose(self) -> "IndexMap":
@@ -145,12 +151,12 @@ class IndexMap:
             return (self,)
         shapes, bounds = shapes_through(stages, self.input_shape), [0, *sorted(ends), len(stages)]
         same_rank = all(len(shapes[bound]) == self.rank for bound in bounds)
-        shared = replace(self, keeps_format=self.keeps_format and same_rank, keeps_order=self.keeps_order and same_rank)
+        fixed = self.format is None or self.format.order is not None
+        between = self.format if same_rank and not fixed else CONTIGUOUS
         parts = [
-            replace(shared, input_shape=shapes[a], shape=shapes[b], stages=stages[a:b], order=None, dtype=None)
-            for a, b in itertools.pairwise(bounds)
+            IndexMap(shapes[a], shapes[b], stages[a:b], between, self.transposed) for a, b in itertools.pairwise(bounds)
         ]
-        parts[-1] = replace(parts[-1], order=self.order, dtype=self.dtype)
+        parts[-1] = replace(parts[-1], format=self.format if fixed else between, dtype=self.dtype)
         return tuple(reversed(parts) if self.transposed else parts)
 
     @property

@@ -8,6 +8,7 @@ import torch
 
 from ..base.caches import cached
 from .assembly import Concatenation, Passes, Schedule
+from .formats import CONTIGUOUS, Format
 from .index_map import IndexMap
 from .pieces import zeros
 from .stages import Cast, Shape
@@ -39,7 +40,7 @@ class Join(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class JoinMap:
-    """From several inputs, given by their identity maps, to one `result`. Its map's `order` lays that out."""
+    """From several inputs, given by their identity maps, to one `result`. Its map's `format` lays that out."""
 
     inputs: tuple[IndexMap, ...]
     joins: tuple[Join, ...]
@@ -47,8 +48,8 @@ class JoinMap:
     transposed: bool = False  # the gradient: from the result back to every input, summing
 
     @staticmethod
-    def of(inputs: Sequence[IndexMap], join: Join, order: tuple[int, ...] | None = None) -> "JoinMap":
-        return JoinMap(tuple(inputs), (join,), Read(len(inputs), replace(join.result(), order=order)))
+    def of(inputs: Sequence[IndexMap], join: Join, format: Format = CONTIGUOUS) -> "JoinMap":
+        return JoinMap(tuple(inputs), (join,), Read(len(inputs), join.result().laid_out(format)))
 
     @property
     def shape(self) -> Shape:
@@ -56,7 +57,7 @@ class JoinMap:
 
     @property
     def results(self) -> tuple[IndexMap, ...]:
-        """Maps with the shape, dtype and order of each tensor that this one gives, in its own direction."""
+        """Maps with the shape, dtype and format of each tensor that this one gives, in its own direction."""
         return self.inputs if self.transposed else (self.result.index_map,)
 
     @cached
@@ -83,7 +84,7 @@ class JoinMap:
             m = read.index_map
             if read.source in numbers and all(has_gradient(s.source) for s in m.stages if isinstance(s, Cast)):
                 return Read(numbers[read.source], m.transpose.transpose if m.stages else m)
-            return Read(0, replace(zeros(first.cast(str(first.dtype), str(m.dtype)), m.shape), order=m.order))
+            return Read(0, replace(zeros(first.cast(str(first.dtype), str(m.dtype)), m.shape), format=m.format))
 
         joins = tuple(join._replace(reads=tuple(map(linear, join.reads))) for join in self.joins)
         return JoinMap(tuple(self.inputs[number] for number in kept), joins, linear(self.result))

@@ -1,7 +1,7 @@
 """From an index map and two memory layouts to a transfer."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import groupby
 
 import torch
@@ -9,6 +9,7 @@ import torch
 from ..base.dtypes import fill_bits, name_of
 from .casts import around_sum, cast_bits, shortest, widens
 from .index_map import IndexMap
+from .layouts import Layout
 from .passes import may_sum
 from .simplify import simplify, unpack
 from .stages import Band, Cast, Repeat, Resample, Reshape, Shape, Stage, shapes_through
@@ -17,20 +18,6 @@ from .tracks import Tracks, merged_factors
 from .transfer import Axis, Junction, Transfer
 
 _COMPONENTS = {"bcomplex32": "bfloat16", "complex32": "float16", "complex64": "float32", "complex128": "float64"}
-
-
-@dataclass(frozen=True)
-class Layout:
-    """Where a tensor's elements lie. `offset` is the first one's distance, in elements, from the pointer passed."""
-
-    shape: Shape
-    strides: Shape
-    offset: int = 0
-
-    @property
-    def span(self) -> tuple[int, int]:
-        reach = 1 + sum((size - 1) * stride for size, stride in zip(self.shape, self.strides, strict=True))
-        return self.offset, self.offset + (reach if math.prod(self.shape) else 0)
 
 
 def lower(index_map: IndexMap, src: Layout, dst: Layout, src_dtype: torch.dtype, as_sum: bool = False) -> Transfer:

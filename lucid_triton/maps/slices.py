@@ -27,7 +27,7 @@ class Sliced(NamedTuple):
 
     @staticmethod
     def of(index_map: IndexMap) -> "Sliced":
-        stages = [stage for stage in index_map.stages if stage != Lift(0)]
+        stages = list(index_map.stages)
         frame = stages.pop(0).shape if stages and isinstance(stages[0], Reshape) else index_map.input_shape  # type: ignore[union-attr]
         slices, rest = [Slice(0, size) for size in frame], []
         origins: list[int | None] = list(range(len(frame)))  # of the axes that are still slices of the frame's

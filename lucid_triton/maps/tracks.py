@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from ..base.integers import gcd
 from . import steps as rules
+from .layouts import merged_axes
 from .simplify import Offsets, merge, unpack
 from .stages import Band, Lift, Permute, Repeat, Resample, Reshape, Shape, Stage, shapes_through
 from .steps import Step
@@ -44,7 +45,8 @@ class Tracks:
     def loops(self, shape: Shape, strides: Shape) -> list[Axis]:
         """Every factor, with its stride in a destination of this layout."""
         if self._reshaped is not None:
-            shape, strides = _coalesced(shape, strides)
+            merged = merged_axes(zip(shape, strides, strict=True))
+            shape, strides = tuple([size for size, _ in merged]), tuple([stride for _, stride in merged])
             self._reshaped = shape
         if self._reshaped is not None and len(shape) == 1 and shape[0] > 0:
             self.axes, self._reshaped = [[factor for axis in self.axes for factor in axis]], None
@@ -61,10 +63,8 @@ class Tracks:
         match stage:
             case Reshape(after):
                 self._reshaped = shape if backward else after
-            case Lift(0):  # this and the next change nothing, so a reshape beside them need not be settled
-                pass
             case Permute(order) if order == tuple(range(len(order))):
-                pass
+                pass  # so a reshape beside it need not be settled
             case Permute(order):
                 axes = self.factors()
                 self.axes = [axes[order.index(i) if backward else order[i]] for i in range(len(order))]
@@ -191,9 +191,3 @@ def _with_broadcast(outer: Axis, inner: Axis) -> Axis | None:
     if outer.plain and outer.src_stride == 0:
         return _after(inner, [Step("wrap", outer.size * inner.size, inner.size)])
     return None
-
-
-def _coalesced(shape: Shape, strides: Shape) -> tuple[Shape, Shape]:
-    """The same elements in the same order, with the fewest axes."""
-    axes = merged_factors([Axis(size, 0, stride) for size, stride in zip(shape, strides, strict=True) if size != 1])
-    return tuple(axis.size for axis in axes), tuple(axis.src_stride for axis in axes)

@@ -1,7 +1,6 @@
 """Ops that change how a tensor is laid out, or its dtype."""
 
 import math
-from dataclasses import replace
 from typing import Any, SupportsIndex
 
 import numpy as np
@@ -9,7 +8,7 @@ import torch
 
 from ..base.dtypes import name_of, to_dtype
 from ..compat import einops_patterns
-from ..maps import IndexMap, Lift, Permute, Repeat, channels_last_order
+from ..maps import CONTIGUOUS, KEEP_ORDER, IndexMap, Permute, Repeat, channels_last
 from . import aten
 from .arguments import integer, one_of
 from .table import op
@@ -34,11 +33,6 @@ def _format_name(memory_format: Any) -> Any:
     return FORMATS[memory_format] if isinstance(memory_format, torch.memory_format) else memory_format
 
 
-def _as_new(a: IndexMap) -> IndexMap:
-    """With no layout of its own. A pad that follows is not the first op, and so does not keep the input's format."""
-    return IndexMap(a.input_shape, a.shape, a.stages, dtype=a.dtype) if len(a.stages) > 0 else a.then(Lift(0))
-
-
 @op(dtype=_dtype_name, memory_format=_format_name)
 def copy(
     a: IndexMap, /, *, dtype: DType | None = None, memory_format: MemoryFormat = torch.contiguous_format
@@ -56,10 +50,9 @@ def copy(
     if _FORMAT_RANKS.get(name, a.rank) != a.rank:
         raise ValueError(f"memory_format {name} needs {_FORMAT_RANKS[name]} axes, not {a.rank}")
     a = a if dtype is None else a.cast(str(a.dtype), name_of(to_dtype(dtype)))
-    a = _as_new(a)
-    if name == "preserve_format":
-        return replace(a, keeps_order=a.rank == len(a.input_shape))
-    return replace(a, order=channels_last_order(a.rank)) if name in _FORMAT_RANKS else a
+    if name == "preserve_format" and a.rank == len(a.input_shape):
+        return a.laid_out(KEEP_ORDER)
+    return a.laid_out(channels_last(a.rank) if name in _FORMAT_RANKS else CONTIGUOUS)
 
 
 @op()
@@ -103,7 +96,7 @@ def rearrange(a: IndexMap, /, pattern: str, **sizes: SupportsIndex) -> IndexMap:
     a = a.reshape(tuple([lengths[axis] if axis in given else 1 for axis in wanted]))
     for place, axis in enumerate(wanted):
         a = a if axis in given else a.then(Repeat(place, lengths[axis]))
-    return _as_new(a.reshape(tuple([math.prod([lengths[axis] for axis in group]) for group in right])))
+    return a.reshape(tuple([math.prod([lengths[axis] for axis in group]) for group in right])).laid_out(CONTIGUOUS)
 
 
 @op(view=True)

@@ -6,7 +6,7 @@ from typing import Any, get_args
 
 import numpy as np
 
-from ..maps import IndexMap, Number
+from ..maps import CONTIGUOUS, KEEP_CHANNELS_LAST, IndexMap, Number
 from .arguments import distinct_axes, from_dict, integers, is_sequence, number, one_of, per_axis, to_dict
 from .table import op
 from .types import Alignment, Fills, Integers, Mode, Modes, Widths
@@ -41,7 +41,7 @@ def pad(
     fills = fills_of(value if "fill" in rules else 0, len(axes))
     # Of several fills, a corner gets that of the axis which is padded last.
     places = [axes.index(axis) for axis in sorted(axes)] if is_sequence(value) else range(len(axes))
-    keeps_format = a.keeps_format or len(a.stages) == 0
+    only_pads = a.format is None or a.format.rule == "keep_channels_last"
     for place in places:
         axis, (before, after), rule = axes[place], widths[place], rules[place]
         size = a.shape[axis] + before + after
@@ -61,7 +61,7 @@ def pad(
             else:
                 fill = first
         a = a.resample(axis, size, -before, rule=rule, fill=fill)
-    return IndexMap(a.input_shape, a.shape, a.stages, keeps_format, dtype=a.dtype)
+    return a.laid_out(KEEP_CHANNELS_LAST if only_pads else CONTIGUOUS)
 
 
 def _same_fill(a: Number, b: Number) -> bool:

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 
 from ..compat.eager import is_eager
-from ..maps import IndexMap, Lift, Repeat, Resample
+from ..maps import CONTIGUOUS, IndexMap, Lift, Repeat, Resample
 from ..maps.ragged import PerElement, RepeatEach
 from .arguments import axis_index, integer, integers, is_sequence
 from .table import op
@@ -37,7 +37,7 @@ def tile(a: IndexMap, /, reps: Integers, *, interleave: bool = True) -> IndexMap
         for axis, count in enumerate(counts if is_sequence(reps) else counts * a.rank):
             a = a.then(Repeat(axis, count))
         return a
-    a = a.then(Lift(max(0, len(counts) - a.rank)))
+    a = a.then(Lift(len(counts) - a.rank)) if len(counts) > a.rank else a.laid_out(CONTIGUOUS)
     for axis, count in enumerate(counts, a.rank - len(counts)):
         a = a.then(Resample(axis, a.shape[axis] * count, 0, 1, "wrap", 0))
     return a

@@ -14,7 +14,7 @@ from ..compat import dispatcher
 from ..compat.dispatcher import Kernel
 from ..compat.eager import is_eager
 from ..compat.frames import never_compiled
-from ..runtime.memory import is_channels_last
+from ..maps.layouts import is_channels_last
 from . import sizes
 from .blocks import blocks
 from .functions import casts_to_float32

@@ -11,10 +11,10 @@ from ..api.tensor import Tensor
 from ..compat.eager import are_eager
 from ..compat.operators import suggested_format
 from ..engine.calls import Op
-from ..maps import IndexMap, JoinMap, channels_last_order
+from ..maps import Format, IndexMap, JoinMap, channels_last_order
+from ..maps.layouts import is_channels_last
 from ..ops import joining
 from ..ops.aten import index
-from ..runtime.memory import is_channels_last
 from .functions import ArgumentError, _is_special, either
 
 
@@ -43,7 +43,11 @@ def stack(
 def cat_map(inputs: Sequence[IndexMap], dim: Any, channels_last: bool) -> JoinMap:
     _check_dim("cat", dim, next((m.rank for m in inputs if m.shape != (0,)), 0))
     result = joining.cat(inputs, dim)
-    return JoinMap.of(inputs, result.joins[0], channels_last_order(len(result.shape))) if channels_last else result
+    return (
+        JoinMap.of(inputs, result.joins[0], Format("fixed", channels_last_order(len(result.shape))))
+        if channels_last
+        else result
+    )
 
 
 def stack_map(inputs: Sequence[IndexMap], dim: Any, channels_last: bool) -> JoinMap:
@@ -51,7 +55,9 @@ def stack_map(inputs: Sequence[IndexMap], dim: Any, channels_last: bool) -> Join
     _check_dim("stack", dim, rank + 1)
     result = joining.stack(inputs, dim)
     (join,) = result.joins
-    return JoinMap.of(inputs, join, joining.stacked_order(rank, join.axis)) if channels_last else result
+    return (
+        JoinMap.of(inputs, join, Format("fixed", joining.stacked_order(rank, join.axis))) if channels_last else result
+    )
 
 
 cat_map.__name__, stack_map.__name__ = "cat", "stack"

@@ -15,8 +15,9 @@ import torch
 from ..base.dtypes import name_of
 from ..engine.calls import Op
 from ..maps import Cast, casts
+from ..maps.layouts import is_channels_last
 from ..maps.ragged import PerElement
-from ..runtime.memory import is_channels_last, overlaps_itself
+from ..runtime.memory import overlaps_itself
 from . import joining, sizes, translate
 from .running import Operands, Request, tensors_in
 

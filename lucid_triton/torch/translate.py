@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from ..compat.operators import constant
-from ..maps import IndexMap, Shape
+from ..maps import CONTIGUOUS, KEEP_CHANNELS_LAST, KEEP_ORDER, IndexMap, Shape
 from ..maps.ragged import PerElement, RepeatEach
 from ..ops import aten
 from ..ops.arguments import integer
@@ -21,8 +21,9 @@ def pad(m: IndexMap, pad: Any, mode: Any, value: Any, dtype: str, on_cuda: bool)
     # torch clones what is only trimmed. Its reflect and replicate keep channels-last on the CPU alone.
     only_trims = mode == "constant" and all(width <= 0 for width in aten.indices("pad", pad))
     keeps_format = mode == "constant" or (mode != "circular" and not on_cuda)
-    first = len(m.stages) == 0
-    return replace(result, keeps_format=first and keeps_format, keeps_order=first and only_trims)
+    if m.format is not None or not keeps_format:
+        return result.laid_out(CONTIGUOUS)
+    return result.laid_out(KEEP_ORDER if only_trims else KEEP_CHANNELS_LAST)
 
 
 def repeat_interleave(m: IndexMap, repeats: Any, dim: Any, output_size: Any) -> IndexMap:
@@ -43,7 +44,7 @@ def dimension(op: str, dim: Any, shape: tuple[int, ...]) -> int | None:
 
 def untrimmed(m: IndexMap, pad: Any) -> IndexMap:
     """A constant pad whose transpose is laid out as torch's gradient is: that pads by the negated widths."""
-    return replace(aten.pad(m, pad), keeps_format=True, keeps_order=all(width >= 0 for width in pad))
+    return aten.pad(m, pad).laid_out(KEEP_ORDER if all(width >= 0 for width in pad) else KEEP_CHANNELS_LAST)
 
 
 def roll(m: IndexMap, shifts: Any, dims: Any, on_cpu: bool) -> IndexMap:
@@ -52,15 +53,16 @@ def roll(m: IndexMap, shifts: Any, dims: Any, on_cpu: bool) -> IndexMap:
     if len(amounts) != max(len(axes), 1):
         raise ValueError(f"shifts {shifts!r} must have one entry for each of dims {dims!r}, or just one without dims")
     result = aten.roll(m, amounts, [dimension("roll", axis, m.shape) for axis in axes])
-    if len(m.stages) > 0 or math.prod(m.shape) == 0:
-        return replace(result, keeps_order=len(m.stages) == 0 and on_cpu and len(axes) > 0)
+    if m.format is not None or math.prod(m.shape) == 0:
+        return result.laid_out(KEEP_ORDER if m.format is None and on_cpu and len(axes) > 0 else CONTIGUOUS)
     joins = on_cpu and m.rank in (4, 5) and len(axes) > 0
-    return replace(result, keeps_format=joins and all(n % m.shape[a] != 0 for n, a in zip(amounts, axes, strict=True)))
+    keeps_format = joins and all(n % m.shape[a] != 0 for n, a in zip(amounts, axes, strict=True))
+    return result.laid_out(KEEP_CHANNELS_LAST if keeps_format else CONTIGUOUS)
 
 
 def flip(m: IndexMap, dims: Any) -> IndexMap:
     axes = [dimension("flip", axis, m.shape) for axis in aten.indices("dims", dims)]
-    return replace(aten.flip(m, axes), keeps_order=len(m.stages) == 0)
+    return aten.flip(m, axes).laid_out(KEEP_ORDER if m.format is None else CONTIGUOUS)
 
 
 def copy(m: IndexMap, shape: Shape, dtype: str) -> IndexMap:
@@ -70,7 +72,7 @@ def copy(m: IndexMap, shape: Shape, dtype: str) -> IndexMap:
 
 def by_rule(m: IndexMap, name: str, arguments: tuple[Any, ...], keeps_format: bool) -> IndexMap:
     """An operator whose result is contiguous, or with `keeps_format` channels-last where its input is."""
-    return replace(aten.RULES[name](m, *arguments), keeps_format=keeps_format)
+    return aten.RULES[name](m, *arguments).laid_out(KEEP_CHANNELS_LAST if keeps_format else CONTIGUOUS)
 
 
 def gradient(m: IndexMap, name: str, shape: Shape, arguments: tuple[Any, ...], keeps_format: bool) -> IndexMap:

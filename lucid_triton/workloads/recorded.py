@@ -11,13 +11,13 @@ from ..configs.keys import key_of
 from ..engine.moving import Moving
 from ..engine.operands import Operand
 from ..engine.passes import Plan
-from ..maps import IndexMap, JoinMap, Shape
+from ..maps import CONTIGUOUS, IndexMap, JoinMap, Shape
+from ..maps.layouts import is_channels_last
 from ..maps.ragged import PaddedStack, RepeatEach
 from ..ops import OPS
 from ..ops.arguments import to_dict
 from ..oracle import OpStep
 from ..oracle.formats import has_gradient
-from ..runtime.memory import is_channels_last
 from . import wiring
 from .entries import MOST_INPUTS, MOST_STEPS
 from .planning import planned
@@ -46,7 +46,7 @@ def workloads_of(plan: Plan) -> list[Workload]:
     if any(each.in_place for each in plan.passes):
         return [replace(workload, out="input")]
     usual = {}  # the layout that the workload gives its result
-    if isinstance(linear_map, IndexMap) and (linear_map.order is None or _format_of(linear_map.order)):
+    if isinstance(linear_map, IndexMap) and ((order := linear_map.result_format.order) is None or _format_of(order)):
         usual = _spec(Moving.results_of(linear_map, inputs)[0]).layout_fields
     return [workload if layout == usual else replace(workload, out=layout)]
 
@@ -82,11 +82,12 @@ def _(index_map: IndexMap, plan: Plan, inputs: list[TensorSpec]) -> Workload | N
     steps, source = steps_of(index_map), plan.sources[0]
     channels_last = is_channels_last(source.shape, source.strides)
     only_pads = {step.op for step in steps} == {"pad"}  # which by themselves keep that format
-    if index_map.keeps_order or (index_map.keeps_format and channels_last and not only_pads):
+    rule, order = index_map.format or CONTIGUOUS
+    if rule == "keep_order" or (rule == "keep_channels_last" and channels_last and not only_pads):
         steps.append(OpStep("copy", {"memory_format": "preserve_format"}))
-    elif memory_format := _format_of(index_map.order):
+    elif memory_format := _format_of(order):
         steps.append(OpStep("copy", {"memory_format": memory_format}))
-    elif only_pads and channels_last and not index_map.keeps_format:
+    elif only_pads and channels_last and rule == "fixed":
         steps.append(OpStep("copy", {}))
     if [step.op for step in steps] == ["copy", "copy"] and "dtype" not in steps[1].args:
         steps = [OpStep("copy", {**steps[0].args, **steps[1].args})]

@@ -7,6 +7,7 @@ from typing import Any, Self
 import torch
 
 from ..base.dtypes import name_of
+from ..maps.layouts import dense_strides, extent
 
 Shape = tuple[int, ...]
 LAYOUT_FIELDS = ("order", "row", "strides", "offset")
@@ -51,17 +52,14 @@ class TensorSpec:
         if self.strides is not None:
             return self.strides, self.offset
         parent = (*self.shape[:-1], self.row[0]) if self.row else self.shape
-        strides, step = [0] * len(parent), 1
-        for axis in reversed(self.order or range(len(parent))):
-            strides[axis], step = step, step * max(parent[axis], 1)
-        return tuple(strides), self.offset + (self.row[1] * strides[-1] if self.row else 0)
+        strides = dense_strides(parent, self.order)
+        return strides, self.offset + (self.row[1] * strides[-1] if self.row else 0)
 
     @property
     def storage_size(self) -> int:
         """The elements of memory that it lies in."""
         shape, (strides, offset) = self.shape, self.layout
-        span = 1 + sum((size - 1) * stride for size, stride in zip(shape, strides, strict=True)) if all(shape) else 0
-        return offset + span + (self.row[0] - self.row[1] - shape[-1] if self.row else 0)
+        return offset + extent(shape, strides) + (self.row[0] - self.row[1] - shape[-1] if self.row else 0)
 
     @property
     def nbytes(self) -> int:

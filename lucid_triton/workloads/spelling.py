@@ -16,11 +16,12 @@ def steps_of(index_map: IndexMap, exact: bool = False) -> list[OpStep]:
     are alike, and whose gradient is a view.
     """
     stages, steps = index_map.stages, list[OpStep]()
+    only_pads = index_map.result_format.rule == "keep_channels_last"
     # A triangle's tuning key counts the resamplings before it.
     bands = [number for number, stage in enumerate(stages) if isinstance(stage, Band)]
     counted = len(stages) if exact else max(bands, default=0)
     for number, (stage, shape) in enumerate(zip(stages, shapes_through(stages, index_map.input_shape), strict=False)):
-        if step := _exactly(stage, shape) if number < counted else _spelled(stage, shape, index_map.keeps_format):
+        if step := _exactly(stage, shape) if number < counted else _spelled(stage, shape, only_pads):
             steps[-1:] = _joined(steps[-1], step) if steps else [step]
     return steps
 
@@ -32,8 +33,8 @@ def _exactly(stage: Stage, shape: Shape) -> OpStep | None:
             return _resampling(stage, shape, only_pads=True)
         case Repeat(axis, count):
             return OpStep("repeat", {"repeats": count, "axis": axis})
-        case Lift(count):
-            return _spelled(Reshape(shape_after(stage, shape)), shape, False) if count else OpStep("copy", {})
+        case Lift():
+            return _spelled(Reshape(shape_after(stage, shape)), shape, False)
     return _spelled(stage, shape, False)
 
 
@@ -46,7 +47,7 @@ def _spelled(stage: Stage, shape: Shape, only_pads: bool) -> OpStep | None:
             return OpStep("triu" if upper else "tril", {"diagonal": diagonal, "value": fill})
         case Permute(order) if list(order) != sorted(order):
             return OpStep("transpose", {"axes": list(order)})
-        case Lift(count) if count:
+        case Lift(count):
             return OpStep("tile", {"reps": [1] * (count + len(shape)), "interleave": False})
         case Cast(_, target):
             return OpStep("copy", {"dtype": target})

@@ -9,7 +9,7 @@ from lucid_triton.codegen import block_shapes, generate, heuristic
 from lucid_triton.codegen.choice import estimate
 from lucid_triton.codegen.occupancy import Forecast
 from lucid_triton.maps import IndexMap, Layout, lower
-from lucid_triton.runtime.memory import dense_strides
+from lucid_triton.maps.layouts import dense_strides
 
 
 def padded(shape, widths, mode="constant", gradient=False, dtype=torch.float16):

@@ -27,9 +27,9 @@ from lucid_triton.engine.calls import Call, filled, key_of
 from lucid_triton.engine.operands import Operand
 from lucid_triton.engine.tasks import task_of
 from lucid_triton.maps import Permute
+from lucid_triton.maps.layouts import dense_strides
 from lucid_triton.ops import OPS
 from lucid_triton.runtime import launch
-from lucid_triton.runtime.memory import dense_strides
 from lucid_triton.workloads.planning import planned
 
 from ..tuning.samples import EMULATOR, H100, WIDTHS, entry, padding

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from ...maps import Layout
+from ...maps.layouts import merged_axes
 from ..config import Config
 from ..elements import VECTOR
 from .tiles import Cover, Numbers, cover, named
@@ -66,13 +67,7 @@ class Box(NamedTuple):
 
 def merged(loops: Sequence[Loop]) -> list[Loop]:
     """Without loops of one turn, and with neighbours joined where both sides run straight on."""
-    kept: list[Loop] = []
-    for loop in loops:
-        if kept and loop.size > 1 and kept[-1][1:] == (loop.size * loop.src, loop.size * loop.dst):
-            kept[-1] = loop._replace(size=kept[-1].size * loop.size)
-        elif loop.size > 1:
-            kept.append(loop)
-    return kept
+    return [Loop(*loop) for loop in merged_axes(loops)]
 
 
 def flattened(layout: Layout) -> tuple[Layout, list[Loop]]:

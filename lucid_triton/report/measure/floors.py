@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
+from ...maps.layouts import extent
 from ...workloads import Workload, leaves
 from ...workloads.planning import planned
 from ..records import Direction
@@ -81,7 +82,7 @@ def _sectors(tensor: torch.Tensor, mask: np.ndarray) -> int:
     if not tensor.numel():
         return 0
     per_sector, start = SECTOR // tensor.element_size(), int(tensor.storage_offset())
-    last = start + sum((size - 1) * stride for size, stride in zip(tensor.shape, tensor.stride(), strict=True))
+    last = start + extent(tensor.shape, tensor.stride()) - 1
     storage = np.zeros((last // per_sector + 1) * per_sector, bool)
     np.copyto(np.lib.stride_tricks.as_strided(storage[start:], tensor.shape, tensor.stride()), True, where=mask)
     while per_sector > 1:  # folds neighbours together, up to eight at a time

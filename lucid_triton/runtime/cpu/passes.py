@@ -1,12 +1,12 @@
 """A transfer with casts or junctions, as strided transfers with a temporary tensor between each and the next."""
 
-import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import torch
 
 from ...maps import Axis, Junction, Step, Transfer
+from ...maps.layouts import dense_strides
 from ...maps.simplify import simplify
 from .moves import View, region
 
@@ -65,7 +65,7 @@ def _converting(transfer: Transfer, prepare: Callable[[Transfer], Executor]) -> 
     axes = list(transfer.all_axes)
     read = _outermost_first(axes, [i for i, axis in enumerate(axes) if axis.junction is None and axis.src_stride])
     source = View.of(((axes[i].length, axes[i].src_stride) for i in read), transfer.src_offset)
-    for i, stride in zip(read, _dense(source.shape), strict=True):
+    for i, stride in zip(read, dense_strides(source.shape), strict=True):
         axes[i] = replace(axes[i], src_stride=stride)
     rest = transfer.with_all_axes(axes)
     rest = replace(rest, itemsize=dtypes[-1].itemsize, casts=(), summed_at=0, src_offset=0)
@@ -101,12 +101,8 @@ def _outermost_first(axes: list[Axis], chosen: list[int]) -> list[int]:
 
 
 def _packed(axes: Sequence[Axis]) -> tuple[Axis, ...]:
-    strides = _dense([axis.size for axis in axes])
+    strides = dense_strides([axis.size for axis in axes])
     return tuple(replace(axis, dst_stride=stride) for axis, stride in zip(axes, strides, strict=True))
-
-
-def _dense(sizes: Sequence[int]) -> list[int]:
-    return [math.prod(sizes[i + 1 :]) for i in range(len(sizes))]
 
 
 def _first_junction(transfer: Transfer) -> tuple[Transfer, Transfer]:
