@@ -12,7 +12,7 @@ ARGS ?=
 PYTEST = $(PY) -m pytest -n auto --maxprocesses 8 --dist worksteal
 ON_CARD = $(PY) -m lucid_triton emulate --gpus 2 --
 
-.PHONY: report test test-card lint gpu gpu-test gpu-tune gpu-report adopt kernels stubs compiler
+.PHONY: report test test-card lint gpu gpu-test gpu-tune gpu-report adopt kernels stubs pictures compiler
 .NOTPARALLEL:
 
 # Generate, tune, check and measure the kernels: on the GPU if there is one, else on the emulator.
@@ -66,6 +66,10 @@ kernels: $(SETUP)
 # Rewrite the ops' type stub after a change to their signatures.
 stubs: $(SETUP)
 	$(PY) -m tests.stubs
+
+# Redraw the manual's picture of each op.
+pictures: $(SETUP)
+	$(PY) -m docs.pictures.draw
 
 compiler:
 	@test "$$(uname)" != Linux || command -v $${CC:-gcc} >/dev/null || { test -z "$$CC" && command -v clang >/dev/null; } \

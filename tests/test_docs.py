@@ -7,8 +7,11 @@ from pathlib import Path
 
 import pytest
 
+from docs.pictures import draw
+from lucid_triton.ops import OPS
+
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *ROOT.glob("docs/*.md"), *ROOT.glob("[!.]*/README.md")]
+PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), *ROOT.glob("[!.]*/README.md")]
 ON_THE_EMULATOR = ("docs/emulator.md", "docs/latency-model.md", "docs/tuning.md")
 WITH_EXAMPLES = [path for path in ROOT.glob("lucid_triton/**/*.py") if ">>> " in path.read_text()]
 
@@ -33,6 +36,12 @@ def test_every_python_example_is_one_that_runs():
 def test_examples_in_docstrings(path):
     name = ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__")
     assert not doctest.testmod(importlib.import_module(name)).failed
+
+
+@pytest.mark.parametrize("op", [name for name, operation in OPS.items() if not operation.view])
+def test_each_op_has_a_current_picture(op):
+    assert (draw.FOLDER / f"{op}.svg").read_text(encoding="utf-8") == draw.picture(op), "run `make pictures`"
+    assert f"pictures/{op}.svg" in (ROOT / "docs/pictures.md").read_text()
 
 
 def anchors(page):
