@@ -11,7 +11,7 @@ from .compare import compare
 from .doctor import doctor
 from .emulate import emulate
 from .profile import PASSES_ARGUMENTS_ON, profile
-from .qualify import adopt, qualify
+from .qualify import adopt, qualify, training_step
 from .report import report
 from .show import show
 from .table import table
@@ -48,6 +48,7 @@ app.command()(tune)
 app.command()(warm)
 app.command()(qualify)
 app.command()(adopt)
+app.command()(training_step)
 app.command()(show)
 app.command(context_settings=PASSES_ARGUMENTS_ON)(emulate)
 app.command()(doctor)

@@ -16,7 +16,17 @@ import typer
 
 from ..configs import store
 from ..runner import Device
-from .options import DeviceKind, DeviceOption, OnlyOption, QuickOption, chosen_workloads, fail, require_values, resolve
+from .options import (
+    DeviceKind,
+    DeviceOption,
+    OnlyOption,
+    QuickOption,
+    activate,
+    chosen_workloads,
+    fail,
+    require_values,
+    resolve,
+)
 
 if TYPE_CHECKING:
     from ..qualify.journal import Journal
@@ -162,3 +172,21 @@ def adopt(
             typer.echo(line)
     except QualifyError as error:
         fail(error)
+
+
+def training_step(
+    model: Annotated[str, typer.Argument(help="encodec, swin, sam or llama.")],
+    out: Annotated[Path, typer.Option(metavar="DIR", help="Gets the result, and the largest calls as a sweep file.")],
+    device: DeviceOption = DeviceKind.auto,
+    quick: QuickOption = False,
+) -> None:
+    """Run one model of `qualify`'s model stage, with and without accelerate(). Exits 1 if the results differ."""
+    from ..qualify.architectures import MODELS
+    from ..qualify.training import TrainingJob
+
+    if model not in MODELS:
+        fail(f"the model must be one of {', '.join(MODELS)}, not {model!r}")
+    require_values(device)
+    result = TrainingJob(model, quick, out).run(activate(device))
+    typer.echo(result.failure or result.skipped or f"{result.moves} moves taken, and the results agree with torch's")
+    raise typer.Exit(bool(result.failure))

@@ -148,7 +148,7 @@ def _figures(key: str, label: str, axes: Axes, cases: list[CaseRecord]) -> None:
     def value(case: CaseRecord, name: str) -> float | None:
         return case.runs[name].figure(key) if name in case.runs else None
 
-    _bars(axes, cases, value, {OURS_TUNED: OURS_TUNED, COMPILE: f"{COMPILE} (reference)"})
+    _bars(axes, cases, value, {OURS_TUNED: OURS_TUNED, EAGER: EAGER, COMPILE: f"{COMPILE} (reference)"})
     if limits := [(case.budget[key], row) for row, case in enumerate(cases) if key in case.budget]:
         axes.plot(*zip(*limits, strict=True), "|", color=_LIGHT["ink"], markersize=11, label="budget")
     if key == "share":
