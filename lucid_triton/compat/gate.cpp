@@ -16,7 +16,7 @@ using c10::DispatchKeySet;
 using Arguments = c10::ArrayRef<c10::IValue>;
 
 // Numbered as in torch/sizes.py.
-enum Size { FIRST, STRIDED, PIECES, PADDED, SHAPED, RESIZED, TILED, REPEATED, BORDERS, STACKED };
+enum Size { FIRST, PIECES, PADDED, SHAPED, RESIZED, TILED, REPEATED, BORDERS };
 
 constexpr double NEVER = std::numeric_limits<double>::infinity(), ALWAYS = std::numeric_limits<double>::max();
 std::atomic<double> cpu_min_bytes{NEVER}, cuda_min_bytes{NEVER};
@@ -26,12 +26,6 @@ double bytes_of(const at::Tensor& tensor) {
   return tensor.defined() ? double(tensor.numel()) * tensor.itemsize() : 0;
 }
 
-bool is_dense_copy(const at::Tensor& out, const at::Tensor& source) {
-  if (!source.defined() || out.sizes() != source.sizes()) return false;
-  if (out.is_contiguous()) return source.is_contiguous();
-  return out.is_non_overlapping_and_dense() && out.strides() == source.strides();
-}
-
 double bytes_repeated(const at::Tensor& tensor, Arguments arguments) {
   if (arguments[1].isInt()) return bytes_of(tensor) * arguments[1].toInt();
   if (!arguments[3].isInt() || !tensor.numel()) return bytes_of(tensor);
@@ -39,17 +33,10 @@ double bytes_repeated(const at::Tensor& tensor, Arguments arguments) {
   return bytes_of(tensor) / (-rank <= axis && axis < rank ? tensor.size(axis) : tensor.numel()) * arguments[3].toInt();
 }
 
-// Nothing for dense, aligned pieces of few axes.
-double bytes_joined(Arguments pieces, int64_t most_axes) {
+double bytes_joined(Arguments pieces) {
   double total = 0;
-  bool is_fast = true;
-  for (const auto& each : pieces) {
-    const at::Tensor& piece = each.toTensor();
-    if (!piece.defined()) return 0;
-    total += bytes_of(piece);
-    is_fast &= piece.dim() <= most_axes && piece.is_contiguous() && piece.storage_offset() * piece.itemsize() % 16 == 0;
-  }
-  return is_fast ? 0 : total;
+  for (const auto& piece : pieces) total += bytes_of(piece.toTensor());
+  return total;
 }
 
 // Whether the call is, or will need, a gradient that torch refuses to run in deterministic mode.
@@ -59,25 +46,22 @@ bool sums_borders(Size size, Arguments arguments) {
 }
 
 double bytes_moved(Size size, Arguments arguments) {
-  if (size == PIECES || size == STACKED) return bytes_joined(arguments[0].toListRef(), size == STACKED ? 3 : 4);
+  if (size == PIECES) return bytes_joined(arguments[0].toListRef());
   const at::Tensor& first = arguments[0].toTensor();
   if (!first.defined()) return 0;
   if (at::globalContext().deterministicAlgorithms() && sums_borders(size, arguments)) return ALWAYS;
   if (size == FIRST || size == BORDERS) return bytes_of(first);
-  if (size == STRIDED) return is_dense_copy(first, arguments[1].toTensor()) ? 0 : bytes_of(first);
   if (size == REPEATED) return bytes_repeated(first, arguments);
   if (!arguments[1].isIntList()) return 0;
   const auto numbers = arguments[1].toListRef();
   const size_t rank = first.dim(), count = numbers.size();
   double total = size == TILED ? bytes_of(first) : first.itemsize();
   if (size == PADDED) {
-    bool pads = false;
-    for (const auto& number : numbers) pads |= number.toInt() != 0;
     for (size_t i = 0; i < rank; ++i) {
       const double added = 2 * i + 1 < count ? double(numbers[2 * i].toInt()) + numbers[2 * i + 1].toInt() : 0;
       total *= first.size(rank - 1 - i) + added;
     }
-    return pads ? total : 0;
+    return total;
   }
   for (const auto& number : numbers) total *= number.toInt();
   for (size_t axis = 0; size == RESIZED && axis + count < rank; ++axis) total *= first.size(axis);

@@ -7,7 +7,8 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from ..base import settings
-from .moves import GPU_MIN_BYTES, Mover
+from .moves import Mover
+from .sizes import GPU_MIN_BYTES
 
 
 @dataclass(frozen=True, eq=False)

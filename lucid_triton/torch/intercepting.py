@@ -55,13 +55,11 @@ def _copy_number(copy: Kernel, keys: Any, out: torch.Tensor, number: Any, non_bl
 
 
 def _is_wanted(mover: Mover, device: str, args: Arguments, kwargs: Keywords) -> bool:
-    if mover.is_fast and mover.is_fast(*args, **kwargs):
-        return False
     if _pads_borders(mover, args) and casts_to_float32(*args[:3]):  # autocast acts on the operator inside `pad`
         return False
     nbytes = mover.size.of(*args, **kwargs)
     if nbytes >= blocks.min_bytes(mover, device):
-        return True
+        return not (mover.is_fast and mover.is_fast(*args, **kwargs))
     # On a GPU torch sums the gradients of borders with atomics, which deterministic mode refuses.
     sums_borders = mover.size is sizes.BORDERS or (_pads_borders(mover, args) and args[0].requires_grad)
     is_refused = sums_borders and device == "cuda" and torch.are_deterministic_algorithms_enabled()

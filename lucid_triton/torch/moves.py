@@ -18,12 +18,8 @@ from ..maps import Cast, casts
 from ..maps.layouts import is_channels_last
 from ..maps.ragged import PerElement
 from ..runtime.memory import overlaps_itself
-from . import joining, sizes, translate
+from . import joining, sizes, translate, verdicts
 from .running import Operands, Request, tensors_in
-
-# At an H100's 3 TB/s a copy of this size takes 11 µs, which is about what a taken call costs the host. Below it, a
-# step that is bound by its launches would lose.
-GPU_MIN_BYTES = 16 << 20
 
 _INTEGERS = {torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64}
 _FLOATS = {torch.float16, torch.bfloat16, torch.float32, torch.float64}
@@ -53,7 +49,7 @@ class Mover:
     kind: str
     size: sizes.Size
     request: Callable[..., Request]  # raises a `ValueError` that says why torch keeps the call
-    is_fast: Callable[..., bool] | None = None  # a quick test for the common calls that torch runs at copy speed
+    is_fast: verdicts.Verdict | None = None  # whether torch runs the call at the speed of a copy
     operands: Callable[..., Operands] = _first  # the request's `sources` and `out`, without making it
     has_our_gradient: bool = False  # it is met above autograd too
     through_copy: bool = False  # torch allocates the result and calls `copy_`, and that is the call that we take
@@ -77,11 +73,12 @@ MOVERS: dict[str, Mover] = {}
 
 
 def describe(
-    operator: Any, args: Sequence[Any], kwargs: Mapping[str, Any] | None = None, min_bytes: int = GPU_MIN_BYTES
+    operator: Any, args: Sequence[Any], kwargs: Mapping[str, Any] | None = None, min_bytes: int | None = None
 ) -> Move | None:
     """What `accelerate` does with a call, as a `TorchDispatchMode` sees it. None if the operator is not a move.
 
     Tensors that are not on the CPU are taken to be on a GPU. A tuning table that timed torch as faster is not asked.
+    `min_bytes` is as in `accelerate`. By default a small call is taken only once it has recurred, which is assumed.
     """
     mover = MOVERS.get(operator.name().removeprefix("aten::"))
     if mover is None:
@@ -99,6 +96,7 @@ def describe(
         request.call().built()
     except (ValueError, TypeError, IndexError) as error:
         return Move(mover.kind, nbytes, None, str(error))
+    min_bytes = sizes.default_min_bytes(mover.kind) if min_bytes is None else min_bytes
     if nbytes < max(min_bytes, 1):
         return Move(mover.kind, nbytes, None, f"it is under min_bytes, which is {min_bytes:,}")
     return Move(mover.kind, nbytes, request, None)
@@ -145,19 +143,6 @@ def _gradient(
 # Copies and joins
 
 
-def _is_dense_copy(out: torch.Tensor, source: torch.Tensor, non_blocking: bool = False) -> bool:
-    if out.is_contiguous():
-        return source.is_contiguous() and out.numel() == source.numel()
-    if out.numel() != source.numel():
-        return False
-    step = 1
-    for stride, size, other in sorted(zip(out.stride()[::-1], out.shape[::-1], source.stride()[::-1], strict=False)):
-        if size > 1 and not stride == other == step:
-            return False
-        step *= size
-    return True
-
-
 def _require_copyable(source: torch.dtype, target: torch.dtype) -> None:
     if source == target:
         _require(source in _COPIED, f"its dtype is {source}")
@@ -165,7 +150,7 @@ def _require_copyable(source: torch.dtype, target: torch.dtype) -> None:
         raise ValueError(f"the kernels do not convert {source} to {target}")
 
 
-@_moves("copy_", "copy", sizes.STRIDED, is_fast=_is_dense_copy, operands=_copied)
+@_moves("copy_", "copy", is_fast=verdicts.copy, operands=_copied)
 def _copy(out: torch.Tensor, source: torch.Tensor, non_blocking: bool = False) -> Request:
     _require(out.device == source.device, BETWEEN_DEVICES)
     _require_copyable(source.dtype, out.dtype)
@@ -179,19 +164,12 @@ def _clone(source: torch.Tensor, *, non_blocking: bool = False, **options: Any) 
     device = torch.device(options.pop("device", None) or source.device)
     _require(device.type == source.device.type and device.index in (None, source.device.index), BETWEEN_DEVICES)
     out = torch.empty_like(source, **options)
-    _require(not _is_dense_copy(out, source), _AT_COPY_SPEED)
+    _require(not verdicts.copy(out, source), _AT_COPY_SPEED)
     return _copy(out, source)
 
 
-def _add_join(name: str, op: Op, size: sizes.Size, most_axes: int) -> None:
-    def is_fast(pieces: Sequence[torch.Tensor], dim: int = 0) -> bool:
-        """torch has a kernel of wide accesses for these, as long as the result has at most 4 axes."""
-        return all(
-            piece.ndim <= most_axes and piece.is_contiguous() and piece.storage_offset() * piece.itemsize % 16 == 0
-            for piece in pieces
-        )
-
-    @_moves(name, "join", size, is_fast=is_fast, operands=lambda pieces, dim=0: (pieces, None))
+def _add_join(name: str, op: Op, is_fast: verdicts.Verdict) -> None:
+    @_moves(name, "join", sizes.PIECES, is_fast=is_fast, operands=lambda pieces, dim=0: (pieces, None))
     def join(pieces: Sequence[torch.Tensor], dim: int = 0) -> Request:
         _require(len({piece.device for piece in pieces}) == 1, "its pieces are on several devices")
         dtypes = {piece.dtype for piece in pieces}
@@ -205,18 +183,14 @@ def _add_join(name: str, op: Op, size: sizes.Size, most_axes: int) -> None:
         return Request(op, pieces, (dim, all(map(_is_channels_last, pieces))), listed=True)
 
 
-_add_join("cat", joining.cat_map, sizes.PIECES, 4)
-_add_join("stack", joining.stack_map, sizes.STACKED, 3)
+_add_join("cat", joining.cat_map, verdicts.cat)
+_add_join("stack", joining.stack_map, verdicts.stack)
 
 
 # Pads
 
 
-def _pads_nothing(tensor: torch.Tensor, pad: list[int], *_: Any) -> bool:
-    return not any(pad)
-
-
-@_moves("pad", "pad", sizes.PADDED, is_fast=_pads_nothing, has_our_gradient=True)
+@_moves("pad", "pad", sizes.PADDED, is_fast=verdicts.pad, has_our_gradient=True)
 def _pad(tensor: torch.Tensor, pad: list[int], mode: str = "constant", value: float | None = None) -> Request:
     _require_dtype(tensor)
     _require_torch_pads(tensor.shape, tensor.dtype, pad, mode, value)
@@ -250,7 +224,7 @@ def _holds(dtype: torch.dtype, value: float) -> bool:
     return limits.min <= value <= limits.max
 
 
-@_moves("constant_pad_nd", "pad", sizes.PADDED, is_fast=_pads_nothing)
+@_moves("constant_pad_nd", "pad", sizes.PADDED, is_fast=verdicts.constant_pad)
 def _constant_pad(tensor: torch.Tensor, pad: list[int], value: Any = 0) -> Request:
     exact = isinstance(value, float) or (isinstance(value, int) and abs(value) < 2**24)
     _require(exact, "its fill is complex, or an integer that a float may not hold")
@@ -258,7 +232,7 @@ def _constant_pad(tensor: torch.Tensor, pad: list[int], value: Any = 0) -> Reque
 
 
 def _add_border_pads(prefix: str, mode: str, count: int) -> None:
-    @_moves(f"{prefix}_pad{count}d", "pad", sizes.PADDED, is_fast=_pads_nothing)
+    @_moves(f"{prefix}_pad{count}d", "pad", sizes.PADDED, is_fast=verdicts.elementwise)
     def forward(tensor: torch.Tensor, pad: list[int]) -> Request:
         _require(len(pad) == 2 * count, "torch refuses it")
         _require_dtype(tensor)
@@ -282,17 +256,17 @@ for _count in (1, 2, 3):
 # Repetitions and triangles
 
 
-@_moves("tile", "repeat", sizes.TILED, has_our_gradient=True)
+@_moves("tile", "repeat", sizes.TILED, is_fast=verdicts.tile, has_our_gradient=True)
 def _tile(tensor: torch.Tensor, dims: list[int]) -> Request:
     return _by_rule("tile", tensor, (dims,))
 
 
-@_moves("repeat", "repeat", sizes.TILED, has_our_gradient=True)
+@_moves("repeat", "repeat", sizes.TILED, is_fast=verdicts.tile, has_our_gradient=True)
 def _repeat(tensor: torch.Tensor, repeats: list[int]) -> Request:
     return _by_rule("repeat", tensor, (repeats,))
 
 
-@_moves("repeat_interleave.self_int", "repeat", sizes.REPEATED, has_our_gradient=True)
+@_moves("repeat_interleave.self_int", "repeat", sizes.REPEATED, is_fast=verdicts.interleave, has_our_gradient=True)
 @_moves("repeat_interleave.self_Tensor", "repeat", sizes.REPEATED, has_our_gradient=True)
 def _interleave(tensor: torch.Tensor, repeats: Any, dim: int | None = None, output_size: int | None = None) -> Request:
     _require_dtype(tensor)
@@ -308,15 +282,15 @@ def _interleave(tensor: torch.Tensor, repeats: Any, dim: int | None = None, outp
 
 
 def _add_triangles(name: str) -> None:
-    @_moves(name, "triangle", has_our_gradient=True)
-    @_moves(f"{name}.out", "triangle")
+    @_moves(name, "triangle", is_fast=verdicts.elementwise, has_our_gradient=True)
+    @_moves(f"{name}.out", "triangle", is_fast=verdicts.elementwise)
     def new(tensor: torch.Tensor, diagonal: int = 0, out: torch.Tensor | None = None) -> Request:
         _require(
             out is None or (out.shape, out.dtype) == (tensor.shape, tensor.dtype), "out has another shape or dtype"
         )
         return _by_rule(name, tensor, (diagonal,))._replace(out=out)
 
-    @_moves(f"{name}_", "triangle", operands=_in_place)
+    @_moves(f"{name}_", "triangle", is_fast=verdicts.elementwise, operands=_in_place)
     def in_place(tensor: torch.Tensor, diagonal: int = 0) -> Request:
         return new(tensor, diagonal, tensor)
 
@@ -328,21 +302,21 @@ _add_triangles("tril")
 # Reorderings
 
 
-@_moves("roll", "roll")
+@_moves("roll", "roll", is_fast=verdicts.roll)
 def _roll(tensor: torch.Tensor, shifts: list[int], dims: Sequence[int] = ()) -> Request:
     _require_dtype(tensor)
     _require(len(shifts) == max(len(dims), 1), "torch refuses it")
     return Request(translate.roll, (tensor,), (shifts, dims, tensor.is_cpu))
 
 
-@_moves("flip", "flip")
+@_moves("flip", "flip", is_fast=verdicts.flip)
 def _flip(tensor: torch.Tensor, dims: list[int]) -> Request:
     _require_dtype(tensor)
     return Request(translate.flip, (tensor,), (dims,))
 
 
 def _add_pixel_shuffle(name: str) -> None:
-    @_moves(name, "shuffle")
+    @_moves(name, "shuffle", is_fast=verdicts.pixel_shuffle)
     def shuffle(tensor: torch.Tensor, factor: int) -> Request:
         channels_last = tensor.is_cpu and _is_channels_last(tensor)
         _require(tensor.ndim == 4 or not channels_last, "torch refuses it")
@@ -353,7 +327,7 @@ _add_pixel_shuffle("pixel_shuffle")
 _add_pixel_shuffle("pixel_unshuffle")
 
 
-@_moves("channel_shuffle", "shuffle")
+@_moves("channel_shuffle", "shuffle", is_fast=verdicts.channel_shuffle)
 def _channel_shuffle(tensor: torch.Tensor, groups: int) -> Request:
     # On a GPU torch goes through views, which then may fail, or be the whole answer.
     _require(tensor.ndim > 2 and 1 < groups < tensor.shape[1] and math.prod(tensor.shape[2:]) > 1, "it moves nothing")
@@ -366,12 +340,12 @@ def _channel_shuffle(tensor: torch.Tensor, groups: int) -> Request:
 # Gradients of views, and upsampling
 
 
-@_moves("slice_backward", "slice gradient", sizes.SHAPED)
+@_moves("slice_backward", "slice gradient", sizes.SHAPED, is_fast=verdicts.slice_backward)
 def _slice_backward(gradient: torch.Tensor, shape: list[int], dim: int, start: int, end: int, step: int) -> Request:
     return _gradient("slice", gradient, shape, (dim, start, end, step))
 
 
-@_moves("select_backward", "slice gradient", sizes.SHAPED)
+@_moves("select_backward", "slice gradient", sizes.SHAPED, is_fast=verdicts.select_backward)
 def _select_backward(gradient: torch.Tensor, shape: list[int], dim: int, index: int) -> Request:
     return _gradient("select", gradient, shape, (dim, index))
 
@@ -381,12 +355,12 @@ def _add_upsampling(name: str, count: int) -> None:
         _require(tensor.ndim == count + 2 and len(size) == count, "torch refuses it")
         return size, [*scales, None, None, None][:count]
 
-    @_moves(name, "upsampling", sizes.RESIZED)
+    @_moves(name, "upsampling", sizes.RESIZED, is_fast=verdicts.upsample)
     def forward(tensor: torch.Tensor, size: list[int], *scales: float | None) -> Request:
         _require_dtype(tensor, _FLOATS | {torch.uint8})
         return _by_rule(name, tensor, arguments(tensor, size, scales), keeps_format=True)
 
-    @_moves(f"{name}_backward", "upsampling gradient")
+    @_moves(f"{name}_backward", "upsampling gradient", is_fast=verdicts.upsample_backward)
     def backward(gradient: torch.Tensor, size: list[int], shape: list[int], *scales: float | None) -> Request:
         _require_dtype(gradient, _FLOATS)
         return _gradient(name, gradient, shape, arguments(gradient, size, scales), keeps_format=count == 2)

@@ -1,6 +1,6 @@
 """How many bytes a call moves, from its arguments. It is asked before they are checked, so it never raises.
 
-`compat/gate.cpp` has the same rules, by the same numbers. It also keeps from Python most calls that are `is_fast`.
+`compat/gate.cpp` has the same rules, by the same numbers.
 """
 
 import math
@@ -8,6 +8,16 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import torch
+
+# At an H100's 3 TB/s a copy of this size takes 11 µs, which is about what a taken call costs the host. Below it, a
+# step that is bound by its launches would lose.
+GPU_MIN_BYTES = 16 << 20
+AT_ONCE_BYTES = 16 << 20
+
+
+def default_min_bytes(kind: str) -> int:
+    """On a GPU. A sum's last bits may differ from torch's, so how often a call was made must not decide who runs it."""
+    return AT_ONCE_BYTES if kind in ("pad gradient", "upsampling gradient") else GPU_MIN_BYTES
 
 
 class Size(NamedTuple):
@@ -53,12 +63,10 @@ def _repeated(tensor: torch.Tensor, repeats: Any, dim: int | None = None, output
 
 
 FIRST = Size(0, _first)
-STRIDED = Size(1, _first)
-PIECES = Size(2, _pieces)
-PADDED = Size(3, _padded)
-SHAPED = Size(4, _shaped)
-RESIZED = Size(5, _resized)
-TILED = Size(6, _tiled)
-REPEATED = Size(7, _repeated)
-BORDERS = Size(8, _first)  # in deterministic mode the gate sends every call
-STACKED = Size(9, _pieces)
+PIECES = Size(1, _pieces)
+PADDED = Size(2, _padded)
+SHAPED = Size(3, _shaped)
+RESIZED = Size(4, _resized)
+TILED = Size(5, _tiled)
+REPEATED = Size(6, _repeated)
+BORDERS = Size(7, _first)  # in deterministic mode the gate sends every call

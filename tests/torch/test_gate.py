@@ -10,7 +10,7 @@ import torch.nn.functional as F
 from lucid_triton.base import libraries
 from lucid_triton.compat import gate
 from lucid_triton.torch import accelerate
-from lucid_triton.torch.moves import GPU_MIN_BYTES
+from lucid_triton.torch.sizes import GPU_MIN_BYTES
 
 from .helpers import Described, numbered
 
@@ -18,7 +18,7 @@ aten = torch.ops.aten
 CALLS = {
     "copy_": lambda x: x.mT.contiguous(),
     "cat": lambda x: torch.cat([x.mT, x.mT[:1]]),
-    "stack": lambda x: torch.stack([x, x]),
+    "stack": lambda x: torch.stack([x, x], 4),
     "pad": lambda x: F.pad(x, (1, 2, -1, 0)),
     "constant_pad_nd": lambda x: aten.constant_pad_nd(x, [1, 2, 3, -1]),
     "replication_pad2d": lambda x: aten.replication_pad2d(x, [1, 2, 3, 0]),

@@ -19,7 +19,7 @@ STEPS = {
     "a reshape that copies": (lambda x: x.transpose(1, 2).reshape(12, 32), {"copy_": 1}),
     "a strided cast": (lambda x: x.mT.to(torch.float16, memory_format=torch.contiguous_format), {"copy_": 1}),
     "a strided cat": (lambda x: torch.cat([x.mT, x.mT], 1), {"cat": 1}),
-    "a stack of 5 axes": (lambda x: torch.stack([x, x], 2), {"stack": 1}),
+    "a stack on the last axis": (lambda x: torch.stack([x, x], 4), {"stack": 1}),
     "a slice": (lambda x: x[..., 1:7:2] * 1, {"slice_backward": 1}),
     "a selection": (lambda x: x[:, 2] * 1, {"select_backward": 1}),
     "roll": (lambda x: x.roll((1, -3), (2, 3)), {"roll": 2}),
@@ -34,7 +34,7 @@ STEPS = {
 # Steps in which torch is at copy speed, or we would not be exact.
 KEPT = {
     "a dense copy": (lambda x: x.permute(2, 0, 3, 1).clone(), "dense copy"),
-    "a dense cast": (lambda x: x.double(), "dense copy"),
+    "a tiny dense cast": (lambda x: x.double(), "dense copy"),
     "a dense cat": (lambda x: torch.cat([x, x], 3), "dense copy"),
     "a pad by nothing": (lambda x: F.pad(x, (0, 0, 0, 0)), "dense copy"),
     "a cast to integers": (lambda x: x[..., ::2].int(), "do not convert torch.float32 to torch.int32"),
