@@ -14,7 +14,10 @@ from .options import fail
 def emulate(
     command: Annotated[list[str], typer.Argument(metavar="-- COMMAND...", help="A program and its arguments.")],
     gpus: Annotated[int, typer.Option(metavar="N", help="How many cards torch finds.")] = 1,
-    dry: Annotated[bool, typer.Option("--dry", help="Compute nothing, so that a model of any size fits.")] = False,
+    dry: Annotated[bool, typer.Option("--dry", help="Compute nothing large, so that any model fits.")] = False,
+    no_values: Annotated[
+        bool, typer.Option("--no-values", help="A dry card that computes nothing at all, for timing the host.")
+    ] = False,
 ) -> None:
     """Run a command, and the processes that it starts, where torch finds emulated H100s. Their clock means nothing."""
     if importlib.util.find_spec("triton") is None:
@@ -26,7 +29,7 @@ def emulate(
     if shutil.which(command[0]) is None:
         fail(f"there is no program named {command[0]!r} to run")
     try:
-        environment = card.environment(gpus, dry)
+        environment = card.environment(gpus, dry or no_values, small_values=not no_values)
     except OSError as error:
         fail(f"the emulated card cannot be built: {error}")
     for ignored in (signal.SIGPIPE, signal.SIGXFSZ):  # by Python, and the command would inherit that

@@ -20,6 +20,7 @@ STEPS = {
     "nonzero into out": lambda x: torch.nonzero(x > 0, out=x.new_empty(0, dtype=torch.int64)),
     "bincount": lambda x: x.abs().long().flatten().bincount(),
     "accumulate": lambda x: x.clone().index_put_((x[:, 0].abs().long(),), x, accumulate=True),
+    "compiled at run time": lambda x: x.prod(1),
     "half to float": lambda x: x.half().softmax(1, dtype=torch.float32),
 }
 

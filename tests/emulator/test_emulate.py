@@ -39,6 +39,21 @@ def test_a_dry_card_fits_what_the_host_could_not():
     assert int(resident) < 8
 
 
+def test_a_dry_card_keeps_integer_bool_and_small_tensors_and_the_rest_are_zeros():
+    script = """
+import torch
+ids = torch.arange(100_000).cuda() * 2
+assert ids.sum() == 99_999 * 100_000 and len((ids > 10).nonzero()) == 99_994
+assert torch.tensor([1.5, 2], device="cuda").square().tolist() == [2.25, 4]
+del ids  # its memory now goes to a large tensor of floats
+scores = torch.ones(12_500, 16, device="cuda")
+assert not scores.cpu().any() and scores[3, 4] == 0 and scores.sum() == 0 and scores.isfinite().all()
+assert scores.topk(2).indices.flatten().bincount().min() > 1000
+"""
+    done = emulate("--dry", "--", sys.executable, "-c", script)
+    assert done.returncode == 0, done.stderr
+
+
 @pytest.mark.parametrize(
     ("arguments", "words"),
     [

@@ -11,6 +11,7 @@ from . import build, cells, kernels, library
 def attach() -> None:
     if os.environ.get("LUCID_TRITON_CARD_DRY") != "1":
         library.hooks.load, library.hooks.run = kernels.load, kernels.run
+    if os.environ.get("LUCID_TRITON_CARD_VALUES") != "0":
         cells.register()
         ctypes.CDLL(str(build.operators())).card_wrap_operators()
     # The card stands in for none of these libraries.

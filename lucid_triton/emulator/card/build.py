@@ -18,7 +18,7 @@ _CUDA_MAJOR = "13"
 
 def runtime() -> Path:
     """The stand-in for CUDA. It is alone in its folder, with a link under the driver's name for Triton to build on."""
-    sources = [*sorted(_NATIVE.glob("*.h")), *(_NATIVE / f"{name}.cpp" for name in _RUNTIME)]
+    sources = [_NATIVE / "card.h", _NATIVE / "streams.h", *(_NATIVE / f"{name}.cpp" for name in _RUNTIME)]
     arguments = ["-O1", *_cuda_headers(), f'-DCARD_NAME="{card.NAME}"', "-Wl,-soname,libcuda.so.1", "-ldl"]
     library = built_library("card", sources, arguments, folder(), torch.version.cuda or "")
     alone = library.with_suffix("")
@@ -33,7 +33,7 @@ def operators() -> Path:
     """What gives the installed torch's operators their values."""
     root = Path(torch.__file__).parent
     arguments = [*_cuda_headers(), f"-I{root / 'include'}", f"-L{root / 'lib'}", "-ltorch_cpu", "-lc10", "-lc10_cuda"]
-    sources = [_NATIVE / "card.h", _NATIVE / "operators.cpp"]
+    sources = [_NATIVE / name for name in ("card.h", "kept.h", "operators.cpp")]
     return built_library("card_operators", sources, arguments, folder(), str(torch.version.git_version))
 
 

@@ -12,15 +12,17 @@ _DRY_BYTES = 80 << 30
 _STARTUP = Path(__file__).parents[2] / "compat" / "card_startup.py"
 
 
-def environment(gpus: int = 1, dry: bool = False) -> dict[str, str]:
+def environment(gpus: int = 1, dry: bool = False, small_values: bool = False) -> dict[str, str]:
     """This process's environment, changed so that torch finds `gpus` emulated cards. They are built on first use.
 
-    A `dry` card computes nothing and touches no memory. Raises an `OSError` that names what the machine lacks.
+    A `dry` card computes nothing and touches no memory. With `small_values` it still computes integer, bool and small
+    tensors, which makes each of torch's operators dearer for the host. An `OSError` names what the machine lacks.
     """
     runtime = build.runtime()
     if any(separator in str(runtime) for separator in ":;"):
         raise OSError(f"the loader cannot search {runtime.parent}; set TORCH_EXTENSIONS_DIR to a path without : or ;")
-    if not dry:
+    has_values = small_values or not dry
+    if has_values:
         build.operators()  # now, so that a failure comes before the command starts
     variables = {name: value for name, value in os.environ.items() if name != "CUDA_VISIBLE_DEVICES"}
     others = [entry for entry in variables.get("LD_PRELOAD", "").split(":") if entry != runtime.name]
@@ -33,5 +35,6 @@ def environment(gpus: int = 1, dry: bool = False) -> dict[str, str]:
         "LUCID_TRITON_CARD_STARTUP": str(_STARTUP),
         "LUCID_TRITON_CARD_GPUS": str(gpus),
         "LUCID_TRITON_CARD_DRY": str(int(dry)),
+        "LUCID_TRITON_CARD_VALUES": str(int(has_values)),
         "LUCID_TRITON_CARD_BYTES": str(_DRY_BYTES if dry else min(_DRY_BYTES, int(memory_bytes()) // 2)),
     }

@@ -18,6 +18,7 @@ constexpr int MOST_DEVICES = 16;
 // devices.cpp
 long setting(const char* name, long otherwise);  // from the environment
 bool is_dry();
+bool keeps_values();              // a dry card may still keep some; see kept.h
 size_t capacity();                // of each device, in bytes
 extern thread_local int context;  // the device whose context is current, or -1
 cudaError_t enter();              // what most runtime calls do first: binds a context, and reports a sticky error
@@ -26,6 +27,7 @@ void crash(cudaError_t error, const char* reason);  // every later call fails wi
 
 // memory.cpp
 void* on_host(const void* pointer);  // where the host can reach these bytes
+void zero(const void* pointer, size_t size);  // gives their whole pages back to the host
 
 // streams.cpp
 cudaError_t enqueue(cudaStream_t stream, Work work);  // `work` may be empty
@@ -38,6 +40,7 @@ struct Debt {
   int depth = 0;              // of the operators that this thread is inside
   long skipped = 0;           // launches whose values are still owed
   bool was_demanded = false;  // the host asked for such values, and was refused
+  bool is_large = false;      // the innermost operator has a tensor whose values a dry card does not keep
 };
 extern thread_local Debt debt;
 cudaError_t skip_launch(cudaStream_t stream);

@@ -102,6 +102,11 @@ bool is_dry() {
   return dry;
 }
 
+bool keeps_values() {
+  static const bool keeps = setting("LUCID_TRITON_CARD_VALUES", 1);
+  return keeps;
+}
+
 size_t capacity() {
   static const size_t bytes = setting("LUCID_TRITON_CARD_BYTES", 0);
   return bytes;

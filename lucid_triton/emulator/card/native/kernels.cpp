@@ -125,7 +125,7 @@ thread_local Debt debt;
 
 // Outside torch's operators nothing would supply the values, so the launch is refused rather than left undone.
 cudaError_t skip_launch(cudaStream_t stream) {
-  if (is_dry()) return enqueue(stream, {});
+  if (is_dry() && !debt.depth) return enqueue(stream, {});
   if (!debt.depth) {
     fputs("emulated card: it runs only torch's operators, and Triton's kernels with their line information\n", stderr);
     return fail(cudaErrorNotSupported);

@@ -1,7 +1,9 @@
 // Device memory. Its addresses fault on the host, as a card's do; the bytes lie at a fixed distance from them.
 #include <cuda.h>
 #include <sys/mman.h>
+#include <unistd.h>
 
+#include <algorithm>
 #include <cstring>
 #include <map>
 #include <mutex>
@@ -61,6 +63,15 @@ bool fits(const void* pointer, size_t size) {
 void* card::on_host(const void* pointer) {
   char* address = static_cast<char*>(const_cast<void*>(pointer));
   return arena() && arena() <= address && address < arena() + ARENA ? address + ARENA : address;
+}
+
+void card::zero(const void* pointer, size_t size) {
+  static const size_t page = getpagesize();
+  char* const start = static_cast<char*>(on_host(pointer));
+  const size_t head = std::min(size, -uintptr_t(start) % page), whole = (size - head) / page * page;
+  memset(start, 0, head);
+  if (whole) madvise(start + head, whole, MADV_DONTNEED);
+  memset(start + head + whole, 0, size - head - whole);
 }
 
 extern "C" {
@@ -168,7 +179,8 @@ cudaError_t cudaMemcpyAsync(void* to, const void* from, size_t size, cudaMemcpyK
   if (!fits(to, size) || !fits(from, size)) return fail(cudaErrorInvalidValue);
   if (!is_on_device(to)) REQUIRE(require_values());
   note_work(is_on_device(to) && find(to).device == find(from).device ? "copy" : "transfer", size);
-  if (is_dry() && is_on_device(to)) return enqueue(stream, {});
+  if (!keeps_values() && is_on_device(to)) return enqueue(stream, {});
+  if (debt.is_large && is_on_device(to)) return enqueue(stream, [=] { zero(to, size); });
   std::shared_ptr<std::vector<char>> staged;
   if (const char* bytes = static_cast<const char*>(from); is_pageable(from)) {
     staged = std::make_shared<std::vector<char>>(bytes, bytes + size);
@@ -191,7 +203,9 @@ cudaError_t cudaMemsetAsync(void* to, int value, size_t size, cudaStream_t strea
   if (!size) return enter();
   if (!fits(to, size)) return fail(cudaErrorInvalidValue);
   note_work("fill", size);
-  return enqueue(stream, is_dry() ? Work() : [=] { memset(on_host(to), value, size); });
+  if (!keeps_values()) return enqueue(stream, {});
+  if (is_dry() && is_on_device(to) && (debt.is_large || !value)) return enqueue(stream, [=] { zero(to, size); });
+  return enqueue(stream, [=] { memset(on_host(to), value, size); });
 }
 
 cudaError_t cudaMemset(void* to, int value, size_t size) { return cudaMemsetAsync(to, value, size, nullptr); }

@@ -2,6 +2,7 @@
 //
 // Each keeps its real host code, so checks, strides, allocations and inner calls are CUDA's. If that code launched a
 // kernel, which the card skips, the operator's CPU kernel follows it in the stream and works on the same bytes.
+// A dry card does so only for the calls that kept.h names.
 #include <ATen/CPUGeneratorImpl.h>
 #include <ATen/Context.h>
 #include <ATen/core/Tensor.h>
@@ -19,6 +20,7 @@
 #include <utility>
 
 #include "card.h"
+#include "kept.h"
 
 namespace {
 
@@ -127,21 +129,32 @@ void match_precisions(const c10::FunctionSchema& schema, c10::Stack& stack) {
   }
 }
 
+void randomise_large_floats(c10::Stack& stack) {
+  for (IValue& value : stack) {
+    if (!value.isTensor() || !value.toTensor().defined()) continue;
+    const at::Tensor tensor = value.toTensor();
+    if (tensor.is_floating_point() && !kept::is_cheap(tensor)) value = tensor.new_empty(tensor.sizes()).uniform_();
+  }
+}
+
 // The work that stands for an operator's kernels. The host code has checked all but the data, which a kernel asserts.
 struct Computation {
   c10::OperatorHandle op;
   c10::Stack arguments, results;
   std::shared_ptr<uint64_t> seed;  // null unless the operator is random; each replay of a graph takes the next
+  bool picks_indices = false;
 
   void operator()() const try {
     const Unseen unseen;
     std::optional<Seeded> seeded;
     if (seed) seeded.emplace((*seed)++);
     c10::Stack stack = arguments;
+    if (picks_indices) randomise_large_floats(stack);
     match_precisions(op.schema(), stack);
     op.callBoxed(stack);
     for (size_t i = 0; i < results.size(); ++i) fill(results[i], stack[i]);
   } catch (const c10::Error& error) {
+    if (card::is_dry()) return;  // the zeros that stand for large tensors may be at fault
     card::crash(cudaErrorAssert, (op.schema().name() + ": " + error.what_without_backtrace()).c_str());
   }
 };
@@ -177,6 +190,22 @@ c10::Stack run_on_cpu(const c10::OperatorHandle& op, const c10::Stack& arguments
   return stack;
 }
 
+void enqueue_on(c10::DeviceIndex device, card::Work work) {
+  const c10::cuda::CUDAGuard guard(device);
+  C10_CUDA_CHECK(card::enqueue(c10::cuda::getCurrentCUDAStream(), std::move(work)));
+}
+
+void compute(const c10::OperatorHandle& op, const c10::Stack& arguments, c10::ArrayRef<IValue> results,
+             bool picks_indices) {
+  Aliases aliases;
+  const c10::Stack on_cpu = aliases.of_each(results);
+  Computation computation{op, aliases.of_each(arguments), on_cpu, nullptr, picks_indices};
+  if (picks_indices || op.hasTag(at::Tag::nondeterministic_seeded)) {
+    computation.seed = std::make_shared<uint64_t>(seed_of(arguments, aliases.device));
+  }
+  enqueue_on(aliases.device, std::move(computation));
+}
+
 class WithValues final : public c10::OperatorKernel {
  public:
   explicit WithValues(const c10::OperatorHandle& op) : real(op.getComputedKernelForDispatchKey(DispatchKey::CUDA)) {}
@@ -184,27 +213,30 @@ class WithValues final : public c10::OperatorKernel {
   // While an outer operator owes values, an inner one would read rubbish, and the outer one computes everything anyway.
   // So the debt falls to the first operator that incurs it and has a CPU kernel.
   void operator()(const c10::OperatorHandle& op, DispatchKeySet keys, c10::Stack* stack) {
+    const size_t count = op.schema().arguments().size(), below = stack->size() - count;
+    const auto leave = c10::make_scope_exit([was_large = debt.is_large] { debt.is_large = was_large; });
+    debt.is_large =
+        card::is_dry() && !std::ranges::all_of(kept::tensors_in(torch::jit::last(*stack, count)), kept::has_values);
     const bool pays = !debt.skipped && (!debt.depth || op.hasComputedKernelForDispatchKey(DispatchKey::CPU));
     if (!pays) return real.callBoxed(op, keys, stack);
-    const size_t count = op.schema().arguments().size(), below = stack->size() - count;
     const c10::Stack arguments = torch::jit::last(*stack, count).vec();
     const card::Debt incurred = run_host_code(op, keys, stack);
     if (!incurred.skipped) return;
-    TORCH_CHECK_NOT_IMPLEMENTED(op.hasComputedKernelForDispatchKey(DispatchKey::CPU), "the emulated card cannot run ",
-                                op.operator_name(), ", which has no CPU kernel to give it values");
+    const bool has_cpu_kernel = op.hasComputedKernelForDispatchKey(DispatchKey::CPU);
+    TORCH_CHECK_NOT_IMPLEMENTED(has_cpu_kernel || (card::is_dry() && !incurred.was_demanded),
+                                "the emulated card cannot run ", op.operator_name(),
+                                ", which has no CPU kernel to give it values");
     if (incurred.was_demanded) {
       stack->resize(below);
       std::ranges::move(run_on_cpu(op, arguments), std::back_inserter(*stack));
       return;
     }
-    Aliases aliases;
-    const c10::Stack results = aliases.of_each(torch::jit::last(*stack, op.schema().returns().size()));
-    Computation computation{op, aliases.of_each(arguments), results};
-    if (op.hasTag(at::Tag::nondeterministic_seeded)) {
-      computation.seed = std::make_shared<uint64_t>(seed_of(arguments, aliases.device));
-    }
-    const c10::cuda::CUDAGuard guard(aliases.device);
-    C10_CUDA_CHECK(card::enqueue(c10::cuda::getCurrentCUDAStream(), std::move(computation)));
+    const auto results = torch::jit::last(*stack, op.schema().returns().size());
+    if (!card::is_dry()) return compute(op, arguments, results, false);
+    const kept::Call call(op.schema(), arguments, results);
+    const bool is_computed = has_cpu_kernel && call.is_computed();
+    if (is_computed) compute(op, arguments, results, call.picks_indices());
+    if (call.device() >= 0) enqueue_on(call.device(), call.zeroing(is_computed));
   }
 
  private:

@@ -11,7 +11,9 @@ MISSING(cuLinkAddData_v2)
 MISSING(cuLinkComplete)
 MISSING(cuLinkCreate_v2)
 MISSING(cuOccupancyMaxActiveBlocksPerMultiprocessor)
-MISSING(cuTensorMapEncodeTiled)
+MISSING(cuGetExportTable)  // NVRTC asks for the driver's cache, and crashes if it cannot even ask
+
+RETURNS(0, cuTensorMapEncodeTiled)  // only a kernel would read the descriptor, and such kernels are skipped
 
 // CUPTI, which would crash on this driver. torch's profiler finds that it cannot start, and records the host alone.
 #define NOT_STARTED(name) RETURNS(15, name)  // CUPTI_ERROR_NOT_INITIALIZED
@@ -53,7 +55,7 @@ SUCCEEDS(cublasSetSmCountTarget)
 
 static int skip_product() {
   card::note_work("product", 0);
-  return card::is_dry() ? 0 : card::skip_launch(nullptr);
+  return card::keeps_values() ? card::skip_launch(nullptr) : 0;
 }
 
 #define SKIPS(name) RETURNS(skip_product(), name)
