@@ -8,8 +8,8 @@ from .api.explaining import explain
 from .api.functions import *  # noqa: F403
 from .api.fusion import fuse
 from .api.tensor import Tensor, no_grad
+from .profiling.recording import record
 from .tuning.first_use import autotune
-from .tuning.recording import record
 
 __version__ = "0.2.0"
 

@@ -5,6 +5,8 @@ import importlib.util
 import inspect
 import sysconfig
 from pathlib import Path
+from types import CodeType
+from typing import NamedTuple
 
 UNKNOWN = "unknown"
 
@@ -17,6 +19,25 @@ def source_line() -> str:
             return f"{printable(name)}:{frame.f_lineno}"
         frame = frame.f_back
     return UNKNOWN
+
+
+class Caller(NamedTuple):
+    code: CodeType  # of the function
+    offset: int  # of the running instruction in it
+    line: str
+
+
+def direct_callers() -> list[Caller]:
+    """The function that `source_line` names, and those outside it as far as each called the next directly."""
+    found: list[Caller] = []
+    frame = inspect.currentframe()
+    while frame is not None:
+        if name := _shown(frame.f_code.co_filename):
+            found.append(Caller(frame.f_code, frame.f_lasti, f"{printable(name)}:{frame.f_lineno}"))
+        elif found:
+            break
+        frame = frame.f_back
+    return found
 
 
 def printable(text: str) -> str:

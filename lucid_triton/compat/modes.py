@@ -1,7 +1,9 @@
-"""What it takes to watch a model's operators go by. Checked on torch 2.11 and 2.14."""
+"""What it takes to watch a model's operators go by. Checked on torch 2.11 and 2.16."""
 
 import contextlib
-from collections.abc import Iterator
+import functools
+import inspect
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -33,9 +35,37 @@ def without_modes() -> Iterator[None]:
         yield
 
 
+@functools.cache
 def is_composite(operator: Any) -> bool:
-    """Whether it is made of other operators. A mode meets such a one only where autograd is off."""
-    return bool(operator._can_decompose())
+    """Whether a device runs it as other operators. A mode meets such a one only where autograd is off.
+
+    The decompositions that torch has in Python do not count: they serve its compilers, and make other moves.
+    """
+    has_kernel = functools.partial(torch._C._dispatch_has_kernel_for_dispatch_key, operator.name())
+    own = ("CPU", "CUDA", "CompositeExplicitAutograd")
+    return has_kernel("CompositeImplicitAutograd") and not any(map(has_kernel, own))
+
+
+def run_parts(operator: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    """Of an operator that `is_composite`."""
+    return operator._op_dk(torch._C.DispatchKey.CompositeImplicitAutograd, *args, **kwargs)
+
+
+def named_arguments(operator: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
+    """Without those that were left at their defaults."""
+    return dict(zip((each.name for each in operator._schema.arguments), args, strict=False)) | dict(kwargs)
+
+
+def written_arguments(operator: Any) -> list[str]:
+    return [each.name for each in operator._schema.arguments if each.alias_info and each.alias_info.is_write]
+
+
+def is_inside_compiled() -> bool:
+    """Whether a function that `torch.compile` returned is running in this thread, even if it runs eagerly."""
+    frame = inspect.currentframe()
+    while frame and not (frame.f_code.co_name == "compile_wrapper" and "_dynamo" in frame.f_code.co_filename):
+        frame = frame.f_back
+    return frame is not None
 
 
 def newest_node() -> int:

@@ -1,1 +1,1 @@
-"""`lucid-triton profile`: a script's moves by source line, and what `accelerate` and `fuse` would save."""
+"""Watches a program's moves: `record` writes them as a sweep file, and `profile` says what the kernels would save."""

@@ -7,7 +7,7 @@ import torch
 
 from ..compat import modes
 from ..torch.running import tensors_in
-from ..tuning.watching import MoveWatcher
+from .watching import MoveWatcher
 
 _META = torch.device("meta")
 _ATTENTION = ("query", "key", "value", "attn_mask")

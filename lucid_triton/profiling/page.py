@@ -1,16 +1,21 @@
 """`profile.md`"""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from pathlib import PurePath
+
+import torch
 
 from ..base import units
 from ..report.render.markdown import escaped, table_text
-from ..report.render.table import Cell, ReportTable, TableRow, figure
-from ..tuning.watching import SeenMove
-from . import savings
+from ..report.render.table import BLANK, Cell, ReportTable, TableRow, figure
+from ..torch import sizes
+from . import estimate, roofline, savings
+from .neighbours import Neighbours
 from .savings import Times
-from .tally import TOO_SMALL, Neighbours, Site, Tally
+from .tally import Site, Tally
+from .watching import SeenMove
 
 
 @dataclass(frozen=True)
@@ -25,11 +30,17 @@ class Profile:
     def label(self) -> str:
         return "modelled" if self.gpu is None else "timed"
 
+    @property
+    def min_bytes(self) -> int:
+        return sizes.GPU_MIN_BYTES if self.tally.min_bytes is None else self.tally.min_bytes
+
     def saving(self, site: Site) -> float | None:
         """Seconds in the whole run."""
-        calls = self.tally.sites[site]
-        known = [count * self.times[seen].saving for seen, count in calls.items() if seen in self.times]
-        return sum(known) if known and site.refusal is None else None
+        if site.refusal is not None:
+            return None
+        each = [(count, self.times[seen].saving) for seen, count in self.tally.sites[site].items()]
+        known = [count * saving for count, saving in each if saving is not None]
+        return sum(known) if known else None
 
     def summary(self) -> list[str]:
         sites = self.tally.sites
@@ -42,34 +53,35 @@ class Profile:
             f"{units.size(sum(_nbytes(sites[site]) for site in taken))}."
         )
         if taken:
-            total = sum(self.saving(site) or 0 for site in taken)
-            if self.gpu is None:
-                whole = self._modelled_seconds()
-                share = f"{_signed(total)} of about {units.seconds(whole)}, or {total / whole:.0%}"
-                lines.append(f"That saves {share}, of the run's GPU time (modelled for an H100; nothing was timed).")
-                lines.append(_OVERSTATED)
-            else:
-                lines.append(f"That saves {_signed(total)} of the run's GPU time (timed on {self.gpu}).")
-                if untimed := {seen for site in taken for seen in sites[site]} - self.times.keys():
-                    lines.append(f"It leaves out {len(untimed):,} distinct calls that were not timed.")
-        elif small := sum(calls.total() for site, calls in sites.items() if site.refusal == TOO_SMALL):
+            lines += self._gain(taken)
+        elif small := sum(n for site in sites if site.is_gpu_work for seen, n in sites[site].items() if seen.plan):
             lines.append(
-                f"Size alone rules out {small:,}: min_bytes is {units.size(self.tally.min_bytes)}. "
-                "If the real run is larger, profile its sizes with --device meta."
+                f"Size alone rules out {small:,}: min_bytes is {units.size(self.min_bytes)}. "
+                "If the real run is larger, profile it at its real sizes."
             )
-        if chains := self.tally.chains():
-            launches, between = sum(chain.between for chain in chains), sum(chain.nbytes for chain in chains)
+        if neighbours := self.tally.readers.neighbours():
+            launches, between = sum(each.between for each in neighbours), sum(each.nbytes for each in neighbours)
             saved = f"{launches:,} launch{'es' * (launches > 1)} and {units.size(2 * between)} of traffic"
             lines.append(f"fuse could save {saved} (counted).")
-        return lines
+        return lines + [_COMPILES] * self.tally.compiles + [_ON_META] * self.tally.uses_meta
 
-    def _modelled_seconds(self) -> float:
-        """Of the whole run without us. A move that stays with torch counts as a plain copy."""
-        return self.tally.computing_seconds + sum(
-            count * (self.times[seen].torch if seen in self.times else 2 * seen.move.nbytes / savings.COPY_SPEED)
-            for calls in self.tally.sites.values()
-            for seen, count in calls.items()
-        )
+    def _gain(self, taken: list[Site]) -> list[str]:
+        calls = sum((self.tally.sites[site] for site in taken), Counter[SeenMove]())
+        missing = Counter({seen: count for seen, count in calls.items() if self.times[seen].saving is None})
+        if missing == calls:
+            return [f"The saving is not {self.label}, because {self.times[next(iter(calls))].unknown}."]
+        if self.gpu is None:
+            found = estimate.estimate(self.tally, self.times)
+            gain = (
+                f"That saves {span(found.least_saving, found.most_saving, signed)} of the run's "
+                f"{span(found.least_total, found.most_total, units.seconds)} on the GPU, or "
+                f"{span(*found.shares, percent)} (modelled for an H100; nothing was timed)."
+            )
+        else:
+            total = sum(self.saving(site) or 0 for site in taken)
+            gain = f"That saves {signed(total)} of the run's GPU time (timed on {self.gpu})."
+        left_out = f"{missing.total():,} that write {units.size(_nbytes(missing))}"
+        return [gain, f"It leaves out {left_out}, which were not {self.label}."] if missing else [gain]
 
     def moves(self) -> ReportTable:
         """What saves most comes first, and then what is largest."""
@@ -83,67 +95,103 @@ class Profile:
                     figure(sites[site].total(), "{:,}".format),
                     figure(_nbytes(sites[site]), units.size),
                     Cell("yes" if site.refusal is None else f"no: {site.refusal}"),
-                    figure(self.saving(site), _signed),
+                    figure(self.saving(site), signed),
+                    self._torch_speed(site),
                 ]
             )
             for site in sorted(sites, key=lambda s: (s.refusal is not None, -(self.saving(s) or 0), -_nbytes(sites[s])))
         ]
-        return ReportTable(["source line", "kind", "pass", "count", "bytes", "taken", f"saving, {self.label}"], rows)
+        figures = [f"saving, {self.label}", f"torch's speed, {self.label}"]
+        return ReportTable(["source line", "kind", "pass", "count", "bytes", "taken", *figures], rows)
+
+    def _torch_speed(self, site: Site) -> Cell:
+        calls = {seen: count for seen, count in self.tally.sites[site].items() if seen in self.times}
+        if not site.is_gpu_work or not calls:
+            return BLANK
+        seconds = {seen: count * time for seen, count in calls.items() if (time := self.times[seen].torch)}
+        if not seconds:
+            unknown = self.times[next(iter(calls))].unknown
+            return Cell(f"not {self.label}: {unknown}") if unknown else BLANK
+        speed = sum(calls[seen] * savings.traffic(seen) for seen in seconds) / sum(seconds.values())
+        if self.gpu is not None:
+            return figure(speed / 1e9, "{:,.0f} GB/s".format)
+        return figure(min(1, speed / roofline.COPY_SPEED), "{:.0%} of a copy".format)
 
     def markdown(self) -> str:
-        columns = ["moves", "launches saved", "traffic saved", "saving, modelled"]
-        chains = ReportTable(columns, list(map(_chain_row, self.tally.chains())))
+        columns = ["function", "moves", "launches saved", "traffic saved", "saving, modelled"]
+        neighbours = ReportTable(columns, list(map(_neighbours_row, self.tally.readers.neighbours())))
         blocks = [f"# The moves of {escaped(self.command)}", *map(escaped, self.summary())]
         blocks += ["## Moves", table_text(self.moves()), "## Neighbours that `fuse` would merge"]
-        blocks += [_CHAINS, table_text(chains), "## Method", *map(escaped, self._method())]
+        blocks += [_NEIGHBOURS, table_text(neighbours), "## Method", *map(escaped, self._method())]
         return "\n\n".join(blocks) + "\n"
 
     def _method(self) -> list[str]:
         counted = (
             "Counts, bytes and savings are totals of the whole run, and bytes are those written. A gradient stands "
-            f"at the line of its forward call. A call is taken from min_bytes = {self.tally.min_bytes:,.0f} on."
+            f"at the line of its forward call. min_bytes is {self.min_bytes:,}. By default, accelerate() takes a "
+            f"call under {units.size(sizes.AT_ONCE_BYTES)} only once it has come back several times; here it counts "
+            "as taken from the start. A step that waits for the host gains less."
         )
         if self.gpu is not None:
             return [
                 counted,
-                f"After the run, the {savings.MOST_TIMED} weightiest distinct calls were each timed beside torch's "
-                "kernel in a CUDA graph, on buffers that exceed L2. A step that waits for the host gains less.",
+                f"After the run, the {savings.MOST_TIMED} weightiest distinct calls that are taken were each timed "
+                "beside torch's kernel in a CUDA graph, on buffers that exceed L2.",
             ]
         return [
             counted,
-            f"A plain copy is taken to move {savings.COPY_SPEED / 1e9:,.0f} GB/s. torch is assumed to reach "
-            f"{savings.TORCH_SHARE:.0%} of that on elements of {savings.TORCH_FULL_ITEMSIZE} bytes or more, and less "
-            "in proportion on smaller ones. Where Triton is installed, the share of our kernels for the "
-            f"{savings.MOST_MODELLED} weightiest distinct calls is modelled from their machine code; the others are "
-            f"assumed to reach {savings.PLAIN_SHARE:.0%}. Neither side takes under {units.seconds(savings.SHORTEST)}. "
-            "Every other operator takes its traffic at copy speed or, "
-            f"if that is longer, its arithmetic at {savings.HALF_FLOPS / 1e12:.0f} TFLOP/s in 16 bits and "
-            f"{savings.FULL_FLOPS / 1e12:.0f} in 32. Real operators take longer and a step may wait for the host, and "
-            "either makes the share that is saved smaller.",
+            f"The machine code of our kernels and of those of torch {torch.__version__} went through one latency "
+            f"model, in which a plain copy moves {roofline.COPY_SPEED / 1e9:,.0f} GB/s. That was done for the "
+            f"{savings.MOST_MODELLED} weightiest distinct calls that are taken, and for as many others. The model is "
+            f"within 25% of the published timings of torch's calls that move {units.size(estimate.TRUSTED_BYTES)} or "
+            "more on such a GPU. The low end of the saving leaves out the gains of smaller calls.",
+            "The code of the other operators is not modelled. At the low end of the run's time, each takes its "
+            "traffic at copy speed or, if that is longer, its arithmetic at the card's rated speed: "
+            f"{roofline.HALF_FLOPS / 1e12:.0f} TFLOP/s in 16 bits, {roofline.TF32_FLOPS / 1e12:.0f} in TF32 and "
+            f"{roofline.FULL_FLOPS / 1e12:.0f} in float32. At the high end they are assumed to reach "
+            f"{estimate.LEAST_EFFICIENCY:.0%} of that.",
+            *[_ON_DRY_CARD] * self.tally.on_dry_card,
         ]
 
 
-_OVERSTATED = (
-    "That figure is too high: it assumes a speed for torch that most of torch's kernels beat. "
-    "Use it to rank the lines, and time the gain on a GPU."
+_COMPILES = (
+    "The script uses torch.compile, and that code ran eagerly here. The saving is for eager code only: compiled code "
+    "keeps the kernels that its compiler wrote."
 )
-_CHAINS = (
-    "In each row, nothing else reads the results between the moves. Put those lines in one function under "
-    "`@lucid_triton.fuse`, and the results are never written. The saving is that traffic at an H100's copy speed, "
-    "in the forward pass."
+_ON_META = (
+    "The meta device cannot see all that a GPU does. It ignores autocast, so those casts are missing and dtypes may "
+    "differ. Tensors over 1 KiB have no values, so code that looks at a mask may make moves that real values would not."
+)
+_ON_DRY_CARD = (
+    "The script ran on the dry card, where large tensors of floats hold zeros. So its losses mean nothing, and choices "
+    "such as a token's expert are random. The card has no cuDNN, so a recurrent layer ran step by step."
+)
+_NEIGHBOURS = (
+    "Each row has the lines of one function. Nothing else reads the results between those moves, so under "
+    "`@lucid_triton.fuse` they are never written. The saving is that traffic at an H100's copy speed, in the forward "
+    "pass."
 )
 
 
-def _chain_row(chain: Neighbours) -> TableRow:
-    moves = ", ".join(dict.fromkeys(f"{site.kind} at {site.place.line}" for site in chain.sites))
-    traffic = 2 * chain.nbytes
-    figures = figure(chain.between, "{:,}".format), figure(traffic, units.size)
-    return TableRow([Cell(moves), *figures, figure(traffic / savings.COPY_SPEED, units.seconds)])
+def span(low: float, high: float, show: Callable[[float], str]) -> str:
+    return " to ".join(dict.fromkeys(map(show, (low, high))))
+
+
+def signed(seconds: float) -> str:
+    return "-" * (seconds < 0) + units.seconds(abs(seconds))
+
+
+def percent(share: float) -> str:
+    return f"{share:z.1%}"
+
+
+def _neighbours_row(neighbours: Neighbours) -> TableRow:
+    function = Cell(neighbours.moves[0].caller.code.co_qualname, code=True)
+    moves = dict.fromkeys(f"{move.kind} at {PurePath(move.caller.line).name}" for move in neighbours.moves)
+    traffic = 2 * neighbours.nbytes
+    figures = figure(neighbours.between, "{:,}".format), figure(traffic, units.size)
+    return TableRow([function, Cell(", ".join(moves)), *figures, figure(traffic / roofline.COPY_SPEED, units.seconds)])
 
 
 def _nbytes(calls: Counter[SeenMove]) -> int:
     return sum(seen.move.nbytes * count for seen, count in calls.items())
-
-
-def _signed(seconds: float) -> str:
-    return "-" * (seconds < 0) + units.seconds(abs(seconds))

@@ -1,102 +1,149 @@
-"""What the kernels save on one call: timed beside torch, or modelled for an H100."""
+"""One call's time with torch's kernels and with ours: timed on a GPU, or modelled for an H100 from their code."""
 
 import functools
+import importlib.util
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from dataclasses import dataclass, replace
 
+import numpy as np
 import torch
-from torch.utils.flop_counter import flop_registry
 
-from ..base.gpus import H100
 from ..bench.timing import race, timer_for
-from ..codegen import heuristic
-from ..engine.tasks import Task
+from ..codegen import heuristic, occupancy
+from ..maps import Transfer
+from ..runner import Device, Incident, Runner, Workers, one_by_one
+from ..runtime.faults import one_line
 from ..runtime.targets import target_named
 from ..torch import running
 from ..torch.moves import describe
 from ..torch.running import tensors_in
-from ..tuning.watching import SeenMove, tensors_of
+from .forms import Form, held_bytes
+from .roofline import copying_seconds
+from .tally import Tally
+from .watching import SeenMove
 
-COPY_SPEED = H100.copy_speed * 1e9  # bytes a second
-SHORTEST = H100.shortest_kernel * 1e-9  # seconds. A small call cannot fill the card, with torch's kernel or ours.
-# An assumption. torch's kernels for these moves take one element at a time, so their speed is a rate of elements: half
-# of copy speed on elements of this size or more, and less in proportion on smaller ones.
-TORCH_SHARE, TORCH_FULL_ITEMSIZE = 0.5, 4
-# Assumptions too: what large products reach on an H100's tensor cores, a second, in 16 bits and in TF32.
-HALF_FLOPS, FULL_FLOPS = 600e12, 300e12
-PLAIN_SHARE = 0.9  # of a kernel whose code the latency model has not read
-MOST_MODELLED, MOST_TIMED = 32, 200  # distinct calls; modelling compiles a kernel, and timing runs one too
+# Of the distinct calls that are taken, and of the others. Each may cost a compile, or the reading of torch's kernel.
+MOST_MODELLED, MOST_TIMED = 128, 200
 
 
-class Times(NamedTuple):
-    """Seconds for one call."""
+@dataclass(frozen=True)
+class Times:
+    """Seconds for one call. `unknown` says why one of them is missing."""
 
-    torch: float
-    ours: float
+    torch: float | None = None
+    ours: float | None = None
+    unknown: str = ""
 
     @property
-    def saving(self) -> float:
-        return self.torch - self.ours
+    def saving(self) -> float | None:
+        return None if self.torch is None or self.ours is None else self.torch - self.ours
 
 
-def modelled(moves: Sequence[SeenMove], reads_code: bool) -> dict[SeenMove, Times]:
-    """For moves that are taken, the weightiest first. `reads_code` needs Triton."""
-    tasks = {seen: seen.plan.task for seen in moves if seen.plan}
-    first = list(tasks)[: MOST_MODELLED * reads_code]
-    shares = dict(zip(first, _shares([tasks[seen] for seen in first]), strict=True))
-    times = {}
-    for seen, task in tasks.items():
-        copy, itemsize = traffic(task) / COPY_SPEED, max(each.dtype.itemsize for each in (*task.sources, *task.results))
-        torch_share = TORCH_SHARE * min(1, itemsize / TORCH_FULL_ITEMSIZE)
-        times[seen] = Times(max(copy / torch_share, SHORTEST), max(copy / shares.get(seen, PLAIN_SHARE), SHORTEST))
+def traffic(seen: SeenMove) -> float:
+    """The bytes that a call must read and write."""
+    if seen.plan is None:
+        if seen.move.kind != "copy":
+            return 2 * seen.move.nbytes
+        source = seen.form.args[seen.form.name.startswith("copy_")]  # a cast reads another size than it writes
+        written = seen.form.kwargs.get("dtype") or seen.form.args[0].torch_dtype
+        return math.prod(source.shape) * (source.torch_dtype.itemsize + written.itemsize)
+    task = seen.plan.task
+    if isinstance(task.transfer, Transfer):
+        return occupancy.traffic(task.transfer)
+    return sum(held_bytes(each.shape, each.strides, each.dtype.itemsize) for each in (*task.sources, *task.results))
+
+
+def modelled(tally: Tally) -> dict[SeenMove, Times]:
+    """For every call on the GPU. Our side is modelled only for those that are taken."""
+    taken, left = tally.weightiest(taken=True), tally.weightiest(taken=False)
+    times = dict.fromkeys([*taken, *left], Times(unknown=f"it is not among the {MOST_MODELLED} weightiest calls"))
+    if chosen := [*taken[:MOST_MODELLED], *left[:MOST_MODELLED]]:
+        times |= _torch_times(chosen, tally.indices)
+    rated = [seen for seen in taken if times[seen].torch is not None]
+    for seen, ours in zip(rated, _our_times(rated), strict=True):
+        times[seen] = replace(ours, torch=times[seen].torch)
     return times
 
 
-def computing_time(operator: Any, args: Sequence[Any], kwargs: Mapping[str, Any], result: Any) -> float:
-    """Modelled seconds of an operator that is not a move: its traffic at copy speed, or its arithmetic if longer."""
-    if operator.is_view or "empty" in operator.__name__ or operator.__name__.startswith(("_unsafe_view", "detach")):
-        return 0.0
-    read, written = tensors_in(args, kwargs), tensors_of(result)
-    sizes = [_held(t.shape, t.stride(), t.itemsize) for t in (*read, *written) if t.layout == torch.strided]
-    count = flop_registry.get(operator.overloadpacket)
-    flops = count(*args, **kwargs, out_val=result) if count else 0
-    is_half = any(tensor.itemsize <= 2 for tensor in read)
-    return max(sum(sizes) / COPY_SPEED, flops / (HALF_FLOPS if is_half else FULL_FLOPS))
+@dataclass(frozen=True)
+class _TorchJob:
+    """Models torch's kernels for one call. It runs in a worker on the dry card."""
+
+    form: Form
+    traffic: float
+    indices: Mapping[int, np.ndarray]
+
+    @property
+    def name(self) -> str:
+        return self.form.name
+
+    def run(self, device: Device) -> Times:
+        from ..emulator.card.torch_kernels import NotModelled, model_call
+
+        try:
+            args, kwargs = self.form.arguments(device.torch)
+            tensors = tensors_in(args, kwargs)
+            values = {tensors[at]: torch.from_numpy(held).expand_as(tensors[at]) for at, held in self.indices.items()}
+            call = functools.partial(self.form.operator, *args, **kwargs)
+            return Times(model_call(call, self.traffic, values=values).seconds)
+        except NotModelled as error:
+            return Times(unknown=str(error))
+        except torch.OutOfMemoryError:
+            return Times(unknown="it does not fit on an H100")
+        except (RuntimeError, IndexError) as error:  # it ran on another device, and CUDA may lack it
+            return Times(unknown=one_line(error))
 
 
-def _held(shape: Sequence[int], strides: Sequence[int], itemsize: int) -> int:
-    return itemsize * math.prod(size for size, stride in zip(shape, strides, strict=True) if stride)
+def _torch_times(
+    moves: Sequence[SeenMove], indices: Mapping[SeenMove, Mapping[int, np.ndarray]]
+) -> dict[SeenMove, Times]:
+    if importlib.util.find_spec("triton") is None:
+        return dict.fromkeys(moves, Times(unknown="the model needs Triton, which is not installed"))
+    from ..emulator import card
+
+    jobs = (_TorchJob(seen.form, traffic(seen), indices.get(seen, {})) for seen in moves)
+    try:
+        workers = Workers(environment=card.environment(dry=True) | {"CUDA_VISIBLE_DEVICES": "0"})
+        results = [result for _, result in Runner(Device("cuda"), workers=workers).run(one_by_one(jobs))]
+    except OSError as error:
+        return dict.fromkeys(moves, Times(unknown=f"the emulated card cannot run: {error}"))
+    return {
+        seen: Times(unknown=str(result)) if isinstance(result, Incident) else result
+        for seen, result in zip(moves, results, strict=True)
+    }
 
 
-def traffic(task: Task) -> int:
-    """Bytes read and written. An element that several results repeat is read once."""
-    return sum(_held(each.shape, each.strides, each.dtype.itemsize) for each in (*task.sources, *task.results))
-
-
-def _shares(tasks: Sequence[Task]) -> list[float]:
-    if not tasks:
+def _our_times(moves: Sequence[SeenMove]) -> list[Times]:
+    if not moves:
         return []
-    from ..tuning.screening import screen_each  # needs Triton
+    from ..emulator import latency  # both need Triton
+    from ..tuning.screening import screen_each
 
-    found = screen_each([(task, heuristic(task.transfer)) for task in tasks], target_named("90"))
-    return [1 / each.estimate if each.estimate else PLAIN_SHARE for each in found]
+    tasks = [seen.plan.task for seen in moves if seen.plan]
+    screenings = screen_each([(task, heuristic(task.transfer)) for task in tasks], target_named("90"))
+    return [
+        Times(ours=copying_seconds(traffic(seen) / latency.model(found.profiles, traffic(seen)).share))
+        if found.profiles
+        else Times(unknown=f"our kernel: {found.error or found.uncounted}")
+        for seen, found in zip(moves, screenings, strict=True)
+    ]
 
 
-def timed(moves: Sequence[SeenMove], device: torch.device) -> dict[SeenMove, Times]:
-    """For moves that are taken, the weightiest first. One whose buffers do not fit is left out."""
-    times = {}
-    for seen in moves[:MOST_TIMED]:
+def timed(tally: Tally, device: torch.device) -> dict[SeenMove, Times]:
+    """For the calls that are taken."""
+    taken = tally.weightiest(taken=True)
+    times = dict.fromkeys(taken, Times(unknown=f"it is not among the {MOST_TIMED} weightiest calls"))
+    for seen in taken[:MOST_TIMED]:
         try:
             times[seen] = _race(seen, device)
         except torch.OutOfMemoryError:
-            continue
+            times[seen] = Times(unknown="it does not fit on the GPU")
     return times
 
 
 def _race(seen: SeenMove, device: torch.device) -> Times:
-    assert seen.plan
-    operator, nbytes = seen.form.operator, traffic(seen.plan.task)
+    operator, nbytes = seen.form.operator, traffic(seen)
     theirs, ours = [], []
     with timer_for(device) as timer, torch.no_grad():
         rotation = timer.rotation(nbytes / 2, nbytes / 2)

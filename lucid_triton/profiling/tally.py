@@ -1,61 +1,65 @@
-"""Counts a run's moves by source line, and notes which of them only feed one another."""
+"""Counts a run's moves by source line, and adds up the least time of all that is not a move."""
 
 import contextlib
-import weakref
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 
+from ..base.source_lines import direct_callers
 from ..compat import modes
 from ..engine.passes import Plan
 from ..engine.tasks import Tensors
-from ..tuning.recorded_calls import RecordedCalls
-from ..tuning.watching import MoveWatcher, Place, SeenMove
-from .savings import computing_time
+from ..torch.moves import BETWEEN_DEVICES, describe
+from ..torch.running import tensors_in
+from . import dry_card, indexed, roofline
+from .forms import held_bytes, tensors_of
+from .neighbours import Origin, Readers
+from .recorded_calls import RecordedCalls
 from .values import SmallValues
+from .watching import MoveWatcher, Place, SeenMove
 
-TOO_SMALL = "it is under min_bytes"
-_ON_HOST = "it runs on the CPU"
+ON_HOST = "it runs on the CPU"
+_MOST_INDEX_BYTES = 256 << 20  # that are kept in all
 
 
 class Site(NamedTuple):
-    """The moves of one kind on one line that share a fate."""
+    """The moves of one kind on one line that are all taken, or all left to torch for one reason."""
 
     place: Place
     kind: str
     refusal: str | None
 
-
-class Neighbours(NamedTuple):
-    """Moves whose results in between nothing else reads."""
-
-    sites: list[Site]
-    between: int  # such results, each of which is a launch that `fuse` saves
-    nbytes: int  # of those results, which are each written once and read once
-
-
-@dataclass
-class _Result:
-    site: Site
-    nbytes: int
-    readers: list[Site | None] = field(default_factory=list)  # the first two; None is an operator that computes
+    @property
+    def is_gpu_work(self) -> bool:
+        return self.refusal not in (ON_HOST, BETWEEN_DEVICES)
 
 
 class Tally(MoveWatcher):
-    def __init__(self, min_bytes: float, records_small_calls: bool) -> None:
+    """`min_bytes` is as in `accelerate`."""
+
+    def __init__(self, min_bytes: int | None = None) -> None:
         super().__init__()
-        self.min_bytes, self.calls = min_bytes, RecordedCalls()
+        self.min_bytes = min_bytes
+        self.calls, self.readers = RecordedCalls(), Readers()
         self.sites: dict[Site, Counter[SeenMove]] = defaultdict(Counter)
-        self.computing_seconds = 0.0  # modelled, of all that is not a move
-        self._values = SmallValues()
-        self._records_small_calls = records_small_calls
-        self._uses_a_device = False  # from then on, what is on the CPU is not the model's
-        self._live: dict[int, _Result] = {}  # by the identity of its storage
-        self._links: Counter[tuple[Site, Site]] = Counter()
-        self._linked_bytes: Counter[tuple[Site, Site]] = Counter()
+        self.indices: dict[SeenMove, dict[int, np.ndarray]] = {}  # of an indexed move's first call, as far as known
+        self.other_seconds = 0.0  # the least that an H100 needs for all that is not a move
+        self.compiles = self.uses_meta = False
+        self._meta_values, self.on_dry_card = SmallValues(), dry_card.is_in_use()
+        self._refusals: dict[SeenMove, str | None] = {}
+        self._uses_a_device = False
+        self._index_bytes = 0
+
+    def weightiest(self, taken: bool) -> list[SeenMove]:
+        """The distinct calls on the GPU that are taken, or the others. Those that write most in all come first."""
+        weights: Counter[SeenMove] = Counter()
+        for site, calls in self.sites.items():
+            if site.is_gpu_work and (site.refusal is None) == taken:
+                weights.update({seen: count * seen.move.nbytes for seen, count in calls.items()})
+        return [seen for seen, _ in weights.most_common()]
 
     def observe(self, plan: Plan, sources: Tensors) -> None:
         """Takes the script's own calls of the library. Those that its `accelerate` makes were seen as moves."""
@@ -63,63 +67,69 @@ class Tally(MoveWatcher):
             self.calls.observe(plan, sources)
 
     def run(self, operator: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-        result = self._values.run(operator, args, kwargs)
-        self._uses_a_device |= isinstance(result, torch.Tensor) and not result.is_cpu
-        if not self.running_a_move:
-            with contextlib.suppress(RuntimeError, AssertionError, TypeError), modes.without_modes():  # nested tensors
-                self.computing_seconds += computing_time(operator, args, kwargs, result)
+        if self.on_dry_card and dry_card.stands_in_for(operator, args):
+            result = dry_card.convolved(operator, args)
+        else:
+            result = self._meta_values.run(operator, args, kwargs)
+        self.compiles = self.compiles or modes.is_inside_compiled()
+        with modes.without_modes():
+            on_device = [tensor for tensor in tensors_of(result) or tensors_in(args, kwargs) if not tensor.is_cpu]
+            if on_device and not self._uses_a_device:
+                self._leave_the_cpu_out()
+            if not self.running_a_move and (on_device or not self._uses_a_device):
+                with contextlib.suppress(RuntimeError, AssertionError, TypeError):  # a nested tensor has no shape
+                    self.other_seconds += roofline.least_seconds(operator, args, kwargs, result)
         return result
+
+    def _leave_the_cpu_out(self) -> None:
+        """A script that uses a device does not run its model on the CPU, so what ran there so far was preparation."""
+        self._uses_a_device, self.other_seconds = True, 0.0
+        before, self.sites = self.sites, defaultdict(Counter)
+        for site, calls in before.items():
+            self.sites[site._replace(refusal=ON_HOST)].update(calls)
 
     def moved(self, seen: SeenMove, place: Place, with_gradient: bool, inputs: Sequence[Any], result: Any) -> None:
         move = seen.move
         if not move.nbytes:
             return
-        is_small = move.nbytes < self.min_bytes
-        on_host = self._uses_a_device and all(tensor.is_cpu for tensor in inputs)
-        refusal = move.refusal or (_ON_HOST if on_host else TOO_SMALL if is_small else None)
-        site = Site(place, move.kind, refusal)
+        self.uses_meta |= inputs[0].is_meta
+        on_host = self._uses_a_device and all(tensor.is_cpu for tensor in (*inputs, *tensors_of(result)))
+        site = Site(place, move.kind, ON_HOST if on_host else self._refusal(seen))
         self.sites[site][seen] += 1
-        if seen.plan and not on_host and (self._records_small_calls or not is_small):
+        if seen.plan and not on_host and (self.min_bytes is None or site.refusal is None):
             self.calls.add(seen.plan, place.line, with_gradient)
+        is_indexed = indexed.is_listed(seen.form.operator)
+        if is_indexed and not on_host and seen not in self.indices:
+            self.indices[seen] = self._values_of(indexed.indices_among(inputs))
         if place.backward:
             return
         is_new = result is not None and not any(result is tensor for tensor in inputs)
-        fusable = is_new and len({tensor.device for tensor in (*inputs, result)}) == 1
-        self._read(inputs, site if fusable else None)
-        if fusable:
-            storage = result.untyped_storage()
-            self._live[id(storage)] = _Result(site, move.nbytes)
-            weakref.finalize(storage, self._settle, id(storage)).atexit = False
+        origin = Origin(direct_callers(), move.kind) if is_new and site.is_gpu_work and not is_indexed else None
+        self.readers.read(origin, inputs)
+        if origin:
+            self.readers.wrote(origin, result, move.nbytes)
 
     def computed(self, inputs: Sequence[torch.Tensor]) -> None:
-        self._read([tensor for tensor in inputs if tensor.layout == torch.strided], None)
+        self.readers.read(None, inputs)
 
-    def _read(self, inputs: Sequence[torch.Tensor], reader: Site | None) -> None:
-        for key in {id(tensor.untyped_storage()) for tensor in inputs}:
-            if (result := self._live.get(key)) and len(result.readers) < 2:
-                result.readers.append(reader)
+    def _refusal(self, seen: SeenMove) -> str | None:
+        if seen.plan is None:
+            return seen.move.refusal
+        if seen not in self._refusals:
+            move = describe(seen.form.operator, *seen.form.arguments("meta"), min_bytes=self.min_bytes)
+            self._refusals[seen] = move.refusal if move else None
+        return self._refusals[seen]
 
-    def _settle(self, key: int) -> None:
-        result = self._live.pop(key, None)
-        if result and len(result.readers) == 1 and (reader := result.readers[0]):
-            self._links[result.site, reader] += 1
-            self._linked_bytes[result.site, reader] += result.nbytes
-
-    def chains(self) -> list[Neighbours]:
-        """The largest saving first. Call it once the run is over."""
-        for key in list(self._live):
-            self._settle(key)
-        groups: list[list[tuple[Site, Site]]] = []
-        for link in self._links:
-            touched = [group for group in groups if any(set(link) & set(other) for other in group)]
-            groups = [group for group in groups if group not in touched]
-            groups.append([*(other for group in touched for other in group), link])
-        chains = [
-            Neighbours(
-                [site for site in self.sites if any(site in link for link in group)],
-                sum(self._links[link] for link in group),
-                sum(self._linked_bytes[link] for link in group),
-            )
-            for group in groups
-        ]
-        return sorted(chains, key=lambda chain: -chain.nbytes)
+    def _values_of(self, indices: Mapping[int, torch.Tensor]) -> dict[int, np.ndarray]:
+        """An axis that only repeats its elements is kept at length 1."""
+        values = {}
+        for place, index in indices.items():
+            nbytes = held_bytes(index.shape, index.stride(), index.itemsize)
+            is_captured = index.is_cuda and torch.cuda.is_current_stream_capturing()
+            known = self._meta_values.of(index) if index.is_meta else index
+            if known is None or is_captured or self._index_bytes + nbytes > _MOST_INDEX_BYTES:
+                continue
+            self._index_bytes += nbytes
+            distinct = known[tuple(slice(None if stride else 1) for stride in known.stride())]
+            values[place] = distinct.to("cpu", copy=True).numpy()
+        return values

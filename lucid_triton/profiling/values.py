@@ -9,7 +9,7 @@ import torch
 
 from ..compat import modes
 from ..torch.running import tensors_in
-from ..tuning.watching import tensors_of
+from .forms import tensors_of
 
 MOST_BYTES = 1024
 _NEEDS_VALUES = {torch.Tag.dynamic_output_shape, torch.Tag.data_dependent_output}  # as `nonzero` and `equal` do
@@ -58,6 +58,10 @@ class SmallValues:
 
     def _run_on_host(self, operator: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         return operator(*map(self._on_host, args), **{name: self._on_host(value) for name, value in kwargs.items()})
+
+    def of(self, tensor: torch.Tensor) -> torch.Tensor | None:
+        """A meta tensor's values on the CPU, if they are known."""
+        return self._on_host(tensor) if self._is_known(tensor) else None
 
     def _is_known(self, tensor: torch.Tensor) -> bool:
         return tensor.layout == torch.strided and (

@@ -107,7 +107,7 @@ def _models(journal: Journal, folder: Path) -> Iterator[str]:
     results = [result for result in training.results(folder / training.FOLDER) if not result.skipped]
     if not results:
         return
-    yield "## A training step with `accelerate()`"
+    yield "## A model's step with `accelerate()`"
     table = ReportTable(
         ["model", "moves taken", "error against torch", "launches", "stored", "torch", "accelerated", "gain"]
     )
@@ -129,7 +129,7 @@ def _models(journal: Journal, folder: Path) -> Iterator[str]:
     elif journal.basis == "card":
         yield "The moves that ran our kernels in one forward and backward pass. Nothing was timed."
     else:
-        yield "The median wall time of a forward pass, a backward pass and AdamW, in turns, before any tuning."
+        yield "The median wall time of a step, with AdamW if the model trains, taken in turns, before any tuning."
     yield table_text(table.without_blank_columns())
 
 

@@ -1,9 +1,9 @@
-"""A model's training step with and without `accelerate()`: compared, timed or counted, and its calls recorded."""
+"""A model's step with and without `accelerate()`: compared, timed or counted, and its calls recorded."""
 
 import contextlib
 import functools
 import gc
-import importlib
+import importlib.util
 import json
 import tempfile
 import time
@@ -17,12 +17,13 @@ from .. import workloads
 from ..base import schema
 from ..base.files import write_atomically
 from ..bench.timing import race
+from ..profiling.recording import record
 from ..report.measure.cases import dense_bytes, one_per_op
 from ..runner import Device, report_progress
 from ..torch import accelerate
 from ..torch.blocks import blocks
-from ..tuning.recording import record
-from .architectures import MODELS, Built
+from .architectures import MODELS
+from .model_step import ModelStep
 
 FOLDER = "models"
 
@@ -79,69 +80,43 @@ class TrainingJob:
         return result
 
 
-class _Trainer:
-    def __init__(self, built: Built) -> None:
-        self.built, self.on_gpu = built, built.input.is_cuda
-        self.parameters = [parameter for parameter in built.model.train().parameters() if parameter.requires_grad]
-        self.optimizer = torch.optim.AdamW(self.parameters, lr=1e-6, fused=self.on_gpu)
-        self._upstream: torch.Tensor | None = None
-
-    def gradients(self) -> tuple[torch.Tensor, list[torch.Tensor]]:
-        """The output too. The loss weights it at random, since a norm's last layer would hide a plain sum."""
-        self.optimizer.zero_grad()
-        with (
-            torch.autocast("cuda", torch.bfloat16) if self.on_gpu and self.built.autocast else contextlib.nullcontext()
-        ):
-            output = self.built.model(self.built.input)
-        output = output if isinstance(output, torch.Tensor) else output[0]
-        if self._upstream is None:
-            self._upstream = torch.randn_like(output)
-        output.backward(self._upstream)
-        return output.detach(), [parameter.grad for parameter in self.parameters if parameter.grad is not None]
-
-    def lap(self, context: Callable[[], contextlib.AbstractContextManager[object]]) -> float:
-        synchronize = torch.cuda.synchronize if self.on_gpu else int
-        with context():
-            synchronize()
-            start = time.perf_counter()
-            for _ in range(_STEPS_PER_LAP):
-                self.gradients()
-                self.optimizer.step()
-            synchronize()
-            return (time.perf_counter() - start) / _STEPS_PER_LAP
+def _lap(step: ModelStep, context: Callable[[], contextlib.AbstractContextManager[object]]) -> float:
+    synchronize = torch.cuda.synchronize if step.on_gpu else int
+    with context():
+        synchronize()
+        start = time.perf_counter()
+        for _ in range(_STEPS_PER_LAP):
+            step()
+        synchronize()
+        return (time.perf_counter() - start) / _STEPS_PER_LAP
 
 
 def _measure(model: str, device: Device, full: bool, folder: Path) -> ModelResult:
-    library = importlib.import_module("transformers")
-    torch.manual_seed(0)
-    with device.torch:
-        built = MODELS[model](library, full)
-    trainer = _Trainer(built._replace(model=built.model.to(built.input.device)))
-    precision = "bfloat16 autocast" if trainer.on_gpu and built.autocast else "float32"
-    description = (
-        f"{'' if full else 'A tiny model like '}{built.description}; input {list(built.input.shape)}, {precision}"
-    )
+    library = MODELS[model].library
+    if importlib.util.find_spec(library) is None:
+        return ModelResult(model, skipped=f"{library} is not installed")
+    step = ModelStep(model, device.torch, full)
     report_progress()
-    output, gradients = trainer.gradients()
+    output, gradients = step.results()
     report_progress()
 
     accelerated = functools.partial(accelerate, min_bytes=None if full else 0)  # or a tiny model keeps all its moves
     with tempfile.TemporaryDirectory() as scratch:
         with record(file := Path(scratch, "calls.toml")), _counting(device.kind) as launches, accelerated() as taken:
-            our_output, our_gradients = trainer.gradients()
+            our_output, our_gradients = step.results()
             gave_up = blocks.failed  # then torch did the work, and would be timed against itself
         calls = workloads.read(file) if file.exists() else []
     report_progress()
     if kept := _worth_tuning(calls):
         workloads.write(calls_file(folder, model), [replace(call, name=f"{model}_{call.name}") for call in kept])
 
-    error = max(_distance([our_output], [output]), _distance(our_gradients, gradients))
+    error = max(_distance([our_output], [output]), _distance(our_gradients, gradients) if gradients else 0.0)
     failure = "a kernel failed, so accelerate() left the step to torch; the log has its warning" * gave_up
-    if error > (_GPU_TOLERANCE if trainer.on_gpu else _TOLERANCE):
+    if error > (_GPU_TOLERANCE if step.on_gpu else _TOLERANCE):
         failure = f"the output or the gradients differ from torch's by {error:.2g} of their size"
     result = ModelResult(
         model,
-        description,
+        step.description,
         failure=failure,
         error=error,
         moves=taken.moves.total(),
@@ -152,7 +127,7 @@ def _measure(model: str, device: Device, full: bool, folder: Path) -> ModelResul
     )
     if device.emulates_kernels or failure:
         return result
-    laps = {context: functools.partial(trainer.lap, context) for context in (contextlib.nullcontext, accelerated)}
+    laps = {context: functools.partial(_lap, step, context) for context in (contextlib.nullcontext, accelerated)}
     race(laps, 1)  # the optimizer's state, and whatever compiles on a later call
     report_progress()
     plain, ours = race(laps, _ROUNDS).values()

@@ -15,6 +15,9 @@ from lucid_triton.cli import app
 from lucid_triton.configs.keys import key_of
 from lucid_triton.engine import plans
 from lucid_triton.profiling import savings, script
+from lucid_triton.profiling.estimate import estimate
+from lucid_triton.profiling.page import Profile
+from lucid_triton.profiling.savings import Times
 from lucid_triton.profiling.tally import Tally
 from lucid_triton.tuning.cases import cases_of
 
@@ -25,7 +28,7 @@ WINDOWS = """\
     for step in range(3):
         y = F.pad(x, (0, 0, 0, 2, 0, 2))
         y = y.roll((-1, -1), (1, 2))
-        y = y.transpose(1, 2).contiguous()
+        y = y.transpose(1, 3).contiguous()
         z = (y * 2).flip(1)
         loss = (z + z.half()).sum()
         loss.backward()
@@ -50,7 +53,7 @@ def profile(tmp_path, monkeypatch):
 
 
 def rows(page):
-    """By line number and pass: the kind, count, bytes, verdict and saving."""
+    """By line number and pass: the kind, count, bytes, verdict, saving and torch's speed."""
     cells = [line.strip("| ").split(" | ") for line in page.splitlines() if line.startswith("| `train.py")]
     return {(int(re.search(r":(\d+)", line)[1]), way): (kind, *rest) for line, kind, way, *rest in cells}
 
@@ -58,7 +61,7 @@ def rows(page):
 def test_a_cuda_script_too_large_for_any_machine_runs_on_the_meta_device(profile):
     output, page = profile(WINDOWS, 99_998, "cuda", options=("--device", "meta"))
     found = rows(page)
-    assert "loss 0.0" in output and "modelled for an H100; nothing was timed" in output
+    assert "loss 0.0" in output and "The saving is not modelled" in output
     for line, kind in (5, "pad"), (6, "roll"), (7, "copy"), (8, "flip"):
         assert found[line, "forward"][:4] == (kind, "3", "3840 GB", "yes")
     assert found[6, "backward"][:4] == ("roll", "3", "3840 GB", "yes")
@@ -83,8 +86,9 @@ def test_small_meta_tensors_can_serve_as_sizes(profile):
 
 def test_real_tensors_keep_their_values_and_small_moves_say_why_they_stay(profile):
     output, page = profile(WINDOWS, 6, "cpu")
-    assert "loss 4608.0" in output and "takes 0" in output and "min_bytes is 16.8 MB" in output
-    assert rows(page)[6, "forward"] == ("roll", "3", "24.6 kB", "no: it is under min_bytes", "\N{EN DASH}")
+    assert "loss 4608.0" in output and "takes 0" in output and "Size alone rules out" in output
+    kind, count, nbytes, verdict, saving, _ = rows(page)[6, "forward"]
+    assert (kind, count, nbytes, saving) == ("roll", "3", "24.6 kB", "\N{EN DASH}") and "under min_bytes" in verdict
 
 
 def test_the_sweep_file_has_the_launches_that_accelerate_makes(profile, monkeypatch):
@@ -92,7 +96,7 @@ def test_the_sweep_file_has_the_launches_that_accelerate_makes(profile, monkeypa
         "    print", "    F.pad(x, (1, 1, 1, 1), mode='circular').repeat_interleave(2, 1)\n    print"
     )
     source = source.replace("loss.backward()", "torch.autograd.grad(loss, x)")
-    profile(source, 6, "cpu", options=("--min-bytes", "0"))
+    profile(source, 6, "cpu", options=("--device", "cpu", "--min-bytes", "0"))
     calls = workloads.read("profile/calls.toml")
     monkeypatch.setattr("sys.argv", ["train.py", "6", "cpu"])
     with lucid.torch.accelerate(min_bytes=0), plans.capture() as ran:
@@ -107,23 +111,62 @@ def test_copies_inside_other_operators_are_seen_and_a_gpus_attention_makes_none(
         """\
         import torch, torch.nn.functional as F
         with torch.device("meta"), torch.inference_mode():
-            x = torch.ones(64, 512, 8, 64).transpose(1, 2)
-            F.layer_norm(x, (64,))
+            x = torch.ones(64, 512, 8, 60, dtype=torch.half).transpose(1, 2)
+            F.layer_norm(x, (60,))
             x.reshape(64, -1)
             F.scaled_dot_product_attention(x, x, x, is_causal=True)
         """
     )
     assert {line: row[:4] for (line, _), row in rows(page).items()} == dict.fromkeys(
-        (4, 5), ("copy", "1", "67.1 MB", "yes")
+        (4, 5), ("copy", "1", "31.5 MB", "yes")
     )
 
 
-def test_the_modelled_saving_is_set_against_the_rest_of_the_run(profile):
-    output, _ = profile("import torch\nx = torch.empty(8192, 8192, device='meta')\nx.flip(0) @ x")
-    copy, product = 2 * 4 * 8192**2 / savings.COPY_SPEED, 2 * 8192**3 / savings.FULL_FLOPS
-    saving, whole = copy * (1 / savings.TORCH_SHARE - 1 / savings.PLAIN_SHARE), product + copy / savings.TORCH_SHARE
-    assert f"saves {saving * 1e6:.0f} µs of about {whole * 1e3:.2f} ms, or {saving / whole:.0%}" in output
-    assert "That figure is too high" in output
+def test_the_share_saved_is_a_range_and_what_is_not_modelled_saves_nothing(tmp_path):
+    source = "x = torch.empty(8192, 8192)\nx.flip(0) @ x\nx[:128].roll(1, 0)\nx.triu()"
+    tally = tallied(tmp_path, source)
+    flip, triangle, roll = tally.weightiest(taken=True)
+    times = {flip: Times(4e-4, 2e-4), roll: Times(9e-6, 4e-6), triangle: Times(unknown="it is a secret")}
+    at_limits = 2 * 8192**3 / 67e12 + savings.traffic(triangle) / 3050e9
+    found = estimate(tally, times)
+    assert found == pytest.approx((2e-4, 2.05e-4, at_limits + 4.09e-4, 2 * at_limits + 4.09e-4))
+    page = Profile("moves.py", "", tally, times, None).markdown()
+    assert "or 0.6% to 1.2% (modelled" in page and "It leaves out 1 that write 268 MB" in page
+    assert "| yes | \N{EN DASH} | not modelled: it is a secret |" in page
+
+
+def test_nearest_upsampling_is_one_move_and_the_page_says_what_meta_cannot_see(profile):
+    _, page = profile(
+        """\
+        import torch, torch.nn.functional as F
+        x = torch.ones(8, 64, 128, 128)
+        F.interpolate(x, scale_factor=2)
+        with torch.inference_mode():
+            F.interpolate(x, scale_factor=2, mode="nearest-exact")
+        """,
+        options=("--device", "meta"),
+    )
+    assert [row[:4] for row in rows(page).values()] == [("upsampling", "1", "134 MB", "yes")] * 2
+    assert page.count("| `train.py") == 2 and "It ignores autocast" in page and "torch.compile" not in page
+
+
+def test_a_suggestion_to_fuse_names_the_lines_of_one_function(profile):
+    _, page = profile(
+        """\
+        import torch
+        def windows(x):
+            return x.transpose(0, 1).contiguous()
+        class Block(torch.nn.Module):
+            def forward(self, x):
+                x = x.roll(1, 0)
+                return windows(x)
+        torch.nn.Sequential(Block(), Block())(torch.ones(4, 6))
+        """
+    )
+    suggestions = page.partition("| function |")[2].partition("\n\n")[0].splitlines()[2:]
+    assert [row.split(" | ")[:3] for row in suggestions] == [
+        ["| `Block.forward`", "roll at train.py:6, copy at train.py:7", "2"]
+    ]
 
 
 def test_a_script_that_already_uses_the_library_has_each_call_once(profile):
@@ -167,9 +210,12 @@ def test_the_script_gets_its_options_and_finds_its_neighbours(profile, tmp_path)
 @pytest.mark.skipif(sys.platform != "linux", reason="other systems refuse such names")
 def test_names_that_are_not_utf_8_are_written_with_escapes(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(savings, "MOST_MODELLED", 0)
     name = os.fsdecode(b"caf\xe9")
     (tmp_path / f"{name}.py").write_text("import sys, torch\ntorch.ones(4).roll(1)\nraise OSError(sys.argv[1])")
-    result = CliRunner().invoke(app, ["profile", "--out", name, f"{name}.py", name], catch_exceptions=False)
+    result = CliRunner().invoke(
+        app, ["profile", "--device=cpu", "--out", name, f"{name}.py", name], catch_exceptions=False
+    )
     assert result.exit_code == 1 and "OSError: caf\\udce9" in result.output
     assert "`caf\\udce9.py:2`" in (tmp_path / name / "profile.md").read_text()
     assert [call.source for call in workloads.read(tmp_path / name / "calls.toml")] == [("caf\\udce9.py:2",)]
@@ -180,28 +226,25 @@ def test_a_missing_script_is_bad_usage():
     assert result.exit_code == 2 and "does not exist" in result.output
 
 
-def taken(tmp_path, source):
+def test_a_missing_module_is_bad_usage():
+    result = CliRunner().invoke(app, ["profile", "-m", "json.no_such_module"])
+    assert result.exit_code == 2 and "the module 'json.no_such_module' does not exist" in result.output
+
+
+def tallied(tmp_path, source):
     (tmp_path / "moves.py").write_text(f"import torch\n{source}")
-    tally = Tally(0, True)
-    assert script.run(tmp_path / "moves.py", [], tally, on_meta=True).status == 0
-    return [seen for calls in tally.sites.values() for seen in calls]
-
-
-def test_the_model_reads_the_kernels_code(tmp_path):
-    pytest.importorskip("triton")
-    seen, tiny = taken(tmp_path, "x = torch.ones(4096, 4096, dtype=torch.half).roll(8, 1)\nx[:1].roll(8, 1)")
-    copy = 2 * 4096 * 4096 * 2 / savings.COPY_SPEED
-    times, of_tiny = savings.modelled([seen, tiny], reads_code=True).values()
-    assert of_tiny.saving == 0
-    assert times.torch == pytest.approx(4 * copy) and copy <= times.ours < copy / savings.PLAIN_SHARE
+    tally = Tally(min_bytes=0)
+    assert script.run(script.Script(str(tmp_path / "moves.py")), tally, on_meta=True).status == 0
+    return tally
 
 
 def test_timing_runs_both_sides_of_each_call(tmp_path):
-    moves = taken(tmp_path, "x = torch.ones(1024, 1024)\nx.copy_(x.flip(0).T).triu_()")
+    tally = tallied(tmp_path, "x = torch.ones(1024, 1024, dtype=torch.half)\nx.copy_(x.flip(0).T).triu_()")
     with plans.capture() as ran:
-        times = savings.timed(moves, torch.device("cuda" if torch.cuda.is_available() else "cpu"))
-    assert len(times) == 3 and min(map(min, times.values())) > 0
-    assert {key_of(plan.transfer) for plan in ran} == {key_of(seen.plan.transfer) for seen in moves}
+        times = savings.timed(tally, torch.device("cuda" if torch.cuda.is_available() else "cpu"))
+    assert len(times) == 3 and all(each.torch > 0 and each.ours > 0 for each in times.values())
+    assert {key_of(plan.transfer) for plan in ran} == {key_of(seen.plan.transfer) for seen in times}
+    assert "(timed on a card)" in Profile("moves.py", "", tally, times, "a card").markdown()
 
 
 def test_data_that_arrives_on_the_cpu_meets_a_model_on_the_meta_device(profile, tmp_path):
@@ -222,7 +265,7 @@ def test_data_that_arrives_on_the_cpu_meets_a_model_on_the_meta_device(profile, 
 
 def test_moves_on_the_cpu_save_nothing_for_a_model_that_is_elsewhere(profile):
     source = "import torch\ntorch.ones(8, device='meta').flip(0)\ntorch.ones(9).flip(0)"
-    _, page = profile(source, options=("--min-bytes", "0"))
+    _, page = profile(source, options=("--device", "cpu", "--min-bytes", "0"))
     assert [rows(page)[line, "forward"][3] for line in (2, 3)] == ["yes", "no: it runs on the CPU"]
     assert [call.shape for call in workloads.read("profile/calls.toml")] == [(8,)]
 

@@ -11,7 +11,6 @@ from typing import Any, NamedTuple
 import torch
 
 from ..base.caches import Cache
-from ..base.dtypes import name_of
 from ..base.source_lines import UNKNOWN, source_line
 from ..compat import modes
 from ..compat.operators import KERNELS
@@ -19,27 +18,10 @@ from ..engine.passes import SinglePass
 from ..torch import running
 from ..torch.moves import BETWEEN_DEVICES, MOVERS, Move, describe
 from ..torch.running import tensors_in
-from ..workloads import TensorSpec
+from . import convolutions, indexed
+from .forms import Form, form_of
 
 _aten = torch.ops.aten
-
-
-class Form(NamedTuple):
-    """An operator's call, with a `TensorSpec` for each tensor."""
-
-    operator: Any
-    args: tuple[Any, ...]
-    kwargs: Mapping[str, Any]
-
-    def arguments(self, device: torch.device | str) -> tuple[tuple[Any, ...], dict[str, Any]]:
-        """With uninitialised tensors on `device`."""
-
-        def made(value: Any) -> Any:
-            if isinstance(value, list):
-                return list(map(made, value))
-            return value.empty(device) if isinstance(value, TensorSpec) else value
-
-        return tuple(map(made, self.args)), {name: made(value) for name, value in self.kwargs.items()}
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,19 +65,18 @@ class MoveWatcher(modes.TorchDispatchMode):
             return func(*args, **kwargs)
         if modes.is_composite(func):
             with self:
-                return func.decompose(*args, **kwargs)
+                return modes.run_parts(func, args, kwargs)
         if torch.is_grad_enabled() and modes.newest_node() not in self._lines:
             self._lines.keep(modes.newest_node(), "" if self._in_whole else source_line())
         if func.is_view or self._in_whole or not (place := self._place()).line:
             return self.run(func, args, kwargs)
-        if func.name().removeprefix("aten::") in MOVERS:
+        if func.name().removeprefix("aten::") in MOVERS or indexed.is_listed(func):
             return self._move(func, args, kwargs, place, lambda: self.run(func, args, kwargs))
-        for number in modes.COPY_INSIDE.get(func, ()):
-            if args[number] is not None and not args[number].is_contiguous():
-                options = {"memory_format": torch.contiguous_format}
-                self._move(_aten.clone.default, (args[number],), options, place, lambda: None)
+        for tensor, layout in _made_dense(func, args):
+            if tensor is not None and tensor.layout == torch.strided and not tensor.is_contiguous(memory_format=layout):
+                self._move(_aten.clone.default, (tensor,), {"memory_format": layout}, place, lambda: None)
         inputs = tensors_in(args, kwargs)
-        if func in KERNELS and all(map(modes.has_no_data, inputs)) and (form := _form(func, args, kwargs)):
+        if func in KERNELS and all(map(modes.has_no_data, inputs)) and (form := form_of(func, args, kwargs)):
             with modes.without_modes(), contextlib.suppress(NotImplementedError, RuntimeError):  # counts are data
                 stand_ins, _ = form.arguments("meta")
                 for stand_in, tensor in zip(tensors_in(stand_ins, {}), inputs, strict=False):
@@ -105,15 +86,18 @@ class MoveWatcher(modes.TorchDispatchMode):
         return self.run(func, args, kwargs)
 
     def call(self, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-        """Runs one of torch's functions. Some are one move to `accelerate`, and several operators to a mode."""
+        """Runs one of torch's functions. `accelerate` takes some as one move, though a mode sees their parts."""
         whole = _whole_move(function, args, kwargs)
-        if whole is None or modes.transforms_active():  # whose tensors show their layout only to a dispatch mode
+        if whole is None or modes.transforms_active():  # under `vmap`, only a dispatch mode sees the real layouts
             return function(*args, **kwargs)
 
         def run() -> Any:
             with self._as_one_move():
                 return function(*args, **kwargs)
 
+        if whole[0] is _aten.repeat_interleave.self_Tensor:  # its counts are data, so it cannot be planned here
+            self.computed(whole[1])
+            return run()
         return self._move(*whole, {}, self._place(), run)
 
     @contextlib.contextmanager
@@ -125,14 +109,14 @@ class MoveWatcher(modes.TorchDispatchMode):
             self._in_whole = False
 
     def _place(self) -> Place:
-        """A checkpoint's second forward run, which has lines of its own, is the one with gradients on."""
+        """Gradients are on during a backward pass only while a checkpoint runs its forward lines again."""
         node = modes.running_node()
         if node is None or torch.is_grad_enabled():
             return Place(source_line(), node is not None)
         return Place(self._lines.get(node, UNKNOWN), True)
 
     def _move(self, operator: Any, args: Any, kwargs: Any, place: Place, run: Callable[[], Any]) -> Any:
-        form, inputs = _form(operator, args, kwargs), tensors_in(args, kwargs)
+        form, inputs = form_of(operator, args, kwargs), tensors_in(args, kwargs)
         self.running_a_move = True
         try:
             result = run()
@@ -141,10 +125,15 @@ class MoveWatcher(modes.TorchDispatchMode):
         if form is None:
             self.computed(inputs)
             return result
-        crosses = len({tensor.device for tensor in tensors_in([*inputs, result], {})}) > 1
-        key = repr(form), crosses
         with modes.without_modes():
-            seen = self._seen.get(key) or self._seen.keep(key, _examined(form, crosses))
+            if indexed.is_listed(operator):
+                move = indexed.move_of(operator, args, kwargs, result)
+                key = repr(form), move.nbytes
+                seen = self._seen.get(key) or self._seen.keep(key, SeenMove(form, move, None))
+            else:
+                crosses = len({tensor.device for tensor in tensors_in([*inputs, result], {})}) > 1
+                key = repr(form), crosses
+                seen = self._seen.get(key) or self._seen.keep(key, _examined(form, crosses))
             own_gradient = seen.move.kind in ("pad", "repeat", "triangle") and not place.backward
             self.moved(seen, place, own_gradient and needs_gradient(inputs), inputs, result)
         return result
@@ -154,27 +143,12 @@ def needs_gradient(tensors: Sequence[torch.Tensor]) -> bool:
     return torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors)
 
 
-def tensors_of(result: Any) -> list[torch.Tensor]:
-    """Those that an operator returned."""
-    return tensors_in(result if isinstance(result, tuple) else [result], {})
-
-
-def _form(operator: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Form | None:
-    """None unless every tensor is dense, with plain sizes."""
-    for tensor in tensors_in(args, kwargs):
-        if tensor.layout != torch.strided or tensor.is_nested or any(type(size) is not int for size in tensor.shape):
-            return None
-
-    def spec(value: Any) -> Any:
-        if isinstance(value, list | tuple):
-            return list(map(spec, value))
-        if isinstance(value, torch.Tensor):
-            offset = int(value.storage_offset()) * value.itemsize % 16 // value.itemsize
-            return TensorSpec(tuple(value.shape), name_of(value.dtype), strides=value.stride(), offset=offset)
-        return value
-
-    kept = {name: spec(value) for name, value in kwargs.items() if name not in ("device", "pin_memory")}
-    return Form(operator, tuple(map(spec, args)), kept)
+def _made_dense(operator: Any, args: Sequence[Any]) -> list[tuple[Any, torch.memory_format]]:
+    """The arguments that the operator's kernel first copies to a dense format, unless they have it."""
+    if operator in (convolutions.FORWARD, convolutions.BACKWARD):
+        layout = convolutions.memory_format(operator, args)
+        return [(tensor, layout) for tensor in convolutions.operands(operator, args)]
+    return [(args[number], torch.contiguous_format) for number in modes.COPY_INSIDE.get(operator, ())]
 
 
 def _examined(form: Form, crosses_devices: bool) -> SeenMove:
@@ -197,4 +171,6 @@ def _whole_move(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -
         given = dict(zip(("input", "repeats", "dim"), args, strict=False)) | dict(kwargs)
         if type(given.get("repeats")) is int:
             return _aten.repeat_interleave.self_int, (given["input"], given["repeats"], given.get("dim"))
+        if isinstance(given.get("repeats"), torch.Tensor) and "input" in given:
+            return _aten.repeat_interleave.self_Tensor, (given["input"], given["repeats"])
     return None
