@@ -2,6 +2,7 @@
 
 import functools
 import math
+import re
 from collections import Counter
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field, replace
@@ -11,6 +12,7 @@ import torch
 
 from ..base import settings
 from ..base.caches import cached
+from ..base.gpus import H100, Gpu, nearest
 from ..codegen import Config, Unsupported, generate, heuristic
 from ..runtime import launch
 from ..runtime.compiler import import_triton
@@ -31,6 +33,17 @@ class Target(NamedTuple):
 
     gpu: str
     triton: str
+
+    @property
+    def model(self) -> Gpu:
+        """What the heuristic takes this GPU to be."""
+        return _model_of(self.gpu)
+
+
+@functools.cache
+def _model_of(name: str) -> Gpu:
+    architecture = re.fullmatch(rf"{EMULATED}sm_(\d+)", name)
+    return nearest(name, int(architecture[1]) if architecture else None)
 
 
 @dataclass(frozen=True)
@@ -63,19 +76,26 @@ def target_of(device: torch.device) -> Target | None:
     return None
 
 
+def model_of(device: torch.device) -> Gpu:
+    """The GPU that the heuristic chooses for on this device."""
+    target = target_of(device)
+    return target.model if target else H100
+
+
 def choose(work: Work, device: torch.device) -> Choice:
     """The user's entry, a shipped one, the nearest bucket's, or the heuristic."""
-    return _choose(work, _index(work, device))
+    return _choose(work, _index(work, device), model_of(device))
 
 
-def choose_for(work: Work, target: Target | None) -> Choice:
-    """`choose` on a GPU that need not be here, or with no tables."""
-    return _choose(work, _index_for(work.describe(), target) if target and settings.tuning_enabled() else None)
+def choose_for(work: Work, target: Target, tables: bool = True) -> Choice:
+    """`choose` on a GPU that need not be here, with or without its tables."""
+    index = _index_for(work.describe(), target) if tables and settings.tuning_enabled() else None
+    return _choose(work, index, target.model)
 
 
-def untuned(sketch: Sketch) -> Choice:
+def untuned(sketch: Sketch, gpu: Gpu) -> Choice:
     """What work of this sketch gets where no entry serves it, if the config suits it."""
-    _, config = _typical(sketch)
+    _, config = _typical(sketch, gpu)
     return Choice(config, "heuristic", tried=(config,))
 
 
@@ -90,11 +110,11 @@ def suits(candidate: Candidate, work: Work) -> bool:
     return True
 
 
-def _choose(work: Work, index: "_Index | None") -> Choice:
+def _choose(work: Work, index: "_Index | None", gpu: Gpu) -> Choice:
     if index and (exact := index.exact(work)):
         return exact
     sketch = sketch_of(work)
-    sizes, default = _typical(sketch) if sketch else (work.sizes, heuristic(work))
+    sizes, default = _typical(sketch, gpu) if sketch else (work.sizes, heuristic(work, gpu))
     tried: list[Candidate] = []
     for entry in (*(index.nearest(sizes, default) if index else ()), None):
         winner = entry and _shared(entry)
@@ -106,14 +126,14 @@ def _choose(work: Work, index: "_Index | None") -> Choice:
             if index and entry:
                 choice = index.choice(winner.config if winner else default, "nearest", entry)
             return replace(choice, tried=tuple(tried)) if sketch else choice
-    return Choice(heuristic(work), "heuristic", tried=None)
+    return Choice(heuristic(work, gpu), "heuristic", tried=None)
 
 
 @functools.lru_cache(maxsize=4096)
-def _typical(sketch: Sketch) -> tuple[tuple[int, ...], Config]:
+def _typical(sketch: Sketch, gpu: Gpu) -> tuple[tuple[int, ...], Config]:
     """The sizes of its typical work, and the heuristic's config for that."""
     work = sketch.typical()
-    return work.sizes, heuristic(work)
+    return work.sizes, heuristic(work, gpu)
 
 
 def stored_keys(work: Work, device: torch.device) -> Stored:
@@ -122,15 +142,15 @@ def stored_keys(work: Work, device: torch.device) -> Stored:
     return index.stored if index else {}
 
 
-def bucket_of(work: Work) -> Hashable:
+def bucket_of(work: Work, gpu: Gpu) -> Hashable:
     """Equal for work of one structure and about one size."""
-    return work.describe(), _bucket(work.sizes, heuristic(work))
+    return work.describe(), _bucket(work.sizes, heuristic(work, gpu))
 
 
 def bucket_is_tuned(work: Work, device: torch.device) -> bool:
     """Whether a search has covered work of about these sizes, whether or not its winner serves this one."""
     index = _index(work, device)
-    return index is not None and _bucket(work.sizes, heuristic(work)) in index.buckets
+    return index is not None and _bucket(work.sizes, heuristic(work, index.target.model)) in index.buckets
 
 
 def own_choices(work: Work, target: Target) -> list[Choice]:

@@ -78,7 +78,7 @@ def _new_pass(call: Call, task: Task) -> SinglePass:
     if task.empty or not task.takes_kernels(task.map, device):
         return SinglePass(call, task, None)
     if not task.tunable:
-        return SinglePass(call, task, Choice(heuristic(task.transfer), "heuristic"))
+        return SinglePass(call, task, Choice(heuristic(task.transfer, lookup.model_of(device)), "heuristic"))
     return SinglePass(call, task, context.chooser(task) if context.chooser else lookup.choose(task.transfer, device))
 
 

@@ -112,10 +112,10 @@ class _Layouts(_Half):
 
     def offers_for(self, numbers: Sequence[int], outputs: Any) -> Sequence[_Offer]:
         """With no entries, a new sketch gives its config at half the cost of planning the call."""
-        _, _, _, sizes, key, measures = outputs
+        _, results, _, sizes, key, measures = outputs
         offers = self.offers.get(group := self.group(sizes, key, measures))
         if offers is None and self._sketch:
-            self.offer(sizes, key, measures, lookup.untuned(self._sketch(numbers)))
+            self.offer(sizes, key, measures, lookup.untuned(self._sketch(numbers), lookup.model_of(results[0].device)))
             offers = self.offers.get(group)
         return offers or ()
 

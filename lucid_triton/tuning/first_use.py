@@ -39,7 +39,7 @@ def _choose(task: Task) -> Choice:
         return choice
     if settings.tuning_enabled() and not _capturing(device) and (target := lookup.target_of(device)):
         with _tuning:
-            if (bucket := (store.root(), target, lookup.bucket_of(transfer))) not in _tried:
+            if (bucket := (store.root(), target, lookup.bucket_of(transfer, target.model))) not in _tried:
                 _tune(task, device, target, [choice.entry] if choice.entry else [])
                 _tried.add(bucket)
     return lookup.choose(transfer, device)

@@ -132,7 +132,7 @@ class Sweep:
             transfer = case.task.transfer
             choices = lookup.own_choices(transfer, target)
             entries = [choice.entry for choice in choices if choice.entry]
-            default = lookup.choose_for(transfer, None).config
+            default = lookup.choose_for(transfer, target, tables=False).config
             current = [c.entry for c in choices if c.entry and not c.hint and c.entry.default == default]
             settled = bool(current) and current[0].as_thorough_as(self.effort) and not _spoiled(current[0])
             resumed = any(entry.effort == "partial" or _spoiled(entry) for entry in current)

@@ -45,16 +45,18 @@ def tune(
     The emulator checks outputs on `small`, if it can. `rival` gives torch's own op, for `small` or for the task.
     """
     transfer, estimated = task.transfer, has_no_clock(target.gpu)
-    default = lookup.choose_for(transfer, None).config
+    default = lookup.choose_for(transfer, target, tables=False).config
     checked = _emulable(task, small, default) if estimated else task
     space = [
         config
-        for config in dict.fromkeys([default, *search_space(transfer)])
+        for config in dict.fromkeys([default, *search_space(transfer, target.model)])
         if not (config.exact and effort == "first use")  # only a sweep may compile sizes in
         and not (config.cache != "default" and estimated)  # the model cannot see cache hints
         and (checked is task or _runs(checked, config))
     ]
-    shapes = sorted(block_shapes(transfer), key=lambda config: config.strategy == "gather")  # the last resort
+    shapes = sorted(
+        block_shapes(transfer, target.model), key=lambda config: config.strategy == "gather"
+    )  # the last resort
     switched = replace(default, exact=True), replace(default, cache="stream")  # a budget may allow only one batch
     seeds = [config for config in dict.fromkeys([default, *hints, *switched, *shapes]) if config in space]
     short = _QUICK_EMULATED_TRIALS if effort == "quick" and estimated else _SHORT_TRIALS

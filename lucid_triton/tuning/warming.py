@@ -47,7 +47,7 @@ def compile_all(programs: Sequence[Program], target: Any) -> int:
 
 
 def _configs(task: Task, targets: Sequence[Target]) -> list[Config]:
-    return [lookup.choose_for(task.transfer, target if task.tunable else None).config for target in targets]
+    return [lookup.choose_for(task.transfer, target, task.tunable).config for target in targets]
 
 
 def _compile(target: Any, kernel: Any) -> None:

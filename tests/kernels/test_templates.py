@@ -263,7 +263,7 @@ def test_random_sums_get_a_config_that_runs_them_and_is_seldom_their_own():
 
 
 def test_a_sum_that_its_sketchs_config_cannot_run_gets_one_of_its_own(monkeypatch):
-    monkeypatch.setattr(lookup, "_typical", lambda sketch: ((1,), Config("words")))
+    monkeypatch.setattr(lookup, "_typical", lambda sketch, gpu: ((1,), Config("words")))
     made = [plans.gradient_of(plan("repeat", (99, width), (2, 0))) for width in range(520, 600)]
     assert [each.choice for each in made] == [lookup.choose(each.transfer, CPU) for each in made]
     assert {each.choice.tried for each in made} == {None, (Config("words"),)}
