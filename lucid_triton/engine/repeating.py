@@ -8,7 +8,7 @@ import torch
 
 from ..base.caches import cached
 from ..base.dtypes import name_of
-from ..codegen.ragged import Collapse, Expansion, Table
+from ..codegen.ragged import Collapse, Expansion, Table, scatters
 from ..maps import Layout
 from ..maps.ragged import RepeatEach, resized
 from ..runtime.cpu import ragged as on_cpu
@@ -52,9 +52,11 @@ class Repeating(Task, runs=RepeatEach):
         few = source if not self.map.transposed else result
         copy_bytes = math.prod(few.shape) // counts.length * few.dtype.itemsize
         sizes = counts.length, counts.total
-        table = Table.unsearched(*sizes) if counts.even else Table.plan(*sizes, copy_bytes)
+        mean = counts.total // counts.length
+        even = counts.even and (self.map.transposed or not scatters(result.layout, axis, source.dtype.itemsize, mean))
+        table = Table.unsearched(*sizes) if even else Table.plan(*sizes, copy_bytes)
         if not self.map.transposed:
-            return Expansion(source.layout, result.layout, axis, source.dtype.itemsize, table, counts.even)
+            return Expansion(source.layout, result.layout, axis, source.dtype.itemsize, table, even)
         layouts = [source.layout, Layout((counts.length,), (1,)) if axis is None else result.layout]
         if source.dtype.is_complex:  # summed as pairs of reals
             layouts = [Layout((*x.shape, 2), (*(2 * step for step in x.strides), 1), 2 * x.offset) for x in layouts]

@@ -5,9 +5,9 @@ get their numbers by name.
 """
 
 from .collapse import Collapse
-from .expand import Expansion
+from .expand import Expansion, scatters
 from .packed import Packed
 from .stack import Pieces, Slots, slots_of
 from .table import Table
 
-__all__ = ["Collapse", "Expansion", "Packed", "Pieces", "Slots", "Table", "slots_of"]
+__all__ = ["Collapse", "Expansion", "Packed", "Pieces", "Slots", "Table", "scatters", "slots_of"]

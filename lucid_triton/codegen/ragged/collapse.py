@@ -95,20 +95,23 @@ class _SumKernel(Visitor):
             self.pointers["scratch"] = self.w.pointer("scratch", "fp64" if visits.dtype == "float64" else "fp32")
             self.shift = self.w.parameter("chunk_shift")
 
-    def sum(self, name: str, side: str, begin: Expr, count: Expr, skip: Callable[[Expr], Expr] = lambda k: k) -> Expr:
+    def sum(self, name: str, side: str, begin: Expr, count: Expr, skip: Callable[[Expr], Expr] | None = None) -> Expr:
         """Adds up `count` terms. Term `k` lies `skip(k)` past `begin`."""
         w = self.w
         first = w.let(f"{side}_first", self.address(side, begin))
-        folded = w.tiling.steps > 1 and self.spread  # a total for each copy would then take too many registers
+        # With several steps, or many neighbouring copies, a total for each copy would take too many registers.
+        folded = "copy" in self.spread and (w.tiling.steps > 1 or self.steps is not None)
         shape = tuple(1 if folded and axis == "copy" else size for axis, size in w.axes.items())
         total = w.variable(name, call("tl.zeros", str(shape), elements.total_type(w.transfer)))
         for k, wanted in self.turns(count):
-            value = w.let("value", w.load_tile(first + skip(k) * self.step(side), wanted, ZERO))
+            value = w.let(
+                "value", w.load_tile(self.moved(first, side, [skip(sum(k, ZERO))] if skip else k), wanted, ZERO)
+            )
             value = elements.to_total(w.transfer, value) if side == "src" else value
             if folded:
                 value = call("tl.sum", value, list(w.axes).index("copy"), keep_dims=True)
             w.update(total, total + value)
-        for axis in () if folded else self.spread:
+        for axis in (axis for axis in self.spread if not (folded and axis == "copy")):
             total = call("tl.sum", total, list(w.axes).index(axis), keep_dims=True)
         return total
 

@@ -5,13 +5,13 @@ strategy's name ends in `_adjacent` or `_shared`, threads share an element's cop
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from ...base.gpus import LINE
+from ...base.gpus import LINE, SECTOR
 from ..config import Config, Unsupported
 from ..elements import VECTOR
-from ..expr import ZERO, Expr, arange, call
+from ..expr import ZERO, Expr, Value, arange, call
 from ..occupancy import FULL_CARD, power_below
 from ..program import Kernel
 from ..writer import NARROW, cdiv
@@ -19,7 +19,7 @@ from .boxes import Box
 from .table import Lookup, Table
 from .tiles import Numbers, TileWriter, Tiling, bound, offset
 
-_LONG = 24  # the mean count from which threads can share an element's copies and still each have a few
+LONG = 24  # the mean count from which threads can share an element's copies and still each have a few
 _SHARED = 16  # positions in a block whose threads share copies: half a warp visits each copy without a gap
 _BLOCK_BYTES = 2048  # a block should move these at least, or the card cannot start blocks fast enough
 
@@ -31,6 +31,7 @@ class Visits(NamedTuple):
     wide: bool
     copies: int  # of one element, in a tile
     sharers: int  # neighbouring threads that take neighbouring copies
+    steps: tuple[int, int] | None  # from one copy to the next in the source and the destination, if compiled in
 
 
 def configs(name: str, box: Box, mean: int, loads: bool) -> list[Config]:
@@ -45,11 +46,13 @@ def configs(name: str, box: Box, mean: int, loads: bool) -> list[Config]:
     for unroll in (min(most, power_below(units // FULL_CARD)), 1, 2, 4):
         warps = min(4, power_below(cdiv(_BLOCK_BYTES, 16 * unroll * box.width * (mean + 1))))
         alone.append(Config(name, warps, unroll, tile=copies))
-    if mean < _LONG:
+    if mean < LONG:
         return alone
     if narrow:
-        sharers = min(32, power_below(mean // 8))
-        warps = 1 if mean >= 512 else 4
+        # Fewer sharers leave fewer loads masked. With the row's own threads, they should still cover a sector or so.
+        fewer = max(2, power_below(SECTOR // box.row_bytes)) if loads else 32
+        sharers = min(32, max(min(fewer, power_below(mean // 8)), power_below(mean // 32)))
+        warps = 1 if mean >= 512 else 2 if loads else 4
         return [Config(f"{name}_adjacent", warps, n, tile=sharers) for n in (16 if loads else 4, 2, 4, 8)] + alone
     shared = [Config(f"{name}_shared", 4, unroll) for unroll in (4, 2, 8)]
     return shared + alone if units < 4 * FULL_CARD else alone + shared
@@ -66,7 +69,12 @@ def arrange(box: Box, dtype: str | None, table: Table, config: Config) -> tuple[
     elif shared:
         copies, positions = config.threads * config.unroll // _SHARED, _SHARED
     huge = tiling.huge or table.wide or box.reach // min(box.itemsize, 4) > NARROW  # sums are addressed by element
-    visits = Visits(tiling._replace(huge=huge, positions=positions), box.axis, dtype, table.wide, copies, sharers)
+    # With a constant step, all of a thread's copies share one address, and many loads fit in its registers.
+    _, src, dst = box.loops[box.axis]
+    steps = (src, dst) if adjacent and max(src, dst) * box.width <= SECTOR else None
+    visits = Visits(
+        tiling._replace(huge=huge, positions=positions), box.axis, dtype, table.wide, copies, sharers, steps
+    )
     return visits, numbers | box.numbers | table.numbers
 
 
@@ -78,7 +86,7 @@ class Visitor:
     """Writes what these kernels have in common."""
 
     def __init__(self, name: str, structure: str, visits: Visits) -> None:
-        tiling, self.axis, dtype, wide, self.copies, self.sharers = visits
+        tiling, self.axis, dtype, wide, self.copies, self.sharers, self.steps = visits
         axes = {"copy": self.copies // self.sharers, "position": tiling.positions, "sharer": self.sharers}
         axes = {axis: size for axis, size in axes.items() if size > 1 or axis == "position"}
         self.spread = [axis for axis in axes if axis != "position"]  # the axes along which an element's copies lie
@@ -101,14 +109,28 @@ class Visitor:
         here = w.let(f"{side}_here", offset(start, self.coordinates | {self.axis: coordinate}, strides))
         return w.address(self.pointers[side], here, strides)
 
-    def turns(self, count: Expr) -> Iterator[tuple[Expr, Expr]]:
-        """Yields once, inside a loop to the block's largest `count`: the numbers of a turn's copies, and their mask."""
+    def turns(self, count: Expr) -> Iterator[tuple[list[Expr], Expr]]:
+        """Yields once, inside a loop to the block's largest `count`: the numbers of a turn's copies, and their mask.
+
+        The numbers are the sum of the parts in a list. With constant steps, the last part is a constant of its own.
+        """
         w = self.w
         with w.loop("turn", call("range", 0, call("tl.max", count), self.copies)) as turn:
             ahead = {axis: w.on(axis, arange(w.axes[axis])) for axis in self.spread}
-            k = w.let("k", turn + ahead.get("copy", ZERO) * self.sharers + ahead.get("sharer", ZERO))
-            yield k, self.valid & (k < w.on("position", count))
+            later, sharer = ahead.get("copy", ZERO) * self.sharers, ahead.get("sharer", ZERO)
+            if self.steps:
+                k = w.let("k", turn + sharer)
+                yield [k, later], self.valid & (w.on("position", count) - k > later)
+            else:
+                k = w.let("k", turn + later + sharer)
+                yield [k], self.valid & (k < w.on("position", count))
 
-    def step(self, side: str) -> Expr:
+    def moved(self, address: Expr, side: str, parts: Sequence[Expr]) -> Expr:
+        """`address`, as many copies on as `parts` add up to."""
+        return sum((part * self.step(side) for part in parts), address)
+
+    def step(self, side: str) -> Value:
         """From one copy to the next."""
+        if self.steps and side != "scratch":
+            return self.steps[side == "dst"] * self.w.lanes
         return self.w.strides(side)[self.axis] * self.w.lanes

@@ -6,11 +6,11 @@ Otherwise they follow the output, so that no count can overload one.
 
 import functools
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from ...base.caches import cached
-from ...base.gpus import H100, Gpu
+from ...base.gpus import H100, SECTOR, Gpu
 from ...maps import Layout
 from ..config import Config
 from ..elements import VECTOR
@@ -35,6 +35,15 @@ from .tiles import (
 )
 
 _RUN = 256  # the mean count from which a block meets only a few elements
+_MANY_ROWS = 8  # that hide the cost of a table that can be searched
+
+
+def scatters(dst: Layout, axis: int | None, itemsize: int, mean: int) -> bool:
+    """Whether threads that follow the input would store a few bytes of each sector, in many rows that share a table."""
+    if axis is None or mean >= copies.LONG:
+        return False
+    rows = math.prod(size for size, stride in zip(dst.shape, dst.strides, strict=True) if stride > dst.strides[axis])
+    return dst.strides[axis] * itemsize < SECTOR and rows >= _MANY_ROWS
 
 
 @dataclass(frozen=True)
@@ -123,7 +132,7 @@ def _spread(visits: copies.Visits) -> Kernel:
     begin, end = kernel.bounds()
     first = w.let("first", kernel.address("dst", begin))
     for k, wanted in kernel.turns(w.let("count", end - begin)):
-        w.store_tile(first + k * kernel.step("dst"), value, wanted)
+        w.store_tile(kernel.moved(first, "dst", k), value, wanted)
     return w.written(f"Repeats each element by its own count. Offsets are in units of {visits.tiling.width} bytes.")
 
 
@@ -141,7 +150,10 @@ def _units(tiling: Tiling, axis: int, wide: bool, searches: bool, src_rank: int)
         source = w.let("in_memory", offset(w.parameter("src_start"), within, steps))
     value = w.let("value", w.load_tile(w.address(src, source, w.strides("src")), valid))
     w.store_tile(w.address(dst, target, w.strides("dst")), value, valid)
-    return w.written(f"Repeats each element by its own count. Offsets are in units of {tiling.width} bytes.")
+    kernel = w.written(f"Repeats each element by its own count. Offsets are in units of {tiling.width} bytes.")
+    # Narrow loads after a wait for the table need every thread that can be resident, and those have 32 registers.
+    is_light = tiling.width <= 4 and 1 < tiling.steps <= 8 and not (searches or src_rank or tiling.huge)
+    return replace(kernel, registers=32) if is_light else kernel
 
 
 @functools.cache

@@ -9,6 +9,8 @@ A concatenation of many tensors is `packed`: its slots all lie over the one resu
 
 import functools
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import NamedTuple
 
 from .. import elements
@@ -98,15 +100,21 @@ class _Slot:
         ahead = (self.address & VECTOR - 1).to(self.w.integer) >> self.w.tiling.itemsize.bit_length() - 1
         return self.tensor(self.address & -VECTOR), ahead
 
-    def locate(self, sizes: list[Expr]) -> tuple[Expr, dict[int, Expr], Expr]:
+    @contextmanager
+    def locate(self, sizes: list[Expr]) -> Iterator[tuple[Expr, dict[int, Expr], Expr]]:
         """The flat index and the coordinates of a block's positions in the tensor's own box, and which exist."""
         w, positions = self.w, self.w.tiling.positions
         count = w.let("count", math.prod(sizes[1:], start=sizes[0]))  # type: ignore[call-overload]
-        if not self.packed:
-            w.comment("The grid is sized for the largest tensor.")
-            with w.block(f"if {self.block * positions >= count}"):
-                w.line("return")
-        index = rest = w.let("index", self.block * positions + arange(positions))
+        if self.packed:
+            yield self._positions(self.block * positions, sizes, count)
+            return
+        w.comment("Every tensor has as many blocks. Those of a large one take several turns, and of a small one none.")
+        with w.loop("begin", call("range", self.block * positions, count, w.parameter("blocks") * positions)) as begin:
+            yield self._positions(begin, sizes, count)
+
+    def _positions(self, begin: Expr, sizes: list[Expr], count: Expr) -> tuple[Expr, dict[int, Expr], Expr]:
+        w = self.w
+        index = rest = w.let("index", begin + arange(w.tiling.positions))
         coordinates = {}
         for axis in range(len(sizes) - 1, 0, -1):
             if axis in self.magic:
@@ -152,15 +160,15 @@ def tensor_units(structure: Structure) -> Kernel:
     """Threads follow the tensors: into a concatenation, or out of a stack, and then the tensors are contiguous."""
     slot = _Slot(structure)
     w, tensor = slot.w, slot.tensor(slot.address)
-    index, coordinates, live = slot.locate(slot.lengths)
-    place, valid = (
-        w.let("place", offset(slot.origin, slot.to_slot(coordinates), slot.padded_strides)),
-        w.on("position", live),
-    )
-    own = w.let("own", offset(ZERO, coordinates, slot.strides)) if structure.packed else index
-    sides = [w.address(slot.padded, place, {}), w.address(tensor, own, {})]
-    source, target = reversed(sides) if structure.packed else sides
-    w.store_tile(target, w.let("value", w.load_tile(source, valid)), valid)
+    with slot.locate(slot.lengths) as (index, coordinates, live):
+        place, valid = (
+            w.let("place", offset(slot.origin, slot.to_slot(coordinates), slot.padded_strides)),
+            w.on("position", live),
+        )
+        own = w.let("own", offset(ZERO, coordinates, slot.strides)) if structure.packed else index
+        sides = [w.address(slot.padded, place, {}), w.address(tensor, own, {})]
+        source, target = reversed(sides) if structure.packed else sides
+        w.store_tile(target, w.let("value", w.load_tile(source, valid)), valid)
     return w.written(f"Copies each tensor {_way(structure)}. Offsets are in units of {w.tiling.width} bytes.")
 
 
@@ -186,13 +194,13 @@ def tensor_rows(structure: Structure) -> Kernel:
     slot = _Slot(structure, shifting.axes(structure.tiling))
     w, (tensor, ahead) = slot.w, slot.aligned_tensor()
     lanes = shifting.lanes_for(w, slot.lengths[-1])
-    _, outer, live = slot.locate([*slot.lengths[:-1], lanes])
-    own_lane, begin = outer.pop(len(outer) - 1), slot.origin + slot.starts[-1]
-    place = w.let("place", offset(begin, slot.to_slot(outer), slot.padded_strides) + _spread(outer, own_lane))
-    own = w.let("own", offset(ahead, outer, slot.strides) + _spread(outer, own_lane))
-    length, sides = w.let("length", where(live, slot.lengths[-1], 0)), [(slot.padded, place), (tensor, own)]
-    source, target = reversed(sides) if structure.packed else sides
-    shifting.move_rows(w, source, target, length, (own_lane, lanes))
+    with slot.locate([*slot.lengths[:-1], lanes]) as (_, outer, live):
+        own_lane, begin = outer.pop(len(outer) - 1), slot.origin + slot.starts[-1]
+        place = w.let("place", offset(begin, slot.to_slot(outer), slot.padded_strides) + _spread(outer, own_lane))
+        own = w.let("own", offset(ahead, outer, slot.strides) + _spread(outer, own_lane))
+        length, sides = w.let("length", where(live, slot.lengths[-1], 0)), [(slot.padded, place), (tensor, own)]
+        source, target = reversed(sides) if structure.packed else sides
+        shifting.move_rows(w, source, target, length, (own_lane, lanes))
     return w.written(f"Copies misaligned rows {_way(structure)}. Offsets are in units of {w.tiling.itemsize} bytes.")
 
 

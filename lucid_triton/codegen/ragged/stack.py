@@ -12,17 +12,19 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ...base.gpus import H100, Gpu
-from ...base.integers import gcd, largest
+from ...base.integers import gcd, largest, least
 from ...maps import Layout
 from ..config import Config
 from ..elements import VECTOR
 from ..program import Program
+from ..writer import cdiv
 from . import shifting, slots
 from .tiles import Numbers, blocks_for, bound, carrier, cover, divisors, layout_fields, named, require_offered
 
 Column = Sequence[int]
 
 _INLINE = (8, 16)  # rows that a kernel's arguments have room for; a launch of more costs about what an upload does
+_MOST_TURNS, _ENOUGH_BLOCKS = 4, 2048  # that a block takes out of a stack, as long as the grid has about two waves
 
 
 class Pieces(NamedTuple):
@@ -96,19 +98,22 @@ class Slots(NamedTuple):
                 sizes, range(len(sizes) * gathers), carrier(self.itemsize, width), width, self.reach, config
             )
             write = slots.stack_units if gathers else slots.tensor_units
-        numbers = covered.numbers | self.numbers | divisors("", {"blocks": covered.blocks})
+        blocks = covered.blocks  # of each tensor
+        if not gathers:  # a block that finds no work has still waited for its row of the table, so there are fewer
+            blocks = largest(cdiv(blocks, _MOST_TURNS), least(blocks, cdiv(_ENOUGH_BLOCKS, tensors)))
+        numbers = covered.numbers | self.numbers | divisors("", {"blocks": blocks})
         # The kernel's elements may be wider than the tensors', and then each holds the fill several times.
         fill = self.fill and self.fill * ((256**covered.tiling.itemsize - 1) // (256**self.itemsize - 1))
         structure = slots.Structure(covered.tiling, fill, self.starts, self.dense)
         if not self.columns:
-            return Program((bound(write(structure), tensors * covered.blocks, numbers),), pointers=("padded", "table"))
+            return Program((bound(write(structure), tensors * blocks, numbers),), pointers=("padded", "table"))
         room = next(rows for rows in _INLINE if rows >= tensors)
         rows = [min(row, tensors - 1) for row in range(room)]
         for name, column in zip(
             ["misalignment", *slots.fields_of(len(sizes), self.dense, self.starts)], self.columns, strict=True
         ):
             numbers |= {f"{name}_{row}": column[own] for row, own in enumerate(rows)}
-        kernel = bound(write(structure._replace(inline=room)), tensors * covered.blocks, numbers)
+        kernel = bound(write(structure._replace(inline=room)), tensors * blocks, numbers)
         names = [f"tensor_{row}" for row in range(tensors)]
         kernel = replace(kernel, buffers=("padded", *(names[row] for row in rows)))
         return Program((kernel,), pointers=(*names, "padded") if gathers else ("padded", *names))

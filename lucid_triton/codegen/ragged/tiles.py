@@ -23,7 +23,7 @@ def bound(kernel: Kernel, blocks: int, numbers: Mapping[str, int]) -> Kernel:
     parameters = [
         Parameter(name, kind, numbers.get(name, old), divisor) for name, kind, old, divisor in kernel.parameters
     ]
-    return Kernel(kernel.body, tuple(parameters), grid_of(blocks), kernel.warps)
+    return Kernel(kernel.body, tuple(parameters), grid_of(blocks), kernel.warps, registers=kernel.registers)
 
 
 def require_offered(config: Config, offered: Sequence[Config]) -> None:
