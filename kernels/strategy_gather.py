@@ -49,11 +49,11 @@ def gather(
     above3 = divide(index, size3_magic, size3_shift)
     i3 = index - above3 * size3
 
-    # Each thread keeps its position through 16 parts of axis 2.
-    ahead = tl.arange(0, 16)[:, None, None] * part
+    # Each thread keeps its position through 4 parts of axis 2.
+    ahead = tl.arange(0, 4)[:, None, None] * part
     valid = ahead + above3[None, :, None] < planes
     target = above3 * dst_stride2 + i3
-    total = tl.zeros((16, 128, 1), tl.float32)
+    total = tl.zeros((4, 128, 1), tl.float32)
     for k0 in tl.static_range(2):
         for k1 in tl.static_range(3):
             source = src_offset + k0 * src_stride0 + k1 * src_stride1 + above3 * src_stride2 + i3
@@ -71,14 +71,14 @@ def gather(
 
 def launch(src, dst):
     """With the sizes of that call. It takes `src` as fp16 and `dst` as fp16."""
-    gather[(511, 1, 1)](
+    gather[(2042, 1, 1)](
         src,
         dst,
-        positions=65344,
+        positions=261376,
         size3_magic=2153793591,
         size3_shift=9,
         size3=1021,
-        part=64,
+        part=256,
         planes=1023,
         dst_stride2=1021,
         src_stride2=3063,

@@ -53,7 +53,7 @@ def pairs_of(values):
 
 
 @triton.jit
-def dealt(words, PER_WORD: tl.constexpr):
+def evens_first(words, PER_WORD: tl.constexpr):
     """A row of words with their even elements in its first half, and their odd ones in its second."""
     even, odd = pairs_of(words)
     if PER_WORD > 1:
@@ -146,7 +146,7 @@ def permute(
         mask=wanted[:, None],
         other=fill,
     )
-    window = dealt(tl.reshape(words, (8192,)), 2)
+    window = evens_first(tl.reshape(words, (8192,)), 2)
 
     # Each slot stores an aligned vector of one row of the destination.
     slot_3 = tl.arange(0, 2048)
@@ -167,9 +167,9 @@ def permute(
     start = tl.where(whole, column_4 * step + above_2 * row_step0 + phase * 16385, 0)
     place = start[:, None] + tl.arange(0, 8) * step
     place_2 = place ^ ((place >> bank_shift) & bank_bits8)
-    dealt_place = tl.reshape((place_2 >> 1) & 16383, (16384,))
+    in_sections = tl.reshape((place_2 >> 1) & 16383, (16384,))
     found = pack_halves(
-        tl.gather(window, dealt_place >> 1, 0), tl.reshape(start[:, None] + (tl.arange(0, 8) & 3) * step, (16384,))
+        tl.gather(window, in_sections >> 1, 0), tl.reshape(start[:, None] + (tl.arange(0, 8) & 3) * step, (16384,))
     )
     value = tl.reshape(elements_of(found[:, None], tl.int16), place_2.shape)
     j0 = (corner0 + above_2)[:, None] + start0

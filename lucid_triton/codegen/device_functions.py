@@ -77,6 +77,25 @@ def side_by_side(columns):
             columns = wider
     return columns[0]
 ''',
+    "words_from": '''
+def words_from(elements):
+    """Rows of elements as rows of the integers, of 32 bits or more, that they are packed in."""
+    rows: tl.constexpr = elements.shape[0]
+    bits: tl.constexpr = elements.dtype.primitive_bitwidth
+    if bits == 8:
+        low, high = tl.split(tl.reshape(elements.to(tl.uint8, bitcast=True), (rows, elements.shape[1] // 2, 2)))
+        elements = low.to(tl.uint16) | (high.to(tl.uint16) << 8)
+    if bits <= 16:
+        low, high = tl.split(tl.reshape(elements.to(tl.uint16, bitcast=True), (rows, elements.shape[1] // 2, 2)))
+        elements = low.to(tl.uint32) | (high.to(tl.uint32) << 16)
+    return elements.to(tl.int64 if bits == 64 else tl.int32, bitcast=True)
+''',
+    "from_neighbour": '''
+def from_neighbour(words):
+    """Rows of words, with each even row and the one after it swapped."""
+    pairs = tl.reshape(words, (words.shape[0] // 2, 2, words.shape[1]))
+    return tl.reshape(pairs ^ tl.xor_sum(pairs, 1, keep_dims=True), words.shape)
+''',
     "ones_from": '''
 def ones_from(bit):
     """A 32-bit word with every bit from `bit` upwards set."""
@@ -156,8 +175,8 @@ def permute_bytes(low, high, choice):
 def pairs_of(values):
     return tl.split(tl.reshape(values, (values.shape[0] // 2, 2)))
 """,
-    "dealt": '''
-def dealt(words, PER_WORD: tl.constexpr):
+    "evens_first": '''
+def evens_first(words, PER_WORD: tl.constexpr):
     """A row of words with their even elements in its first half, and their odd ones in its second."""
     even, odd = pairs_of(words)
     if PER_WORD > 1:

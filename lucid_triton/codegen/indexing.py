@@ -9,7 +9,7 @@ from ..maps import Axis, Step, Transfer
 from .bands import Edge
 from .config import Config
 from .expr import ONE, ZERO, Expr, Value, all_of, any_of, call, lift, maximum, minimum, where
-from .writer import Writer
+from .writer import Writer, cdiv
 
 Coordinates = Mapping[int, Expr]  # by axis number
 _UNROLLED_TERMS = 8  # of a sum, written out so that their loads share a trip; more would take too many registers
@@ -66,6 +66,22 @@ def decode(w: Writer, index: Expr, sizes: Mapping[int, int], prefix: str = "size
     for axis in list(sizes)[:1]:
         coordinates[axis] = w.let(f"i{axis}", index)
     return dict(sorted(coordinates.items()))
+
+
+def small_quotient(w: Writer, n: Expr, name: str, divisor: int) -> Expr:
+    """`n // divisor` in one multiplication, which is exact for numbers as small as a tile's."""
+    return call("divide_small", n, w.parameter(f"{name}_magic", cdiv(1 << 32, divisor), "u32")) if divisor > 1 else n
+
+
+def small_divmod(w: Writer, n: Expr, name: str, divisor: int) -> tuple[Expr, Expr]:
+    """The divisor is passed negated, which saves an instruction."""
+    quotient = w.let("above", small_quotient(w, n, name, divisor))
+    return quotient, w.let("rest", n + quotient * w.parameter(f"minus_{name}", -divisor))
+
+
+def as_int32(value: Expr) -> Expr:
+    """Compiled-in sizes have no `.to`."""
+    return call("tl.cast", value, "tl.int32")
 
 
 def loops_of(transfer: Transfer, axes: Sequence[int] | None = None) -> dict[int, int]:

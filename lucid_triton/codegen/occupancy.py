@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple, TypeVar
 
 from ..base.gpus import LINE, SECTOR, Gpu
-from ..maps import Axis, Transfer
+from ..maps import Axis, Step, Transfer
 
 _Plan = TypeVar("_Plan")
 
@@ -74,10 +74,15 @@ def _terms_along(axis: Axis, span: float) -> float:
         if step.uniform or (step.length > 2 * step.size and step.rule != "unedge"):
             terms *= step.most_terms
         else:
-            summed = min(2, max(0, step.length - step.size)) if step.rule == "unedge" else step.length - step.size
+            summed = summed_coordinates(step)
             borders = 2 if step.rule == "unreflect" and span < 2 else 1  # one plane's end adjoins the next's start
             terms *= 1 + (step.most_terms - 1) * min(1, (max(summed, 1) + borders * span) / step.size)
     return terms
+
+
+def summed_coordinates(step: Step) -> int:
+    """About how many coordinates of a summing step have more than one term."""
+    return min(2 if step.rule == "unedge" else step.size, step.size, max(0, step.length - step.size))
 
 
 def lines_touched(loops: Iterable[tuple[int, int]], width: int) -> float:

@@ -65,7 +65,7 @@ def plan_row(transfer: Transfer) -> Row | None:
     # An aligned load reaches past the elements that it is for, which must not take it out of the tensor.
     low, high = (least(end % count, 1) * (count - 1) for end in transfer.src_span)
     bodies = []
-    for run in _alone(runs(axis) or []):
+    for run in unshared_runs(runs(axis) or []):
         first, end = run.begin * grain, run.end * grain
         shift = None if run.source is None else run.source * grain - first
         if shift is not None:
@@ -101,7 +101,7 @@ def _in_phase(transfer: Transfer, outer: Sequence[Axis], bodies: Sequence[Segmen
     return gcd(0, *gaps) * widest_item(transfer) % VECTOR == 0
 
 
-def _alone(found: list[Run]) -> list[Run]:
+def unshared_runs(found: list[Run]) -> list[Run]:
     """The parts of plain copies and fills that no other run overlaps."""
     cuts = sorted(edge for run in found for edge in (run.begin, run.end))
     parts = []

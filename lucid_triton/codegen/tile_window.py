@@ -14,27 +14,11 @@ from ..maps import Transfer
 from . import elements
 from .elements import VECTOR
 from .expr import ZERO, Expr, all_of, arange, call, maximum, minimum, where
-from .indexing import Reader, Source, stride
+from .indexing import Reader, Source, as_int32, small_divmod, small_quotient, stride
 from .tiling import TilePlan
 from .writer import Writer, cdiv
 
 _BANKS = 32  # of shared memory, each a word wide
-
-
-def small_quotient(w: Writer, n: Expr, name: str, divisor: int) -> Expr:
-    """`n // divisor` in one multiplication, which is exact for numbers as small as a tile's."""
-    return call("divide_small", n, w.parameter(f"{name}_magic", cdiv(1 << 32, divisor), "u32")) if divisor > 1 else n
-
-
-def small_divmod(w: Writer, n: Expr, name: str, divisor: int) -> tuple[Expr, Expr]:
-    """The divisor is passed negated, which saves an instruction."""
-    quotient = w.let("above", small_quotient(w, n, name, divisor))
-    return quotient, w.let("rest", n + quotient * w.parameter(f"minus_{name}", -divisor))
-
-
-def as_int32(value: Expr) -> Expr:
-    """Compiled-in sizes have no `.to`."""
-    return call("tl.cast", value, "tl.int32")
 
 
 def even_pitch(units: Transfer, tiling: TilePlan) -> int:
@@ -75,7 +59,7 @@ class TileWindow:
         self.phase = w.let("phase", as_int32(self.origin & self.count - 1))
         words = call("tl.reshape", self._read(src, *self._vectors()), f"({tiling.cells // self.per_word},)")
         for _ in range(self.sections // 2):
-            words = call("dealt", words, self.per_word)
+            words = call("evens_first", words, self.per_word)
         self.words = w.let("window", words)
 
     def _spread(self, index: Expr, unit: int) -> Expr:
@@ -185,7 +169,7 @@ class TileWindow:
         coordinates[run[-1]] += index
         place = w.let("place", self._spread(w.let("place", place), self.count))
         index = call("tl.reshape", place >> self.sections.bit_length() - 1 & tiling.cells - 1, f"({tiling.cells},)")
-        index = w.let("dealt_place", index)
+        index = w.let("in_sections", index)
         found = call("tl.gather", self.words, index >> self.per_word // 2, 0)
         if self.per_word == 2:
             byte = place if run[1:] else start + (lane & 3) * step  # along one axis, the halves recur after four

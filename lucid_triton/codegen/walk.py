@@ -16,6 +16,7 @@ from .program import Program
 from .writer import Writer, cdiv
 
 _COALESCED = 64  # bytes in a run of stores that is worth a request
+_MOST_AT_ONCE = 64  # loads of a thread; of more, the assembler puts some after its first wait
 
 
 def walk(transfer: Transfer, units: Transfer, unit: Unit, config: Config, method: str) -> Program:
@@ -77,7 +78,7 @@ def walk_forecast(units: Transfer, unit: Unit, config: Config) -> Forecast:
         blocks=cdiv(math.prod(sizes.values()), config.threads * places),
         warps=config.warps,
         registers=13 + 2 * places + loads * (max(1, read / 4) * in_flight + addresses + looping),
-        trips=max(1, terms / in_flight),
+        trips=max(1, terms / in_flight) * (1 + (loads * in_flight > _MOST_AT_ONCE)),
         instructions=placing + 5 * config.unroll + loads * (1 + (3 + 3 * bool(looping)) * terms + adding + masking),
         passes=loads * terms * lines_read + config.unroll * lines_written,
         most_trips=most / in_flight,

@@ -7,17 +7,13 @@ from typing import NamedTuple
 
 from ..base.integers import gcd, largest, lcm, least, picked
 from ..maps import Axis, Transfer, runs
+from . import gathering
 from .config import Config
 from .elements import VECTOR
-from .occupancy import power_below
 from .units import reach
 from .writer import cdiv
 
-_MOST_TERMS = 16  # a thread keeps a place in the window for each, in registers
 _MOST_SPREAD = 16  # source elements for each one of the destination
-_SHARED_BYTES = 1 << 16  # what every supported GPU can give a block
-_LOADED_BYTES = 128  # that a thread has in flight, which takes 32 registers
-_GATHERED = 128  # terms that a thread gathers in one go; the compiler keeps many of them in registers at once
 _UNFIT = 1 << 30  # more than the cost of any window that fits
 RATIO_BITS = 24  # fraction bits in the ratio of source to destination
 
@@ -53,7 +49,7 @@ class Planes:
 def planes_of(transfer: Transfer) -> Iterator[Planes]:
     """The ways to see a transfer as planes: one for each outer axis that the map leaves alone, outermost first."""
     fits = transfer.dense and transfer.dst_offset == 0 and transfer.itemsize < VECTOR and len(transfer.fills) == 1
-    if not fits or transfer.most_terms > _MOST_TERMS:
+    if not fits or transfer.most_terms > gathering.MOST_TERMS:
         return
     count, sums = VECTOR // transfer.itemsize, tuple(axis for axis in transfer.axes if axis.only_sums)
     loops = transfer.axes[len(sums) :]
@@ -120,12 +116,10 @@ class Staging(NamedTuple):
 
     planes: Planes
     part: int  # planes in each part
-    cells: int  # of the destination, that a block's threads hold for one part
-    run: int  # how many of those are in use
+    run: int  # how many of a block's cells are in use
     low: int  # where the window starts, from the line
     reach: int  # of the source, that the run can need
-    window: int
-    batch: int  # windows in one trip
+    windows: gathering.Windows
 
     @property
     def blocks(self) -> int:
@@ -133,30 +127,19 @@ class Staging(NamedTuple):
 
     @property
     def rounds(self) -> int:
-        return cdiv(self.planes.periods * self.planes.period, self.part * self.batch)
-
-
-def pooled_terms(planes: Planes, unit: int) -> int:
-    """The terms that only the ends of a row have, if a thread holds two elements and at most one is an end."""
-    row = planes.transfer.axes[-1]
-    paired = unit == 2 and planes.aligned and row.rules == ("unedge",) and row.size % 2 == 0 and row.size > 2
-    return row.steps[0].most_terms - 1 if paired else 0
-
-
-def gathers_of(planes: Planes, unit: int) -> int:
-    """From shared memory, for each element."""
-    rows = planes.transfer.most_terms // ((pooled := pooled_terms(planes, unit)) + 1)
-    return rows + cdiv(rows * pooled, 2)
+        return cdiv(self.planes.periods * self.planes.period, self.part * self.windows.batch)
 
 
 def _staging(planes: Planes, config: Config) -> Staging | None:
     transfer, src, dst = planes.transfer, planes.axis.src_stride, planes.axis.dst_stride
-    count, unit = VECTOR // transfer.itemsize, config.width // transfer.itemsize
+    count, unit = VECTOR // transfer.itemsize, config.width // transfer.dst_itemsize
     part = cdiv(planes.periods, config.unroll) * planes.period
     extent = (planes.first + part) * largest(dst, src)
-    if config.width < max(4, transfer.itemsize) or extent >= 2**28 or extent * config.unroll >= 3 << 29:
+    if config.width < gathering.store_width(transfer) or unit > count:
         return None
-    cells, most = config.threads * unit, min(_SHARED_BYTES, config.threads * _LOADED_BYTES) // transfer.itemsize
+    if extent >= 2**28 or extent * config.unroll >= 3 << 29:
+        return None
+    cells, most = config.threads * unit, gathering.room_for_windows(transfer, config)
 
     # A run can start anywhere, or be whole planes, which read nothing before or after themselves.
     cuts = [(count, *planes.near_line)]
@@ -180,8 +163,10 @@ def _staging(planes: Planes, config: Config) -> Staging | None:
     run, low, margin, window = (picked(column, cost % len(options)) for column in zip(*options, strict=True))
     window = int(window)
     needed = least(window - count, run * src // dst + margin + 1)
-    batch = min(config.unroll, most // window, power_below(_GATHERED // (unit * gathers_of(planes, unit))))
-    return Staging(planes, part, cells, run, low, needed, window, batch)
+    pooled = gathering.pooled_terms(transfer.axes[-1], unit) if planes.aligned else 0
+    gathers = unit * gathering.gathers_of(transfer.most_terms, pooled)
+    batch = min(config.unroll, most // window, gathering.most_batch(gathers))
+    return Staging(planes, part, run, low, needed, gathering.Windows(transfer, window, batch, cells, unit, pooled))
 
 
 def first_staging(options: Iterable[Planes], config: Config) -> Staging | None:

@@ -1,6 +1,6 @@
 """Collects one kernel's parameters and statements."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from ..maps import Transfer
@@ -35,6 +35,12 @@ class Writer:
         self._names: set[str] = set()
         self._updated: set[str] = set()
         self._depth = 1
+
+    def also_for(self, others: Sequence[Transfer]) -> None:
+        """For a kernel that runs further transfers, which may need wider indices than the first."""
+        writers = [Writer(transfer, self.config, 0) for transfer in others]
+        self.huge, self.far = any(w.huge for w in (self, *writers)), any(w.far for w in (self, *writers))
+        self._structure = " and ".join(w._structure for w in (self, *writers))
 
     def pointer(self, name: str, element: str) -> Expr:
         self._parameters[name] = Parameter(name, f"*{element}", divisor=16)

@@ -38,6 +38,7 @@ CASES = {
         "pairs": call("repeat", (9, 24), "bfloat16", repeats=2, axis=1),
         "one in four": call("slice", (9, 64), "float16", start=[1], stride=[4], axes=[1]),
         "whole vectors": call("repeat", (9, 5), "int8", repeats=32, axis=1),
+        "threads that store in pairs": call("tile", (3, 4, 32), "float16", reps=[1, 2, 3]),
     },
     "triangle": {
         "odd matrices": call("triu", (41, 7, 9), "float16", diagonal=1, value=-1.5),
@@ -77,6 +78,26 @@ CASES = {
         "ends that share their gathers": pad((70, 3, 6), "float16", [[2, 0], [1, 3]], "edge"),
         "planes longer than a run": pad((35, 31, 24), "bfloat16", [[2, 1], [1, 2]], "symmetric"),
         "outer jobs": call("tile", (83, 5), "float16", reps=[3, 3], interleave=False),
+        "a cast and a fill": chain(
+            (70, 5, 7),
+            "bfloat16",
+            ("copy", {"dtype": "float32"}),
+            ("pad", {"pad_width": 1, "axes": [1, 2], "value": 0.1}),
+        ),
+    },
+    "borders": {
+        "edge, ends that share their gathers": pad((37, 5, 6), "float16", [[2, 1], [1, 3]], "edge"),
+        "odd volumes, off alignment": pad((19, 4, 6, 5), "bfloat16", [[1, 2], *ONE], "reflect", layout={"offset": 3}),
+        "wrapped bytes, with a filled axis": pad(
+            (35, 2, 6, 9), "int8", [[1, 0], [2, 2], [3, 1]], ["constant", "wrap", "wrap"]
+        ),
+        "ends that are summed apart": pad((21, 3, 14), "float16", [[1, 2], [6, 3]], "edge"),
+        "a cast, few channels": chain(
+            (20, 5, 6, 3),
+            "float16",
+            ("copy", {"dtype": "float32"}),
+            ("pad", {"pad_width": 2, "axes": [1, 2], "mode": "symmetric"}),
+        ),
     },
     "transpose": {
         "odd": pad((2, 37, 45), "bfloat16", ONE, "reflect", layout=TRANSPOSED),

@@ -24,7 +24,9 @@ KINDS = {
     "long rows": (padded((90, 300, 700), ONE), "rows"),
     "the gradient of long rows": (padded((90, 300, 700), ONE, "reflect", gradient=True), "rows"),
     "small planes": (padded((90000, 12, 12), ONE, "wrap"), "staged"),
-    "the gradient of small planes": (padded((90000, 12, 12), ((2, 2), (2, 2)), "edge", gradient=True), "staged"),
+    "the gradient of small planes": (padded((90000, 12, 12), ONE, "reflect", gradient=True), "staged"),
+    "the gradient of a wide pad": (padded((9000, 40, 40), ((4, 4), (4, 4)), "edge", gradient=True), "borders"),
+    "the gradient of small volumes": (padded((900, 24, 24, 24), (*ONE, (1, 1)), "wrap", gradient=True), "borders"),
     "one long sum among many results": (padded((2**20,), ((0, 2**25),), "edge", gradient=True), "reduce"),
     "a few long sums": (padded((3,), ((2**24, 2**24),), "reflect", gradient=True), "reduce"),
 }

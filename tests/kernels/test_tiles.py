@@ -9,7 +9,7 @@ import torch.nn.functional as F
 
 import lucid_triton as lucid
 from lucid_triton.checking.races import written_once
-from lucid_triton.codegen import Config, block_shapes, heuristic
+from lucid_triton.codegen import Config, block_shapes, heuristic, tile_order
 from lucid_triton.codegen.tiling import Tiler, source_chain
 from lucid_triton.engine import plans
 from lucid_triton.maps import Axis, Transfer
@@ -68,6 +68,41 @@ def test_against_torch(kernel_device, name):
 
     ran = ran_with(lambda t: next((c for c in block_shapes(t) if c.strategy == strategy), heuristic(t)), both_ways)
     assert strategy in {config.strategy for config in ran}
+
+
+@pytest.mark.parametrize("config", [Config("transpose", 1, 8, tile=16), Config("permute", 1, 4, tile=4)], ids=str)
+def test_tiles_in_groups_along_the_source_cover_the_result_once(kernel_device, monkeypatch, config):
+    """The last group is short, and there is an outer axis."""
+    monkeypatch.setattr(tile_order, "_WAVE", 0)
+    monkeypatch.setattr(tile_order, "_PAGE", 512)
+    x = torch.arange(2 * 44 * 180, dtype=torch.int32, device=kernel_device).view(2, 44, 180)
+
+    def call():
+        with plans.capture() as used:
+            assert torch.equal(lucid.copy(x.mT), x.mT)
+        assert "grouped_tiles" in used[0].program.kernels[0].source
+
+    ran_with(lambda transfer: config, call)
+
+
+@pytest.mark.parametrize(
+    ("strategy", "rows", "widths", "dtype"),
+    [
+        ("regrouped", 304, (3, 1), torch.int16),
+        ("regrouped", 160, (1, 1, 1), BYTE),
+        ("regrouped", 12, (2, 3), torch.int64),
+        ("columns", 301, (3, 1), torch.int16),
+        ("columns", 77, (12, 2, 6), BYTE),
+    ],
+)
+def test_narrow_pieces_are_joined_by_one_kernel(kernel_device, strategy, rows, widths, dtype):
+    numbers = torch.Generator().manual_seed(0)
+    pieces = [torch.randint(-120, 120, (rows, width), generator=numbers).to(kernel_device, dtype) for width in widths]
+
+    def call():
+        assert torch.equal(lucid.concatenate(pieces, 1), torch.cat(pieces, 1))
+
+    assert [config.strategy for config in ran_with(heuristic, call)] == [strategy]
 
 
 def test_a_long_sum_in_one_thread_does_not_drift(kernel_device):

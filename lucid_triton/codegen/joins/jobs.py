@@ -3,6 +3,7 @@
 import contextlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import takewhile
 from typing import Any, NamedTuple
 
 from ...base.caches import cached
@@ -15,16 +16,23 @@ from ..occupancy import unroll_for
 from ..program import Kernel, Program
 from ..strategies import words
 from ..units import widen
-from . import together
+from . import columns, together
 from .combining import ARGUMENT_BYTES, combined
 
 _AXIS_BYTES, _SHIFTING_BYTES = 20, 150  # about the arguments for each axis of `words`, and for any other kernel
 _UNROLL = 4  # what `words` takes when the card is full
 _MINOR = 64  # a piece this many times smaller than the whole costs more in a body of its own than it can gain
+_TOGETHER = {
+    "summed": together.summed,
+    "interleaved": together.interleaved,
+    "columns": columns.columns,
+    "regrouped": columns.regrouped,
+}
 
 
 class Job(NamedTuple):
-    """Writes part of one tensor, through a transfer from each of `sources`. Several are summed, or `interleaved`.
+    """Writes part of one tensor, through a transfer from each of `sources`. Several are summed, unless they are
+    `interleaved` or lie `side_by_side` in each row.
 
     Tensors go by their number among the launch's.
     """
@@ -33,6 +41,7 @@ class Job(NamedTuple):
     sources: tuple[int, ...]
     transfers: tuple[Transfer, ...]
     interleaved: bool = False
+    side_by_side: bool = False
 
     @property
     def work(self) -> int:
@@ -41,7 +50,11 @@ class Job(NamedTuple):
     @property
     def strategy(self) -> str | None:
         """The only strategy for a job with several transfers. None for a job with one, which has a choice."""
-        return None if len(self.transfers) == 1 else "interleaved" if self.interleaved else "summed"
+        if len(self.transfers) == 1:
+            return None
+        if self.side_by_side:
+            return "regrouped" if columns.rows_held(self.transfers) else "columns"
+        return "interleaved" if self.interleaved else "summed"
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,7 +69,7 @@ class Jobs:
 
     @staticmethod
     def of(jobs: Sequence[Job], tensors: int) -> "Jobs":
-        return Jobs(tuple(_with_interleaving(list(jobs))), tensors)
+        return Jobs(tuple(_with_narrow_rows_joined(list(jobs))), tensors)
 
     @cached
     def largest(self) -> Job:
@@ -76,7 +89,8 @@ class Jobs:
     def configs(self, gpu: Gpu = H100) -> list[Config]:
         job = self.largest
         if job.strategy:
-            return [Config(job.strategy, unroll=n) for n in dict.fromkeys((self._unroll(job), 1, 2, 4, 8))]
+            unrolls = (8, 16, 32) if job.strategy == "columns" else (1, 2, 4, 8)
+            return [Config(job.strategy, unroll=n) for n in dict.fromkeys((self._unroll(job), *unrolls))]
         (transfer,), scale = job.transfers, self.work // job.work
         offered, outer = block_shapes(transfer, gpu), transfer.axes[0]
         if scale > 1 and outer.plain and outer.junction is None:  # the card is as full as all the jobs make it
@@ -90,6 +104,11 @@ class Jobs:
 
     def _unroll(self, job: Job) -> int:
         """About 64 bytes of loads in flight for each thread."""
+        if job.strategy == "regrouped":
+            return 1
+        if job.side_by_side:
+            size = columns.word_bytes(job.transfers)
+            return unroll_for(self.work * job.transfers[0].itemsize // size, min(16, 64 // size))
         return unroll_for(self.work * job.transfers[0].itemsize // 16, 4 if job.interleaved else 2)
 
     def generate(self, config: Config) -> Program:
@@ -105,7 +124,7 @@ class Jobs:
     def _program(self, job: Job, config: Config) -> Program:
         if job.strategy:
             own = config if job is self.largest else replace(config, strategy=job.strategy, unroll=self._unroll(job))
-            return Program(((together.interleaved if job.interleaved else together.summed)(job.transfers, own),))
+            return Program((_TOGETHER[job.strategy](job.transfers, own),))
         (transfer,) = job.transfers
         if job is self.largest:
             return generate(transfer, config)
@@ -148,17 +167,25 @@ def _bound(kernel: Kernel, job: Job) -> Kernel:
     return replace(kernel, buffers=tuple(f"tensor{tensors[p]}" if p in tensors else p for p in kernel.pointers))
 
 
-def _with_interleaving(jobs: list[Job]) -> Iterator[Job]:
-    """Pieces that take turns element by element would each store a part of every sector, so they make one job."""
+def _single_transfers(jobs: list[Job], result: int) -> tuple[Transfer, ...]:
+    """Of the jobs, from the first on, that write `result` through one transfer each."""
+    return tuple(job.transfers[0] for job in takewhile(lambda job: job.result == result and not job.strategy, jobs))
+
+
+def _with_narrow_rows_joined(jobs: list[Job]) -> Iterator[Job]:
+    """Pieces that take turns in narrow rows would each store a part of every sector, so they make one job."""
     done = 0
     while done < len(jobs):
         first = jobs[done]
+        transfers = _single_transfers(jobs[done : done + columns.MOST_PIECES], first.result)
         step = first.transfers[0].axes[-1].dst_stride
-        group = jobs[done : done + next((count for count in (2, 4, 8) if step == count), 1)]
-        transfers = tuple(job.transfers[0] for job in group)
-        if all(job.result == first.result and not job.strategy for job in group) and together.interleavable(transfers):
-            yield Job(first.result, tuple(job.sources[0] for job in group), transfers, True)
-            done += len(group)
+        count = next((count for count in (2, 4, 8) if count <= len(transfers) and step == count), 0)
+        interleaved = count > 0 and together.interleavable(transfers[:count])
+        if not interleaved:
+            count = columns.row_of(transfers) if len(transfers) > 1 else 0
+        if count:
+            sources = tuple(job.sources[0] for job in jobs[done : done + count])
+            yield Job(first.result, sources, transfers[:count], interleaved, not interleaved)
         else:
             yield first
-            done += 1
+        done += count or 1

@@ -25,9 +25,7 @@ class _Terms(Writer):
         self.transfers, self.suffix = transfers, ""
         self.positions, self.per_block = transfers[0].size // self.count, config.threads * config.unroll
         super().__init__(transfers[0], config, self.positions)
-        others = [Writer(transfer, config, self.positions) for transfer in transfers]
-        self.huge, self.far = any(w.huge for w in others), any(w.far for w in others)
-        self._structure = " and ".join(transfer.describe() for transfer in transfers)
+        self.also_for(transfers[1:])
         self.index = self.let("index", self.block_id() * self.per_block + arange(self.per_block))
         self.live = self.let("live", self.index < self.parameter("positions", self.positions))
 

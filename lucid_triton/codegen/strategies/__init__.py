@@ -6,7 +6,7 @@
 """
 
 from ...maps import Transfer
-from . import gather, interleave, permute, reduce, replicate, rows, staged, transpose, triangle, words
+from . import borders, gather, interleave, permute, reduce, replicate, rows, staged, transpose, triangle, words
 
 # Where estimates tie, the earlier wins: those with wide accesses and few instructions come first.
 STRATEGIES = {
@@ -19,10 +19,11 @@ STRATEGIES = {
     "permute": permute,
     "rows": rows,
     "staged": staged,
+    "borders": borders,
     "gather": gather,
 }
 # The others are never asked about such transfers, and need not look for them.
-_CONVERTING = ("words", "interleave", "reduce", "transpose", "permute", "rows", "gather")
+_CONVERTING = ("words", "interleave", "reduce", "transpose", "permute", "rows", "staged", "borders", "gather")
 _RESHAPING = ("words", "interleave", "reduce", "transpose", "rows", "gather")
 
 

@@ -10,9 +10,10 @@ from dataclasses import replace
 from itertools import product
 from typing import NamedTuple
 
+from ...base.gpus import SECTOR
 from ...base.integers import gcd
 from ...maps import Axis, Transfer
-from .. import elements
+from .. import elements, pairs
 from ..config import Config, Unsupported
 from ..elements import VECTOR
 from ..expr import ZERO, Expr, arange, call, lift, where
@@ -25,6 +26,7 @@ from ..occupancy import (
     lines_touched,
     power_below,
     terms_in_block,
+    traffic,
 )
 from ..program import Program
 from ..units import grouped, reach, regroup
@@ -57,6 +59,12 @@ class _Group(NamedTuple):
     @property
     def dst_words(self) -> int:
         return math.prod(axis.size for axis in self.inner) // self.dst_count
+
+    @property
+    def pairs_up(self) -> bool:
+        """Whether two threads store their runs together; see `pairs`."""
+        is_wide = self.dst_count * self.units.dst_itemsize >= 4
+        return self.dst_words > 1 and is_wide and self.units.axes[-1].size % 2 == 0
 
     @property
     def loads(self) -> int:
@@ -164,6 +172,7 @@ def forecast(transfer: Transfer, config: Config) -> Forecast:
     dst_lines = lines_touched(((axis.size, axis.dst_stride) for axis in loops), written)
     loads, in_flight = config.unroll * group.loads * terms, min(terms, max(4, 8 // config.unroll))
     moved = group.src_count * 2 * loads if transfer.sums else config.unroll * group.stores * group.dst_count
+    sectors = min(group.dst_words, SECTOR / (written * (1 + group.pairs_up)))  # that stores carry, for each one filled
     is_narrow = any(size < (4 if n > 1 else 2) for size, n in ((read, group.loads), (written, group.stores)))
     return Forecast(
         blocks=cdiv(units.size, places),
@@ -173,6 +182,7 @@ def forecast(transfer: Transfer, config: Config) -> Forecast:
         instructions=15 + config.unroll * (indexing(units.all_axes) + 3 * group.stores) + 3 * loads + moved,
         passes=loads * src_lines + config.unroll * group.stores * dst_lines,
         most_trips=units.most_terms / in_flight,
+        l2_traffic=1 + (sectors - 1) * transfer.size * transfer.dst_itemsize / traffic(transfer),
         discount=_NARROW if is_narrow else 1,
     )
 
@@ -187,7 +197,7 @@ def generate(transfer: Transfer, config: Config) -> Program:
     live = w.let("live", index < w.parameter("positions", units.size))
     coordinates = decode(w, index, loops_of(units))
     columns = _read(w, group, Reader(w, units, live), coordinates)
-    _write(w, group, columns, destination(w, units, coordinates, (places,)), live)
+    _write(w, group, columns, destination(w, units, coordinates, (places,)), live, index)
     method = (
         f"Loads {group.loads} x {group.src_count} elements, regroups them in registers and stores {group.stores} x "
         f"{group.dst_count}. Offsets count words of those sizes."
@@ -241,11 +251,14 @@ def _element(group: _Group, runs: dict[tuple[int, ...], list[Expr]], place: Sequ
     return runs[tuple(run)][offset]
 
 
-def _write(w: Writer, group: _Group, runs: dict[tuple[int, ...], list[Expr]], target: Expr, live: Expr) -> None:
+def _write(
+    w: Writer, group: _Group, runs: dict[tuple[int, ...], list[Expr]], target: Expr, live: Expr, index: Expr
+) -> None:
     units, count, sample = group.units, group.dst_count, next(iter(runs.values()))[0]
     dst = w.pointer("dst", elements.pointee(units, units.dst_itemsize))
+    is_odd = w.let("is_odd", index & 1)
     fill = call("tl.full", f"{sample}.shape", elements.fill_words(w, units, units.dst_itemsize)[0], f"{sample}.dtype")
-    fill, known = w.let("padding", fill), dict[str, Expr]()
+    fill, known = w.let("padding", fill), dict[str, list[Expr]]()
     for row in _coordinates([axis.size for axis in group.others]):
         terms = list(
             product(*(range(a.length) if a.only_sums else [i] for a, i in zip(group.others, row, strict=True)))
@@ -257,9 +270,22 @@ def _write(w: Writer, group: _Group, runs: dict[tuple[int, ...], list[Expr]], ta
         run = target
         for n, (axis, i) in enumerate(zip(group.others, row, strict=True)):
             run += w.parameter(f"row_stride{n}", axis.dst_stride // count) * i
-        for first in range(0, len(cells), count):
-            columns = f"({', '.join(map(str, cells[first : first + count]))},)"
-            if columns not in known:
-                word = call("side_by_side", columns)
-                known[columns] = w.let("word", elements.from_total(units, word) if units.sums else word)
-            w.store(dst + run.along(0, 2) * count + (arange(count) + first), known[columns], live.along(0, 2))
+        words = [_listed(cells[first : first + count]) for first in range(0, len(cells), count)]
+        if group.pairs_up:
+            if (key := "".join(words)) not in known:
+                known[key] = pairs.swapped(w, [_word(w, units, word) for word in words], is_odd)
+            pairs.store(w, dst, run, known[key], count * units.dst_itemsize, units.dst_itemsize, is_odd, live)
+            continue
+        for n, word in enumerate(words):
+            if word not in known:
+                known[word] = [_word(w, units, word)]
+            w.store(dst + run.along(0, 2) * count + (arange(count) + n * count), known[word][0], live.along(0, 2))
+
+
+def _listed(columns: Sequence[Expr]) -> str:
+    return f"({', '.join(map(str, columns))},)"
+
+
+def _word(w: Writer, units: Transfer, columns: str) -> Expr:
+    word = call("side_by_side", columns)
+    return w.let("word", elements.from_total(units, word) if units.sums else word)

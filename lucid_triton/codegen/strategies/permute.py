@@ -15,10 +15,11 @@ from ..config import Config, Unsupported
 from ..elements import VECTOR
 from ..expr import ZERO, Expr, all_of, arange, call, minimum, where
 from ..fetch import Tile, Unit
-from ..indexing import Reader, decode, loops_of, stride
+from ..indexing import Reader, as_int32, decode, loops_of, small_divmod, stride
 from ..occupancy import Forecast, kept_for_last
 from ..program import Kernel, Program
-from ..tile_window import TileWindow, as_int32, even_pitch, small_divmod
+from ..tile_order import tile_of_block
+from ..tile_window import TileWindow, even_pitch
 from ..tiling import TilePlan, Tiler, destination_chain, source_chain
 from ..units import ascending, widen
 from ..writer import Writer, cdiv
@@ -110,7 +111,8 @@ class _PermutingKernel:
         self.w = w = Writer(transfer, config, longest)
         self.src, self.dst = w.pointer("src", f"i{8 * units.itemsize}"), w.pointer("dst", f"i{8 * units.dst_itemsize}")
         self.corner = [ZERO] * len(units.axes)
-        for i, number in decode(w, w.let("block", w.block_id()), self.tiles, "tiles").items():
+        run_bytes = tiling.product(tiling.src.run) * units.itemsize
+        for i, number in tile_of_block(w, self.tiles, tiling.src.run[-1], run_bytes).items():
             self.corner[i] = w.let(f"corner{i}", number * stride(w, f"extent{i}", tiling.extents[i]))
         self.columns = w.let("columns", as_int32(self.present(self.last) * self.stride(self.last)))
 

@@ -31,13 +31,14 @@ from ..indexing import (
     paths,
     terms_at_once,
 )
-from ..occupancy import Forecast, indexing, kept_for_last, terms_in_block
+from ..occupancy import Forecast, indexing, kept_for_last, terms_in_block, traffic
 from ..program import Kernel, Program
 from ..segments import Row, plan_row
 from ..writer import Writer, cdiv
 
 _UNROLLED_BORDER = 4  # terms; more would cost a register each, so they take a loop
 _SUMMED_AT_ONCE = 2  # vectors; a sum holds 16 registers for each, which blocks that only copy must reserve too
+_MOST_AT_ONCE = 8  # vectors of a sum; of more, the assembler loads some after its first wait
 _MANY_WAVES = 1 << 24  # bytes written: two waves of threads that take four vectors each
 
 _planned = kept_for_last(plan_row)
@@ -83,15 +84,22 @@ def forecast(transfer: Transfer, config: Config) -> Forecast:
     border_lines *= max(1, sum(segment.border for segment in row.segments) / lanes)
 
     copying = 5 + 4 * any(step.fills for step in transfer.steps()) + (4 * loads + 2) * unroll + turns * (1.5 + at_once)
-    holding = 24 + (11 + 7 * together) * held + 1.5 * turns * at_once**2 * held / unroll + 10 * (held < unroll)
+    holding = 24 + max(18, 7 * together) * held + 1.5 * turns * at_once**2 * held / unroll + 10 * (held < unroll)
+    # Sectors of a row that several stores fill: where the body's steps meet, and at each turn of the border.
+    shared = segments * (1 + unroll / 2) + sum(segment.border for segment in row.segments) / lanes
     return Forecast(
         blocks=cdiv(transfer.size // row.size * lanes, config.threads),
         warps=config.warps,
         registers=max(copying, holding) if most > 1 else copying,
-        trips=1 - summing + (terms / together - 1 + summing) * unroll / held + border_trips,
+        trips=1
+        - summing
+        + (terms / together - 1 + summing) * unroll / held
+        + border_trips
+        + (together * held > _MOST_AT_ONCE),
         instructions=setup + unroll * (5 + terms * vector + adding) + turns * (8 + terms * element),
         passes=unroll * body_lines * (1 + terms * loads) + border_lines * (1 + terms * (1 + across) / 2),
         most_trips=most / together * unroll / held * widest / at_once,
+        l2_traffic=1 + shared * SECTOR * (transfer.size // row.size) / traffic(transfer),
     )
 
 

@@ -6,21 +6,22 @@ one trip, gathers from them and stores.
 """
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import nullcontext
 from dataclasses import replace
 from typing import NamedTuple
 
+from ...base.gpus import SECTOR
 from ...maps import Transfer
-from .. import elements
+from .. import elements, gathering
 from ..config import Config, Unsupported
 from ..elements import VECTOR
-from ..expr import ZERO, Expr, arange, call, lift, minimum, where
+from ..expr import ZERO, Expr, arange, call, minimum, where
 from ..fetch import Tile, Unit
-from ..indexing import Coordinates, Reader, Source, UnrolledReader, decode, loops_of, origin
+from ..indexing import Reader, UnrolledReader, decode, loops_of, origin
 from ..occupancy import Forecast, indexing, kept_for_last, traffic
 from ..program import Program
-from ..windows import RATIO_BITS, Planes, Staging, first_staging, gathers_of, planes_of, pooled_terms
+from ..windows import RATIO_BITS, Planes, Staging, first_staging, planes_of
 from ..writer import Writer, cdiv
 
 _WASTE = 1.08  # how much traffic a window that spans unread memory may cause, over what is needed
@@ -34,9 +35,10 @@ def _options(transfer: Transfer) -> list[Planes]:
 
 def configs(transfer: Transfer) -> Iterator[Config]:
     options = _options(transfer)
-    # Neighbouring threads that store 4 bytes gather from neighbouring banks. Wider stores only make the run longer.
-    width = max(4, transfer.itemsize)
+    width = gathering.store_width(transfer)  # wider stores only make the run longer
     for warps, unroll, wider in _SHAPES if options else ():
+        if width * wider > VECTOR:
+            continue
         config = Config("staged", warps, unroll, width * wider)
         staging = first_staging(options, config)
         if staging is None or _wasteful(transfer, staging.planes):
@@ -50,33 +52,40 @@ def _wasteful(transfer: Transfer, planes: Planes) -> bool:
     """Whether windows would load much that nothing needs, such as the rows that a stride skips."""
     sources = math.prod(axis.size for axis in planes.outer if axis.src_stride)
     spanned = sources * planes.axis.size * planes.axis.src_stride
-    return (spanned + transfer.size) * transfer.itemsize > _WASTE * traffic(transfer)
+    return spanned * transfer.itemsize + transfer.size * transfer.dst_itemsize > _WASTE * traffic(transfer)
 
 
 def forecast(transfer: Transfer, config: Config) -> Forecast:
     staging, size = first_staging(_options(transfer), config), transfer.itemsize
     assert staging is not None
-    planes, unit, rounds = staging.planes, config.width // size, staging.rounds
-    gathers = unit * gathers_of(planes, unit)  # of a thread, in one part
-    loads = cdiv(staging.batch * staging.window * size, config.threads * VECTOR)  # of a thread, in one round
+    planes, unit, rounds = staging.planes, staging.windows.unit, staging.rounds
+    gathers = unit * gathering.gathers_of(transfer.most_terms, staging.windows.pooled)  # of a thread, in one part
+    loads = cdiv(
+        staging.windows.batch * staging.windows.size * size, config.threads * VECTOR
+    )  # of a thread, in one round
     placing = unit * (indexing(planes.transfer.axes) + 6 * transfer.most_terms)
-    gathering = 6 + gathers * (1 + 0.6 * (size < 4) + transfer.sums * (2 if size < 4 else 1))
+    picking = 6 + gathers * (1 + 0.6 * (size < 4) + transfer.sums * (2 if size < 4 else 1) + bool(transfer.casts))
     # Threads that are more than a word apart in the window meet in a bank, and so do some that cross rows.
-    apart = max(1, config.width / 4 * min(2, abs(transfer.axes[-1].src_stride)))
+    apart = max(1, unit * size / 4 * min(2, abs(transfer.axes[-1].src_stride)))
     conflicts = apart * (1.3 if transfer.sums and size < 4 else 1.05)
-    filling = loads * (4 + 5 * staging.reach / staging.window)
-    gathered = 10 + 5.3 * math.sqrt(staging.batch * gathers)  # ptxas starts many gathers early, each into a register
+    filling = loads * (4 + 5 * staging.reach / staging.windows.size)
+    gathered = 10 + 5.3 * math.sqrt(
+        staging.windows.batch * gathers
+    )  # ptxas starts many gathers early, each into a register
     kept = 3 * gathers // 2 * (rounds > 1 and transfer.sums)  # every term's place, and some masks, outlive a round
     blocks = staging.blocks + cdiv(planes.rest, config.threads)
+    registers = max(20 + 4 * loads + kept, min(64 + 7 * (loads < 8), gathered)) + 8 * (rounds > 1)
     busy = staging.blocks / blocks
+    needed = staging.run * (size * planes.axis.src_stride / planes.axis.dst_stride + transfer.dst_itemsize)
     return Forecast(
         blocks=blocks * planes.jobs,
         warps=config.warps,
-        registers=max(20 + 4 * loads + kept, min(64 + 7 * (loads < 8), gathered)) + 8 * (rounds > 1),
+        registers=min(registers, _most_registers(staging, config)),
         trips=busy * rounds + (1 - busy) * min(2, transfer.most_terms),
-        instructions=25 + busy * (placing + rounds * (11 * loads + staging.batch * gathering)),
-        passes=4 + busy * rounds * (filling + staging.batch * (gathers * conflicts + config.width / 4)),
-        shared_bytes=staging.batch * staging.window * size,
+        instructions=25 + busy * (placing + rounds * (11 * loads + staging.windows.batch * picking)),
+        passes=4 + busy * rounds * (filling + staging.windows.batch * (gathers * conflicts + config.width / 4)),
+        shared_bytes=staging.windows.batch * staging.windows.size * size,
+        l2_traffic=(staging.reach * size + staging.run * transfer.dst_itemsize + SECTOR) / needed,
     )
 
 
@@ -92,8 +101,19 @@ def generate(transfer: Transfer, config: Config) -> Program:
         _write_parts(w, staging, job)
     with w.block("else"):
         _write_rest(w, planes, job, job.block - blocks)
-    method = f"Loads {staging.batch} windows of the source at once, gathers from them in shared memory and stores."
-    return Program((w.finish("staged", method, (staging.blocks + cdiv(planes.rest, config.threads)) * planes.jobs),))
+    method = (
+        f"Loads {staging.windows.batch} windows of the source at once, gathers from them in shared memory and stores."
+    )
+    kernel = w.finish("staged", method, (staging.blocks + cdiv(planes.rest, config.threads)) * planes.jobs)
+    return Program((replace(kernel, registers=_most_registers(staging, config)),))
+
+
+def _most_registers(staging: Staging, config: Config) -> int:
+    """Blocks of 16 warps fit twice only with 64. A sum of few terms needs no more, but would be given more."""
+    windows = staging.windows
+    gathers = windows.unit * gathering.gathers_of(windows.transfer.most_terms, windows.pooled)
+    is_light = windows.transfer.sums and gathers <= 8 and windows.batch == config.unroll
+    return 64 if config.warps == 16 and is_light and windows.transfer.itemsize in (2, 4) else 255
 
 
 class _Job(NamedTuple):
@@ -105,7 +125,8 @@ class _Job(NamedTuple):
 
 def _job(w: Writer, planes: Planes) -> _Job:
     """Neighbouring blocks take the same run of different jobs, so the copies of a tile find their source in L2."""
-    src, dst = (w.pointer(name, elements.pointee(planes.transfer)) for name in ("src", "dst"))
+    src = w.pointer("src", elements.pointee(planes.transfer))
+    dst = w.pointer("dst", elements.pointee(planes.transfer, planes.transfer.dst_itemsize))
     block, count, target = w.let("block", w.block_id()), VECTOR // planes.transfer.itemsize, ZERO
     if not planes.outer:
         return _Job(block, src, dst, ZERO)
@@ -122,9 +143,8 @@ def _job(w: Writer, planes: Planes) -> _Job:
 def _write_parts(w: Writer, staging: Staging, job: _Job) -> None:
     """The source is counted in vectors and the destination in stores, which shows the compiler their alignment."""
     planes, transfer, axis = staging.planes, staging.planes.transfer, staging.planes.axis
-    count, unit = VECTOR // transfer.itemsize, w.config.width // transfer.itemsize
-    batch, loops = staging.batch, staging.batch < w.config.unroll
-    # Windows hold words: narrower values reach shared memory in many small stores, which ptxas can merge wrongly.
+    count, unit = VECTOR // transfer.itemsize, staging.windows.unit
+    batch, loops = staging.windows.batch, staging.windows.batch < w.config.unroll
     word = elements.word_size(transfer, VECTOR)
     per_word, lanes = word // transfer.itemsize, VECTOR // word
     src, dst = (pointer.to(f"tl.pointer_type(tl.int{8 * word})") for pointer in (job.src, job.dst))
@@ -140,7 +160,7 @@ def _write_parts(w: Writer, staging: Staging, job: _Job) -> None:
     low = w.let("low", line + w.parameter("below_line", staging.low) >> count.bit_length() - 1)
 
     w.comment(f"The windows of {batch} parts, end to end.")
-    words = staging.window // per_word
+    words = staging.windows.size // per_word
     slot = w.let("slot", arange(batch * words))
     src_part = w.parameter("src_part", staging.part * axis.src_stride // count)
     reading = w.variable("reading", (low + slot // words * src_part) * lanes + slot % words)
@@ -151,119 +171,31 @@ def _write_parts(w: Writer, staging: Staging, job: _Job) -> None:
     windows = load if loops else w.let("windows", load)
 
     w.comment("Where in a window each term of each element is found.")
-    cell = w.let("cell", arange(staging.cells))
+    cell = w.let("cell", arange(staging.windows.cells))
     live = w.let("live", cell < stores * unit)
     coordinates = decode(w, w.let("index", first + cell), loops_of(transfer))
-    start = origin(w, transfer, coordinates, (staging.cells,))
+    start = origin(w, transfer, coordinates, (staging.windows.cells,))
     start = replace(start, offset=start.offset - low * count)
     sources = list(UnrolledReader(w, transfer, live).sources(coordinates, start))
-    gather = _summing(w, staging, sources, live, coordinates) if transfer.sums else _moving(w, staging, sources[0])
+    if transfer.sums:
+        gather = gathering.summing(w, staging.windows, sources, live, coordinates[len(transfer.axes) - 1])
+    else:
+        gather = gathering.moving(w, staging.windows, sources[0])
 
-    # Sums are stored as elements, and bits as words.
-    dst, each = (job.dst, unit) if transfer.sums else (dst, unit // per_word)
+    # Sums and converted values are stored as elements, and bits as words.
+    dst, each = (job.dst, unit) if transfer.sums or transfer.casts else (dst, unit // per_word)
     stored = w.config.threads * each
     slot = w.let("slot", arange(batch * stored))
     writing = w.variable("writing", (begin + slot // stored * dst_part) * each + slot % stored)
     writes = w.let("writes", slot % stored < stores * each)
     dst_end = w.parameter("dst_end", (planes.first + planes.periods * planes.period) * axis.dst_stride // unit) * each
     with w.loop("round", call("range", w.parameter("rounds", staging.rounds))) if loops else nullcontext():
-        w.store(dst + writing, w.let("value", gather(w.let("windows", windows))), writes & (writing < dst_end))
+        value = gather(w.let("windows", windows))
+        value = w.let("value", elements.from_total(transfer, value) if transfer.sums else value)
+        w.store(dst + writing, value, writes & (writing < dst_end))
         if loops:
             w.update(reading, reading + src_part * (batch * lanes))
             w.update(writing, writing + dst_part * (batch * each))
-
-
-def _moving(w: Writer, staging: Staging, source: Source) -> Callable[[Expr], Expr]:
-    """How to gather words of bits from the windows.
-
-    An element that takes the fill reads on in step with its neighbours: one place for all would share a bank with them.
-    """
-    transfer, batch = staging.planes.transfer, staging.batch
-    word = elements.word_size(transfer, VECTOR)
-    per_word, (fill,) = word // transfer.itemsize, elements.fill_words(w, transfer, word)
-    places, in_word = _in_words(w, staging, w.let("place", source.offset & staging.window - 1))
-
-    def packed(words: Expr, which: Expr) -> Expr:
-        return call("pack", words, which, per_word) if per_word > 1 else words
-
-    if source.conditions:
-        ones = w.let("ones", where(source.mask(), -1, 0))
-        keep = w.let("keep", _in_each_part(packed(ones, call("tl.zeros_like", ones)), batch))
-
-    def gather(windows: Expr) -> Expr:
-        value = w.let("gathered", packed(call("tl.gather", windows, places, 0), in_word))
-        return call("blend", keep, value, fill) if source.conditions else value
-
-    return gather
-
-
-def _summing(
-    w: Writer, staging: Staging, sources: list[Source], live: Expr, coordinates: Coordinates
-) -> Callable[[Expr], Expr]:
-    """How to gather and add the terms. Those that an element lacks read the zero that ends each window."""
-    transfer, zero = staging.planes.transfer, staging.window - 1
-    places = [w.let("place", where(source.mask(live), source.offset, zero)) for source in sources]
-    own, pooled = len(places), pooled_terms(staging.planes, w.config.width // transfer.itemsize)
-    if pooled:
-        w.comment("Of two neighbours only one can be an end of the row, so they share the gathers that ends need.")
-        extra = [w.let("either", minimum(*_halves(w, place))) for k, place in enumerate(places) if k % (pooled + 1)]
-        places, own = places[:: pooled + 1], own - len(extra)
-        extra += [call("tl.full", str((staging.cells // 2,)), zero, "tl.int32")] * (len(extra) % 2)
-        places += [w.let("place", call("tl.interleave", *extra[k : k + 2])) for k in range(0, len(extra), 2)]
-        column = coordinates[len(transfer.axes) - 1]
-        at_end = column.equals(0) | column.equals(w.parameter("last_column", transfer.axes[-1].size - 1))
-        at_end = w.let("at_end", _in_each_part(at_end.to("tl.int32"), staging.batch).differs(0))
-    found = [_in_words(w, staging, place) for place in places]
-
-    def gather(windows: Expr) -> Expr:
-        words = _gathered(w, windows, [places for places, _ in found])
-        terms = [w.let("term", _as_total(transfer, word, which)) for word, (_, which) in zip(words, found, strict=True)]
-        total = w.let("total", sum(terms[:own], ZERO))
-        if pooled:
-            ends = w.let("ends", sum(_halves(w, sum(terms[own:], ZERO)), ZERO))
-            total = w.let("total", where(at_end, total + call("tl.interleave", ends, ends), total))
-        return elements.from_total(transfer, total)
-
-    return gather
-
-
-def _in_words(w: Writer, staging: Staging, place: Expr) -> tuple[Expr, Expr]:
-    """For each part of a batch: the word of the windows that has this place in it, and which of its elements it is."""
-    transfer = staging.planes.transfer
-    per_word = elements.word_size(transfer, VECTOR) // transfer.itemsize
-    words = _in_each_part(place >> per_word // 2, staging.batch, staging.window // per_word)
-    return w.let("places", words), w.let("in_word", _in_each_part(place & per_word - 1, staging.batch))
-
-
-def _gathered(w: Writer, windows: Expr, places: list[Expr]) -> list[Expr]:
-    """One gather serves all terms, since each writes the windows to shared memory again."""
-    if len(places) == 1:
-        return [w.let("terms", call("tl.gather", windows, places[0], 0))]
-    even = [*places, *places[: len(places) % 2]]
-    pairs = [w.let("places", call("tl.interleave", a, b)) for a, b in zip(even[::2], even[1::2], strict=True)]
-    return [half for values in _gathered(w, windows, pairs) for half in _halves(w, values)][: len(places)]
-
-
-def _as_total(transfer: Transfer, words: Expr, in_word: Expr) -> Expr:
-    """Element number `in_word` of each word, ready to be added."""
-    kind = f"tl.{transfer.dtype}"
-    if transfer.itemsize == 1:
-        return elements.to_total(transfer, (words >> in_word * 8).to("tl.int8"))
-    if transfer.itemsize == 2:
-        return call("tl.ravel", call("unpack_halves", call("pack", words, in_word, 2), kind))
-    return call("tl.cast", words, kind, bitcast=True)
-
-
-def _halves(w: Writer, values: Expr) -> tuple[Expr, Expr]:
-    """The even and the odd ones."""
-    pair = w.let("pair", call("pairs_of", values))
-    return lift(f"{pair}[0]"), lift(f"{pair}[1]")
-
-
-def _in_each_part(values: Expr, batch: int, step: int = 0) -> Expr:
-    """A value for each cell, repeated for each part of a batch, and greater by `step` each time."""
-    parts = arange(batch).along(0, 2) * step if step else call("tl.zeros", str((batch, 1)), "tl.int32")
-    return call("tl.ravel", parts + values)
 
 
 def _write_rest(w: Writer, planes: Planes, job: _Job, number: Expr) -> None:

@@ -19,6 +19,7 @@ from ..fetch import Tile, Unit
 from ..indexing import Reader, decode, loops_of, stride
 from ..occupancy import Forecast, indexing, kept_for_last
 from ..program import Program
+from ..tile_order import tile_of_block
 from ..units import ascending, grouped, regroup
 from ..writer import Writer, cdiv
 
@@ -130,7 +131,7 @@ def generate(transfer: Transfer, config: Config) -> Program:
         raise Unsupported("the source's fastest axis is the destination's, or the tile is too short for the block")
     tiles = sides.tiles(depth, width)
     w = Writer(transfer, config, max(math.prod(tiles.values()), sides.rows, sides.columns))
-    corner = decode(w, w.let("block", w.block_id()), tiles, "tiles")
+    corner = tile_of_block(w, tiles, sides.across, depth * transfer.itemsize)
     tile = _read(w, sides, corner, depth, width)
     _write(w, sides, corner, w.let("turned", call("tl.trans", tile)), depth, width)
     method = f"Turns tiles of {depth} by {width} elements through shared memory, so that both sides are coalesced."
