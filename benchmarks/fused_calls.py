@@ -40,11 +40,23 @@ def joined_frames(cache, x):
     return F.pad(torch.cat([cache[:, -1:], x], 1), (1, 1)).flatten(2).half()
 
 
+class Windows(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.shift, self.size = 1, 2
+
+    def forward(self, x):
+        x = torch.roll(x, (-self.shift, -self.shift), (1, 2)) if self.training else x
+        x = x.view(-1, 2, self.size, 2, self.size, 8).transpose(2, 3)
+        return x.contiguous().view(-1, self.size**2, 8)
+
+
 CASES = {  # each with the number of its tensors, and its other arguments
     shifted_windows: (1, ()),
     padded_windows: (1, (2,)),
     repeated_heads: (1, (2,)),
     joined_frames: (2, ()),
+    Windows(): (1, ()),
 }
 
 
@@ -66,7 +78,8 @@ def main():
             rounds = [(seconds(fused, arguments), seconds(function, arguments)) for _ in range(ROUNDS)]
             ours, torchs = map(statistics.median, zip(*rounds, strict=True))
             ratio = statistics.median(a / b for a, b in rounds)
-            print(f"{function.__name__:16} fused {ours * 1e6:5.1f} µs, torch {torchs * 1e6:5.1f} µs: {ratio:.2f} times")
+            name = getattr(function, "__name__", type(function).__name__)
+            print(f"{name:16} fused {ours * 1e6:5.1f} µs, torch {torchs * 1e6:5.1f} µs: {ratio:.2f} times")
             missed |= ratio > GOAL
     return int(missed)
 

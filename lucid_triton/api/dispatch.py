@@ -54,21 +54,6 @@ def call(op: Op, a: Any, arguments: tuple[Any, ...], out: Any = None) -> Any:
     return out if isinstance(out, Tensor) else Tensor.wrap(result)
 
 
-def call_warm(op: Op, tensors: Sequence[torch.Tensor], dumped: bytes) -> torch.Tensor | None:
-    """The result for eager tensors, if there is a plan for them and for the arguments that `marshal` wrote."""
-    first = tensors[0]
-    try:
-        if len(tensors) > 1:
-            plan = _cached(plan_key(op, dumped, fields_of(first), tuple(map(fields_of, tensors[1:]))))
-            return run(plan, tensors)[0] if plan else None
-        plan = _cached(plan_key(op, dumped, fields_of(first)))
-        if plan is None:
-            return None
-        return run(plan, tensors)[0] if first.requires_grad or context.observers else plan.move(first)
-    except (ValueError, TypeError) as error:
-        raise explained(error, op.__name__, first) from None
-
-
 def call_listed(op: Op, tensors: Any, arguments: tuple[Any, ...], out: Any = None) -> Any:
     """`op(maps, *arguments)` applied to a list of tensors, of which the first sets the kind of the result."""
     if out is None and type(tensors) is list and 0 < len(tensors) <= MOST_CACHED_SOURCES and is_unwatched(tensors[0]):

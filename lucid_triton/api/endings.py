@@ -1,14 +1,17 @@
 """From the tensor that a fused function returns to the one call that makes it."""
 
 from collections.abc import Sequence
-from marshal import dumps
 from typing import Any
 
 import torch
 
 from ..base.caches import Cache
+from ..engine import plans
+from ..engine.autograd import run
+from ..engine.calls import Call, key_of
 from .chains import Chain, Link, Value
-from .dispatch import call, call_listed, call_warm
+from .dispatch import call, call_listed
+from .errors import explained
 
 _chains: Cache[Chain] = Cache(4096)  # functions that do the same share a chain, and so its plans
 
@@ -32,7 +35,7 @@ class Ending:
         self.chain = chain if identity is None else _chains.get(identity) or _chains.keep(identity, chain)
         # Under tracing and batching, strides are not those that the tensors will have.
         self.arguments, self.checks_views = (integers, None if eager else False), eager and chain.has_view
-        self.dumped = None if identity is None else dumps(self.arguments, 2)
+        self.known = None if identity is None else key_of(self.chain, self.arguments)
         self.reads_all = self.inputs == [(value.source, False) for value in values if value.link is None]
 
     def run(self, tensors: Sequence[torch.Tensor], out: Any = None) -> Any:
@@ -40,16 +43,26 @@ class Ending:
             with torch.set_grad_enabled(self.grad_enabled):
                 return self.run(tensors, out)
         inputs = tensors if self.reads_all else [tensors[n].detach() if cut else tensors[n] for n, cut in self.inputs]
-        if self.dumped and out is None:
-            result = call_warm(self.chain, inputs, self.dumped)
-            if result is not None:
-                return result
-        arguments: tuple[Any, ...] = self.arguments
-        if self.checks_views and not all(map(torch.Tensor.is_contiguous, inputs)):
-            arguments = arguments[0], [tensor.stride() for tensor in inputs]
         if self.chain.joins:
-            return call_listed(self.chain, list(inputs), arguments, out)
-        return call(self.chain, inputs[0], arguments, out)
+            return call_listed(self.chain, list(inputs), self._arguments_for(inputs), out)
+        return call(self.chain, inputs[0], self._arguments_for(inputs), out)
+
+    def run_under(self, key: Any, tensors: Sequence[torch.Tensor], fields: Sequence[Any]) -> Any:
+        """`run` for eager tensors with these operands' fields. It makes a plan, and keeps it under `key`."""
+        if not (self.reads_all and self.known) or len(tensors) > plans.MOST_CACHED_SOURCES:
+            return self.run(tensors)
+        arguments = self._arguments_for(tensors)
+        known = self.known if arguments is self.arguments else key_of(self.chain, arguments)
+        made = Call(self.chain, arguments, tuple([(each[0], each[2]) for each in fields]), known, self.chain.joins)
+        try:
+            return run(plans.new_plan(key, made, fields), tensors)[0]
+        except (ValueError, TypeError) as error:
+            raise explained(error, self.chain.__name__, tensors[0]) from None
+
+    def _arguments_for(self, inputs: Sequence[torch.Tensor]) -> tuple[Any, ...]:
+        if self.checks_views and not all(map(torch.Tensor.is_contiguous, inputs)):
+            return self.arguments[0], [tensor.stride() for tensor in inputs]
+        return self.arguments
 
 
 def _needed(values: Sequence[Value], result: int) -> dict[int, list[int]]:

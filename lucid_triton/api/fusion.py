@@ -8,16 +8,21 @@ from typing import Any, TypeVar, overload
 
 import torch
 
-from ..compat.eager import are_eager, is_eager
+from ..compat.eager import are_eager
 from ..compat.frames import never_compiled
+from ..compat.operators import suggested_format
 from ..compat.stand_ins import TORCHS_OWN
+from .endings import Ending
 from .errors import explained
 from .functions import FUNCTIONS
 from .inputs import Replacing, plain_places, tensors_in, with_tensors
+from .purity import Purity
 from .remembering import Remembering, idle
+from .shortcuts import Shortcut
 from .stand_in import Hollow, StandIn
 from .tensor import Tensor
 from .trace import Trace
+from .watching import Watcher
 
 M = TypeVar("M", bound=torch.nn.Module | type[torch.nn.Module])
 
@@ -38,7 +43,7 @@ def fuse(fn: Any) -> Any:
     [[0, 1, 2, 4, 5]]
 
     `fn` takes tensors and plain values, and returns one tensor. It may use this library's ops, and torch's views, pads,
-    repeats, joins and casts. It runs on every call, over stand-ins for its tensors, so it may depend on any state. The
+    repeats, joins and casts. It runs over stand-ins for its tensors, and may depend on any state. The
     result also takes `out=`.
     """
     if isinstance(fn, torch.nn.Module):
@@ -69,6 +74,10 @@ class Fused:
         functools.update_wrapper(self, fn, updated=())
         self._fn, self._name, out = fn, f"fuse({name or self.__name__})", _parameters(fn).get("out")
         self._has_out, self._owns_out = out is not None, out is not None and out.default is not None
+        self._shortcut: Shortcut | None = None
+        self._watcher, self._is_read = Watcher(), False
+        if not _is_compiling():
+            self._read_code()
 
     @overload
     def __call__(self, a: torch.Tensor, /, *args: Any, **kwargs: Any) -> torch.Tensor: ...
@@ -77,23 +86,41 @@ class Fused:
     @overload
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any: ...
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        if not kwargs:
-            if len(args) == 1 and is_eager(args[0]):
-                return self._run([args[0]], None, None, None, True)
-            if not _is_compiling() and (found := plain_places(args)):
+        if not _is_compiling():
+            shortcut = self._shortcut
+            if not self._is_read or (shortcut and shortcut.is_stale):
+                self._read_code()
+                self._is_read, shortcut = True, self._shortcut
+            if shortcut and "out" not in kwargs and (result := shortcut.result(args, kwargs, self._traced)) is not None:
+                return result
+            if not (kwargs or self._watcher.has_own_gradient) and (found := plain_places(args)):
                 return self._run(found[0], args, found[1], None, True)
         out = self._taken_out(kwargs) if kwargs else None
         tensors = tensors_in(args, kwargs)
         if not tensors:
             args, kwargs = with_tensors(self._name, args, kwargs)
             tensors = tensors_in(args, kwargs)
-        if are_eager(tensors):
-            return self._run(tensors, args, kwargs, out, True)
         if stand_ins := [each for each in tensors if isinstance(each, StandIn)]:
             return self._inlined(stand_ins[0], args, kwargs, out)
-        if [each for each in tensors if type(each) not in TORCHS_OWN]:
+        if self._needs_real_tensors(tensors):
             return self._as_written(args, kwargs, out)
-        return self._run(tensors, args, kwargs, out, False)
+        return self._run(tensors, args, kwargs, out, are_eager(tensors))
+
+    def _read_code(self) -> None:
+        """When the function is wrapped, and again at its first call, by when all the names that it uses exist."""
+        never_compiled(Fused._traced)  # where the compiler has given up on a call, it would meet hollow stand-ins
+        purity, self._shortcut, self._watcher = Purity(self._fn), None, Watcher()
+        if purity.holds:
+            self._shortcut = Shortcut(purity, self._fn.__code__.co_varnames[:1] == ("self",))
+        self._watcher.note(self._fn)
+
+    def _needs_real_tensors(self, tensors: list[torch.Tensor]) -> bool:
+        """A subclass may give any op a meaning of its own, and an `autograd.Function` any gradient."""
+        if [each for each in tensors if type(each) not in TORCHS_OWN]:
+            return True
+        if self._watcher.compares and _is_compiling():  # the watcher cannot run there
+            return True
+        return self._watcher.has_own_gradient and torch.is_grad_enabled()
 
     def _taken_out(self, kwargs: dict[str, Any]) -> Any:
         """`out=` is where the result goes, unless the function has a use of its own for that name."""
@@ -101,20 +128,31 @@ class Fused:
             return None
         return kwargs.pop("out", None)
 
-    @never_compiled  # by itself: where the compiler has given up on a call, it would meet hollow stand-ins
     def _run(self, tensors: list[torch.Tensor], args: Any, kwargs: Any, out: Any, eager: bool) -> Any:
-        """`kwargs` may be a list, of the tensors' places among `args`. Both are None for just one tensor."""
+        ending, _, wraps = self._traced(tensors, args, kwargs, eager)
+        made = ending.run(tensors, out)
+        return Tensor.wrap(made) if wraps and not isinstance(made, Tensor) else made
+
+    def _traced(self, tensors: list[torch.Tensor], args: Any, kwargs: Any, eager: bool) -> tuple[Ending, str, bool]:
+        """Runs the function on stand-ins. Gives what makes its result, what that depends on, and if it is a `Tensor`.
+
+        `kwargs` may be a list, of the tensors' places among `args`. Other tensors that it joins are added to `tensors`.
+        """
         try:
             trace = idle.pop() if eager else Trace()
         except IndexError:
             trace = Remembering()
         try:
-            stand_ins = trace.start(tensors)
-            result = self._fn(stand_ins[0]) if args is None else self._called(tensors, stand_ins, args, kwargs)
+            count, stand_ins = len(tensors), trace.start(tensors)
+            if not _is_compiling() and self._watcher.is_needed(tensors):
+                result = self._watcher.watched(trace, self._called, tensors, stand_ins, args, kwargs)
+            else:
+                result = self._called(tensors, stand_ins, args, kwargs)
             is_own = type(result) is Hollow and result._trace is trace
             wraps = not is_own and isinstance(result, Tensor)
             ending = trace.ending(self._name, result._number if is_own else _number(trace, result))
             del result, stand_ins  # so that the trace can tell whether anything else holds them
+            return ending, trace.depends_on(count), wraps
         except Exception:
             if trace.failure is None:
                 raise
@@ -123,8 +161,6 @@ class Fused:
             raise explained(trace.failure, self._name, tensors[0]) from None
         finally:
             trace.finish()
-        made = ending.run(tensors, out)
-        return Tensor.wrap(made) if wraps and not isinstance(made, Tensor) else made
 
     def _called(self, tensors: list[torch.Tensor], stand_ins: list[StandIn], args: Any, kwargs: Any) -> Any:
         if type(kwargs) is list:
@@ -154,11 +190,14 @@ class Fused:
         return Tensor.wrap(new) if isinstance(result, Tensor) else new
 
     def _as_written(self, args: tuple[Any, ...], kwargs: dict[str, Any], out: Any) -> Any:
-        """For a subclass of `torch.Tensor`, which may give any op a meaning of its own."""
+        """Unfused, on the tensors themselves."""
         result = self._fn(*args, **kwargs)
         if not isinstance(result, (torch.Tensor, Tensor)):
             raise TypeError(f"{self._name}: the function must return one tensor, not {type(result).__name__}")
-        return torch.clone(result) if out is None else FUNCTIONS["copy"](result, dtype=result.dtype, out=out)  # type: ignore[arg-type]
+        if out is not None:
+            return FUNCTIONS["copy"](result, dtype=result.dtype, out=out)
+        is_plain = type(result) is torch.Tensor
+        return torch.clone(result, memory_format=suggested_format(result) if is_plain else None)  # type: ignore[arg-type]
 
     def __reduce__(self) -> str | tuple[Any, ...]:
         """As a decorator it has taken its function's name, and goes by that."""

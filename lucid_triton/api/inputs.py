@@ -9,7 +9,7 @@ from ..compat.eager import ORDINARY, are_eager
 from .tensor import Tensor
 
 _CONTAINERS = (tuple, list, dict)  # any other object goes to the function as it is
-_NUMBERS = frozenset({int, float, bool, str, type(None)})
+NUMBERS = frozenset({int, float, bool, str, type(None)})  # and the other plain values that `marshal` writes
 _FEW = 64  # tensors that are compared with each other
 
 
@@ -22,9 +22,9 @@ def plain_places(args: tuple[Any, ...]) -> tuple[list[torch.Tensor], list[int]] 
             tensors.append(each)
             places.append(place)
         elif kind is tuple or kind is list:
-            if not _NUMBERS.issuperset(map(type, each)):
+            if not NUMBERS.issuperset(map(type, each)):
                 return None
-        elif kind not in _NUMBERS and (kind is dict or isinstance(each, (torch.Tensor, Tensor))):
+        elif kind not in NUMBERS and (kind is dict or isinstance(each, (torch.Tensor, Tensor))):
             return None
         place += 1  # noqa: SIM113
     if not (tensors and are_eager(tensors)) or (len(tensors) > 1 and len(set(map(id, tensors))) < len(tensors)):

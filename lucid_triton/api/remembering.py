@@ -42,6 +42,7 @@ class Remembering(Trace):
 
     def start(self, tensors: list[torch.Tensor]) -> list[StandIn]:
         facts, versions, has_attributes = signatures(tensors)
+        self.repeatable = True
         self.thread, step = get_ident(), tree.root.next.get(key := tuple(facts))
         if step is None or has_attributes or step.count > len(self.stand_ins):
             super().start(tensors)
@@ -57,6 +58,11 @@ class Remembering(Trace):
             ending = super().ending(name, number)
             self.step.endings[name, number] = ending
         return ending
+
+    def depends_on(self, count: int) -> str:
+        if not self.repeatable or len(self.tensors) > count:
+            return "values"
+        return "sizes" if self.step.sized else "arguments"
 
     def gives_channels_last(self, number: int) -> bool:
         self.asks_format = self.step.asks_format
@@ -113,11 +119,14 @@ class Remembering(Trace):
             return None
 
     def _translated(self, key: Hashable, translate: Any, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Step:
-        self.asks_format, self.repeatable = self.step.asks_format, True
+        was_repeatable, self.repeatable, self.asks_format = self.repeatable, True, self.step.asks_format
         given, before = super().follow(translate, arguments, keywords), self.step
         result = given._number if type(given) is Hollow else tuple([each._number for each in given])
         step = Step(tuple(self.values[before.count :]), len(self.values), result, before.sized, self.asks_format)
-        return tree.keep(before, key, step) if key is not None and self.repeatable else step
+        if key is not None and self.repeatable:
+            tree.keep(before, key, step)
+        self.repeatable &= was_repeatable
+        return step
 
     def _take(self, value: Value) -> None:
         before = self.step

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 import torch
 
-from ..compat.stand_ins import autograd_mode, has_forward_grad, without_memory
+from ..compat.stand_ins import autocast_state, autograd_mode, has_forward_grad, without_memory
 from ..ops import joining, reordering
 from ..ops import layout as layouts
 from ..ops.arguments import axis_index
@@ -22,6 +22,8 @@ from .torch_calls import CALLS, JOINS, LIKE_ANOTHER, UNDER_AUTOCAST, bound, is_d
 if TYPE_CHECKING:
     from .trace import Trace
 
+# What a function may ask of a tensor that its layout settles
+FACTS = frozenset({"shape", "size", "ndim", "dim", "numel", "stride", "is_contiguous", "dtype", "device"})
 _READS = ("item", "tolist", "__bool__", "__int__", "__float__", "__complex__", "__index__")
 _MAKERS = ("new_zeros", "new_ones", "new_full", "new_empty", "new_tensor")
 _QUESTIONS = ("numel", "is_floating_point", "is_complex")  # which are also functions of torch's
@@ -143,7 +145,7 @@ class StandIn(torch.Tensor):
 
     @classmethod
     def __torch_function__(cls, function: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None) -> Any:
-        name = _NAMES.get(function)
+        name = TORCH_FUNCTIONS.get(function)
         if name in _METHODS and args and type(args[0]) is Hollow and not (kwargs and "out" in kwargs):
             return _METHODS[name](*args, **kwargs) if kwargs else _METHODS[name](*args)
         if name in _JOINS and args and not kwargs and type(x := args[0][0]) is Hollow:
@@ -263,7 +265,7 @@ def _method(translate: Callable[..., Any], spelled: Callable[..., Any] | None = 
 
 
 def _with_autocast(x: StandIn, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
-    return arguments, keywords, torch.is_autocast_enabled("cpu"), torch.is_autocast_enabled("cuda")
+    return arguments, keywords, autocast_state()
 
 
 def _without_slices(x: StandIn, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
@@ -330,7 +332,7 @@ _METHODS |= {
     "__iter__": lambda x: iter(x.unbind()),
     "getitem": _METHODS["__getitem__"],
 }
-_NAMES = {
+TORCH_FUNCTIONS = {
     vars(module)[name]: name
     for module in (torch, torch.nn.functional)
     for name in (*_METHODS, *JOINS)

@@ -38,7 +38,7 @@ class Trace:
         self.failure: Exception | None = None
         self.is_open = self._lent = False
         self.asks_format = False  # some call has named a channels-last format
-        self.repeatable = True  # the call that is being translated depends on nothing but its arguments and sizes
+        self.repeatable = True  # nothing but arguments and sizes has decided the calls so far
         self._maps: list[IndexMap] = []  # of each link alone, as far as this run has needed them
         self._layouts: list[Layout] = []
 
@@ -65,6 +65,10 @@ class Trace:
         """What makes the tensor that has this number."""
         self._require_sound()
         return Ending(name, self.values, number, self.gives_channels_last(number), self.remembers)
+
+    def depends_on(self, count: int) -> str:
+        """What has decided this run on `count` tensors: its plain `arguments` alone, also `sizes`, or also `values`."""
+        return "values"
 
     def _require_sound(self) -> None:
         if self.failure is not None:

@@ -15,6 +15,12 @@ NO_GRAD, GRAD, INFERENCE, FUNCTION_WITH_GRAD, FUNCTION = range(5)  # the first t
 _SPARE, *_CARRIERS = [torch.zeros(1, device="cpu", requires_grad=True) for _ in range(33)]
 _untrack = ctypes.PYFUNCTYPE(None, ctypes.py_object)(("PyObject_GC_UnTrack", ctypes.pythonapi))
 has_forward_grad, _is_compiling = torch._C._is_fwd_grad_enabled, torch.compiler.is_dynamo_compiling
+has_function_modes, _is_any_autocast_on = torch._C._is_torch_function_mode_enabled, torch._C._is_any_autocast_enabled
+
+
+def autocast_state() -> tuple[bool, ...]:
+    """Equal whenever autocast treats moves alike."""
+    return (torch.is_autocast_enabled("cpu"), torch.is_autocast_enabled("cuda")) if _is_any_autocast_on() else ()
 
 
 def autograd_mode() -> int:

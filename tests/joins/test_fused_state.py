@@ -194,9 +194,8 @@ def hooked(register):
 
 
 OWN_GRADIENTS = {
-    "first": (lambda x: Reverse.apply(x).flip(0), "autograd.Function"),
-    "last": (lambda x: Reverse.apply(x.flip(0)), "autograd.Function"),
-    "no op": (lambda x: Stop.apply(x).flip(0), "autograd.Function"),
+    "unnamed": (lambda x, own=(Reverse,): own[0].apply(x).flip(0), "autograd.Function"),
+    "unnamed, no op": (lambda x, own=(Stop,): own[0].apply(x).flip(0), "autograd.Function"),
     "module's hook": (lambda x: hooked("register_full_backward_hook")(x), "backward hook"),
     "module's older hook": (lambda x: hooked("register_backward_hook")(x), "backward hook"),
     "tensor's hook": (lambda x: (x.register_hook(torch.neg), x.flip(0))[1], "register_hook"),
@@ -211,12 +210,30 @@ def test_a_gradient_of_the_functions_own_is_refused(fn, words):
         lucid.fuse(fn)(numbered((2, 3)).requires_grad_())
 
 
+def reversed_gradient(x):
+    return Reverse.apply(x)
+
+
+@pytest.mark.parametrize(
+    "fn",
+    [
+        lambda x: Reverse.apply(x).flip(0),
+        lambda x: reversed_gradient(x.flip(0)).t(),
+        lambda x: torch.cat([Stop.apply(x), x]),
+    ],
+)
+def test_an_autograd_function_that_it_names_gives_its_gradient(fn):
+    fused = lucid.fuse(fn)
+    for each in fused, fused, compiled(lambda x: fused(x)):
+        assert_matches(each, lambda x: fn(x).contiguous(), numbered((2, 3)))
+
+
 def test_a_loop_over_a_tensor_is_right_when_compiled():
     fused, x = lucid.fuse(lambda x: torch.cat([x.flatten(), *[x[0] for _ in x], *x])), numbered((3, 2))
     assert torch.equal(compiled(lambda x: fused(x))(x), torch.cat([x.flatten(), *x[:1].repeat(3, 1), *x]))
 
 
-@pytest.mark.parametrize("name", ["first", "no op"])
+@pytest.mark.parametrize("name", ["unnamed", "unnamed, no op"])
 def test_the_compiler_does_not_lose_such_a_gradient(name):
     fused = lucid.fuse(OWN_GRADIENTS[name][0])
     with pytest.raises(TypeError, match=r"autograd\.Function"):

@@ -1,0 +1,88 @@
+"""Warm calls of a pure function, which need not run it.
+
+What a pure function does is settled by its plain arguments, its tensors' layouts and autocast. So its plans are kept
+in the plan cache under those, as the plans of an op are.
+"""
+
+from collections.abc import Callable
+from marshal import dumps
+from typing import Any
+
+import torch
+
+from ..base.caches import Cache
+from ..compat.eager import ORDINARY, is_unwatched
+from ..compat.stand_ins import autocast_state, has_function_modes
+from ..engine import plans
+from ..engine.autograd import run
+from ..engine.context import context
+from ..engine.operands import fields_of
+from .endings import Ending
+from .inputs import NUMBERS
+from .purity import MISSING, Purity
+
+_cached, _plan_key = plans.cache.get, plans.plan_key
+
+
+class Shortcut:
+    """For one pure function. It `is_stale` once a name that the function uses has another value."""
+
+    def __init__(self, purity: Purity, is_method: bool) -> None:
+        self._purity, self._is_method, self.is_stale = purity, is_method, False
+        self._sequences = (tuple,) if purity.may_write else (tuple, list)
+        self._op = object()  # stands for the function in the plan cache, which so does not keep it alive
+        self._endings: Cache[Ending] = Cache(64)  # those that serve every size
+        self._classes: Cache[bool] = Cache(64)  # of `self`: whether its `__dict__` gives what the method reads
+
+    def result(self, args: tuple[Any, ...], kwargs: dict[str, Any], traced: Callable[..., Any]) -> Any:
+        """None unless the arguments are distinct eager tensors and plain values. `traced` runs the function."""
+        tensors: list[torch.Tensor] = []
+        plain: list[Any] = [autocast_state(), tuple(kwargs)] if kwargs else [autocast_state()]
+        values = (*args, *kwargs.values()) if kwargs else args
+        for each in self._with_state(values) if self._is_method and args else values:
+            kind = type(each)
+            if kind in ORDINARY:
+                tensors.append(each)
+                plain.append(...)
+            elif kind in NUMBERS or (kind in self._sequences and NUMBERS.issuperset(map(type, each))):
+                plain.append(each)
+            else:
+                return None
+        if not (tensors and is_unwatched(first := tensors[0])) or has_function_modes():
+            return None
+        for look_up, value in self._purity.names:
+            if look_up() is not value:
+                self.is_stale = True
+                return None
+        if (count := len(tensors)) > 1 and (first is tensors[1] if count == 2 else len(set(map(id, tensors))) < count):
+            return None
+        try:
+            fields, others = fields_of(first), tuple(map(fields_of, tensors[1:])) if count > 1 else ()
+        except RuntimeError:  # one is not dense
+            return None
+        plan = _cached(key := _plan_key(self._op, dumped := dumps(plain, 2), fields, others))
+        if plan is not None:
+            return run(plan, tensors)[0] if others or first.requires_grad or context.observers else plan.move(first)
+
+        kinds = [dumped, torch.is_grad_enabled()]
+        for shape, _, dtype, device, _, _ in fields, *others:
+            kinds += len(shape), dtype, device
+        if (ending := self._endings.get(sizeless := tuple(kinds))) is None:
+            ending, depends_on, _ = traced(tensors, args, kwargs, True)
+            if depends_on == "values":
+                return ending.run(tensors)
+            if depends_on == "arguments":
+                self._endings.keep(sizeless, ending)
+        return ending.run_under(key, tensors, (fields, *others))
+
+    def _with_state(self, values: tuple[Any, ...]) -> list[Any]:
+        """With the attributes that the method reads in place of `self`. One that cannot be a key is `MISSING`."""
+        owner, names = values[0], self._purity.of_self
+        if (kind := type(owner)) not in self._classes:
+            is_usual = kind.__getattribute__ is object.__getattribute__ and hasattr(owner, "__dict__")
+            shadows = [self._purity.noted(getattr, kind, name, MISSING) for name in names]
+            self._classes.keep(kind, is_usual and not any(hasattr(each, "__set__") for each in shadows))
+        if not self._classes.get(kind) or isinstance(owner, (torch.Tensor, tuple, list, dict)):
+            return [MISSING]
+        state = [owner.__dict__.get(name, MISSING) for name in names]
+        return [*[MISSING if type(each) in ORDINARY else each for each in state], *values[1:]]

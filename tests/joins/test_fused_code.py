@@ -1,0 +1,163 @@
+"""What `fuse` learns from a function's code: when it need not run, and what its stand-ins would miss."""
+
+import sys
+import types
+
+import pytest
+import torch
+import torch.nn.functional as F
+
+import lucid_triton as lucid
+from lucid_triton.api.remembering import Remembering
+
+from ..torch.helpers import assert_matches, numbered
+
+SHIFT = 1
+
+
+def rolled(x, axis=0):
+    return torch.roll(x, SHIFT, axis)
+
+
+def pure(x, width, *, mode="constant"):
+    return F.pad(rolled(x), (width, x.shape[1] // 2), mode)
+
+
+@pytest.fixture
+def runs(monkeypatch):
+    """Lists each run of a fused function on eager tensors."""
+    started, start = [], Remembering.start
+    monkeypatch.setattr(Remembering, "start", lambda *given: (started.append(1), start(*given))[1])
+    return started
+
+
+def agree(fused, fn, *args, **kwargs):
+    for _ in range(2):
+        torch.testing.assert_close(fused(*args, **kwargs), fn(*args, **kwargs), rtol=0, atol=0)
+
+
+def test_a_pure_function_runs_once_for_each_kind_of_call(runs):
+    fused, flipped = lucid.fuse(pure), lucid.fuse(lambda x: x.flip(0))
+    for shape in (2, 3), (2, 4), (2, 3):
+        agree(fused, pure, numbered(shape), 1)
+        agree(flipped, torch.flipud, numbered(shape))
+    assert len(runs) == 3
+    assert_matches(lambda x: fused(x, 1), lambda x: pure(x, 1), numbered((2, 3)))
+
+
+def test_it_follows_whatever_it_names(monkeypatch):
+    fused, x, here = lucid.fuse(pure), numbered((3, 4)), sys.modules[__name__]
+    changes = [
+        lambda: None,
+        lambda: monkeypatch.setattr(here, "SHIFT", 2),
+        lambda: monkeypatch.setattr(rolled, "__defaults__", (1,)),
+        lambda: monkeypatch.setitem(pure.__kwdefaults__, "mode", "reflect"),
+        lambda: monkeypatch.setattr(here, "rolled", lambda x: x.flip(0)),
+        lambda: monkeypatch.setattr(F, "pad", lambda x, *_: x.t()),
+    ]
+    for change in changes:
+        change()
+        agree(fused, pure, x, 1)
+
+
+def test_it_follows_its_closure_its_arguments_and_autocast():
+    def fn(x, sizes, other):
+        return F.pad(x.roll(shift, 1), sizes, "reflect") if other is not x else x
+
+    fused, x = lucid.fuse(fn), numbered((3, 4)).bfloat16()
+    for shift in 1, 2:  # noqa: B007  (`fn` reads it)
+        for sizes in (1, 1), [1, 2]:
+            for other in x, x + 1:
+                agree(fused, fn, x, sizes, other)
+                agree(fused, fn, other=other, sizes=sizes, x=x)
+        with torch.autocast("cpu"):
+            agree(fused, fn, x, (1, 1), x + 1)
+
+
+def test_a_change_to_a_list_that_it_is_given_is_made_on_every_call():
+    def fn(x, shifts):
+        shifts[0] += 1
+        return x.roll(shifts[0], 0)
+
+    fused = lucid.fuse(fn)
+    for shifts in [0], [0], [0]:
+        assert (fused(numbered((3,)), shifts).tolist(), shifts) == ([3, 1, 2], [1])
+
+
+def test_a_pure_method_follows_its_instance_and_its_class(runs):
+    class Shift(torch.nn.Module):
+        def forward(self, x):
+            return x.roll(self.shift, 0)
+
+    module, x = Shift(), numbered((4,))
+    fused = lucid.fuse(module)
+    for module.shift in 1, 2, 1:
+        agree(fused, module, x)
+    assert len(runs) == 2
+    Shift.shift = property(lambda self: 3)
+    agree(fused, module, x)
+
+
+def is_plain(x):
+    return type(x) is torch.Tensor
+
+
+HOLDER = types.SimpleNamespace(weight=numbered((2,)), listed=[], module=torch.nn.Linear(1, 2), asks=False)
+HOLDER.listed.append(HOLDER.weight)
+UNSEEN = {
+    "type": (lambda x: is_plain(x), "type"),
+    "type of a result": (lambda x: type(x.flip(0)) in (torch.Tensor,), "type"),
+    "class": (lambda x: x.__class__.__name__ == "Tensor", "type"),
+    "id": (lambda x: id(x) == id(HOLDER.weight), "id"),
+    "attribute": (lambda x: x is HOLDER.weight, "`is`"),
+    "item": (lambda x: HOLDER.listed[0] is not x, "`is`"),
+    "each": (lambda x: any(x is each for each in HOLDER.listed), "`is`"),
+    "getattr": (lambda x: x is getattr(HOLDER, "weight"), "`is`"),  # noqa: B009
+}
+
+
+@pytest.mark.parametrize(("question", "words"), UNSEEN.values(), ids=UNSEEN)
+def test_a_question_that_a_stand_in_would_answer_wrongly_is_refused(question, words):
+    fused, before = lucid.fuse(lambda x: x.flip(0) if HOLDER.asks and question(x) else x), sys.gettrace()
+    HOLDER.asks = False
+    assert fused(HOLDER.weight).tolist() == [1, 2]
+    HOLDER.asks = True
+    with pytest.raises(TypeError, match=f"{words}.*cannot be fused.*test_fused_code.py, line"):
+        fused(HOLDER.weight)
+    assert sys.gettrace() is before
+
+
+def test_such_a_question_about_anything_else_is_answered():
+    def fn(self, x, size):
+        return x.flip(0) if type(size) is int and type(x.shape[0]) is int and x is not self.bias else x
+
+    fused = lucid.fuse(fn)
+    for size in 1, (1,):
+        agree(fused, fn, HOLDER.module, HOLDER.weight, size)
+    with pytest.raises(TypeError, match="pass both as arguments"):
+        fused(HOLDER.module, HOLDER.module.bias, 1)
+
+
+def test_it_is_answered_when_compiled():
+    fused = lucid.fuse(lambda x: x.flip(0) if is_plain(x) and x is HOLDER.weight else x)
+    torch.compiler.reset()
+    assert torch.compile(lambda x: fused(x), backend="eager", fullgraph=True)(HOLDER.weight).tolist() == [2, 1]
+
+
+def assign(cache):
+    cache[0] = 5
+
+
+def add(cache):
+    cache += 1
+
+
+@pytest.mark.parametrize("change", [assign, add, lambda cache: cache[1:].zero_(), lambda c: torch.neg(c, out=c)])
+def test_an_inference_tensor_that_changes_while_it_is_read_is_refused(change):
+    with torch.inference_mode():
+        cache = torch.ones(2)
+        fused = lucid.fuse(lambda x: (x.flip(0), change(cache))[0])
+        assert fused(numbered((2,))).tolist() == [2, 1]
+        for x in cache, cache[1:]:
+            with pytest.raises(TypeError, match="in place"):
+                fused(x)
