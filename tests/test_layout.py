@@ -32,4 +32,5 @@ def test_private_names_of_other_libraries_live_in_compat():
 
 
 def test_the_stub_is_current():
-    assert ast.dump(ast.parse(stubs.PATH.read_text())) == ast.dump(ast.parse(stubs.text())), "run `make stubs`"
+    for path, text in stubs.texts().items():
+        assert ast.dump(ast.parse(path.read_text())) == ast.dump(ast.parse(text)), "run `make stubs`"

@@ -17,7 +17,7 @@ _NARROWED = {torch.float64: torch.float32, torch.complex128: torch.complex64}
 
 
 class Wrapper:
-    """What this module needs to know of `Tensor`, which imports it."""
+    """The base of `Tensor` that holds its torch tensor."""
 
     __slots__ = ("__weakref__", "_torch")
     _torch: torch.Tensor

@@ -33,7 +33,6 @@ __all__ = [
 @overload
 def pad(
     a: torch.Tensor,
-    /,
     pad_width: Widths,
     mode: Modes = "constant",
     value: Fills = 0,
@@ -46,7 +45,6 @@ def pad(
 @overload
 def pad(
     a: Tensor | ArrayLike,
-    /,
     pad_width: Widths,
     mode: Modes = "constant",
     value: Fills = 0,
@@ -59,7 +57,6 @@ def pad(
 @overload
 def pad_to(
     a: torch.Tensor,
-    /,
     shape: Integers | None = None,
     *,
     multiple: Integers | None = None,
@@ -74,7 +71,6 @@ def pad_to(
 @overload
 def pad_to(
     a: Tensor | ArrayLike,
-    /,
     shape: Integers | None = None,
     *,
     multiple: Integers | None = None,
@@ -103,60 +99,54 @@ def padding_nd(
     """`IPaddingLayer`: zero-pad the last two axes; negative amounts trim."""
 
 @overload
-def flip(a: torch.Tensor, /, axis: Integers | None = None, *, out: Tensor | torch.Tensor | None = None) -> torch.Tensor:
+def flip(a: torch.Tensor, axis: Integers | None = None, *, out: Tensor | torch.Tensor | None = None) -> torch.Tensor:
     """Reverse `axis`, or every axis, as `numpy.flip` does, but into a new tensor."""
 
 @overload
-def flip(a: Tensor | ArrayLike, /, axis: Integers | None = None, *, out: Tensor | torch.Tensor | None = None) -> Tensor:
+def flip(a: Tensor | ArrayLike, axis: Integers | None = None, *, out: Tensor | torch.Tensor | None = None) -> Tensor:
     """Reverse `axis`, or every axis, as `numpy.flip` does, but into a new tensor."""
 
 @overload
 def roll(
-    a: torch.Tensor, /, shift: Integers, axis: Integers | None = None, *, out: Tensor | torch.Tensor | None = None
+    a: torch.Tensor, shift: Integers, axis: Integers | None = None, *, out: Tensor | torch.Tensor | None = None
 ) -> torch.Tensor:
     """Shift elements around along `axis`, or through the flattened tensor, as `numpy.roll` does."""
 
 @overload
 def roll(
-    a: Tensor | ArrayLike, /, shift: Integers, axis: Integers | None = None, *, out: Tensor | torch.Tensor | None = None
+    a: Tensor | ArrayLike, shift: Integers, axis: Integers | None = None, *, out: Tensor | torch.Tensor | None = None
 ) -> Tensor:
     """Shift elements around along `axis`, or through the flattened tensor, as `numpy.roll` does."""
 
 @overload
-def transpose(a: torch.Tensor, /, axes: Integers | None = None) -> torch.Tensor:
+def transpose(a: torch.Tensor, axes: Integers | None = None) -> torch.Tensor:
     """Permute the axes, or reverse them. The result is a view, except in a fused function, which moves the data."""
 
 @overload
-def transpose(a: Tensor | ArrayLike, /, axes: Integers | None = None) -> Tensor:
+def transpose(a: Tensor | ArrayLike, axes: Integers | None = None) -> Tensor:
     """Permute the axes, or reverse them. The result is a view, except in a fused function, which moves the data."""
 
 @overload
 def tile(
-    a: torch.Tensor, /, reps: Integers, *, interleave: bool = True, out: Tensor | torch.Tensor | None = None
+    a: torch.Tensor, reps: Integers, *, interleave: bool = True, out: Tensor | torch.Tensor | None = None
 ) -> torch.Tensor:
     """Repeat each element, as lucid's manual does; or with `interleave=False` the whole tensor, as `numpy.tile` does."""
 
 @overload
 def tile(
-    a: Tensor | ArrayLike, /, reps: Integers, *, interleave: bool = True, out: Tensor | torch.Tensor | None = None
+    a: Tensor | ArrayLike, reps: Integers, *, interleave: bool = True, out: Tensor | torch.Tensor | None = None
 ) -> Tensor:
     """Repeat each element, as lucid's manual does; or with `interleave=False` the whole tensor, as `numpy.tile` does."""
 
 @overload
 def repeat(
-    a: torch.Tensor,
-    /,
-    repeats: Integers,
-    axis: SupportsIndex | None = None,
-    *,
-    out: Tensor | torch.Tensor | None = None,
+    a: torch.Tensor, repeats: Integers, axis: SupportsIndex | None = None, *, out: Tensor | torch.Tensor | None = None
 ) -> torch.Tensor:
     """Repeat the elements along `axis`, or of the flattened tensor, as `numpy.repeat` does."""
 
 @overload
 def repeat(
     a: Tensor | ArrayLike,
-    /,
     repeats: Integers,
     axis: SupportsIndex | None = None,
     *,
@@ -166,16 +156,27 @@ def repeat(
 
 @overload
 def triu(
-    a: torch.Tensor, /, diagonal: SupportsIndex = 0, *, value: Number = 0, out: Tensor | torch.Tensor | None = None
+    a: torch.Tensor, diagonal: SupportsIndex = 0, *, value: Number = 0, out: Tensor | torch.Tensor | None = None
 ) -> torch.Tensor:
     """Keep `column - row >= diagonal` on the last two axes, and write `value` elsewhere. `out=a` works in place."""
 
 @overload
 def triu(
-    a: Tensor | ArrayLike,
-    /,
-    diagonal: SupportsIndex = 0,
+    *, input_: torch.Tensor, diagonal: SupportsIndex = 0, value: Number = 0, out: Tensor | torch.Tensor | None = None
+) -> torch.Tensor:
+    """Keep `column - row >= diagonal` on the last two axes, and write `value` elsewhere. `out=a` works in place."""
+
+@overload
+def triu(
+    a: Tensor | ArrayLike, diagonal: SupportsIndex = 0, *, value: Number = 0, out: Tensor | torch.Tensor | None = None
+) -> Tensor:
+    """Keep `column - row >= diagonal` on the last two axes, and write `value` elsewhere. `out=a` works in place."""
+
+@overload
+def triu(
     *,
+    input_: Tensor | ArrayLike,
+    diagonal: SupportsIndex = 0,
     value: Number = 0,
     out: Tensor | torch.Tensor | None = None,
 ) -> Tensor:
@@ -183,16 +184,27 @@ def triu(
 
 @overload
 def tril(
-    a: torch.Tensor, /, diagonal: SupportsIndex = 0, *, value: Number = 0, out: Tensor | torch.Tensor | None = None
+    a: torch.Tensor, diagonal: SupportsIndex = 0, *, value: Number = 0, out: Tensor | torch.Tensor | None = None
 ) -> torch.Tensor:
     """Keep `column - row <= diagonal` on the last two axes, and write `value` elsewhere. `out=a` works in place."""
 
 @overload
 def tril(
-    a: Tensor | ArrayLike,
-    /,
-    diagonal: SupportsIndex = 0,
+    *, input_: torch.Tensor, diagonal: SupportsIndex = 0, value: Number = 0, out: Tensor | torch.Tensor | None = None
+) -> torch.Tensor:
+    """Keep `column - row <= diagonal` on the last two axes, and write `value` elsewhere. `out=a` works in place."""
+
+@overload
+def tril(
+    a: Tensor | ArrayLike, diagonal: SupportsIndex = 0, *, value: Number = 0, out: Tensor | torch.Tensor | None = None
+) -> Tensor:
+    """Keep `column - row <= diagonal` on the last two axes, and write `value` elsewhere. `out=a` works in place."""
+
+@overload
+def tril(
     *,
+    input_: Tensor | ArrayLike,
+    diagonal: SupportsIndex = 0,
     value: Number = 0,
     out: Tensor | torch.Tensor | None = None,
 ) -> Tensor:
@@ -200,7 +212,12 @@ def tril(
 
 @overload
 def concatenate(
-    tensors: Sequence[torch.Tensor], /, axis: SupportsIndex | None = 0, *, out: Tensor | torch.Tensor | None = None
+    tensors: Sequence[torch.Tensor],
+    /,
+    axis: SupportsIndex | None = 0,
+    *,
+    dtype: DType | None = None,
+    out: Tensor | torch.Tensor | None = None,
 ) -> torch.Tensor:
     """Join tensors along `axis`, or flattened if that is None, as `numpy.concatenate` does."""
 
@@ -210,26 +227,36 @@ def concatenate(
     /,
     axis: SupportsIndex | None = 0,
     *,
+    dtype: DType | None = None,
     out: Tensor | torch.Tensor | None = None,
 ) -> Tensor:
     """Join tensors along `axis`, or flattened if that is None, as `numpy.concatenate` does."""
 
 @overload
 def stack(
-    tensors: Sequence[torch.Tensor], /, axis: SupportsIndex = 0, *, out: Tensor | torch.Tensor | None = None
+    tensors: Sequence[torch.Tensor],
+    /,
+    axis: SupportsIndex = 0,
+    *,
+    dtype: DType | None = None,
+    out: Tensor | torch.Tensor | None = None,
 ) -> torch.Tensor:
     """Join tensors of one shape along a new `axis`, as `numpy.stack` does. Otherwise it is like `concatenate`."""
 
 @overload
 def stack(
-    tensors: Sequence[Tensor | ArrayLike], /, axis: SupportsIndex = 0, *, out: Tensor | torch.Tensor | None = None
+    tensors: Sequence[Tensor | ArrayLike],
+    /,
+    axis: SupportsIndex = 0,
+    *,
+    dtype: DType | None = None,
+    out: Tensor | torch.Tensor | None = None,
 ) -> Tensor:
     """Join tensors of one shape along a new `axis`, as `numpy.stack` does. Otherwise it is like `concatenate`."""
 
 @overload
 def copy(
     a: torch.Tensor,
-    /,
     *,
     dtype: DType | None = None,
     memory_format: MemoryFormat = torch.contiguous_format,
@@ -240,7 +267,6 @@ def copy(
 @overload
 def copy(
     a: Tensor | ArrayLike,
-    /,
     *,
     dtype: DType | None = None,
     memory_format: MemoryFormat = torch.contiguous_format,
@@ -261,11 +287,11 @@ def rearrange(
     """Split, reorder, merge and repeat axes by a pattern of einops' `rearrange` or `repeat`, into a new tensor."""
 
 @overload
-def reshape(a: torch.Tensor, /, shape: Integers) -> torch.Tensor:
+def reshape(a: torch.Tensor, shape: Integers) -> torch.Tensor:
     """Give the elements another shape, in which one size may be -1. Outside a fused function this is torch's `reshape`."""
 
 @overload
-def reshape(a: Tensor | ArrayLike, /, shape: Integers) -> Tensor:
+def reshape(a: Tensor | ArrayLike, shape: Integers) -> Tensor:
     """Give the elements another shape, in which one size may be -1. Outside a fused function this is torch's `reshape`."""
 
 @overload
@@ -317,76 +343,3 @@ def pad_stack(
     out: Tensor | torch.Tensor | None = None,
 ) -> Tensor:
     """Pad tensors of one rank to the largest size on each axis, and stack them on a new first axis, in one launch."""
-
-class Methods:
-    def pad(
-        self,
-        /,
-        pad_width: Widths,
-        mode: Modes = "constant",
-        value: Fills = 0,
-        *,
-        axes: Integers | None = None,
-        out: Tensor | torch.Tensor | None = None,
-    ) -> Tensor:
-        """Grow each axis at both ends, first axis first. A negative width trims."""
-    def pad_to(
-        self,
-        /,
-        shape: Integers | None = None,
-        *,
-        multiple: Integers | None = None,
-        axes: Integers | None = None,
-        align: Alignment = "start",
-        mode: Modes = "constant",
-        value: Fills = 0,
-        out: Tensor | torch.Tensor | None = None,
-    ) -> Tensor:
-        """Pad or trim to `shape`, or pad up to a `multiple`. `align` puts the data at the `start`, `center` or `end`."""
-    def padding_nd(
-        self, pre_padding: Integers, post_padding: Integers, *, out: Tensor | torch.Tensor | None = None
-    ) -> Tensor:
-        """`IPaddingLayer`: zero-pad the last two axes; negative amounts trim."""
-    def flip(self, /, axis: Integers | None = None, *, out: Tensor | torch.Tensor | None = None) -> Tensor:
-        """Reverse `axis`, or every axis, as `numpy.flip` does, but into a new tensor."""
-    def roll(
-        self, /, shift: Integers, axis: Integers | None = None, *, out: Tensor | torch.Tensor | None = None
-    ) -> Tensor:
-        """Shift elements around along `axis`, or through the flattened tensor, as `numpy.roll` does."""
-    def tile(self, /, reps: Integers, *, interleave: bool = True, out: Tensor | torch.Tensor | None = None) -> Tensor:
-        """Repeat each element, as lucid's manual does; or with `interleave=False` the whole tensor, as `numpy.tile` does."""
-    def repeat(
-        self, /, repeats: Integers, axis: SupportsIndex | None = None, *, out: Tensor | torch.Tensor | None = None
-    ) -> Tensor:
-        """Repeat the elements along `axis`, or of the flattened tensor, as `numpy.repeat` does."""
-    def triu(
-        self, /, diagonal: SupportsIndex = 0, *, value: Number = 0, out: Tensor | torch.Tensor | None = None
-    ) -> Tensor:
-        """Keep `column - row >= diagonal` on the last two axes, and write `value` elsewhere. `out=a` works in place."""
-    def tril(
-        self, /, diagonal: SupportsIndex = 0, *, value: Number = 0, out: Tensor | torch.Tensor | None = None
-    ) -> Tensor:
-        """Keep `column - row <= diagonal` on the last two axes, and write `value` elsewhere. `out=a` works in place."""
-    def copy(
-        self,
-        /,
-        *,
-        dtype: DType | None = None,
-        memory_format: MemoryFormat = torch.contiguous_format,
-        out: Tensor | torch.Tensor | None = None,
-    ) -> Tensor:
-        """Copy any view into a new dense tensor, converted to `dtype` if that is given."""
-    def rearrange(self, /, pattern: str, *, out: Tensor | torch.Tensor | None = None, **sizes: SupportsIndex) -> Tensor:
-        """Split, reorder, merge and repeat axes by a pattern of einops' `rearrange` or `repeat`, into a new tensor."""
-    def slice(
-        self,
-        start: Integers,
-        shape: Integers,
-        stride: Integers,
-        *,
-        mode: SliceMode = "strict_bounds",
-        fill: Number = 0,
-        axes: Integers | None = None,
-        out: Tensor | torch.Tensor | None = None,
-    ) -> Tensor:
-        """`ISliceLayer`: on each axis, output index `y < shape` reads `start + y * stride`."""

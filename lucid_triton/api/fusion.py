@@ -108,7 +108,8 @@ class Fused:
 
     def _read_code(self) -> None:
         """When the function is wrapped, and again at its first call, by when all the names that it uses exist."""
-        never_compiled(Fused._traced)  # where the compiler has given up on a call, it would meet hollow stand-ins
+        for eager_only in Fused._read_code, Fused._traced, Shortcut.result:
+            never_compiled(eager_only)  # where the compiler has given up on a call, it would try each by itself
         purity, self._shortcut, self._watcher = Purity(self._fn), None, Watcher()
         if purity.holds:
             self._shortcut = Shortcut(purity, self._fn.__code__.co_varnames[:1] == ("self",))

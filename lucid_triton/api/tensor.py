@@ -6,7 +6,7 @@ import inspect
 import operator
 import weakref
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -14,12 +14,8 @@ from torch.utils.hooks import RemovableHandle
 
 from ..maps import IndexMap, Permute
 from ..ops import reordering
-from .conversion import Wrapper, axis_order, from_host, names_dtype, to_device, to_dtype, to_numpy
-
-if TYPE_CHECKING:  # the ops become methods once they exist, as they in turn need this class
-    from .functions import Methods
-else:
-    Methods = object
+from .conversion import Wrapper, axis_order, from_host, names_dtype, plain, to_device, to_dtype, to_numpy
+from .methods import Methods
 
 no_grad = torch.no_grad
 _DOUBLES = (torch.float64, torch.complex128)
@@ -81,6 +77,21 @@ class Tensor(Wrapper, Methods):
         self = object.__new__(cls)
         self._torch = data
         return self
+
+    @classmethod
+    def zeros(cls, *shape: Any, requires_grad: bool = False, dtype: Any = None, device: Any = None) -> Self:
+        """float32 by default. The shape is several integers, or one sequence of them."""
+        return cls(_made(torch.zeros, shape or ((),), dtype, device), requires_grad, dtype=dtype)
+
+    @classmethod
+    def ones(cls, *shape: Any, requires_grad: bool = False, dtype: Any = None, device: Any = None) -> Self:
+        """float32 by default. The shape is several integers, or one sequence of them."""
+        return cls(_made(torch.ones, shape or ((),), dtype, device), requires_grad, dtype=dtype)
+
+    @classmethod
+    def arange(cls, *bounds: Any, requires_grad: bool = False, dtype: Any = None, device: Any = None) -> Self:
+        """Takes `stop`, `start, stop` or `start, stop, step`, as `range` does, and floats too."""
+        return cls(_made(torch.arange, bounds, dtype, device), requires_grad, dtype=dtype)
 
     @property
     def data(self) -> torch.Tensor:
@@ -177,7 +188,7 @@ class Tensor(Wrapper, Methods):
     __and__, __or__, __xor__, __invert__ = _binary("and"), _binary("or"), _binary("xor"), _unary(operator.invert)
     __hash__ = object.__hash__
     __neg__, __pos__, __abs__ = _unary(operator.neg), _unary(operator.pos), _unary(torch.abs)
-    exp, log = _unary(torch.exp), _unary(torch.log)
+    exp, log, sqrt = _unary(torch.exp), _unary(torch.log), _unary(torch.sqrt)
 
     def sum(self, axis: _Axes = None, keepdims: bool = False, *, dtype: Any = None, out: None = None) -> Tensor:
         return Tensor.wrap(self._torch.sum(axis, keepdim=keepdims, dtype=_reduced_in(dtype, out)))
@@ -185,6 +196,26 @@ class Tensor(Wrapper, Methods):
     def mean(self, axis: _Axes = None, keepdims: bool = False, *, dtype: Any = None, out: None = None) -> Tensor:
         dtype = _reduced_in(dtype, out) or (None if _is_differentiable(self._torch) else torch.float32)
         return Tensor.wrap(self._torch.mean(axis, keepdim=keepdims, dtype=dtype))
+
+    def max(self, axis: _Axes = None, keepdims: bool = False, *, out: None = None) -> Tensor:
+        """The values alone, as in NumPy. Equal maxima share the gradient."""
+        _refuse_out(out)
+        return Tensor.wrap(self._torch.amax(() if axis is None else axis, keepdims))
+
+    def min(self, axis: _Axes = None, keepdims: bool = False, *, out: None = None) -> Tensor:
+        """The values alone, as in NumPy. Equal minima share the gradient."""
+        _refuse_out(out)
+        return Tensor.wrap(self._torch.amin(() if axis is None else axis, keepdims))
+
+    def squeeze(self, axis: _Axes = None) -> Tensor:
+        return Tensor.wrap(self._torch.squeeze() if axis is None else self._torch.squeeze(axis))
+
+    def unsqueeze(self, axis: int) -> Tensor:
+        return Tensor.wrap(self._torch.unsqueeze(axis))
+
+    def astype(self, dtype: Any) -> Tensor:
+        """A copy, as in NumPy. Gradients flow back."""
+        return Tensor.wrap(self._torch.to(to_dtype(dtype), copy=True))
 
     def reshape(self, *shape: Any) -> Tensor:
         return Tensor.wrap(self._torch.reshape(*shape))
@@ -300,10 +331,21 @@ class Gradient(Tensor):
         return self._text()
 
 
-def _reduced_in(dtype: Any, out: object) -> torch.dtype | None:
-    """`numpy.sum` and `numpy.mean` pass these two keywords on to the method."""
+zeros, ones, arange = Tensor.zeros, Tensor.ones, Tensor.arange
+
+
+def _made(make: Callable[..., torch.Tensor], arguments: tuple[Any, ...], dtype: Any, device: Any) -> torch.Tensor:
+    return make(*plain(arguments), dtype=None if dtype is None else to_dtype(dtype), device=to_device(device))
+
+
+def _refuse_out(out: object) -> None:
+    """NumPy's reductions pass this keyword on to the method."""
     if out is not None:
-        raise TypeError("sum and mean of a Tensor do not take out=")
+        raise TypeError("sum, mean, max and min of a Tensor do not take out=")
+
+
+def _reduced_in(dtype: Any, out: object) -> torch.dtype | None:
+    _refuse_out(out)
     return None if dtype is None else to_dtype(dtype)
 
 

@@ -207,6 +207,12 @@ def _torch_step(op: str, args: Any, shape: Shape, device: torch.device) -> Funct
             dtype = getattr(torch, args["dtype"]) if "dtype" in args else None
             memory_format = getattr(torch, args.get("memory_format", "contiguous_format"))
             return lambda x: x.to(dtype=dtype or x.dtype, memory_format=memory_format, copy=True)
+        case "concatenate" | "stack" if "dtype" in args:
+            joined, target = (
+                _torch_step(op, {"axis": args.get("axis", 0)}, shape, device),
+                getattr(torch, args["dtype"]),
+            )
+            return lambda tensors: joined([x.to(target) for x in tensors])
         case "concatenate" if args.get("axis", 0) is None:
             return lambda tensors: torch.cat([x.flatten() for x in tensors])
         case "concatenate" | "stack":
@@ -290,6 +296,7 @@ def _array_step(xp: ModuleType, op: str, args: Any, given: list[TensorSpec]) -> 
             return lambda x: x.transpose(order).astype(dtype or x.dtype, layout).transpose(back)
         case "concatenate" | "stack":
             dtypes = {spec.dtype for spec in given}
-            cast = {"dtype": promoted(list(dtypes)), "casting": "unsafe"} if len(dtypes) > 1 else {}
+            target = args.get("dtype") or promoted(list(dtypes))
+            cast = {"dtype": target, "casting": "unsafe"} if dtypes != {target} else {}
             return functools.partial(getattr(xp, op), axis=args.get("axis", 0), **cast)
     raise NoEquivalent(f"no way to write {op} in it is known")

@@ -206,12 +206,16 @@ def _other_length(rng: Random, shape: Shape, args: Mapping[str, Any]) -> Shape:
 
 @draws(rank=1, weight=2, other=_other_length, promotes=True)
 def concatenate(rng: Random, shape: Shape, dtype: str) -> Args:
-    return {"axis": rng.randrange(-len(shape), len(shape)) if rng.random() < 0.95 else None}
+    return {"axis": rng.randrange(-len(shape), len(shape)) if rng.random() < 0.95 else None} | _joined_dtype(rng, dtype)
 
 
 @draws(promotes=True)
 def stack(rng: Random, shape: Shape, dtype: str) -> Args:
-    return {"axis": rng.randint(-len(shape) - 1, len(shape))}
+    return {"axis": rng.randint(-len(shape) - 1, len(shape))} | _joined_dtype(rng, dtype)
+
+
+def _joined_dtype(rng: Random, dtype: str) -> Args:
+    return {"dtype": rng.choice(_FLOATS)} if dtype in _FLOATS and rng.random() < 0.1 else {}
 
 
 def _factors(rng: Random, size: int) -> list[int]:

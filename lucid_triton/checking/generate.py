@@ -145,7 +145,7 @@ class _Chain:
     def _other(self, step: OpStep) -> TensorSpec:
         rng, last = self._rng, self.last
         shape = DRAWS[step.op].other(rng, last.shape, step.args)
-        mixes = DRAWS[step.op].promotes and last.dtype in PROMOTED and rng.random() < 0.15
+        mixes = DRAWS[step.op].promotes and "dtype" not in step.args and last.dtype in PROMOTED and rng.random() < 0.15
         return TensorSpec(shape, rng.choice(PROMOTED) if mixes else last.dtype, **_layout(rng, shape))
 
     def _input(self, spec: TensorSpec) -> str:

@@ -2,6 +2,10 @@
 
 from typing import Any
 
+import numpy as np
+import torch
+
+from ..base.dtypes import name_of, to_dtype
 from ..maps import Number
 
 _DICT = "dict of"
@@ -16,6 +20,11 @@ def to_dict(value: Any) -> Any:
     """Undoes `from_dict`."""
     marked = isinstance(value, tuple) and len(value) > 0 and isinstance(value[0], str) and value[0] == _DICT
     return dict(value[1:]) if marked else value
+
+
+def dtype_name(dtype: Any) -> Any:
+    """A reader for a dtype. What is not one is left for the op to refuse."""
+    return name_of(to_dtype(dtype)) if isinstance(dtype, (torch.dtype, np.dtype, type)) else dtype
 
 
 def is_sequence(value: object) -> bool:

@@ -3,14 +3,13 @@
 import math
 from typing import Any, SupportsIndex
 
-import numpy as np
 import torch
 
 from ..base.dtypes import name_of, to_dtype
 from ..compat import einops_patterns
 from ..maps import CONTIGUOUS, KEEP_ORDER, IndexMap, Permute, Repeat, channels_last
 from . import aten
-from .arguments import integer, one_of
+from .arguments import dtype_name, integer, one_of
 from .table import op
 from .types import DType, Integers, MemoryFormat
 
@@ -24,9 +23,7 @@ _FORMAT_RANKS = {"channels_last": 4, "channels_last_3d": 5}
 
 
 def _dtype_name(dtype: Any, out: Any = None) -> Any:
-    """What is not a dtype is left for `copy` to refuse."""
-    dtype = getattr(out, "dtype", None) if dtype is None else dtype
-    return name_of(to_dtype(dtype)) if isinstance(dtype, (torch.dtype, np.dtype, type)) else dtype
+    return dtype_name(getattr(out, "dtype", None) if dtype is None else dtype)
 
 
 def _format_name(memory_format: Any) -> Any:
@@ -34,9 +31,7 @@ def _format_name(memory_format: Any) -> Any:
 
 
 @op(dtype=_dtype_name, memory_format=_format_name)
-def copy(
-    a: IndexMap, /, *, dtype: DType | None = None, memory_format: MemoryFormat = torch.contiguous_format
-) -> IndexMap:
+def copy(a: IndexMap, *, dtype: DType | None = None, memory_format: MemoryFormat = torch.contiguous_format) -> IndexMap:
     """Copy any view into a new dense tensor, converted to `dtype` if that is given.
 
     >>> import torch, lucid_triton as lucid
@@ -100,7 +95,7 @@ def rearrange(a: IndexMap, /, pattern: str, **sizes: SupportsIndex) -> IndexMap:
 
 
 @op(view=True)
-def reshape(a: IndexMap, /, shape: Integers) -> IndexMap:
+def reshape(a: IndexMap, shape: Integers) -> IndexMap:
     """Give the elements another shape, in which one size may be -1. Outside a fused function this is torch's `reshape`.
 
     >>> import lucid_triton as lucid

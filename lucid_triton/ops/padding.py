@@ -19,7 +19,7 @@ _TENSORRT_ELEMENTS = 2**31 - 1
 
 @op(pad_width=from_dict)
 def pad(
-    a: IndexMap, /, pad_width: Widths, mode: Modes = "constant", value: Fills = 0, *, axes: Integers | None = None
+    a: IndexMap, pad_width: Widths, mode: Modes = "constant", value: Fills = 0, *, axes: Integers | None = None
 ) -> IndexMap:
     """Grow each axis at both ends, first axis first. A negative width trims.
 
@@ -137,7 +137,6 @@ def fills_of(value: Any, count: int) -> list[tuple[Number, Number]]:
 @op()
 def pad_to(
     a: IndexMap,
-    /,
     shape: Integers | None = None,
     *,
     multiple: Integers | None = None,

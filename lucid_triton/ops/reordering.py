@@ -7,7 +7,7 @@ from .types import Integers
 
 
 @op()
-def flip(a: IndexMap, /, axis: Integers | None = None) -> IndexMap:
+def flip(a: IndexMap, axis: Integers | None = None) -> IndexMap:
     """Reverse `axis`, or every axis, as `numpy.flip` does, but into a new tensor.
 
     >>> import lucid_triton as lucid
@@ -22,7 +22,7 @@ def flip(a: IndexMap, /, axis: Integers | None = None) -> IndexMap:
 
 
 @op()
-def roll(a: IndexMap, /, shift: Integers, axis: Integers | None = None) -> IndexMap:
+def roll(a: IndexMap, shift: Integers, axis: Integers | None = None) -> IndexMap:
     """Shift elements around along `axis`, or through the flattened tensor, as `numpy.roll` does.
 
     >>> import lucid_triton as lucid
@@ -41,7 +41,7 @@ def roll(a: IndexMap, /, shift: Integers, axis: Integers | None = None) -> Index
 
 
 @op(view=True)
-def transpose(a: IndexMap, /, axes: Integers | None = None) -> IndexMap:
+def transpose(a: IndexMap, axes: Integers | None = None) -> IndexMap:
     """Permute the axes, or reverse them. The result is a view, except in a fused function, which moves the data.
 
     >>> import lucid_triton as lucid

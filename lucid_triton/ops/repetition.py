@@ -14,7 +14,7 @@ from .types import Integers
 
 
 @op()
-def tile(a: IndexMap, /, reps: Integers, *, interleave: bool = True) -> IndexMap:
+def tile(a: IndexMap, reps: Integers, *, interleave: bool = True) -> IndexMap:
     """Repeat each element, as lucid's manual does; or with `interleave=False` the whole tensor, as `numpy.tile` does.
 
     >>> import lucid_triton as lucid
@@ -68,7 +68,7 @@ def _unwrapped(value: Any) -> Any:
 
 
 @op(repeats=_counts)
-def repeat(a: IndexMap, /, repeats: Integers, axis: SupportsIndex | None = None) -> Any:
+def repeat(a: IndexMap, repeats: Integers, axis: SupportsIndex | None = None) -> Any:
     """Repeat the elements along `axis`, or of the flattened tensor, as `numpy.repeat` does.
 
     >>> import lucid_triton as lucid

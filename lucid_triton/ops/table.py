@@ -16,6 +16,7 @@ class Operation:
     module: str  # where users find it
     listed: bool  # it takes a list of tensors
     view: bool  # outside a fused function it gives a view, and moves nothing
+    alias: str  # another keyword for its input, if any
     readers: Mapping[str, Callable[..., Any]]  # by parameter: what first converts the caller's value; may take `out`
 
     @property
@@ -28,13 +29,17 @@ OPS: dict[str, Operation] = {}
 
 
 def op(
-    module: str = "lucid_triton", listed: bool = False, view: bool = False, **readers: Callable[[Any], Any]
+    module: str = "lucid_triton",
+    listed: bool = False,
+    view: bool = False,
+    alias: str = "",
+    **readers: Callable[[Any], Any],
 ) -> Callable[[F], F]:
     """Makes a function of a map into a public op. The function itself stays as it is, for other ops to build on."""
 
     def add(function: F) -> F:
         name = function.__name__
-        OPS[name] = Operation(name, function, _positional(function), module, listed, view, readers)
+        OPS[name] = Operation(name, function, _positional(function), module, listed, view, alias, readers)
         return function
 
     return add

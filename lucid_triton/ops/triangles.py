@@ -7,8 +7,8 @@ from .arguments import integer, number
 from .table import op
 
 
-@op()
-def triu(a: IndexMap, /, diagonal: SupportsIndex = 0, *, value: Number = 0) -> IndexMap:
+@op(alias="input_")
+def triu(a: IndexMap, diagonal: SupportsIndex = 0, *, value: Number = 0) -> IndexMap:
     """Keep `column - row >= diagonal` on the last two axes, and write `value` elsewhere. `out=a` works in place.
 
     >>> import lucid_triton as lucid
@@ -18,8 +18,8 @@ def triu(a: IndexMap, /, diagonal: SupportsIndex = 0, *, value: Number = 0) -> I
     return _triangle(a, True, diagonal, value)
 
 
-@op()
-def tril(a: IndexMap, /, diagonal: SupportsIndex = 0, *, value: Number = 0) -> IndexMap:
+@op(alias="input_")
+def tril(a: IndexMap, diagonal: SupportsIndex = 0, *, value: Number = 0) -> IndexMap:
     """Keep `column - row <= diagonal` on the last two axes, and write `value` elsewhere. `out=a` works in place.
 
     >>> import lucid_triton as lucid

@@ -66,7 +66,7 @@ class Graph:
         return number
 
     def _join(self, numbers: list[int], joined: SideBySide) -> int:
-        dtype, axis = promoted([self._nodes[number].dtype for number in numbers]), joined.axis
+        dtype, axis = joined.dtype or promoted([self._nodes[number].dtype for number in numbers]), joined.axis
         numbers = [self._follow(n, [Convert(dtype), *moves]) for n, moves in zip(numbers, joined.moves, strict=True)]
         shapes = [self._nodes[number].shape for number in numbers]
         if len({(len(shape), shape[:axis], shape[axis + 1 :]) for shape in shapes}) > 1:

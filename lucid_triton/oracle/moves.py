@@ -110,6 +110,7 @@ class SideBySide(NamedTuple):
 
     moves: list[list[Move]]
     axis: int
+    dtype: str = ""  # to which each is converted first; by default the one that they promote to
 
 
 def fill_of(move: Move) -> Any:

@@ -129,7 +129,7 @@ def reshape(dims: Shape, /, shape: Any) -> list[Move]:
 
 @answer
 def copy(dims: Shape, /, dtype: Any = None, memory_format: Any = None) -> list[Move]:
-    return [] if dtype is None else [Convert(str(dtype).removeprefix("torch."))]
+    return [] if dtype is None else [Convert(_name(dtype))]
 
 
 @answer
@@ -141,16 +141,17 @@ def rearrange(dims: Shape, /, pattern: str, **sizes: Any) -> list[Move]:
 
 
 @answer
-def concatenate(shapes: list[Shape], /, axis: Any = 0) -> SideBySide:
+def concatenate(shapes: list[Shape], /, axis: Any = 0, dtype: Any = None) -> SideBySide:
     if axis is None:
-        return SideBySide([[Regroup((math.prod(dims),))] for dims in shapes], 0)
-    return SideBySide([[] for _ in shapes], _axes(axis, shapes[0])[0])
+        return SideBySide([[Regroup((math.prod(dims),))] for dims in shapes], 0, _name(dtype))
+    return SideBySide([[] for _ in shapes], _axes(axis, shapes[0])[0], _name(dtype))
 
 
 @answer
-def stack(shapes: list[Shape], /, axis: Any = 0) -> SideBySide:
+def stack(shapes: list[Shape], /, axis: Any = 0, dtype: Any = None) -> SideBySide:
     (axis,) = _axes(np.ravel(axis), (*shapes[0], 1))
-    return SideBySide([[Regroup(np.expand_dims(_outline(dims), axis).shape)] for dims in shapes], axis)
+    moves = [[Regroup(np.expand_dims(_outline(dims), axis).shape)] for dims in shapes]
+    return SideBySide(moves, axis, _name(dtype))
 
 
 @answer
@@ -191,6 +192,10 @@ class _Noted:
 def _outline(dims: Shape) -> np.ndarray:
     """An array of this shape in no memory."""
     return np.broadcast_to(np.False_, dims)
+
+
+def _name(dtype: Any) -> str:
+    return "" if dtype is None else str(dtype).removeprefix("torch.")
 
 
 def _listed(value: Any) -> list[Any]:

@@ -171,3 +171,18 @@ def test_torchs_forms_have_its_memory_formats(name):
 def test_an_entry_that_is_no_tensor_is_named():
     with pytest.raises(TypeError, match=r"concatenate: tensors\[1\], a NoneType, is not a tensor"):
         lucid.concatenate([torch.ones(2), None])
+
+
+@pytest.mark.parametrize("name", ["concatenate", "stack"])
+def test_a_dtype_is_given_to_each_tensor_as_in_numpy(name, device):
+    pieces = [torch.tensor([1 + 2**-30, 3], dtype=torch.float64), torch.tensor([2049, 2**24 + 1])]
+    on_device = [pieces[0].to(device, copy=True).requires_grad_(), pieces[1].to(device)]
+    for dtype in np.float32, "float64":
+        result = getattr(lucid, name)(on_device, -1, dtype=dtype)
+        expected = getattr(np, name)([each.numpy() for each in pieces], -1, dtype=dtype)
+        np.testing.assert_array_equal(result.numpy(force=True), expected, strict=True)
+        assert torch.autograd.grad(result.sum(), on_device[0])[0].tolist() == [1, 1]
+    narrow = getattr(lucid, name)([on_device[1].half(), on_device[1]], dtype=torch.float32)
+    assert narrow.flatten().tolist()[::2] == [2048, 2049]  # and not by way of float16, to which they promote
+    with pytest.raises(TypeError, match="dtype is int32, a lower kind than float64"):
+        getattr(lucid, name)(on_device, dtype=torch.int32)
