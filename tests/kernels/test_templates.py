@@ -85,6 +85,7 @@ FAMILIES = {
     "words": ("pad", lambda r: (((0, 0), (1, r.randint(1, 3)), (0, 8)), "constant", 0, None), (8, 96, 8), None),
     "rows": ("pad", lambda r: (widths(r), "reflect", 0, None), (100, 900), None),
     "staged": ("pad", lambda r: (widths(r), "edge", 0, None), (5, 20), None),
+    "borders": ("pad", lambda r: (widths(r), "wrap", 0, None), (40, 60, 2), None),
     "interleave": ("tile", lambda r: ((1, r.randint(1, 3), 2), True), (16, 96, 16), None),
     "triangle": ("triu", lambda r: (r.randint(-3, 3), 0), (9, 60), None),
     "replicate": ("tile", lambda r: ((r.randint(40, 90), 1, 1), False), (3, 9), None),
