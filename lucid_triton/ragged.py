@@ -10,7 +10,6 @@ from .api.functions import pad_stack
 from .codegen import Config, Kernel, Work, generate, heuristic
 from .codegen.ragged import Collapse, Expansion, Slots, Table
 from .engine.context import context
-from .engine.moving import Moving
 from .engine.passes import Plan
 from .maps import Layout
 from .ops import repetition
@@ -38,7 +37,7 @@ def capture() -> Iterator[list[Launched]]:
 
     def note(plan: Plan, sources: object) -> None:
         for each in plan.passes:
-            if each.program and each.choice and each.kind is not Moving:
+            if each.program and each.choice and not each.task.part.path:
                 launches.extend(Launched(k, each.choice.config, k.grid[0], k.numbers) for k in each.program.kernels)
 
     with context.observing(note):

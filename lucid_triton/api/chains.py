@@ -10,8 +10,8 @@ from ..maps import (
     CONTIGUOUS,
     IndexMap,
     Join,
-    JoinMap,
     Layout,
+    Map,
     Read,
     Resample,
     Shape,
@@ -54,7 +54,7 @@ class Link(NamedTuple):
 
     def join(self, operands: Sequence[IndexMap]) -> Join:
         joined = self.op(operands, *self.arguments, **self.keywords)
-        if not isinstance(joined, JoinMap):
+        if joined.ragged:
             raise TypeError("it cannot be fused; call it before or after the fused function")
         return joined.joins[0]
 
@@ -120,7 +120,7 @@ class Chain:
         known = key_of(Chain, arguments)
         return ((outline, known.pattern), known.integers) if known else (None, None)
 
-    def __call__(self, inputs: Any, integers: Sequence[int] | None, strides: Any) -> IndexMap | JoinMap:
+    def __call__(self, inputs: Any, integers: Sequence[int] | None, strides: Any) -> IndexMap | Map:
         """`integers` replace those of the links. Views are checked against `strides`: None if contiguous, or False."""
         inputs, links = tuple(inputs) if self.joins else (inputs,), self.links
         if integers is not None:
@@ -138,7 +138,7 @@ class Chain:
             m = m.laid_out(channels_last(m.rank))
         if not self.joins:
             return m
-        return JoinMap(inputs, joins, Read(source, m if m.result_format.rule == "fixed" else m.laid_out(CONTIGUOUS)))
+        return Map(inputs, joins, (Read(source, m if m.result_format.rule == "fixed" else m.laid_out(CONTIGUOUS)),))
 
 
 def _composed(inputs: Sequence[IndexMap], links: Sequence[Link]) -> tuple[tuple[Join, ...], Read]:

@@ -10,7 +10,7 @@ from ..base.dtypes import name_of
 from ..base.units import printable, seconds
 from ..codegen import Config
 from ..configs import lookup, store
-from ..engine import plans
+from ..engine import gradients, plans
 from ..engine.passes import SinglePass
 from ..ops import OPS
 from .functions import FUNCTIONS
@@ -82,7 +82,7 @@ def explain(op: Callable[..., Any] | str, tensor: Any, /, *args: Any, **kwargs: 
     if plan is None:
         raise TypeError(f"explain: {name} makes no plan for this input, which is not a real dense tensor")
     floats = [n for n, each in enumerate(plan.sources) if each.dtype.is_floating_point or each.dtype.is_complex]
-    viewed = plan.kind.viewed(plan.call, plan.results[0]) if floats and kwargs.get("out") is None else ()
+    viewed = gradients.viewed(plan, plan.results[0]) if floats and kwargs.get("out") is None else ()
     only_views = bool(viewed) and all(viewed[number] for number in floats)
     gradient = plans.gradient_of(plan) if kwargs.get("out") is None and not only_views else None
     source, more = plan.sources[0], len(plan.sources) - 1
@@ -91,7 +91,7 @@ def explain(op: Callable[..., Any] | str, tensor: Any, /, *args: Any, **kwargs: 
         f"{name}: {inputs} to {list(plan.results[0].shape)}",
         tuple(map(_pass, plan.passes)),
         (Pass("views"),) if only_views else tuple(map(_pass, gradient.passes if gradient else ())),
-        tuple(split for each in (plan, gradient) if each for split in getattr(each.call.map, "splits", ())),
+        tuple(split for each in (plan, gradient) if each for split in each.call.map.splits),
     )
 
 

@@ -1,5 +1,6 @@
 """Registers a linear operator with torch, for every transform. Checked on torch 2.11 and 2.16."""
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -8,6 +9,9 @@ from torch._functorch.utils import enable_single_level_autograd_function
 from torch.autograd import forward_ad
 
 Rule = Callable[..., Any]
+Tensors = Sequence[torch.Tensor]
+
+_OLDER_LEVELS = 64  # that the older vmap can nest
 
 
 def _libraries() -> tuple[torch.library.Library, torch.library.Library]:
@@ -29,83 +33,89 @@ _definitions, _library = _libraries()
 KERNELS: dict[Any, Rule] = {}  # what each operator runs on real tensors
 
 
-def define_linear(
-    name: str, schema: str, run: Rule, fake: Rule, batch: Rule, backward: Rule, tangent: Rule, capturable: bool = True
-) -> Any:
-    """Registers `torch.ops.lucid_triton.<name>`, which is linear in its first argument, but for a constant.
-
-    Each rule takes a tensor and then the operator's other arguments. `batch` gets and gives the batch axis first.
-    `backward` also gets the input's shape, second. Where the schema has a list of tensors as its first argument or
-    its result, the rules get and give lists, of shapes too. torch's compiler keeps an operator that is not
-    `capturable` out of its CUDA graphs.
-    """
-    tags = [torch.Tag.pt2_compliant_tag, torch.Tag.needs_exact_strides]
+def _define(name: str, schema: str, *tags: torch.Tag) -> Any:
     if not hasattr(torch.ops.lucid_triton, name):
-        _definitions.define(name + schema, tags=tags if capturable else [*tags, torch.Tag.cudagraph_unsafe])
-    operator = getattr(torch.ops.lucid_triton, name).default
-    takes_list, gives_list = schema.startswith("(Tensor[]"), schema.endswith("Tensor[]")
+        _definitions.define(name + schema, tags=[torch.Tag.pt2_compliant_tag, *tags])
+    return getattr(torch.ops.lucid_triton, name).default
+
+
+def define_linear(
+    name: str, schema: str, run: Rule, fake: Rule, batch: Rule, backward: Rule, tangent: Rule, capturable: bool
+) -> None:
+    """Registers `torch.ops.lucid_triton.<name>`, from a list of tensors to a list. It is linear, but for a constant.
+
+    Each rule takes a list of tensors and then the operator's other arguments. `batch` gets and gives the batch axis
+    first. `backward` and `tangent` get None for zeros, and `backward` also gets, second, which gradients are needed.
+    torch's compiler keeps an operator that is not `capturable` out of its CUDA graphs.
+    """
+    operator = _define(
+        name, schema, torch.Tag.needs_exact_strides, *([] if capturable else [torch.Tag.cudagraph_unsafe])
+    )
 
     # `torch.library.register_autograd` would give zero tangents in forward mode, and fail under `torch.func.grad`.
     # A single-level function acts as a built-in operator's derivative does, once for each level of transform.
     class Derivative(torch.autograd.function._SingleLevelFunction):
         @staticmethod
         def forward(ctx: Any, others: tuple[Any, ...], modes: tuple[bool, bool], *tensors: torch.Tensor) -> Any:
-            ctx.shape, ctx.others = _operand([tensor.shape for tensor in tensors], takes_list), others
+            ctx.others = others
+            ctx.set_materialize_grads(False)
             with torch.set_grad_enabled(modes[0]), forward_ad._set_fwd_grad_enabled(modes[1]):  # for the levels below
-                return _spread(below_autograd(_operand(tensors, takes_list), others), gives_list)
+                return tuple(below_autograd(list(tensors), others))
 
         @staticmethod
         def backward(ctx: Any, *gradients: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
-            result = backward(_operand(gradients, gives_list), ctx.shape, *ctx.others)
-            return None, None, *_spread(result, takes_list)
+            return None, None, *backward(gradients, ctx.needs_input_grad[2:], *ctx.others)
 
         @staticmethod
         def jvp(ctx: Any, *directions: Any) -> Any:
-            return _spread(tangent(_operand(directions[2:], takes_list), *ctx.others), gives_list)
+            return tuple(tangent(directions[2:], *ctx.others))
 
-    def below_autograd(operand: Any, others: tuple[Any, ...]) -> Any:
+    def below_autograd(tensors: Tensors, others: tuple[Any, ...]) -> Any:
         with torch._C._AutoDispatchBelowAutograd():
-            return operator(operand, *others)
+            return operator(tensors, *others)
 
-    def differentiable(operand: Any, *others: Any) -> Any:
-        modes, tensors = (torch.is_grad_enabled(), torch._C._is_fwd_grad_enabled()), _spread(operand, takes_list)
+    def differentiable(tensors: Tensors, *others: Any) -> Any:
+        modes = torch.is_grad_enabled(), torch._C._is_fwd_grad_enabled()
         if forward_ad._current_level < 0 and not (modes[0] and any(tensor.requires_grad for tensor in tensors)):
-            return below_autograd(operand, others)  # as in every compiled graph
+            return below_autograd(tensors, others)  # as in every compiled graph
         with enable_single_level_autograd_function():
-            results = Derivative.apply(others, modes, *tensors)  # type: ignore[attr-defined]
-        return _operand(results, gives_list)
+            return list(Derivative.apply(others, modes, *tensors))  # type: ignore[attr-defined]
 
-    def batched(info: Any, axes: tuple[Any, ...], operand: Any, *others: Any) -> tuple[Any, Any]:
+    def batched(info: Any, axes: tuple[Any, ...], tensors: Tensors, *others: Any) -> tuple[Any, Any]:
         if any(isinstance(axis, int) for axis in axes[1:]):
-            raise ValueError(f"{name}: vmap can batch the input, but no other argument")
+            raise ValueError("vmap can batch the input, but no other argument")
         tensors = [
             tensor.expand(info.batch_size, *tensor.shape) if axis is None else tensor.movedim(axis, 0)
-            for tensor, axis in zip(_spread(operand, takes_list), _spread(axes[0], takes_list), strict=True)
+            for tensor, axis in zip(tensors, axes[0], strict=True)
         ]
-        return batch(_operand(tensors, takes_list), *others), 0
+        return list(batch(tensors, *others)), 0
 
     KERNELS[operator] = run
     _library.impl(name, run, "CompositeExplicitAutograd")
     _library.impl(name, differentiable, "Autograd")
+    _library.impl(name, functools.partial(_in_older_vmap, batch), "Batched")
     torch.library.register_fake(operator, fake, lib=_library)
     torch.library.register_vmap(operator, batched, lib=_library)
-    return operator
 
 
-def for_older_vmap(name: str) -> Callable[[Rule], None]:
-    """Registers an operator's rule for the vmap that `is_grads_batched` uses.
+def _in_older_vmap(batch: Rule, tensors: Tensors, *others: Any) -> list[torch.Tensor]:
+    """For the vmap that `is_grads_batched` uses, at its innermost level.
 
-    That one loops over an operator by itself, unless the operator takes or gives a list of tensors.
+    Nothing tells a tensor's levels. But one that lacks a level is expanded to the size asked for, which here is 0.
     """
-    return lambda rule: _library.impl(name, rule, "Batched")
+    wrapped = [tensor for tensor in tensors if torch._C._functorch.is_legacy_batchedtensor(tensor)]
+    for level in reversed(range(_OLDER_LEVELS)) if wrapped else ():
+        if size := max(torch._remove_batch_dim(tensor, level, 0, 0).shape[0] for tensor in wrapped):
+            results = batch([torch._remove_batch_dim(tensor, level, size, 0) for tensor in tensors], *others)
+            return [torch._add_batch_dim(result, 0, level) for result in results]
+    raise ValueError("vmap can batch the input, but no other argument")
 
 
-def _operand(items: Sequence[Any], listed: bool) -> Any:
-    return list(items) if listed else items[0]
-
-
-def _spread(operand: Any, listed: bool) -> tuple[Any, ...]:
-    return tuple(operand) if listed else (operand,)
+def define_alias(name: str, schema: str, run: Rule) -> None:
+    """Registers an operator that `run` turns into others, before any transform sees it."""
+    _define(name, schema)
+    for key in ("CompositeImplicitAutograd", "FuncTorchBatchedDecomposition", "Batched"):
+        _library.impl(name, run, key)
 
 
 def constant(value: Any) -> Any:

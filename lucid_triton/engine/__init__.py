@@ -1,3 +1,3 @@
-"""Runs a map on torch tensors: plans and their cache, gradients, and the registered operators."""
+"""Runs a map on torch tensors: plans and their cache, gradients, and the registered operator."""
 
-from . import join_operator, joining, moving, operators, repeating, stacking  # noqa: F401  (each registers what it defines)
+from . import operators, released_operators, repeating, stacking  # noqa: F401  (each registers what it defines)

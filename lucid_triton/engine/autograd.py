@@ -7,10 +7,11 @@ import torch
 from ..compat.eager import are_eager, unchecked_apply
 from .calls import Call
 from .context import context
-from .operands import fields_of
+from .gradients import gradients, views_of
+from .operands import Tensors, fields_of
 from .passes import Plan
 from .plans import plan_for
-from .tasks import Tensors, kind_of
+from .tracing import apply_traced, traced_gradients
 
 
 def apply(call: Call, tensors: Tensors) -> Tensors:
@@ -18,11 +19,6 @@ def apply(call: Call, tensors: Tensors) -> Tensors:
     if not are_eager(tensors):
         return apply_traced(call.built(), tensors)
     return run(plan_for(call, list(map(fields_of, tensors))), tensors)
-
-
-def apply_traced(linear_map: Any, tensors: Tensors) -> Tensors:
-    """Through torch's dispatcher."""
-    return kind_of(linear_map).traced(linear_map, tensors)
 
 
 def run(plan: Plan, tensors: Tensors) -> Tensors:
@@ -50,25 +46,20 @@ class Linear(torch.autograd.Function):
     def forward(ctx: Any, plan: Plan, *tensors: torch.Tensor) -> Any:
         ctx.plan = plan
         ctx.set_materialize_grads(False)
-        return plan.move(tensors[0]) if len(tensors) == 1 == len(plan.results) else tuple(plan(*tensors))
+        if len(tensors) == 1 == len(plan.results):
+            return plan.move(tensors[0])
+        results, needed = tuple(plan(*tensors)), ctx.needs_input_grad[1:]
+        if len(results) > 1 and not all(needed):
+            constant = [n for n in range(len(results)) if not any(needed[i] for i in plan.call.map.sources_of([n]))]
+            ctx.mark_non_differentiable(*[results[n] for n in constant])
+        return results
 
     @staticmethod
     def backward(ctx: Any, *given: torch.Tensor | None) -> tuple[torch.Tensor | None, ...]:  # type: ignore[override]
         plan, needed = ctx.plan, ctx.needs_input_grad[1:]
-        present = [gradient for gradient in given if gradient is not None]
-        if not present:
-            return (None,) * (1 + len(needed))
-        gradients = [
-            present[0].new_zeros(plan.results[i].shape, dtype=plan.results[i].dtype)
-            if gradient is None
-            else (gradient if gradient.layout is torch.strided else gradient.to_dense())
-            for i, gradient in enumerate(given)
-        ]
         if torch.compiler.is_compiling():
-            return None, *apply_traced(plan.call.built().transpose, gradients)
-        if plan.kind.backward is not None:
-            return None, *plan.kind.backward(plan.call, gradients, needed)
-        return None, *apply(plan.call.transpose, gradients)
+            return None, *traced_gradients(plan.call.built(), given, needed)
+        return None, *gradients(plan.call, given, needed, apply, views_of if plan.may_view else None)
 
 
 record = unchecked_apply(Linear)

@@ -8,11 +8,15 @@ import torch
 
 from ..base.caches import Cache
 from ..base.dtypes import name_of
-from ..maps import IndexMap, Shape
+from ..maps import IndexMap, Map, Shape
 
-Op = Callable[..., Any]  # takes the identity map of its input, or a list of those, then its arguments; gives a map
+# Takes the identity map of its input, or a list of those, and then its arguments. Gives a `Map`, or just its path.
+Op = Callable[..., Any]
+# The numbers of the sources that get a gradient, and of the outputs that have one. None stands for all that can.
+Derivative = tuple[tuple[int, ...], tuple[int, ...]] | None
 Inputs = tuple[tuple[Shape, torch.dtype], ...]
 
+_MOST_GRADIENTS = 8  # that a call keeps, for different sources and outputs
 _PLAIN = (float, complex, bool, str, type(None))  # and integers, lists and tuples
 
 
@@ -29,13 +33,12 @@ _known: Cache[Arguments] = Cache(4096)
 
 
 class Call:
-    """A map has `transpose` and `parts`, and a kind of `Task` that runs it.
+    """A call without `plain` arguments has no `key`, and its plans are not cached.
 
-    `transposes` counts how many times the op's map is transposed: once for its gradient. A call without `plain`
-    arguments has no `key`, and its plans are not cached.
+    `derivatives` lead from the op's map to this call's: none for the op itself, and one for its gradient.
     """
 
-    __slots__ = ("_map", "_transpose", "arguments", "inputs", "key", "listed", "op", "plain", "transposes")
+    __slots__ = ("_gradients", "_map", "arguments", "derivatives", "inputs", "key", "listed", "op", "plain")
 
     def __init__(
         self, op: Op, arguments: tuple[Any, ...], inputs: Inputs, plain: Arguments | None = None, listed: bool = False
@@ -43,40 +46,58 @@ class Call:
         self.op, self.inputs, self.plain, self.listed = op, inputs, plain, listed
         self.arguments = arguments if plain is None else plain.values
         self.key = None if plain is None else plain.key
-        self.transposes = 0
-        self._map: Any = None
-        self._transpose: Call | None = None
+        self.derivatives: tuple[Derivative, ...] = ()
+        self._map: Map | None = None
+        self._gradients: dict[Derivative, Call] | None = None
 
     @staticmethod
-    def of(linear_map: Any) -> "Call":
+    def of(linear_map: Map) -> "Call":
         """For a map that is at hand. Its plans are not cached."""
-        call = Call(lambda _: linear_map, (), (((), torch.uint8),))
+        inputs = tuple([(m.shape, getattr(torch, str(m.dtype))) for m in linear_map.sources])
+        call = Call(_at_hand, (linear_map,), inputs, listed=True)
         call._map = linear_map
         return call
 
-    def built(self) -> Any:
+    def built(self) -> Map:
         """`map`, with no side effect, which suits torch's compiler. Raises what the op does."""
         if self._map is not None:
             return self._map
         inputs = [IndexMap.identity(tuple(shape), name_of(dtype)) for shape, dtype in self.inputs]
-        linear_map = self.op(inputs if self.listed else inputs[0], *self.arguments)
-        for _ in range(self.transposes):
-            linear_map = linear_map.transpose
+        made = self.op(inputs if self.listed else inputs[0], *self.arguments)
+        linear_map = Map.along(made) if isinstance(made, IndexMap) else made
+        for derivative in self.derivatives:
+            linear_map = _derived(linear_map, derivative)
         return linear_map
 
     @property
-    def map(self) -> Any:
+    def map(self) -> Map:
         self._map = self.built()
         return self._map
 
     @property
     def transpose(self) -> "Call":
-        if self._transpose is None:
+        """The gradient, from all the outputs to all the sources."""
+        return self.gradient(None)
+
+    def gradient(self, derivative: Derivative) -> "Call":
+        if self._gradients is None:
+            self._gradients = {}
+        if (call := self._gradients.get(derivative)) is None:
             call = Call(self.op, self.arguments, self.inputs, self.plain, self.listed)
-            call.key = self.key and (self.op, (self.key[1], self.inputs))
-            call.transposes, call._map = self.transposes + 1, self._map and self._map.transpose
-            self._transpose = call
-        return self._transpose
+            call.key = self.key and (self.op, (self.key[1], self.inputs, derivative))
+            call.derivatives = (*self.derivatives, derivative)
+            call._map = None if self._map is None else _derived(self._map, derivative)
+            if len(self._gradients) < _MOST_GRADIENTS:
+                self._gradients[derivative] = call
+        return call
+
+
+def _at_hand(sources: object, linear_map: Map) -> Map:
+    return linear_map
+
+
+def _derived(linear_map: Map, derivative: Derivative) -> Map:
+    return linear_map.transpose if derivative is None else linear_map.gradient(*derivative)
 
 
 def key_of(op: Op, arguments: tuple[Any, ...], dumped: bytes = b"") -> Arguments | None:

@@ -7,7 +7,8 @@ from typing import Any
 
 from ..base.locks import Lock
 from ..configs.lookup import Choice
-from .tasks import Task, Tensors
+from .operands import Tensors
+from .tasks import Task
 
 Observer = Callable[[Any, Tensors], None]  # takes a plan and its sources, before it runs
 Chooser = Callable[[Task], Choice]

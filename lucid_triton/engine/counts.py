@@ -1,23 +1,19 @@
-"""Repeat counts: checked where they live, with no synchronisation that can be avoided, and turned into a table."""
+"""Repeat counts: checked where they live, with no synchronisation that can be avoided."""
 
 import reprlib
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
 
-from ..codegen import Work
 from ..codegen.ragged import Table
-from ..compat.eager import assert_on_device
+from ..maps import Map
+from ..maps.ragged import PerElement, RepeatEach
 from ..runtime import launch
-from .autograd import run_without_gradient
 from .calls import Call
-from .operands import Operand, require_storage
-from .tasks import Task
+from .operands import require_storage
 
 _LARGEST = 2**63 - 1
-_HOST_MARKS = 8192  # more take NumPy longer to find than a launch
 _LONGEST_EVEN = 4096  # with longer counts, a few elements could be a large call that only a few warps work on
 
 
@@ -50,8 +46,11 @@ def stays_on_device(repeats: torch.Tensor, device: torch.device) -> bool:
     return repeats.is_cuda and launch.home(device).type == "cuda"
 
 
-def traceable(repeats: Any, length: int, output_size: int | None) -> tuple[torch.Tensor, int | None]:
+def traceable(given: PerElement, length: int) -> tuple[torch.Tensor, int | None]:
     """The counts as a private vector for an operator to check when it runs, and their sum if it is known now."""
+    repeats, output_size = given.given, given.total
+    if isinstance(repeats, Counts):
+        return repeats.as_tensor(), repeats.total
     if not isinstance(repeats, torch.Tensor):
         if not torch.compiler.is_dynamo_compiling() and not any(map(_is_symbolic, repeats)):
             counts = Counts(repeats, length, output_size, torch.device("meta"))
@@ -74,8 +73,8 @@ class Counts:
     def __init__(self, repeats: Any, length: int, output_size: int | None, device: torch.device) -> None:
         self.length, self._known = length, True  # whether the host has seen the counts, or their extremes
         self.total = self.longest = output_size or 0  # `longest` is a bound on any one count
-        self._ends: np.ndarray | torch.Tensor = np.zeros(0, np.int64)
-        self._entries: dict[tuple[Table, torch.device], torch.Tensor] = {}
+        self.ends: np.ndarray | torch.Tensor = np.zeros(0, np.int64)
+        self.tables: dict[tuple[Table, torch.device], torch.Tensor] = {}
         if not isinstance(repeats, torch.Tensor):
             self._from_host(_as_array(repeats))
         else:
@@ -87,7 +86,7 @@ class Counts:
                     raise ValueError(
                         "repeats on the meta device have no values; they need a meta input and output_size"
                     )
-                self._ends = repeats.expand(length)
+                self.ends = repeats.expand(length)
             elif length and stays_on_device(repeats, device):
                 self._from_device(repeats.to(launch.home(device), torch.int64).expand(length), output_size is not None)
             else:
@@ -97,8 +96,8 @@ class Counts:
 
     def __getstate__(self) -> dict[str, Any]:
         """Without tensors on the GPU, which the forked processes that compile a task's kernels cannot use."""
-        ends = self._ends.numpy(force=True) if self.unchecked else self._ends  # type: ignore[union-attr]
-        return vars(self) | {"_ends": ends, "_entries": {}}
+        ends = self.ends.numpy(force=True) if self.unchecked else self.ends  # type: ignore[union-attr]
+        return vars(self) | {"ends": ends, "tables": {}}
 
     def _from_host(self, counts: np.ndarray) -> None:
         _check_length(len(counts), self.length)
@@ -108,32 +107,18 @@ class Counts:
         self.longest = int(counts.max(initial=0))
         if self.longest * self.length > _LARGEST and sum(counts.tolist()) > _LARGEST:
             raise ValueError(f"repeats add up to {sum(counts.tolist())}, which is too large to address")
-        self._ends = counts.cumsum(dtype=np.int64)
-        self.total = int(self._ends[-1]) if self.length else 0
+        self.ends = counts.cumsum(dtype=np.int64)
+        self.total = int(self.ends[-1]) if self.length else 0
 
     def _from_device(self, counts: torch.Tensor, trusted: bool) -> None:
-        self._ends, self._known = counts.cumsum(0), not trusted
+        self.ends, self._known = counts.cumsum(0), not trusted
         if not trusted:
-            least, self.longest, self.total = torch.stack([*counts.aminmax(), self._ends[-1]]).tolist()
+            least, self.longest, self.total = torch.stack([*counts.aminmax(), self.ends[-1]]).tolist()
             if least < 0 or self.longest * self.length > _LARGEST:
                 self._from_host(counts.numpy(force=True))
 
-    def entries(self, table: Table, device: torch.device) -> torch.Tensor:
-        """The kernels' table, made once."""
-        if (table, device) not in self._entries:
-            ends = self._ends
-            if isinstance(ends, torch.Tensor):
-                entries, good = _built(table, ends)
-                assert_on_device(good, "repeat: repeats must be at least 0 and add up to output_size")
-            elif table.marks > _HOST_MARKS:
-                entries, _ = _built(table, launch.upload(ends, device))  # counts from the host are known to be good
-            else:
-                entries = launch.upload(self.host_entries(table), device)
-            self._entries[table, device] = entries
-        return self._entries[table, device]
-
     def host_entries(self, table: Table) -> np.ndarray:
-        ends = self._ends if isinstance(self._ends, np.ndarray) else self._ends.numpy(force=True)
+        ends = self.ends if isinstance(self.ends, np.ndarray) else self.ends.numpy(force=True)
         entries: np.ndarray = np.empty(table.entries, np.int64 if table.wide else np.int32)
         entries[0], entries[1 : table.length + 1], entries[-1] = 0, ends, table.length - 1
         entries[table.length + 1 : -1] = ends.searchsorted(np.arange(table.marks - 1) << table.grain, "right")
@@ -148,46 +133,29 @@ class Counts:
     @property
     def unchecked(self) -> bool:
         """Whether only building the table can tell if the counts are good."""
-        return isinstance(self._ends, torch.Tensor) and not self._ends.is_meta
+        return isinstance(self.ends, torch.Tensor) and not self.ends.is_meta
 
     def as_tensor(self) -> torch.Tensor:
         """The counts again, where they came from."""
-        if isinstance(self._ends, torch.Tensor):
-            return self._ends.diff(prepend=self._ends.new_zeros(1))
-        return torch.from_numpy(np.diff(self._ends, prepend=0))
+        if isinstance(self.ends, torch.Tensor):
+            return self.ends.diff(prepend=self.ends.new_zeros(1))
+        return torch.from_numpy(np.diff(self.ends, prepend=0))
 
     def elements(self, device: torch.device) -> torch.Tensor:
         """For each output, the element that it copies."""
         return torch.repeat_interleave(self.as_tensor(), output_size=self.total).to(device)
 
 
-class _FromSums(NamedTuple):
-    """From running sums to their table, and to a flag that says whether they are good."""
-
-    table: Table
-    transposed: bool = False
-
-    @property
-    def parts(self) -> tuple["_FromSums", ...]:
-        return (self,)
+def with_counts(repeat: Map, counts: Any, total: int | None) -> Map:
+    """The map of a `RepeatEach`, with these counts and their sum."""
+    forward = Map.of(repeat.inputs, RepeatEach(repeat.ragged.axis, PerElement(counts, total)))
+    return Map(forward.inputs, forward.joins, forward.results, repeat.transposed)
 
 
-class Indexing(Task, runs=_FromSums):
-    tunable = False
-
-    @staticmethod
-    def results_of(from_sums: _FromSums, sources: Sequence[Operand]) -> tuple[Operand, ...]:
-        table, device = from_sums.table, sources[0].device
-        entries = Operand.new((table.entries,), torch.int64 if table.wide else torch.int32, device)
-        return entries, Operand.new((), torch.bool, device)
-
-    @property
-    def transfer(self) -> Work:
-        return self.map.table
-
-    def buffers(self, ends: torch.Tensor, entries: torch.Tensor, good: torch.Tensor) -> Sequence[torch.Tensor]:
-        return ends, entries, good.fill_(True)
-
-
-def _built(table: Table, ends: torch.Tensor) -> Sequence[torch.Tensor]:
-    return run_without_gradient(Call.of(_FromSums(table)), [ends])
+def checked(call: Call, device: torch.device) -> Call:
+    """The call with its own copy of the caller's counts, if it has any. Its result's shape is then known."""
+    repeat = call.map.ragged
+    if not isinstance(repeat, RepeatEach) or isinstance(repeat.counts.given, Counts):
+        return call
+    counts = Counts(repeat.counts.given, repeat.length(call.map.inputs[0].shape), repeat.counts.total, device)
+    return Call.of(with_counts(call.map, counts, counts.total))

@@ -1,16 +1,18 @@
 """What a plan knows of a tensor: everything but its values and its address."""
 
 import math
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import torch
 
 from ..compat.eager import is_lazy_zeros
-from ..maps import Layout, Shape
-from ..maps.layouts import cloned_strides, dense_strides, extent
+from ..maps import CONTIGUOUS, Format, IndexMap, Layout, Map, Shape
+from ..maps.layouts import cloned_strides, extent
 from ..runtime import launch
 from ..runtime.launch import ALIGNMENT
 
+MOST_RECORDED = 32  # tensors of a call that can have a template, whose sizes must not be hashed
 _MISALIGNED = ALIGNMENT - 1
 
 
@@ -23,11 +25,23 @@ class Operand(NamedTuple):
     lazy: bool = False  # its memory does not hold its values: a conjugate or negative view, or torch's lazy zeros
 
     @staticmethod
-    def new(shape: Shape, dtype: torch.dtype, device: torch.device, strides: Shape | None = None) -> "Operand":
-        """A tensor that a plan will allocate, contiguous by default."""
+    def new(
+        shape: Shape,
+        dtype: torch.dtype,
+        device: torch.device,
+        format: Format = CONTIGUOUS,
+        sources: Sequence["Operand"] = (),
+    ) -> "Operand":
+        """A tensor that a plan will allocate. `format` may follow the `sources`."""
         if math.prod([size or 1 for size in shape]) * dtype.itemsize >= 2**63:
             raise ValueError(f"the result, of shape {tuple(shape)}, is too large to address")
-        return Operand(tuple(shape), dense_strides(shape) if strides is None else strides, dtype, device)
+        return Operand(tuple(shape), format.strides(shape, sources), dtype, device)
+
+    @staticmethod
+    def like(result: IndexMap, sources: Sequence["Operand"]) -> "Operand":
+        """The same for an identity map."""
+        dtype = getattr(torch, str(result.dtype))
+        return Operand.new(result.shape, dtype, sources[0].device, result.result_format, sources)
 
     @property
     def layout(self) -> Layout:
@@ -56,6 +70,24 @@ class Operand(NamedTuple):
         layout = self.layout
         storage = torch.empty(layout.span[1], dtype=self.dtype, device=device)
         return storage.as_strided(layout.shape, layout.strides, layout.offset)
+
+
+Operands = tuple[Operand, ...]
+Tensors = Sequence[torch.Tensor]
+
+
+def results_of(linear_map: Map, sources: Operands) -> Operands:
+    """What a call without `out=` allocates."""
+    outputs, alike, results = linear_map.outputs, dict[Any, Operand](), []
+    for number, m in enumerate(outputs):
+        if m.result_format.rule != "fixed":
+            results.append(Operand.like(m, [sources[n] for n in linear_map.sources_of([number])]))
+        elif len(outputs) <= MOST_RECORDED:
+            results.append(Operand.like(m, sources))
+        else:  # among many, shapes come again
+            key = m.shape, m.dtype, m.format
+            results.append(alike.get(key) or alike.setdefault(key, Operand.like(m, sources)))
+    return tuple(results)
 
 
 def fields_of(tensor: torch.Tensor) -> tuple[Any, ...]:

@@ -8,10 +8,9 @@ from ..runtime.memory import overlap, overlaps_itself
 from .autograd import apply
 from .calls import Call
 from .context import context
-from .operands import fields_of, require_fit, require_storage
+from .operands import Tensors, fields_of, require_fit, require_storage
 from .passes import Plan
 from .plans import plan_for
-from .tasks import Tensors
 
 
 def write(call: Call, sources: Tensors, out: object) -> None:
@@ -35,7 +34,7 @@ def plan_into(call: Call, sources: Tensors, out: torch.Tensor) -> Plan:
     """The plan that writes to `out`, if that can take the result. All the tensors are eager."""
     if overlaps_itself(out):
         raise ValueError(f"out has elements that overlap in memory: its strides are {out.stride()}")
-    in_place = _same_view(sources[0], out) and _only_masks(call.map)
+    in_place = _same_view(sources[0], out) and _only_masks(call.map.path)
     plan = plan_for(call, list(map(fields_of, sources)), fields_of(out), in_place and out.numel() > 0)
     plan.require_storage(sources)
     require_storage(out)
@@ -46,8 +45,8 @@ def plan_into(call: Call, sources: Tensors, out: torch.Tensor) -> Plan:
     return plan
 
 
-def _only_masks(linear_map: object) -> bool:
-    stages = linear_map.stages if isinstance(linear_map, IndexMap) else ()
+def _only_masks(path: IndexMap | None) -> bool:
+    stages = path.stages if path else ()
     return len(stages) > 0 and all(isinstance(stage, Band) for stage in stages)
 
 

@@ -13,17 +13,17 @@ from ..compat.eager import allocator
 from ..configs.lookup import Choice
 from ..runtime import launch
 from .calls import Call
-from .operands import Operand, require_storage
-from .tasks import Task, Tensors, kind_of
+from .operands import Operand, Operands, Tensors, require_storage
+from .tasks import Task
 
 
 class Plan:
     """What every plan has. `results` are those that it allocates, or the caller's `out`."""
 
-    __slots__ = ("call", "kind", "reaches", "results", "sources")
+    __slots__ = ("call", "may_view", "reaches", "results", "sources")
 
     call: Call
-    kind: type[Task]
+    may_view: bool  # whether a gradient can be a view of the upstream one; if not, nobody builds the map to see
     sources: tuple[Operand, ...]
     results: tuple[Operand, ...]
     reaches: Sequence[int]  # of the sources
@@ -57,7 +57,7 @@ class SinglePass(Plan):
     __slots__ = ("_allocate", "_program", "_task", "choice", "device", "in_place", "launch", "sizes")
 
     def __init__(self, call: Call, task: Task, choice: Choice | None) -> None:
-        self.call, self.kind, self.choice, self._task = call, type(task), choice, task
+        self.call, self.may_view, self.choice, self._task = call, _may_view(call), choice, task
         self.sources, self.results, self.in_place = task.sources, task.results, task.in_place
         self.device, self.reaches = task.results[0].device, [source.reach for source in task.sources]
         self._allocate = allocator(self.device)
@@ -114,6 +114,11 @@ class SinglePass(Plan):
         self.launch(*arguments)
 
 
+def _may_view(call: Call) -> bool:
+    linear_map = call.map
+    return len(linear_map.results) == 1 and not (call.derivatives or linear_map.transposed or linear_map.ragged)
+
+
 def _run_as_own_call(run: launch.Runner, sizes: None, *tensors: torch.Tensor) -> None:
     was_busy, own_calls.thread.busy = own_calls.thread.busy, True
     try:
@@ -125,27 +130,24 @@ def _run_as_own_call(run: launch.Runner, sizes: None, *tensors: torch.Tensor) ->
 def launcher(task: Task, program: Program, device: torch.device) -> launch.Launcher:
     """Takes the program's sizes, then the task's sources and results."""
     start, buffers = launch.launcher(program, device), task.buffers
-    return start if buffers is None else lambda sizes, *tensors: start(sizes, *buffers(*tensors))
+    if buffers is None:
+        return start
+
+    def with_table(sizes: Sizes, *tensors: torch.Tensor) -> None:
+        held = buffers(*tensors)  # until the launch, since the table may name more than the pointers do
+        start(sizes, *held[: len(program.pointers)])
+
+    return with_table
 
 
 class Route(Plan):
-    """A plan of several passes, or of one that needs copies of tensors which it cannot use as they are.
+    """A plan of several passes, or of one that needs copies of tensors which it cannot use as they are."""
 
-    Each pass takes the results of the one before, or the tensors that `reads` picks among the sources and all results.
-    """
+    __slots__ = ("_copies", "_last_reader", "_passes")
 
-    __slots__ = ("_copies", "_passes", "_reads")
-
-    def __init__(
-        self,
-        call: Call,
-        sources: tuple[Operand, ...],
-        results: tuple[Operand, ...],
-        passes: Sequence[SinglePass],
-        reads: Sequence[Sequence[int]] | None = None,
-    ) -> None:
-        self._reads = reads
-        self.call, self.kind, self.sources, self._passes = call, kind_of(call.map), sources, passes
+    def __init__(self, call: Call, sources: Operands, results: Operands, passes: Sequence[SinglePass]) -> None:
+        self.call, self.may_view, self.sources, self._passes = call, _may_view(call), sources, passes
+        self._last_reader = {number: each for each in passes for number in each.task.part.reads}
         self.results, self.reaches = results, [source.reach for source in sources]
         self._copies = [None if source.direct else source.copied() for source in sources]
 
@@ -155,14 +157,15 @@ class Route(Plan):
 
     def __call__(self, *sources: torch.Tensor) -> Tensors:
         self.require_storage(sources)
-        tensors: Tensors = [
-            source if copy is None else _copied(source, copy)
-            for source, copy in zip(sources, self._copies, strict=True)
-        ]
-        every = list(tensors) if self._reads else []
-        for number, each in enumerate(self._passes):
-            tensors = each(*([every[i] for i in self._reads[number]] if self._reads else tensors))
-            every += tensors if self._reads else ()
+        held = {
+            number: source if copy is None else _copied(source, copy)
+            for number, (source, copy) in enumerate(zip(sources, self._copies, strict=True))
+        }
+        count = len(held)
+        for each in self._passes:
+            tensors = each(*[held.pop(n) if self._last_reader[n] is each else held[n] for n in each.task.part.reads])
+            held.update(enumerate(tensors, count))
+            count += len(tensors)
         return [
             tensor if (tensor.stride(), tensor.device) == (result.strides, result.device) else _copied(tensor, result)
             for tensor, result in zip(tensors, self.results, strict=True)

@@ -6,16 +6,19 @@ from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 from ..base.caches import Cache
+from ..base.dtypes import name_of
 from ..base.settings import BACKEND, CACHE, TUNING, raw
 from ..codegen import Config, heuristic
 from ..configs import lookup, store
 from ..configs.lookup import Choice
+from ..maps.index_map import has_gradient
 from . import templates
 from .calls import Call
 from .context import context
-from .operands import operand
+from .counts import checked
+from .operands import Operand, Tensors, operand, results_of
 from .passes import Plan, Route, SinglePass
-from .tasks import Task, Tensors, kind_of, single_task, task_of
+from .tasks import Task, can_write, single_task, takes_kernels, task_of
 
 MOST_CACHED_SOURCES = 256  # a plan for more is large, and seldom used twice
 
@@ -60,22 +63,26 @@ def new_plan(
 
 def _afresh(call: Call, fields: Sequence[Any], writes: bool, in_place: bool) -> Plan:
     sources = tuple(map(operand, fields[: len(fields) - writes]))
+    if call.key is None:
+        call = checked(call, sources[0].device)
     if task := single_task(call.map, sources, operand(fields[-1]) if writes else None, in_place):
         return _new_pass(call, task)
-    parts, reads = call.map.parts, getattr(call.map, "reads", None)
-    passes, operands = [], tuple(source if source.direct else source.copied() for source in sources)
-    every = list(operands)
-    for number, part in enumerate(parts):
-        operands = tuple([every[i] for i in reads[number]]) if reads else operands
-        passes.append(_new_pass(Call.of(part), task_of(part, operands)))
-        operands = passes[-1].results
-        every += operands
-    return Route(call, sources, kind_of(call.map).results_of(call.map, sources), passes, reads)
+    results, passes = results_of(call.map, sources), []
+    tensors = [source if source.direct else source.copied() for source in sources]
+    wanted = tuple([result._replace(device=tensors[0].device) for result in results])
+    for part in call.map.parts:
+        read, written = tuple([tensors[number] for number in part.reads]), None
+        if part is call.map.parts[-1]:
+            contiguous = (Operand.new(each.shape, each.dtype, each.device) for each in wanted)
+            written = wanted if can_write(part, wanted) else tuple(contiguous)
+        passes.append(_new_pass(call, task_of(part, read, written)))
+        tensors += passes[-1].results
+    return Route(call, sources, results, passes)
 
 
 def _new_pass(call: Call, task: Task) -> SinglePass:
     device = task.results[0].device
-    if task.empty or not task.takes_kernels(task.map, device):
+    if task.empty or not takes_kernels(task.part, device):
         return SinglePass(call, task, None)
     if not task.tunable:
         return SinglePass(call, task, Choice(heuristic(task.transfer, lookup.model_of(device)), "heuristic"))
@@ -116,9 +123,8 @@ def planned(make_call: Callable[[], object]) -> Plan | None:
 
 
 def gradient_of(plan: Plan) -> Plan | None:
-    """The plan for an upstream gradient that is laid out like the result. None if the dtypes have no gradient."""
-    if not all(
-        any(o.dtype.is_floating_point or o.dtype.is_complex for o in side) for side in (plan.sources, plan.results)
-    ):
-        return None
-    return plan_for(plan.call.transpose, plan.results)
+    """The plan for upstream gradients that are laid out like the results. None if the dtypes have no gradient."""
+    sources, results = (
+        [each for each in side if has_gradient(name_of(each.dtype))] for side in (plan.sources, plan.results)
+    )
+    return plan_for(plan.call.transpose, results) if sources and results else None

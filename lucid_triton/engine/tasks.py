@@ -1,80 +1,77 @@
-"""One pass over memory: a map bound to the layouts of its tensors. Each kind of map has a kind of task."""
+"""One pass over memory: a part of a map, bound to the layouts of its tensors."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import Any, ClassVar
+from dataclasses import dataclass, replace
 
 import torch
 
+from ..base.caches import cached
 from ..codegen import Work
+from ..codegen.joins import Job, Jobs
+from ..maps import CONTIGUOUS, Map, Transfer
+from ..maps.parts import Part
+from ..runtime import cpu
 from ..runtime.launch import Runner, runs_kernels
-from .operands import Operand, require_fit
+from . import regions
+from .operands import Operand, Operands, Tensors, require_fit, results_of
+from .ragged import Ragged, ragged_of
 
-Tensors = Sequence[torch.Tensor]
-
-_KINDS: dict[type, type["Task"]] = {}
+MOST_IN_ARGUMENTS = 64  # pieces that may fit in a kernel's arguments, which spares the upload of a table
 
 
 @dataclass(frozen=True, eq=False)
 class Task:
-    """A subclass names the maps that it runs, as in `class Moving(Task, runs=IndexMap)`."""
+    """Its kernels and its CPU path take the sources, and then the results."""
 
-    map: Any  # one of a map's `parts`
-    sources: tuple[Operand, ...]
-    results: tuple[Operand, ...]
+    part: Part
+    sources: Operands
+    results: Operands
     in_place: bool = False
 
-    tunable: ClassVar[bool] = True
-    # In place of applying the transposed call: takes the call, the gradients, and which inputs need one.
-    backward: ClassVar[Callable[..., Sequence[torch.Tensor | None]] | None] = None
-    # For kernels with other pointers than the sources and the results: a method that makes theirs from those.
-    buffers: ClassVar[Any] = None
+    @cached
+    def ragged(self) -> Ragged | None:
+        return ragged_of(self.part.ragged, self.sources, self.results) if self.part.ragged else None
 
-    def __init_subclass__(cls, runs: type) -> None:
-        _KINDS[runs] = cls
+    @cached
+    def jobs(self) -> list[Job]:
+        """One for each region. Lowering refuses a fill that the dtype cannot hold."""
+        return [regions.job_of(region, self.sources, self.results) for region in self.part.regions]
 
-    @staticmethod
-    def results_of(linear_map: Any, sources: Sequence[Operand]) -> tuple[Operand, ...]:
-        """What a call without `out=` allocates."""
-        raise NotImplementedError
-
-    @staticmethod
-    def traced(linear_map: Any, tensors: Tensors) -> Tensors:
-        """Runs a whole map through a registered operator, for tensors that something traces, batches or intercepts."""
-        raise NotImplementedError
-
-    @staticmethod
-    def writes_to(part: Any, out: Operand) -> bool:
-        """Whether a task can write to `out` with its strides as they are."""
-        return True
-
-    @staticmethod
-    def viewed(call: Any, upstream: Operand) -> Sequence[bool]:
-        """For each input, whether `backward` gives it a view of this upstream gradient."""
-        return ()
-
-    @property
+    @cached
     def transfer(self) -> Work:
         """What kernels are generated and tuned for."""
-        raise NotImplementedError
+        if self.ragged:
+            return self.ragged.work
+        if self.part.path is None:
+            return Jobs.of(self.jobs, len(self.sources) + len(self.results))
+        (transfer,) = self.jobs[0].transfers
+        return replace(transfer, in_place=True) if self.in_place else transfer
 
     def without_kernels(self) -> Runner:
-        """The CPU path. Like a launch, it takes the sources and then the results."""
-        raise NotImplementedError
-
-    def check(self) -> None:
-        """Raises what the arguments deserve, even if nothing is to move."""
+        """The CPU path."""
+        if self.ragged:
+            return self.ragged.without_kernels()
+        if self.part.path and isinstance(self.transfer, Transfer):
+            return cpu.prepare(self.transfer)
+        return regions.on_cpu(self.part, self.jobs, self.sources, self.results)
 
     def skip(self, *tensors: torch.Tensor) -> None:
         """Runs in place of the task where the results are empty, or have no data."""
+        if self.ragged:
+            self.ragged.skip()
+
+    @property
+    def buffers(self) -> Callable[..., Tensors] | None:
+        """For kernels with other pointers than the sources and the results: what makes theirs from those."""
+        return self.ragged.buffers if self.ragged and self.ragged.has_table else None
 
     def screening_buffers(self, *tensors: torch.Tensor) -> Tensors:
         """The kernels' pointers for uninitialised tensors on the host, made with no launch."""
-        return self.buffers(*tensors) if self.buffers else tensors
+        return self.ragged.screening_buffers(*tensors) if self.ragged and self.ragged.has_table else tensors
 
-    @classmethod
-    def takes_kernels(cls, linear_map: Any, device: torch.device) -> bool:
-        return runs_kernels(device)
+    @property
+    def tunable(self) -> bool:
+        return not self.ragged or self.ragged.tunable
 
     @property
     def empty(self) -> bool:
@@ -82,33 +79,58 @@ class Task:
 
     @property
     def direction(self) -> str:
-        return "gradient" if self.map.transposed else "forward"
+        return "gradient" if self.part.transposed else "forward"
 
 
-def kind_of(linear_map: Any) -> type[Task]:
-    return _KINDS[type(linear_map)]
+def takes_kernels(part: Part, device: torch.device) -> bool:
+    path = part.path
+    return runs_kernels(device) and not (path and path.left_to_torch)
 
 
-def task_of(part: Any, sources: tuple[Operand, ...], out: Operand | None = None, in_place: bool = False) -> Task:
-    kind, device = kind_of(part), sources[0].device
-    results = kind.results_of(part, sources) if out is None else (out,)
-    if device.type != "meta" and not kind.takes_kernels(part, device):  # the CPU path counts from each first element
+def task_of(part: Part, sources: Operands, results: Operands | None = None, in_place: bool = False) -> Task:
+    """Raises what the arguments deserve, even if nothing is to move. By default the results are the part's own."""
+    results = results or tuple([Operand.like(result, sources) for result in part.results])
+    if sources[0].device.type != "meta" and not takes_kernels(part, sources[0].device):
+        # The CPU path counts from each first element.
         sources, results = (tuple(each._replace(misalignment=0) for each in side) for side in (sources, results))
-    task = kind(part, sources, results, in_place)
-    task.check()
+    elif part.ragged and part.ragged.plain and (task := _without_table(part.ragged, sources, results)):
+        return task
+    task = Task(part, sources, results, in_place)
+    task.ragged or task.jobs  # noqa: B018  (each checks its fills)
     return task
 
 
-def single_task(linear_map: Any, sources: tuple[Operand, ...], out: Operand | None, in_place: bool) -> Task | None:
+def _without_table(concatenation: Map, sources: Operands, results: Operands) -> Task | None:
+    """The task with a region for each piece, if their arguments fit in one launch."""
+    if not 0 < sum(not source.empty for source in sources) <= MOST_IN_ARGUMENTS:
+        return None
+    part, *others = concatenation.assembly.parts()
+    if others or len(part.reads) < len(sources):
+        return None
+    task = Task(part, sources, results)
+    return task if isinstance(task.transfer, Jobs) and task.transfer.likely_fits else None
+
+
+def can_write(part: Part, results: Sequence[Operand]) -> bool:
+    """Whether strides can show each region in these results."""
+    return all(regions.target_of(region, results) for region in part.regions)
+
+
+def single_task(linear_map: Map, sources: Operands, out: Operand | None, in_place: bool) -> Task | None:
     """The task of a map that takes one pass and can use these tensors' memory as it is; otherwise None.
 
     Raises if `out` does not fit. A template records that test, so a plan that is bound has passed it too.
     """
+    results = results_of(linear_map, sources)
     if out:
-        require_fit(out, kind_of(linear_map).results_of(linear_map, sources)[0])
-    parts, operands = linear_map.parts, (*sources, out) if out else sources
-    if len(parts) > 1 or getattr(linear_map, "reads", None) or (out and not kind_of(parts[0]).writes_to(parts[0], out)):
+        if len(results) > 1:
+            raise ValueError(f"out= takes one result, and there are {len(results)}")
+        require_fit(out, results[0])
+    part, *others = linear_map.parts
+    if others or len(part.reads) < len(sources) or not sources[0].direct:
         return None
-    if any(each.lazy or each.misalignment % each.dtype.itemsize for each in operands) or not sources[0].direct:
+    if any(each.lazy or each.misalignment % each.dtype.itemsize for each in ((*sources, out) if out else sources)):
         return None
-    return task_of(parts[0], sources, out, in_place)
+    results = (out,) if out else results
+    contiguous = not out and not part.ragged and all(m.result_format == CONTIGUOUS for m in part.results)
+    return task_of(part, sources, results, in_place) if contiguous or can_write(part, results) else None

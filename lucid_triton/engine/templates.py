@@ -29,7 +29,7 @@ from ..maps import Transfer
 from ..runtime import launch
 from ..runtime.compiler import identity_of
 from .calls import Call, filled
-from .operands import Operand
+from .operands import MOST_RECORDED, Operand
 from .passes import Plan, SinglePass
 from .tasks import Task, single_task, task_of
 
@@ -37,7 +37,6 @@ MOST_TEMPLATES = 1024  # of 10 to 60 KB each; past this, all are dropped
 # A recording costs about as much as three plans. A family gets a few on trust, and earns the rest by their use.
 _FREE_TEMPLATES, _USES_FOR_ANOTHER = 24, 8
 _MOST_BUCKETS = 4096  # of one first half
-_MOST_TENSORS = 32
 # Levels from 128 KiB to 8 MiB. Such a kernel is over in about the time of its launch, and sooner on a smaller shape.
 _BRIEF = range(18, 24)
 _REACH = math.ceil(math.log2(lookup.REACH))  # of a stored entry, in levels
@@ -146,7 +145,8 @@ class _Launches(_Half):
 
     def __init__(self, tape: Tape, outputs: Any, guards: list[Guard], fork: _Fork, plan: SinglePass) -> None:
         super().__init__(tape, outputs, guards, fork)
-        self.kind, self.device, self.in_place, self.program = plan.kind, plan.device, plan.in_place, plan.program
+        self.may_view, self.device, self.in_place = plan.may_view, plan.device, plan.in_place
+        self.program = plan.program
         self.allocate = allocator(plan.device)
         self.launch: launch.Launcher | None = None  # until one of its plans runs
 
@@ -159,7 +159,7 @@ class Bound(SinglePass):
     def __init__(self, call: Call, layouts: Any, choice: Choice, sizes: Sizes, template: _Launches) -> None:
         self.call, self.choice, self.sizes, self._program = call, choice, sizes, None
         self.sources, self.results, self.reaches, _, _, _ = layouts
-        self.kind, self.device, self.in_place = template.kind, template.device, template.in_place
+        self.may_view, self.device, self.in_place = template.may_view, template.device, template.in_place
         self.template, self._allocate = template, template.allocate
         self.launch = template.launch or self._prepare_and_launch
 
@@ -171,7 +171,7 @@ class Bound(SinglePass):
     @property
     def task(self) -> Task:
         if not hasattr(self, "_task"):
-            self._task = self.kind(self.call.map.parts[0], self.sources, self.results, self.in_place)
+            self._task = task_of(self.call.map.parts[0], self.sources, self.results, self.in_place)
         return self._task
 
     @property
@@ -199,16 +199,16 @@ def plan(
 
     With `writes`, the last of `operands` is the caller's `out`.
     """
-    if call.plain is None or len(operands) > _MOST_TENSORS:
+    if call.plain is None or len(operands) > MOST_RECORDED:
         return afresh(call, operands, writes, in_place)
-    key: tuple[Any, ...] = call.plain.pattern, call.transposes, writes, in_place, conditions
+    key: tuple[Any, ...] = call.plain.pattern, call.derivatives, writes, in_place, conditions
     numbers: list[int] = []
     for shape, strides, dtype, device, misalignment, lazy in operands:
         key += len(shape), dtype, device, lazy
         numbers += shape
         numbers += strides
         numbers.append(misalignment)
-    for shape, dtype in call.inputs if call.transposes else ():
+    for shape, dtype in call.inputs if call.derivatives else ():
         key += len(shape), dtype
         numbers += shape
     numbers += call.plain.integers
@@ -227,7 +227,7 @@ def plan(
                 if launches is not None:
                     family.uses += 1
                     return Bound(call, outputs, choice, launches, fork.half)
-        task = task_of(call.map.parts[0], sources, results[0] if writes else None, in_place)
+        task = task_of(call.map.parts[0], sources, results, in_place)
         choice = lookup.choose(task.transfer, results[0].device)
         layouts.offer(sizes, spelled, measures, choice)
         fork, launches = layouts.start(choice).follow(numbers)
@@ -268,10 +268,10 @@ def _record(family: _Family, made: SinglePass, numbers: Sequence[int], writes: b
     given = (*made.sources, *made.results[:writes])
     operands = [Operand(taken(each.shape), taken(each.strides), *each[2:4], next(stream)) for each in given]
     sources = tuple(operands[: len(made.sources)])
-    shapes = [taken(shape) for shape, _ in call.inputs] if call.transposes else [each.shape for each in sources]
+    shapes = [taken(shape) for shape, _ in call.inputs] if call.derivatives else [each.shape for each in sources]
     inputs = tuple([(shape, dtype) for shape, (_, dtype) in zip(shapes, call.inputs, strict=True)])
     again = Call(call.op, filled(call.arguments, stream), inputs, listed=call.listed)
-    again.transposes = call.transposes
+    again.derivatives = call.derivatives
     task = single_task(again.map, sources, operands[-1] if writes else None, made.in_place)
     assert task
     work, stored = task.transfer, lookup.stored_keys(made.task.transfer, made.device)

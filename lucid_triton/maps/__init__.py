@@ -1,9 +1,10 @@
-"""Index maps: what an op means (`IndexMap`), and what a kernel must do for it in memory (`Transfer`)."""
+"""What a call means (`Map`, made of `IndexMap`s), and what a kernel must do for it in memory (`Transfer`)."""
 
 from .formats import CONTIGUOUS, KEEP_CHANNELS_LAST, KEEP_ORDER, Format, channels_last
 from .index_map import IndexMap
-from .join_map import Join, JoinMap, Read
+from .joins import Join, Read
 from .layouts import Layout, channels_last_order
+from .linear_map import Map
 from .lowering import as_view, lower
 from .runs import Run, runs
 from .stages import Band, Cast, Lift, Number, Permute, Repeat, Resample, Reshape, Shape, Stage
@@ -20,10 +21,10 @@ __all__ = [
     "Format",
     "IndexMap",
     "Join",
-    "JoinMap",
     "Junction",
     "Layout",
     "Lift",
+    "Map",
     "Number",
     "Permute",
     "Read",

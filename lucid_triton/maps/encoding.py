@@ -1,66 +1,111 @@
-"""An index map as a line of text and a list of integers, which is what a torch operator can take and an export store.
+"""A map as a line of text and a list of integers, which is what a torch operator can take and an export store.
 
-The text holds the structure and the fills. The integers hold every size, so they may be symbolic.
+The text holds the structure and the fills. The integers hold every size, so they may be symbolic. Entries are parted
+by `|`: the inputs, then each join after its reads, and last the reads that are the results. One pad of a vector is
+`("map1 forward | input float32 1 | read 0 fixed; resample 0 fill 0.5", [3, 6, -1, 1])`.
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
 from itertools import islice
 from typing import Any
 
 from .formats import CONTIGUOUS, Format
 from .index_map import IndexMap
+from .joins import Join, Read
+from .linear_map import Map
+from .ragged import PaddedStack, PerElement, RepeatEach
 from .stages import Band, Cast, Lift, Number, Permute, Repeat, Resample, Reshape, Stage
 
-VERSION = "v1"
-_FLAGS = {"keep_channels_last": "keeps_format", "keep_order": "keeps_order"}
+VERSION = "map1"
 
 
-def encode(index_map: IndexMap, constant: Callable[[Any], Any] = lambda word: word) -> tuple[str, list[int]]:
-    """For one pad of a vector: `("v1 1 keeps_format; resample 0 fill 0.5", [3, 6, -1, 1])`.
+def encode(linear_map: Map, constant: Callable[[Any], Any] = lambda word: word) -> tuple[str, list[int]]:
+    """Each word that may be symbolic goes through `constant`, which lets a tracer settle it."""
+    entries = [f"{VERSION} {'transposed' if linear_map.transposed else 'forward'}"]
+    entries += [f"input {m.dtype} {len(m.shape)}" for m in linear_map.inputs]
+    numbers = [size for m in linear_map.inputs for size in m.shape]
 
-    Every word of the text goes through `constant`, which lets a tracer settle those that are symbolic.
-    """
-    rule, order = index_map.format or CONTIGUOUS
-    flags = ([_FLAGS[rule]] if rule in _FLAGS else []) + (["transposed"] if index_map.transposed else [])
-    lines, numbers = [[VERSION, len(index_map.input_shape), *flags]], list(index_map.input_shape)
-    for stage in index_map.stages:
-        if isinstance(stage, Resample):
-            lines.append(["resample", stage.axis, stage.rule, stage.fill])
-            numbers += [stage.size, stage.start, stage.stride]
-        elif isinstance(stage, Repeat):
-            lines.append(["repeat", stage.axis])
-            numbers.append(stage.count)
-        elif isinstance(stage, Band):
-            lines.append(["band", "upper" if stage.upper else "lower", stage.fill])
-            numbers.append(stage.diagonal)
-        elif isinstance(stage, Permute):
-            lines.append(["permute", *stage.order])
-        elif isinstance(stage, Lift):
-            lines.append(["lift", stage.count])
-        elif isinstance(stage, Cast):
-            lines.append(["cast", stage.source, stage.target])
+    def add(*lines: list[Any]) -> None:
+        entries.append("; ".join([" ".join([f"{constant(word)}" for word in line]) for line in lines]))
+
+    def add_reads(reads: Sequence[Read]) -> None:
+        for source, m in reads:
+            rule, order = CONTIGUOUS if m.format is None else m.format
+            add(["read", source, rule, *(order or ())], *[_words(stage, numbers) for stage in m.stages])
+
+    for join in linear_map.joins:
+        if isinstance(join, PaddedStack):
+            add(["pad_stack", join.align, join.fill])
+            numbers.extend(join.slot)
+        elif isinstance(join, RepeatEach):
+            total = join.counts.total
+            add(["repeat_each", "flat" if join.axis is None else join.axis, "unknown" if total is None else "known"])
+            numbers.extend([] if total is None else [total])
         else:
-            lines.append(["reshape", len(stage.shape)])
-            numbers += stage.shape
-    if order is not None:
-        lines.append(["order", *order])
-    return "; ".join([" ".join([f"{constant(word)}" for word in line]) for line in lines]), numbers
+            add_reads(join.reads)
+            add(["stack" if join.stacked else "concatenate", join.axis])
+    add_reads(linear_map.results)
+    return " | ".join(entries), numbers
 
 
-def decode(text: str, numbers: Sequence[int]) -> IndexMap:
-    header, *lines = (line.split() for line in text.split(";"))
-    if header[:1] != [VERSION]:
-        raise ValueError(f"this version of lucid_triton reads index maps in format {VERSION}, not {text!r}")
-    stream = iter(numbers)
-    index_map = IndexMap.identity(tuple(islice(stream, int(header[1]))))
-    order = tuple(map(int, lines.pop()[1:])) if lines and lines[-1][:1] == ["order"] else None
+def _words(stage: Stage, numbers: list[int]) -> list[Any]:
+    """The stage's sizes go to `numbers`."""
+    if isinstance(stage, Resample):
+        numbers.extend([stage.size, stage.start, stage.stride])
+        return ["resample", stage.axis, stage.rule, stage.fill]
+    if isinstance(stage, Repeat):
+        numbers.append(stage.count)
+        return ["repeat", stage.axis]
+    if isinstance(stage, Band):
+        numbers.append(stage.diagonal)
+        return ["band", "upper" if stage.upper else "lower", stage.fill]
+    if isinstance(stage, Permute):
+        return ["permute", *stage.order]
+    if isinstance(stage, Lift):
+        return ["lift", stage.count]
+    if isinstance(stage, Cast):
+        return ["cast", stage.source, stage.target]
+    numbers.extend(stage.shape)
+    return ["reshape", len(stage.shape)]
+
+
+def decode(text: str, numbers: Sequence[int], dtype: str | None = None, counts: PerElement | None = None) -> Map:
+    """A map that has one dtype throughout takes `dtype` in its place. `counts` are those of a `RepeatEach`."""
+    header, *entries = text.split(" | ")
+    if header.split()[:1] != [VERSION]:
+        raise ValueError(f"this version of lucid_triton reads maps in format {VERSION}, not {header!r}")
+    dtypes = {entry.split()[1] for entry in entries if entry.startswith("input ")}
+    dtype = dtype if len(dtypes) == 1 and "; cast " not in text else None
+    stream, tensors, joins, reads = iter(numbers), list[IndexMap](), list[Any](), list[Read]()
+    for entry in entries:
+        words, *lines = (line.split() for line in entry.split(";"))
+        match words:
+            case ["input", own, rank]:
+                tensors.append(IndexMap.identity(tuple(islice(stream, int(rank))), dtype or own))
+            case ["read", source, rule, *order]:
+                format = Format(rule, tuple(map(int, order)) or None)  # type: ignore[arg-type]
+                reads.append(Read(int(source), after(tensors[int(source)], lines, stream).laid_out(format)))
+            case ["stack" | "concatenate" as kind, axis]:
+                joins.append(Join(tuple(reads), int(axis), kind == "stack"))
+                tensors.append(joins[-1].result())
+                reads = []
+            case ["pad_stack", align, fill]:
+                joins.append(PaddedStack(tuple(islice(stream, tensors[0].rank)), align, _number(fill)))
+                tensors.append(joins[-1].result(tensors))
+            case ["repeat_each", axis, known] if counts:
+                total = next(stream) if known == "known" else counts.total
+                joins.append(RepeatEach(None if axis == "flat" else int(axis), PerElement(counts.given, total)))
+                tensors.append(joins[-1].result(tensors))
+            case _:
+                raise ValueError(f"{entry!r} is not part of a map")
+    return Map(tuple(tensors[: len(tensors) - len(joins)]), tuple(joins), tuple(reads), header.endswith("transposed"))
+
+
+def after(index_map: IndexMap, lines: Sequence[list[str]], numbers: Iterator[int]) -> IndexMap:
+    """With the stages that these lines of words name."""
     for words in lines:
-        index_map = index_map if words == ["lift", "0"] else index_map.then(_stage(words, stream))
-    rule: Any = (
-        "keep_order" if "keeps_order" in header else "keep_channels_last" if "keeps_format" in header else "fixed"
-    )
-    return replace(index_map, format=Format(rule, order), transposed="transposed" in header)
+        index_map = index_map.then(_stage(words, numbers))
+    return index_map
 
 
 def _stage(words: list[str], numbers: Iterator[int]) -> Stage:

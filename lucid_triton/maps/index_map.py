@@ -1,15 +1,13 @@
-"""The one description of an op: for each output position, which input position, or the fill."""
+"""What ops do to one tensor: for each output position, which input position, or the fill."""
 
 import itertools
 import math
 from dataclasses import dataclass, replace
 
-import torch
-
 from ..base.caches import cached
 from .casts import fits_kernel
+from .cuts import cuts
 from .formats import CONTIGUOUS, Format
-from .passes import cuts
 from .stages import (
     Band,
     Cast,
@@ -23,6 +21,7 @@ from .stages import (
     Stage,
     shape_after,
     shapes_through,
+    with_shapes,
 )
 
 MOST_STAGES = 4096  # a thousand pads of an image; each 64 of them that do something take a kernel to compile
@@ -61,16 +60,22 @@ class IndexMap:
             return CONTIGUOUS
         return self.format
 
+    @property
+    def input_dtype(self) -> str | None:
+        for stage in self.stages:
+            if isinstance(stage, Cast):
+                return stage.source
+        return self.dtype
+
+    @property
+    def result(self) -> "IndexMap":
+        """The identity map of what this gives in its own direction, with its dtype and format."""
+        shape, dtype = (self.input_shape, self.input_dtype) if self.transposed else (self.shape, self.dtype)
+        return IndexMap(shape, shape, (), self.result_format, False, dtype)
+
     def laid_out(self, format: Format) -> "IndexMap":
         """With this format, which holds until the next stage."""
         return IndexMap(self.input_shape, self.shape, self.stages, format, self.transposed, self.dtype)
-
-    def result_dtype(self, input_dtype: torch.dtype) -> torch.dtype:
-        """The dtype that this map, run in its own direction, makes of a tensor of `input_dtype`."""
-        for stage in self.stages if self.transposed else reversed(self.stages):
-            if isinstance(stage, Cast):
-                return getattr(torch, stage.source if self.transposed else stage.target)
-        return input_dtype
 
     @property
     def unflattened(self) -> bool:
@@ -108,7 +113,7 @@ class IndexMap:
     def batched(self, size: int) -> "IndexMap":
         """This map for each entry of a new first axis."""
         stages: list[Stage] = []
-        for stage, shape in zip(self.stages, shapes_through(self.stages, self.input_shape), strict=False):
+        for stage, shape in with_shapes(self.stages, self.input_shape):
             if isinstance(stage, Resample | Repeat):
                 stage = replace(stage, axis=stage.axis + 1)
             elif isinstance(stage, Permute):
@@ -123,9 +128,17 @@ class IndexMap:
 
     @cached
     def transpose(self) -> "IndexMap":
-        """The map of the gradient. Fills are constants, so they become 0."""
-        stages = tuple(replace(s, fill=0) if isinstance(s, Resample | Band) else s for s in self.stages)
-        return replace(self, stages=stages if self.differentiable else self._zeros(), transposed=not self.transposed)
+        """The map of the gradient."""
+        return IndexMap(self.input_shape, self.shape, self._linear(), self.format, not self.transposed, self.dtype)
+
+    def without_fills(self) -> "IndexMap":
+        """Fills are constants, so a derivative has 0 for them."""
+        return IndexMap(self.input_shape, self.shape, self._linear(), self.format, self.transposed, self.dtype)
+
+    def _linear(self) -> tuple[Stage, ...]:
+        if not self.differentiable:
+            return self._zeros()
+        return tuple([replace(s, fill=0) if isinstance(s, Resample | Band) else s for s in self.stages])
 
     def _zeros(self) -> tuple[Stage, ...]:
         """Stages between the same shapes and dtypes that keep no element."""
@@ -135,37 +148,30 @@ class IndexMap:
 
     @property
     def left_to_torch(self) -> bool:
-        """Whether there is a cast that no kernel makes. Among `parts`, each has only reshapes beside it."""
+        """Whether there is a cast that no kernel makes. Among `sections`, each has only reshapes beside it."""
         return any(isinstance(stage, Cast) and not fits_kernel(stage) for stage in self.stages)
 
     @property
     def differentiable(self) -> bool:
         """False if values become integers or bool on the way, which makes the gradient 0."""
-        return all("float" in s.target or "complex" in s.target for s in self.stages if isinstance(s, Cast))
+        return all(has_gradient(s.target) for s in self.stages if isinstance(s, Cast))
 
     @cached
-    def parts(self) -> tuple["IndexMap", ...]:
-        """The fewest maps, in running order, that each take one pass over the data."""
+    def sections(self) -> tuple[tuple["IndexMap", str], ...]:
+        """The fewest maps, in running order, that each take one pass over the data, and why each but the last ends."""
         stages, ends = cuts(self.stages, self.input_shape, self.transposed, self.dtype)
         if not ends:
-            return (self,)
+            return ((self, ""),)
         shapes, bounds = shapes_through(stages, self.input_shape), [0, *sorted(ends), len(stages)]
-        same_rank = all(len(shapes[bound]) == self.rank for bound in bounds)
-        fixed = self.format is None or self.format.order is not None
-        between = self.format if same_rank and not fixed else CONTIGUOUS
-        parts = [
-            IndexMap(shapes[a], shapes[b], stages[a:b], between, self.transposed) for a, b in itertools.pairwise(bounds)
-        ]
-        parts[-1] = replace(parts[-1], format=self.format if fixed else between, dtype=self.dtype)
-        return tuple(reversed(parts) if self.transposed else parts)
+        follows_source = self.format is not None and self.format.order is None
+        between = self.format if follows_source and all(len(shapes[at]) == self.rank for at in bounds) else CONTIGUOUS
+        found, dtype = [], self.input_dtype
+        for begin, end in itertools.pairwise(bounds):
+            dtype = next((s.target for s in reversed(stages[begin:end]) if isinstance(s, Cast)), dtype)
+            section = IndexMap(shapes[begin], shapes[end], stages[begin:end], between, self.transposed, dtype)
+            found.append((section, ends.get(begin if self.transposed else end, "")))
+        return tuple(reversed(found) if self.transposed else found)
 
-    @property
-    def splits(self) -> tuple[str, ...]:
-        """Where and why each of `parts` but the last ends, in plain words."""
-        _, ends = cuts(self.stages, self.input_shape, self.transposed, self.dtype)
-        reasons = [ends[end] for end in sorted(ends, reverse=self.transposed)]
-        kind = "gradient pass" if self.transposed else "pass"
-        return tuple(
-            f"after {kind} {number}, whose result is {list(part.result_shape)}: {reason}"
-            for number, (part, reason) in enumerate(zip(self.parts, reasons, strict=False), 1)
-        )
+
+def has_gradient(dtype: str | None) -> bool:
+    return "float" in str(dtype) or "complex" in str(dtype)

@@ -8,9 +8,9 @@ import torch
 
 from ..base.dtypes import fill_bits, name_of
 from .casts import around_sum, cast_bits, shortest, widens
+from .cuts import may_sum
 from .index_map import IndexMap
 from .layouts import Layout
-from .passes import may_sum
 from .simplify import simplify, unpack
 from .stages import Band, Cast, Repeat, Resample, Reshape, Shape, Stage, shapes_through
 from .steps import LONGEST
@@ -21,7 +21,7 @@ _COMPONENTS = {"bcomplex32": "bfloat16", "complex32": "float16", "complex64": "f
 
 
 def lower(index_map: IndexMap, src: Layout, dst: Layout, src_dtype: torch.dtype, as_sum: bool = False) -> Transfer:
-    """The simplified transfer for one of `IndexMap.parts`. A gradient that others are added to is lowered `as_sum`."""
+    """The simplified transfer for one of `IndexMap.sections`. A gradient among several is lowered `as_sum`."""
     tracks, path = _tracks(index_map, src), _dtypes(index_map, name_of(src_dtype))
     axes, casts = tuple(tracks.loops(dst.shape, dst.strides)), shortest(path)
     transfer = Transfer(

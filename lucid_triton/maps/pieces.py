@@ -8,7 +8,8 @@ from typing import NamedTuple
 
 from .index_map import IndexMap
 from .runs import runs
-from .stages import Band, Cast, Lift, Permute, Repeat, Resample, Reshape, Shape, Stage, shape_after
+from .slices import Slice, sliced
+from .stages import Band, Cast, Lift, Permute, Repeat, Resample, Reshape, Shape, Stage, does_nothing, shape_after
 from .steps import resampling
 from .transfer import Axis
 
@@ -47,6 +48,10 @@ class Joined:
         shape = (*parts[0].shape[:axis], length, *parts[0].shape[axis + 1 :])
         return Joined(shape, shape, tuple(pieces))
 
+    def box(self, whole: IndexMap, piece: Piece) -> IndexMap:
+        """The view of `whole`, the joined tensor's identity map, that the piece fills."""
+        return sliced(whole.reshape(self.frame), list(map(Slice, piece.corner, piece.index_map.shape)))
+
     def unframed(self) -> "Joined | None":
         """The same with boxes of `shape` itself, if a few will do."""
         refined = self._refined()
@@ -58,7 +63,7 @@ class Joined:
         if len(self.pieces) == 1:
             first = first.reshape(self.shape)
             return Joined.whole(source, first.reshape(shape) if isinstance(stage, Reshape) else first.then(stage))
-        if isinstance(stage, Reshape | Lift) or _does_nothing(stage, self.shape):
+        if isinstance(stage, Reshape | Lift) or does_nothing(stage, self.shape):
             return replace(self, shape=shape)
         if isinstance(stage, Cast):
             return replace(self, pieces=tuple(p._replace(index_map=p.index_map.then(stage)) for p in self.pieces))
@@ -124,7 +129,7 @@ class Joined:
             first, count = _readers(stage, low if begin == 0 else begin, high + 1 if end == self.frame[axis] else end)
             if count > 0:
                 own = replace(stage, size=count, start=stage.start + first * stage.stride - begin)
-                m = piece.index_map if _does_nothing(own, piece.index_map.shape) else piece.index_map.then(own)
+                m = piece.index_map if does_nothing(own, piece.index_map.shape) else piece.index_map.then(own)
                 found.append(piece.moved(axis, m, place + first))
         return found
 
@@ -180,12 +185,6 @@ class Joined:
 def zeros(index_map: IndexMap, shape: Shape) -> IndexMap:
     """Zeros in `shape`, which read nothing of `index_map`."""
     return index_map.flatten().resample(0, 0).resample(0, math.prod(shape)).reshape(shape)
-
-
-def _does_nothing(stage: Stage, shape: Shape) -> bool:
-    if isinstance(stage, Resample):
-        return (stage.size, stage.start, stage.stride) == (shape[stage.axis], 0, 1)
-    return isinstance(stage, Repeat) and stage.count == 1
 
 
 def _extremes(stage: Resample) -> tuple[int, int]:

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from .index_map import IndexMap
-from .stages import Band, Lift, Permute, Repeat, Resample, Reshape, Shape, Stage
+from .stages import Band, Lift, Permute, Repeat, Resample, Reshape, Shape, Stage, does_nothing, with_shapes
 
 _MOST_RESIDUES = 8  # a longer step is not cut into its residues, most of which would be zeros
 _FEW_CELLS = 32  # boxes that an input may always be cut into; each gets a kernel of its own in the gradient
@@ -74,6 +74,19 @@ def followed_by(index_map: IndexMap, stages: Sequence[Stage]) -> IndexMap:
     for stage in stages:
         index_map = index_map.reshape(stage.shape) if isinstance(stage, Reshape) else index_map.then(stage)
     return index_map
+
+
+def undone(index_map: IndexMap) -> list[Permute | Reshape] | None:
+    """The stages that lead back, if these only rearrange."""
+    stages: list[Permute | Reshape] = []
+    for stage, shape in with_shapes(index_map.stages, index_map.input_shape):
+        if isinstance(stage, Permute):
+            stages.append(Permute(tuple(stage.order.index(axis) for axis in range(len(shape)))))
+        elif isinstance(stage, Reshape | Lift) or does_nothing(stage, shape):
+            stages.append(Reshape(shape))
+        else:
+            return None
+    return stages[::-1]
 
 
 def as_one_map(source: IndexMap, maps: Sequence[IndexMap], axis: int) -> IndexMap | None:

@@ -79,6 +79,18 @@ def shape_after(stage: Stage, shape: Shape) -> Shape:
     return stage.shape if isinstance(stage, Reshape) else shape
 
 
+def does_nothing(stage: Stage, shape: Shape) -> bool:
+    """For a resample or a repeat of a tensor of `shape`."""
+    if isinstance(stage, Resample):
+        return (stage.size, stage.start, stage.stride) == (shape[stage.axis], 0, 1)
+    return isinstance(stage, Repeat) and stage.count == 1
+
+
+def with_shapes(stages: Sequence[Stage], shape: Shape) -> list[tuple[Stage, Shape]]:
+    """Each stage, with the shape before it."""
+    return list(zip(stages, shapes_through(stages, shape), strict=False))
+
+
 def shapes_through(stages: Sequence[Stage], shape: Shape) -> list[Shape]:
     """The shape before each stage, and then the one after the last."""
     shapes = [shape]

@@ -7,7 +7,7 @@ from ..base.integers import gcd
 from . import steps as rules
 from .layouts import merged_axes
 from .simplify import Offsets, merge, unpack
-from .stages import Band, Lift, Permute, Repeat, Resample, Reshape, Shape, Stage, shapes_through
+from .stages import Band, Lift, Permute, Repeat, Resample, Reshape, Shape, Stage, with_shapes
 from .steps import Step
 from .transfer import Axis
 
@@ -30,7 +30,7 @@ class Tracks:
     def follow(self, stages: Sequence[Stage], input_shape: Shape) -> "Tracks":
         """Goes through the stages, backwards if transposed. A stage's place among those with a fill is its layer."""
         placed, layer = [], 0
-        for stage, shape in zip(stages, shapes_through(stages, input_shape), strict=False):
+        for stage, shape in with_shapes(stages, input_shape):
             placed.append((stage, shape, layer))
             layer += isinstance(stage, Resample | Band)
         for stage, shape, layer in reversed(placed) if self.transposed else placed:

@@ -7,7 +7,7 @@ from typing import Any, SupportsIndex
 import torch
 
 from ..base.dtypes import name_of, to_dtype
-from ..maps import IndexMap, Join, JoinMap, Read, channels_last_order
+from ..maps import IndexMap, Join, Map, Read, channels_last_order
 from .arguments import axis_index, dtype_name
 from .aten import index
 from .table import op
@@ -17,9 +17,7 @@ MOST_TENSORS = 1 << 20  # each costs the host some microseconds and a row of a t
 
 
 @op(listed=True, dtype=dtype_name)
-def concatenate(
-    tensors: Sequence[IndexMap], /, axis: SupportsIndex | None = 0, *, dtype: DType | None = None
-) -> JoinMap:
+def concatenate(tensors: Sequence[IndexMap], /, axis: SupportsIndex | None = 0, *, dtype: DType | None = None) -> Map:
     """Join tensors along `axis`, or flattened if that is None, as `numpy.concatenate` does.
 
     >>> import lucid_triton as lucid
@@ -35,7 +33,7 @@ def concatenate(
 
 
 @op(listed=True, dtype=dtype_name)
-def stack(tensors: Sequence[IndexMap], /, axis: SupportsIndex = 0, *, dtype: DType | None = None) -> JoinMap:
+def stack(tensors: Sequence[IndexMap], /, axis: SupportsIndex = 0, *, dtype: DType | None = None) -> Map:
     """Join tensors of one shape along a new `axis`, as `numpy.stack` does. Otherwise it is like `concatenate`.
 
     >>> import lucid_triton as lucid
@@ -45,7 +43,7 @@ def stack(tensors: Sequence[IndexMap], /, axis: SupportsIndex = 0, *, dtype: DTy
     return _joined(tensors, tensors, axis_index("axis", index(axis), tensors[0].rank + 1), stacked=True, dtype=dtype)
 
 
-def cat(inputs: Sequence[IndexMap], dim: Any = 0) -> JoinMap:
+def cat(inputs: Sequence[IndexMap], dim: Any = 0) -> Map:
     """torch's, in which a tensor of shape (0,) fits anywhere."""
     if any([m.rank == 0 for m in inputs]):  # noqa: C419  (a list is quicker)
         raise ValueError("a tensor of rank 0 cannot be concatenated; stack takes those")
@@ -82,7 +80,7 @@ def _joined_axis(name: str, axis: Any, first: IndexMap) -> int:
 
 def _joined(
     inputs: Sequence[IndexMap], maps: Sequence[IndexMap], axis: int, stacked: bool = False, dtype: Any = None
-) -> JoinMap:
+) -> Map:
     if len(maps) > MOST_TENSORS:
         raise too_many(len(maps))
     first, end = maps[0].shape, axis if stacked else axis + 1
@@ -98,7 +96,7 @@ def _joined(
     if len(dtypes) > 1 or dtype is not None:
         target = _promoted(dtypes) if dtype is None else _of_same_kind(dtypes, to_dtype(dtype))
         maps = [m.cast(str(m.dtype), target) for m in maps]
-    return JoinMap.of(inputs, Join(tuple([Read(number, m) for number, m in enumerate(maps)]), axis, stacked))
+    return Map.of(inputs, Join(tuple([Read(number, m) for number, m in enumerate(maps)]), axis, stacked))
 
 
 def _of_same_kind(dtypes: list[str], target: torch.dtype) -> str:

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 
 from ..compat.eager import is_eager
-from ..maps import CONTIGUOUS, IndexMap, Lift, Repeat, Resample
+from ..maps import CONTIGUOUS, IndexMap, Lift, Map, Repeat, Resample
 from ..maps.ragged import PerElement, RepeatEach
 from .arguments import axis_index, integer, integers, is_sequence
 from .table import op
@@ -81,7 +81,7 @@ def repeat(a: IndexMap, repeats: Integers, axis: SupportsIndex | None = None) ->
         if repeats.total is not None and integer("output_size", repeats.total) < 0:
             raise ValueError(f"output_size must be at least 0, not {repeats.total}")
         index = None if axis is None else axis_index("axis", axis, max(a.rank, 1))
-        return RepeatEach(a.shape, index if a.rank else None, repeats)
+        return Map.of([a], RepeatEach(index if a.rank else None, repeats))
     counts = integers("repeats", repeats, least=0)
     if len(counts) != 1:
         raise ValueError(f"only one count for all elements is an index map that can be fused, not repeats={repeats!r}")

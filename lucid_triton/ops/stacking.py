@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from ..base.integers import largest
-from ..maps import IndexMap, Number
+from ..maps import IndexMap, Map, Number
 from ..maps.ragged import PaddedStack
 from .arguments import number, one_of, per_axis
 from .padding import ALIGNMENTS
@@ -18,7 +18,7 @@ from .types import Alignment, Integers
 @op(listed=True)
 def pad_stack(
     tensors: Sequence[IndexMap], *, value: Number = 0, multiple: Integers | None = None, align: Alignment = "start"
-) -> PaddedStack:
+) -> Map:
     """Pad tensors of one rank to the largest size on each axis, and stack them on a new first axis, in one launch.
 
     >>> import lucid_triton as lucid
@@ -42,7 +42,7 @@ def pad_stack(
     if multiple is not None:
         multiples = per_axis("multiple", multiple, len(slot), least=1)
         slot = [(size + step - 1) // step * step for size, step in zip(slot, multiples, strict=True)]
-    return PaddedStack(shapes, tuple(slot), one_of("align", align, ALIGNMENTS), number("value", value))
+    return Map.of(tensors, PaddedStack(tuple(slot), one_of("align", align, ALIGNMENTS), number("value", value)))
 
 
 def _largest(sizes: Sequence[Any]) -> int:

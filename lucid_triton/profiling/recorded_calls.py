@@ -11,8 +11,8 @@ from ..base.caches import Cache
 from ..base.locks import Lock
 from ..base.source_lines import UNKNOWN, source_line
 from ..compat import modes
+from ..engine.operands import Tensors
 from ..engine.passes import Plan
-from ..engine.tasks import Tensors
 from ..torch.blocks import blocks
 from ..torch.running import tensors_in
 from ..workloads import Workload

@@ -10,8 +10,8 @@ import torch
 
 from ..base.source_lines import direct_callers
 from ..compat import modes
+from ..engine.operands import Tensors
 from ..engine.passes import Plan
-from ..engine.tasks import Tensors
 from ..torch.moves import BETWEEN_DEVICES, describe
 from ..torch.running import tensors_in
 from . import dry_card, indexed, roofline

@@ -11,7 +11,7 @@ from ..api.tensor import Tensor
 from ..compat.eager import are_eager
 from ..compat.operators import suggested_format
 from ..engine.calls import Op
-from ..maps import Format, IndexMap, JoinMap, channels_last_order
+from ..maps import Format, IndexMap, Map, channels_last_order
 from ..maps.layouts import is_channels_last
 from ..ops import joining
 from ..ops.aten import index
@@ -40,24 +40,22 @@ def stack(
     return _join(stack_map, tensors, either("dim", dim, "axis", axis), out)
 
 
-def cat_map(inputs: Sequence[IndexMap], dim: Any, channels_last: bool) -> JoinMap:
+def cat_map(inputs: Sequence[IndexMap], dim: Any, channels_last: bool) -> Map:
     _check_dim("cat", dim, next((m.rank for m in inputs if m.shape != (0,)), 0))
     result = joining.cat(inputs, dim)
     return (
-        JoinMap.of(inputs, result.joins[0], Format("fixed", channels_last_order(len(result.shape))))
+        Map.of(inputs, result.joins[0], Format("fixed", channels_last_order(result.outputs[0].rank)))
         if channels_last
         else result
     )
 
 
-def stack_map(inputs: Sequence[IndexMap], dim: Any, channels_last: bool) -> JoinMap:
+def stack_map(inputs: Sequence[IndexMap], dim: Any, channels_last: bool) -> Map:
     rank = inputs[0].rank
     _check_dim("stack", dim, rank + 1)
     result = joining.stack(inputs, dim)
     (join,) = result.joins
-    return (
-        JoinMap.of(inputs, join, Format("fixed", joining.stacked_order(rank, join.axis))) if channels_last else result
-    )
+    return Map.of(inputs, join, Format("fixed", joining.stacked_order(rank, join.axis))) if channels_last else result
 
 
 cat_map.__name__, stack_map.__name__ = "cat", "stack"

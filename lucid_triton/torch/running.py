@@ -12,6 +12,7 @@ from ..engine.calls import Call, Op, key_of
 from ..engine.context import context
 from ..engine.operands import fields_of, require_storage
 from ..engine.passes import SinglePass
+from ..engine.tracing import apply_traced
 
 Arguments = tuple[Any, ...]
 Keywords = dict[str, Any]
@@ -104,5 +105,5 @@ def run(plan: SinglePass, sources: Sequence[torch.Tensor], out: torch.Tensor | N
 def gradient_of(planned: Planned, upstream: torch.Tensor) -> torch.Tensor:
     """For any dense tensor. It can be differentiated in turn."""
     if torch.compiler.is_compiling():
-        return autograd.apply_traced(planned.forward.built().transpose, [upstream])[0]
+        return apply_traced(planned.forward.built().transpose, [upstream])[0]
     return autograd.apply(planned.forward.transpose, [upstream])[0]

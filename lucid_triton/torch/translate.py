@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from ..compat.operators import constant
-from ..maps import CONTIGUOUS, KEEP_CHANNELS_LAST, KEEP_ORDER, IndexMap, Shape
+from ..maps import CONTIGUOUS, KEEP_CHANNELS_LAST, KEEP_ORDER, IndexMap, Map, Shape
 from ..maps.ragged import PerElement, RepeatEach
 from ..ops import aten
 from ..ops.arguments import integer
@@ -30,8 +30,8 @@ def repeat_interleave(m: IndexMap, repeats: Any, dim: Any, output_size: Any) -> 
     return aten.repeat_interleave(m, repeats, dimension("repeat_interleave", dim, m.shape), output_size)
 
 
-def repeat_each(m: IndexMap, counts: PerElement, axis: int | None) -> RepeatEach:
-    return RepeatEach(m.shape, None if axis is None else axis % m.rank, counts)
+def repeat_each(m: IndexMap, counts: PerElement, axis: int | None) -> Map:
+    return Map.of([m], RepeatEach(None if axis is None else axis % m.rank, counts))
 
 
 def dimension(op: str, dim: Any, shape: tuple[int, ...]) -> int | None:

@@ -55,7 +55,7 @@ def _capturing(device: torch.device) -> bool:
 def _tune(task: Task, device: torch.device, target: lookup.Target, superseded: list[Entry]) -> None:
     from .tuner import tune
 
-    given, made = (task.results, task.sources) if task.map.transposed else (task.sources, task.results)
+    given, made = (task.results, task.sources) if task.part.transposed else (task.sources, task.results)
     name = f"{name_of(given[0].dtype)}{list(given[0].shape)} to {list(made[0].shape)} {task.direction}"
     try:
         # Another thread may be capturing a graph, which would otherwise forbid this one to wait for its stream.

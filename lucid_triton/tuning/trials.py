@@ -17,8 +17,8 @@ from ..codegen.occupancy import bytes_read
 from ..configs.entries import Outcome
 from ..emulator import KernelFault
 from ..engine import passes
-from ..engine.operands import Operand
-from ..engine.tasks import Task, Tensors
+from ..engine.operands import Operand, Tensors
+from ..engine.tasks import Task
 from ..maps import Transfer
 from ..runtime import launch
 from ..runtime.faults import DeviceLost, context_error, one_line
@@ -49,7 +49,7 @@ class KernelBench:
     @cached
     def _sources(self) -> Tensors:
         """A gradient is of small whole numbers, whose sums are exact in any order."""
-        summed = self.checked.map.transposed
+        summed = self.checked.part.transposed
         return [
             randomize(source, seed, whole_up_to=(2 if source.itemsize == 1 else 7) if summed else None)
             for seed, source in enumerate(self._allocate(self.checked.sources))

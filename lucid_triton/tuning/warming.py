@@ -12,7 +12,7 @@ from ..codegen import Config, Program, Unsupported, Work, generate
 from ..configs import lookup
 from ..configs.lookup import Target
 from ..engine import templates
-from ..engine.tasks import Task
+from ..engine.tasks import Task, takes_kernels
 from ..runtime.compiler import compile_kernel, identity_of
 from ..workloads import Workload
 from ..workloads.planning import planned
@@ -23,7 +23,7 @@ def programs_of(workloads: Iterable[Workload], targets: Sequence[Target]) -> lis
     """Those with distinct kernels, among all that the calls may run on these GPUs, in whatever order they are made."""
     buckets: dict[Hashable, list[tuple[Work, list[Config]]]] = defaultdict(list)
     for task in (task for workload in workloads for task in planned(workload).tasks):
-        if not task.empty and task.takes_kernels(task.map, torch.device("cuda")):
+        if not task.empty and takes_kernels(task.part, torch.device("cuda")):
             work = task.transfer
             buckets[work.describe(), templates.bucket(work)].append((work, _configs(task, targets)))
     programs: dict[Hashable, Program] = {}

@@ -1,6 +1,5 @@
-"""The oracle's answer for one pass of a call, whatever its kind of map."""
+"""The oracle's answer for one pass of a call."""
 
-import functools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -9,54 +8,33 @@ import numpy as np
 import torch
 
 from ..base.dtypes import name_of
-from ..engine.joining import Assembling, Concatenating
-from ..engine.moving import Moving
-from ..engine.operands import Operand
-from ..engine.repeating import Repeating
-from ..engine.stacking import Stacking
-from ..engine.tasks import Task, Tensors
+from ..engine.operands import Operand, Tensors
+from ..engine.tasks import Task
 from ..maps import IndexMap
+from ..maps.ragged import PaddedStack, RepeatEach
 from ..oracle import Graph, OpStep
 from ..oracle.formats import converted, widened
 from .spelling import steps_of
 from .tensors import to_numpy, to_torch
 
 
-@functools.singledispatch
 def answers(task: Task, sources: Tensors) -> list[torch.Tensor]:
-    """Each of the task's results, on the CPU."""
-    raise NotImplementedError(f"the oracle has no answer for {type(task).__name__}")
+    """Each of the results of a task that can be tuned, on the CPU."""
+    join = task.ragged.join if task.ragged else None
+    if isinstance(join, RepeatEach):
+        args = {"repeats": join.counts.given.as_tensor().numpy(force=True), "axis": join.axis}
+        return _through(task, [OpStep("repeat", args)], sources)
+    if isinstance(join, PaddedStack):
+        args = {"shape": join.slot, "align": join.align, "value": join.fill}
+        return _through(task, [OpStep("pad_stack", args)], sources, listed=True)
+    path = task.part.path
+    return _through(task, steps_of(path), sources) if path else _by_region(task, sources)
 
 
-@answers.register
-def _(task: Moving, sources: Tensors) -> list[torch.Tensor]:
-    return _through(task, steps_of(task.map), sources)
-
-
-@answers.register
-def _(task: Repeating, sources: Tensors) -> list[torch.Tensor]:
-    step = OpStep("repeat", {"repeats": task.counts.as_tensor().numpy(force=True), "axis": task.map.axis})
-    return _through(task, [step], sources)
-
-
-@answers.register
-def _(task: Stacking, sources: Tensors) -> list[torch.Tensor]:
-    args = {"shape": task.map.slot, "align": task.map.align, "value": task.map.fill}
-    return _through(task, [OpStep("pad_stack", args)], sources, listed=True)
-
-
-@answers.register
-def _(task: Concatenating, sources: Tensors) -> list[torch.Tensor]:
-    """Only one that is an assembly is tuned."""
-    assert task.assembled
-    return answers(task.assembled, sources)
-
-
-@answers.register
-def _(task: Assembling, sources: Tensors) -> list[torch.Tensor]:
+def _by_region(task: Task, sources: Tensors) -> list[torch.Tensor]:
     arrays = list(map(to_numpy, sources))
     results = [to_numpy(torch.empty(result.shape, dtype=result.dtype)) for result in task.results]
-    for number, view, terms in task.map.regions:
+    for number, view, terms in task.part.regions:
         result, dtype, found = results[number], name_of(task.results[number].dtype), []
         for source, seen, index_map in terms:
             x = _viewed(seen, arrays[source])
@@ -81,9 +59,9 @@ def _term(index_map: IndexMap, x: np.ndarray, source: str, dtype: str, wide: boo
 
 
 def _through(task: Task, steps: list[OpStep], sources: Tensors, listed: bool = False) -> list[torch.Tensor]:
-    inputs = [(each.shape, name_of(each.dtype)) for each in (task.results if task.map.transposed else task.sources)]
+    inputs = [(each.shape, name_of(each.dtype)) for each in (task.results if task.part.transposed else task.sources)]
     graph, arrays = Graph(inputs, steps, [tuple(range(len(inputs)))] * listed), list(map(to_numpy, sources))
-    return _as_tensors(graph.gradients(*arrays) if task.map.transposed else [graph.values(arrays)], task.results)
+    return _as_tensors(graph.gradients(*arrays) if task.part.transposed else [graph.values(arrays)], task.results)
 
 
 def _as_tensors(arrays: Sequence[Any], results: Sequence[Operand]) -> list[torch.Tensor]:

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from ..engine import plans
-from ..engine.joining import gradient_call
+from ..engine.gradients import viewed
 from ..engine.operands import fields_of, operand
 from ..engine.passes import Plan
 from ..engine.tasks import Task
@@ -31,8 +31,7 @@ def planned(workload: Workload) -> WorkloadPlans:
         return WorkloadPlans(forward, None)
     given = workload.upstream
     upstream = plan.results[0] if given is None else operand(fields_of(workload.laid_out(given).empty("meta")))
-    viewed = plan.kind.viewed(plan.call, upstream) or [False] * len(plan.sources)
-    written = tuple(n for n, spec in enumerate(workload.inputs) if has_gradient(spec.dtype) and not viewed[n])
-    return WorkloadPlans(
-        forward, plans.plan_for(gradient_call(plan.call, written), [upstream]) if written else None, written
-    )
+    views = viewed(plan, upstream)
+    written = tuple(n for n, spec in enumerate(workload.inputs) if has_gradient(spec.dtype) and not views[n])
+    gradient = plan.call.gradient(None if len(written) == len(views) else (written, (0,))) if written else None
+    return WorkloadPlans(forward, gradient and plans.plan_for(gradient, [upstream]), written)

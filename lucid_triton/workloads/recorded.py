@@ -8,10 +8,9 @@ from typing import Any
 
 from ..base.dtypes import name_of
 from ..configs.keys import key_of
-from ..engine.moving import Moving
-from ..engine.operands import Operand
+from ..engine.operands import Operand, results_of
 from ..engine.passes import Plan
-from ..maps import CONTIGUOUS, IndexMap, JoinMap, Shape
+from ..maps import CONTIGUOUS, IndexMap, Map, Shape
 from ..maps.layouts import is_channels_last
 from ..maps.ragged import PaddedStack, RepeatEach
 from ..ops import OPS
@@ -46,8 +45,8 @@ def workloads_of(plan: Plan) -> list[Workload]:
     if any(each.in_place for each in plan.passes):
         return [replace(workload, out="input")]
     usual = {}  # the layout that the workload gives its result
-    if isinstance(linear_map, IndexMap) and ((order := linear_map.result_format.order) is None or _format_of(order)):
-        usual = _spec(Moving.results_of(linear_map, inputs)[0]).layout_fields
+    if (path := linear_map.path) and ((order := path.result_format.order) is None or _format_of(order)):
+        usual = _spec(results_of(linear_map, inputs)[0]).layout_fields
     return [workload if layout == usual else replace(workload, out=layout)]
 
 
@@ -68,14 +67,19 @@ def _spec(operand: Operand) -> TensorSpec:
     return TensorSpec.of(operand.shape, operand.strides, operand.dtype, operand.layout.offset)
 
 
-@functools.singledispatch
-def _spelled(linear_map: object, plan: Plan, inputs: list[TensorSpec]) -> Workload | None:
+def _spelled(linear_map: Map, plan: Plan, inputs: list[TensorSpec]) -> Workload | None:
     """The forward call. For a gradient, `inputs` are laid out as its results are."""
-    return None
+    if len(linear_map.results) > 1:
+        return None
+    if isinstance(linear_map.ragged, RepeatEach):
+        return _spelled_repeat(linear_map.ragged, inputs)
+    if isinstance(linear_map.ragged, PaddedStack):
+        return None if linear_map.transposed else _spelled_stack(linear_map.ragged, plan, inputs)
+    path = linear_map.path
+    return _spelled_path(path, plan, inputs) if path else _spelled_joins(linear_map, plan, inputs)
 
 
-@_spelled.register
-def _(index_map: IndexMap, plan: Plan, inputs: list[TensorSpec]) -> Workload | None:
+def _spelled_path(index_map: IndexMap, plan: Plan, inputs: list[TensorSpec]) -> Workload | None:
     """A public op's call as it was made. A fused chain, or one of torch's ops, is spelled out from its map."""
     if (args := _as_given(plan)) is not None:
         return Workload.on(inputs, plan.call.op.__name__, args)
@@ -96,11 +100,10 @@ def _(index_map: IndexMap, plan: Plan, inputs: list[TensorSpec]) -> Workload | N
     return Workload.on(inputs, *(steps[0] if steps else OpStep("copy", {})))
 
 
-@_spelled.register
-def _(join_map: JoinMap, plan: Plan, inputs: list[TensorSpec]) -> Workload | None:
-    if len(inputs) != len(join_map.inputs):
+def _spelled_joins(linear_map: Map, plan: Plan, inputs: list[TensorSpec]) -> Workload | None:
+    if len(inputs) != len(linear_map.inputs):
         return None
-    if not join_map.transposed and (args := _as_given(plan)) is not None:
+    if not linear_map.transposed and (args := _as_given(plan)) is not None:
         return Workload.on(inputs, plan.call.op.__name__, args)
     names, steps = [f"x{number}" for number in range(len(inputs))], list[dict[str, Any]]()
 
@@ -111,18 +114,17 @@ def _(join_map: JoinMap, plan: Plan, inputs: list[TensorSpec]) -> Workload | Non
     def read(source: int, index_map: IndexMap, exact: bool = True) -> str:
         return functools.reduce(lambda name, step: add(step, name), steps_of(index_map, exact), names[source])
 
-    for reads, axis, stacked in join_map.joins:
+    for reads, axis, stacked in linear_map.joins:
         taken = list(itertools.starmap(read, reads))
         names.append(add(OpStep("stack" if stacked else "concatenate", {"axis": axis}), taken))
-    read(*join_map.result, exact=False)
+    read(*linear_map.results[0], exact=False)
     first, *others = chain = wiring.tidied(steps, len(inputs))
     if others or "of" in first:
         return Workload.on(inputs, "fuse", {"steps": chain})
     return Workload.on(inputs, first.pop("op"), first)
 
 
-@_spelled.register
-def _(repeat: RepeatEach, plan: Plan, inputs: list[TensorSpec]) -> Workload | None:
+def _spelled_repeat(repeat: RepeatEach, inputs: list[TensorSpec]) -> Workload | None:
     counts = repeat.counts.given.as_tensor()[:_MOST_COUNTS]
     if not len(counts) or counts.is_meta:
         return None
@@ -131,16 +133,13 @@ def _(repeat: RepeatEach, plan: Plan, inputs: list[TensorSpec]) -> Workload | No
     )
 
 
-@_spelled.register
-def _(stack: PaddedStack, plan: Plan, inputs: list[TensorSpec]) -> Workload | None:
+def _spelled_stack(stack: PaddedStack, plan: Plan, inputs: list[TensorSpec]) -> Workload | None:
     """The pieces' own sizes are not kept: a workload spreads them between the least and the largest."""
-    if stack.transposed:
-        return None
-    args = _as_given(plan)
-    largest = stack.slot if args is None else tuple(map(max, zip(*stack.shapes, strict=True)))
+    args, shapes = _as_given(plan), [spec.shape for spec in inputs]
+    largest = stack.slot if args is None else tuple(map(max, zip(*shapes, strict=True)))
     args = {"value": stack.fill, "align": stack.align} if args is None else args
     workload = Workload.on([TensorSpec((len(inputs), *largest), inputs[0].dtype)], "pad_stack", args)
-    return replace(workload, smallest=tuple(map(min, zip(*stack.shapes, strict=True))))
+    return replace(workload, smallest=tuple(map(min, zip(*shapes, strict=True))))
 
 
 def _format_of(order: Shape | None) -> str | None:
@@ -151,7 +150,7 @@ def _format_of(order: Shape | None) -> str | None:
 def _as_given(plan: Plan) -> dict[str, Any] | None:
     """The arguments of a public op that differ from their defaults. None for any other op, or a second derivative."""
     operation = OPS.get(plan.call.op.__name__)
-    if operation is None or operation.positional is not plan.call.op or plan.call.transposes > 1:
+    if operation is None or operation.positional is not plan.call.op or len(plan.call.derivatives) > 1:
         return None
     args: dict[str, Any] = {}
     for parameter, value in zip(operation.parameters, plan.call.arguments, strict=False):

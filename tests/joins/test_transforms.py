@@ -56,7 +56,7 @@ def test_an_export_is_one_operator():
 
     batch, inputs = {0: torch.export.Dim("batch", min=2)}, (numbered((5, 6)), numbered((5, 2)))
     program = torch.export.export(Model(), (numbered((3, 6)), numbered((3, 2))), dynamic_shapes=(batch, batch))
-    assert str(program.graph).count("torch.ops.lucid_triton.join") == 1
+    assert str(program.graph).count("torch.ops.lucid_triton.map") == 1
     assert torch.equal(program.module()(*inputs), model_code(*inputs))
 
 

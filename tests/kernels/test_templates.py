@@ -24,7 +24,7 @@ from lucid_triton.configs import keys, lookup, store
 from lucid_triton.configs.entries import Trial, Winner
 from lucid_triton.engine import plans, templates
 from lucid_triton.engine.calls import Call, filled, key_of
-from lucid_triton.engine.operands import Operand
+from lucid_triton.engine.operands import Operand, results_of
 from lucid_triton.engine.tasks import task_of
 from lucid_triton.maps import Permute
 from lucid_triton.maps.layouts import dense_strides
@@ -55,7 +55,7 @@ def plan(name, shape, arguments, dtype=torch.float16, order=None, misalignment=0
 
 def assert_is_the_planners(made):
     (part,) = made.call.built().parts
-    task = task_of(part, made.sources)
+    task = task_of(part, made.sources, results_of(made.call.built(), made.sources))
     assert (made.results, list(made.reaches)) == (task.results, [source.reach for source in made.sources])
     program = generate(task.transfer, made.choice.config)
     assert made.sizes == program.sizes

@@ -120,8 +120,12 @@ def first_of(strategy):
 
 def run(index_map, x, place=lambda result: result, pick=heuristic):
     """Each pass writes into a poisoned tensor that `place` lays out."""
-    for part in index_map.parts:
-        result = place(torch.full(part.result_shape, 99, device=x.device).to(part.result_dtype(x.dtype)))
+    for part, _ in index_map.sections:
+        result = place(
+            torch.full(part.result_shape, 99, device=x.device).to(
+                getattr(torch, part.result.dtype) if part.dtype else x.dtype
+            )
+        )
         transfer = lower(part, layout(x), layout(result), x.dtype)
         if transfer.size and launch.runs_kernels(x.device) and not part.left_to_torch:
             launch.runner(generate(transfer, pick(transfer)), x.device)(x, result)

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from lucid_triton.codegen import Config, Unsupported, generate
-from lucid_triton.maps import IndexMap, Repeat, lower
+from lucid_triton.maps import IndexMap, Map, Repeat, lower
 
 from .chains import FLOATS, by_torch, first_of, layout, run
 
@@ -146,8 +146,8 @@ def test_a_strategy_that_cannot_convert_says_so():
 @pytest.mark.parametrize("other", ["int32", "bool", "float8_e5m2", "complex64"])
 def test_any_other_cast_is_a_pass_of_its_own(other):
     m = IndexMap.identity((2, 3), "float32").resample(1, 4, fill=2.5).reshape((8,)).cast("float32", other)
-    assert [part.left_to_torch for part in m.reshape((4, 2)).parts] == [False, True]
-    (split,) = m.splits
+    assert [part.left_to_torch for part, _ in m.reshape((4, 2)).sections] == [False, True]
+    (split,) = Map.along(m).splits
     assert split.startswith(f"after pass 1, whose result is [8]: the cast from float32 to {other} is torch's own")
     x = torch.tensor([[0, -1.5, 3], [7.9, 1e3, -0.2]])
     result, expected = run(m, x), by_torch(m, x)

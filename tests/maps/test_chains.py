@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from lucid_triton.codegen import heuristic
-from lucid_triton.maps import IndexMap, Layout, Permute, Repeat, Reshape, as_view, encoding, lower
+from lucid_triton.maps import IndexMap, Layout, Map, Permute, Repeat, Reshape, as_view, encoding, lower
 from lucid_triton.ops.aten import RULES
 
 from . import chains
@@ -42,7 +42,7 @@ def test_random_chains_without_kernels():
         random = Random(seed)
         dtype = random.choice((*FLOATS, "complex64"))
         index_map = draw(random, dtype, casts=seed % 3 == 0 and dtype in FLOATS, grain=random.choice((1, 1, 4)))
-        assert len(index_map.parts) == 1
+        assert len(index_map.sections) == 1
         check(random, index_map, dtype)
 
 
@@ -116,7 +116,7 @@ def test_recipes_and_batches_mean_the_same():
         random = Random(seed)
         index_map = draw(random, "float32", casts=True)
         x = torch.randn(3, *index_map.input_shape, generator=torch.Generator().manual_seed(seed))
-        batched = encoding.decode(*encoding.encode(index_map)).batched(3)
+        batched = encoding.decode(*encoding.encode(Map.along(index_map))).batched(3).path
         assert torch.equal(run(batched, x), torch.stack([by_torch(index_map, each) for each in x]))
 
 

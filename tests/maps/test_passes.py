@@ -64,7 +64,7 @@ def test_steps_that_do_nothing_cost_no_pass():
     m = IndexMap.identity((4, 4))
     for i in range(300):
         m = m.resample(i % 2, 4, rule="reflect")
-    assert len(m.parts) == len(m.transpose.parts) == 1
+    assert len(m.sections) == len(m.transpose.sections) == 1
 
 
 def test_too_long_a_chain_is_refused_while_it_is_traced():

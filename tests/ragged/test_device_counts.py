@@ -11,7 +11,7 @@ import torch
 import lucid_triton as lucid
 from lucid_triton import ragged
 from lucid_triton.engine import plans
-from lucid_triton.engine.joining import Joining
+from lucid_triton.engine.stacking import Concatenating
 
 from .helpers import check_repeat, names, noise
 
@@ -117,7 +117,7 @@ def test_a_task_that_has_run_can_go_to_a_process_that_has_no_gpu(call):
     with plans.capture() as used:
         y = call(x)
         y.backward(y.detach())
-    for task in (each.task for each in used if each.task.tunable or isinstance(each.task, Joining)):
+    for task in (each.task for each in used if each.task.tunable or isinstance(each.task.ragged, Concatenating)):
         _WithoutTensors(sent := io.BytesIO()).dump(task)
         received = pickle.loads(sent.getvalue())
         assert received.transfer.key_fields() == task.transfer.key_fields()

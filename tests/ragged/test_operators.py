@@ -52,7 +52,7 @@ def test_export():
             return ours(x)
 
     program = torch.export.export(Model(), (torch.randn(3, 4),), dynamic_shapes=[{1: torch.export.Dim.DYNAMIC}])
-    assert "lucid_triton.pad_stack" in str(program.graph)
+    assert "lucid_triton.map" in str(program.graph)
     assert_acts_like(program.module(), theirs, torch.randn(3, 6, requires_grad=True))
 
 

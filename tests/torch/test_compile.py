@@ -1,5 +1,7 @@
 """`torch.compile`, `torch.export` and `torch.jit.trace`."""
 
+import operator
+
 import pytest
 import torch
 from torch._dynamo.testing import CompileCounterWithBackend
@@ -64,7 +66,8 @@ def test_a_chain_is_one_operator():
     backend = CompileCounterWithBackend("eager")
     torch.compile(chain, backend=backend, fullgraph=True)(numbered((3, 4)))
     assert [node.target for node in backend.graphs[0].graph.nodes if node.op.startswith("call")] == [
-        torch.ops.lucid_triton.move.default
+        torch.ops.lucid_triton.map.default,
+        operator.getitem,
     ]
 
 

@@ -11,7 +11,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 import lucid_triton as lucid
 import lucid_triton.torch as lt
 from lucid_triton import ops
-from lucid_triton.maps import IndexMap, encoding
+from lucid_triton.maps import IndexMap, Map, encoding
 
 from .helpers import assert_matches, assert_same, numbered
 
@@ -86,10 +86,14 @@ def test_gradcheck_with_batched_gradients_and_double_backward(pair, dtype):
 
 
 MAPS = {
-    "fill": ops.padding.pad(IndexMap.identity((2, 3, 4, 5)), 1, value=-0.5),
-    "reflect gradient": ops.padding.pad(IndexMap.identity((2, 3, 2, 3)), 1, "reflect", axes=(2, 3)).transpose,
-    "tile": ops.repetition.tile(IndexMap.identity((2, 3, 4, 5)), (2, 1, 1, 1, 2), interleave=False),
-    "two kernels": ops.triangles.triu(ops.reordering.roll(ops.repetition.tile(IndexMap.identity((2, 3, 4, 5)), 2), 1)),
+    "fill": ops.padding.pad(IndexMap.identity((2, 3, 4, 5), "float32"), 1, value=-0.5),
+    "reflect gradient": ops.padding.pad(
+        IndexMap.identity((2, 3, 2, 3), "float32"), 1, "reflect", axes=(2, 3)
+    ).transpose,
+    "tile": ops.repetition.tile(IndexMap.identity((2, 3, 4, 5), "float32"), (2, 1, 1, 1, 2), interleave=False),
+    "two kernels": ops.triangles.triu(
+        ops.reordering.roll(ops.repetition.tile(IndexMap.identity((2, 3, 4, 5), "float32"), 2), 1)
+    ),
 }
 
 
@@ -97,7 +101,9 @@ MAPS = {
 @pytest.mark.parametrize("name", MAPS)
 def test_opcheck(where, name):
     x = numbered((2, 3, 4, 5), where).contiguous(memory_format=torch.channels_last).requires_grad_()
-    results = torch.library.opcheck(torch.ops.lucid_triton.move.default, (x, *encoding.encode(MAPS[name])))
+    results = torch.library.opcheck(
+        torch.ops.lucid_triton.map.default, ([x], None, *encoding.encode(Map.along(MAPS[name])))
+    )
     assert set(results.values()) == {"SUCCESS"}
 
 
@@ -106,7 +112,7 @@ def test_a_map_survives_its_encoding(fill):
     index_map = ops.triangles.triu(
         ops.reordering.transpose(ops.padding.pad(MAPS["tile"], 1, value=fill)), 2, value=fill
     ).flatten()
-    assert repr(encoding.decode(*encoding.encode(index_map))) == repr(index_map)
+    assert repr(encoding.decode(*encoding.encode(Map.along(index_map))).path) == repr(index_map)
 
 
 def test_a_stored_map_keeps_its_meaning():
@@ -117,11 +123,11 @@ def test_a_stored_map_keeps_its_meaning():
 
 
 def test_the_operator_refuses_another_shape_or_format():
-    text, numbers = encoding.encode(MAPS["fill"])
+    text, numbers = encoding.encode(Map.along(MAPS["fill"]))
     with pytest.raises(ValueError, match=r"traced for the shape \(2, 3, 4, 5\), and the input's is \(2, 3\)"):
-        torch.ops.lucid_triton.move(torch.ones(2, 3), text, numbers)
-    with pytest.raises(ValueError, match="in format v1, not 'v2"):
-        torch.ops.lucid_triton.move(torch.ones(2, 3, 4, 5), text.replace("v1", "v2"), numbers)
+        torch.ops.lucid_triton.map([torch.ones(2, 3)], None, text, numbers)
+    with pytest.raises(ValueError, match="in format map1, not 'map2"):
+        torch.ops.lucid_triton.map([torch.ones(2, 3, 4, 5)], None, text.replace("map1", "map2"), numbers)
 
 
 def test_inference_mode(device):
@@ -220,5 +226,5 @@ def test_a_subclass_and_a_dispatch_mode_see_one_operator():
     assert_matches(*PAIRS["fill"], x.as_subclass(Marked))
     with Log():
         result = chain(x)
-    assert seen == ["lucid_triton.move.default"]
+    assert seen == ["lucid_triton.map.default"]
     assert_same(result, torch_chain(x))

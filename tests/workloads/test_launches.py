@@ -30,7 +30,13 @@ def test_the_oracles_answer_for_a_launch_is_what_the_cpu_path_writes(op):
     assert tasks
     for task in tasks:
         sources = [random_whole(each.allocate("cpu"), seed) for seed, each in enumerate(task.sources)]
-        on_cpu = plans.task_of(task.map, tuple(each._replace(device=torch.device("cpu")) for each in task.sources))
+        on_cpu = plans.task_of(
+            task.part,
+            *(
+                tuple(each._replace(device=torch.device("cpu")) for each in side)
+                for side in (task.sources, task.results)
+            ),
+        )
         results = [each.allocate("cpu") for each in on_cpu.results]
         on_cpu.without_kernels()(*sources, *results)
         for result, answer in zip(results, answers(task, sources), strict=True):

@@ -1,7 +1,7 @@
 """Where a chain has to end one pass over the data and begin another."""
 
 from .casts import fits_kernel
-from .stages import Band, Cast, Lift, Repeat, Resample, Reshape, Shape, Stage, shapes_through
+from .stages import Cast, Lift, Permute, Repeat, Resample, Reshape, Shape, Stage, does_nothing, with_shapes
 
 MOST_STEPS = 64  # in one kernel, which then has up to 400 arguments; a launch has room for a thousand
 # Each sum of a gradient is a loop inside the one before, and multiplies the time to compile. One over a border asks the
@@ -35,7 +35,7 @@ def _ends(stages: tuple[Stage, ...], shape: Shape, transposed: bool) -> dict[int
         return ends  # without a look at any size
 
     steps, sums = 0, list[int | None]()
-    for i, (stage, before) in enumerate(zip(stages, shapes_through(stages, shape), strict=False)):
+    for i, (stage, before) in enumerate(with_shapes(stages, shape)):
         works, own = _works(stage, before), _sums(stage, before) if transposed else []
         if steps + works > MOST_STEPS:
             ends.setdefault(i, _TOO_LONG)
@@ -74,9 +74,7 @@ def _depth(sums: list[int | None]) -> int:
 
 
 def _works(stage: Stage, shape: Shape) -> bool:
-    if isinstance(stage, Resample):
-        return (stage.size, stage.start, stage.stride) != (shape[stage.axis], 0, 1)
-    return stage.count != 1 if isinstance(stage, Repeat) else isinstance(stage, Band | Reshape | Cast)
+    return not (isinstance(stage, Permute | Lift) or does_nothing(stage, shape))
 
 
 def _loops(stage: Stage) -> int:
