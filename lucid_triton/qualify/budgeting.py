@@ -100,6 +100,7 @@ class BudgetedRun:
 
     def _attempt(self, step: QualifyStep, record: StepRecord, limit: float) -> None:
         record.source, start, earlier, progress = self.source, self.clock(), record.seconds, step.progress(record)
+        had_result = False  # a step may keep none of its results until it has them all
 
         def meanwhile() -> None:
             now = self.clock()
@@ -108,6 +109,8 @@ class BudgetedRun:
                 self.save()
 
         def on_result(job: Job[Any], result: object) -> None:
+            nonlocal had_result
+            had_result = True
             if isinstance(result, Incident) and result.kind != "lost":  # a lost context is what a step finds
                 record.incidents.append(f"{job.name}: {result}")
                 if len(record.incidents) >= _MOST_INCIDENTS:
@@ -127,7 +130,8 @@ class BudgetedRun:
             finished = step.run(record, runner)
         finally:
             record.seconds = earlier + self.clock() - start
-        record.stalled = record.stalled + record.seconds - earlier if step.progress(record) == progress else 0.0
+        got_further = had_result or step.progress(record) != progress
+        record.stalled = 0.0 if got_further else record.stalled + record.seconds - earlier
         if finished:
             record.status = "failed" if record.problems else "passed"
             if obstacle := step.obstacle():  # one that only trying could show

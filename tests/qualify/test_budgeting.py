@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import pytest
 
 from lucid_triton.qualify import archive, budgeting
-from lucid_triton.qualify.journal import Journal
+from lucid_triton.qualify.journal import Journal, StepRecord
 from lucid_triton.qualify.stages import QualifyStep, Setting
 from lucid_triton.runner import Device, one_by_one
 
@@ -84,6 +84,16 @@ def test_time_without_progress_adds_up_over_runs_that_are_too_short_to_notice_a_
     for _ in range(3):
         journal = steps.work(step, journal=journal, budget=112)
     assert step.stalled == 200 and statuses(journal) == ["left"]
+
+
+def test_results_are_progress_even_if_the_step_has_to_start_again(steps):
+    """As the sanitizer's does, whose verdict comes only at the end."""
+    step, journal = steps.step("long", seconds=60, a=int, b=int), None
+    run = step.run
+    step.run = lambda record, runner: run(StepRecord(), runner)
+    for _ in range(3):
+        journal = steps.work(step, journal=journal, budget=112)
+    assert steps.ran == ["long a"] * 3 and step.stalled == 0
 
 
 def test_what_the_budget_cuts_off_is_left_and_the_next_run_does_only_that(steps, tmp_path):

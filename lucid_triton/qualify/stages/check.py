@@ -100,7 +100,7 @@ class Sanitizer(QualifyStep):
             if self.obstacle():
                 return True
             raise
-        if len(own.outcomes) < len(jobs):
+        if len(own.outcomes) < len(jobs) or runner.clock() >= runner.limit:
             return False
         if runner.workers and runner.workers.tool and runner.workers.log:
             summaries = _SANITIZER_SUMMARY.findall(text_of(runner.workers.log))
