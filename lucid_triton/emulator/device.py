@@ -32,11 +32,22 @@ class Device:
         self._recordings: dict[int | None, list[_Recording]] = {}  # by thread, outermost first
         self._loading = threading.local()
         self._running = Lock()  # threads would only fight over the GIL
-        self._state = driver.State(launch=self._launch, capability=capability)
-        active = driver.create(self._state)
-        self._real_load_binary, active.utils.load_binary = active.utils.load_binary, self._load_binary
+        if active := driver.created():
+            self._take_over(active.device)
+        else:
+            self._state = driver.State(launch=self._launch, capability=capability)
+            active = driver.create(self._state)
+            self._real_load_binary: Any = active.utils.load_binary
+        active.device, active.utils.load_binary = self, self._load_binary
         triton.knobs.runtime.kernel_load_start_hook.add(self._before_load)
         triton.runtime.driver.set_active(active)
+
+    def _take_over(self, earlier: "Device") -> None:
+        """Triton keeps its driver and its loaded kernels when this package is dropped and imported again."""
+        self.capability, self._kernels = earlier.capability, earlier._kernels
+        self._state, self._real_load_binary = earlier._state, earlier._real_load_binary
+        self._state.launch = self._launch
+        triton.knobs.runtime.kernel_load_start_hook.remove(earlier._before_load)
 
     @contextlib.contextmanager
     def record(
@@ -115,4 +126,4 @@ def install(capability: int | None = None) -> Device:
 
 def installed() -> Device | None:
     """The emulated GPU, if this process has installed it."""
-    return _device
+    return install() if driver.created() else None

@@ -44,7 +44,13 @@ def create(state: State) -> Any:
     driver.get_current_stream = lambda index=0: 0
     driver.get_device_capability = lambda index=0: divmod(state.capability, 10)
     driver.get_active_torch_device = lambda: torch.device("cpu")
+    nvidia.emulated_driver = driver
     return driver
+
+
+def created() -> Any:
+    """The driver that `create` gave, or None. Triton's module holds it, so a later import of this one finds it too."""
+    return getattr(nvidia, "emulated_driver", None)
 
 
 def _builder(state: State) -> Callable[[str, str], ModuleType]:

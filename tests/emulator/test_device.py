@@ -131,6 +131,18 @@ y = torch.zeros(3, dtype=torch.int32)
 assert "sm_80" in kernels.coordinates[(3,)](y).asm["ptx"]
 assert y.tolist() == [0, 1, 2]
 assert os.environ == before
+
+for name in [name for name in sys.modules if name.startswith("lucid_triton")]:
+    del sys.modules[name]
+import lucid_triton as lucid
+from lucid_triton import emulator as again
+
+assert again.installed() is again.install() is not emulator.installed() and again.install().capability == 80
+os.environ["LUCID_TRITON_BACKEND"] = "triton"
+with again.install().record() as launches:
+    assert lucid.flip(y).tolist() == [2, 1, 0]
+    kernels.coordinates[(3,)](y.zero_())  # loaded before the second import
+assert y.tolist() == [0, 1, 2] and list(map(type, launches)) == [again.Launch] * 2
 """
 
 
