@@ -57,7 +57,10 @@ def changed_environment(variables: Mapping[str, str | None]) -> Iterator[None]:
 
     def apply(values: Mapping[str, str | None]) -> None:
         for name, value in values.items():
-            os.environ.pop(name, None) if value is None else os.environ.update({name: value})
+            if value is None:
+                os.environ.pop(name, None)
+            else:
+                os.environ[name] = value
 
     before = {name: os.environ.get(name) for name in variables}
     apply(variables)

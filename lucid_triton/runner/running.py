@@ -31,7 +31,7 @@ class Runner:
     workers: Workers | None = None
     limit: float = math.inf  # jobs that are still running then are dropped
     patience: float = math.inf  # seconds without progress after which a job counts as hung
-    stalled: float = 0.0  # seconds of that patience which the first jobs have used up in earlier runs
+    stalled: float = 0.0  # seconds that earlier runs spent without progress; they count until the first result
     meanwhile: Callable[[], None] = lambda: None  # called every few seconds while workers run
     on_result: Callable[[Job[Any], Any], None] = lambda job, result: None  # called once the caller has had it
 
@@ -74,27 +74,37 @@ class Runner:
     def _in_workers(self, workers: Workers, next_job: Callable[[], J | None], setup: Setup) -> Iterator[tuple[J, Any]]:
         busy: list[Worker] = []
         idle: list[Worker] = []
-        with contextlib.ExitStack() as stack:
-            started: list[Worker] = []
+        leaving: list[Worker] = []
+
+        def dismiss(worker: Worker) -> None:
+            worker.dismiss(self.clock())
+            leaving.append(worker)
+
+        try:
             while self.clock() < self.limit:
                 while len(busy) < workers.count and (job := next_job()) is not None:
-                    if not idle:
-                        idle.append(Worker(workers, self.device, setup))
-                        started.append(idle[0])
-                        stack.callback(idle[0].kill)
-                    busy.append(idle.pop())
+                    busy.append(idle.pop() if idle else Worker(workers, self.device, setup))
                     busy[-1].give(job, self.clock())
                 while idle:  # an idle one would keep the others from their turns on the card
-                    idle.pop().dismiss()
+                    dismiss(idle.pop())
                 if not busy:
-                    for worker in started:
-                        worker.finish()
+                    for worker in leaving:
+                        worker.finish(self.clock(), self.limit)
                     return
                 for worker, result in self._finished(busy):
                     busy.remove(worker)
-                    worker.dismiss() if _ends_process(result) else idle.append(worker)
+                    if _ends_process(result):
+                        dismiss(worker)
+                    else:
+                        idle.append(worker)
                     yield worker.job, result
+                for worker in [worker for worker in leaving if worker.is_done(self.clock())]:
+                    worker.kill()
+                    leaving.remove(worker)
                 self.meanwhile()
+        finally:
+            for worker in (*busy, *idle, *leaving):
+                worker.kill()
 
     def _finished(self, busy: list[Worker]) -> list[tuple[Worker, Any]]:
         """Waits a few seconds at the most."""

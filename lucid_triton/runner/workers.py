@@ -1,6 +1,7 @@
-"""Processes that run jobs, as the runner sees them. None outlives its turn, or the process that started it."""
+"""Processes that run jobs, as the runner sees them. None outlives the run, or the process that started it."""
 
 import contextlib
+import math
 import multiprocessing
 import os
 import shlex
@@ -19,7 +20,8 @@ Setup = Callable[[], contextlib.AbstractContextManager[object]]
 
 _LEAVING_SECONDS = 20.0  # for a worker to end by itself, and a tool around it to give its verdict
 _REAPING_SECONDS = 2.0  # a process stuck in the GPU's driver may never die, and must not hold up the rest
-_TAIL_BYTES = 4096
+_TAIL_BYTES = 1 << 16
+_STACK_DUMP = "Fatal Python error"  # how the long report starts that Python can print as it crashes
 
 
 class WorkerError(ChildProcessError):
@@ -37,22 +39,23 @@ class Workers:
 
 
 class Message(NamedTuple):
-    """From a worker."""
+    """What a worker sends to the runner."""
 
     kind: Literal["ready", "progress", "result"]
     result: Any = None
 
 
 class Worker:
-    """It joins the process group of a shell, which kills that group once its input closes.
+    """A process that runs jobs. It is in the process group of a shell, which waits for input and then kills the group.
 
-    That happens in `kill`, and also if this process is itself killed.
+    `kill` sends that input. If this process is itself killed, the shell's input closes, which has the same effect.
     """
 
     def __init__(self, workers: Workers, device: Device, setup: Setup) -> None:
         self.job: Any = None
         self.heard = 0.0  # when it last showed progress, by the runner's clock
-        self.ready, self._log = False, workers.log
+        self._leave_by = math.inf  # by the same clock
+        self.ready, self._log, self._shares_log = False, workers.log, workers.count > 1
         self.connection, other_end = multiprocessing.Pipe()
         command = [*workers.tool, sys.executable, "-P", "-m", __package__]
         environment = {**os.environ, **workers.environment, "PYTHONPATH": os.pathsep.join(sys.path)}
@@ -109,21 +112,28 @@ class Worker:
             return ""
         with self._log.open("rb") as file:
             file.seek(max(0, self._log.stat().st_size - _TAIL_BYTES))
-            lines = file.read().decode(errors="replace").rpartition("\n$ ")[2].strip().splitlines()[1:]
-        return f": {lines[-1].strip()[:300]}" if lines else ""
+            since_start = file.read().decode(errors="replace").rpartition("\n$ ")[2]
+        lines = since_start.partition(_STACK_DUMP)[0].strip().splitlines()[1:]  # the first is the command
+        whose = "; the log of all the workers ends with" if self._shares_log else ""
+        return f"{whose}: {lines[-1].strip()[:300]}" if lines else ""
 
-    def dismiss(self) -> None:
+    def dismiss(self, now: float) -> None:
         """Tells it that there are no more jobs."""
+        self._leave_by = now + _LEAVING_SECONDS
         self._send(None)
 
-    def finish(self) -> None:
-        """Waits for one that was dismissed."""
-        self._wait(_LEAVING_SECONDS)
+    def is_done(self, now: float) -> bool:
+        """Whether it has ended, or is overdue. One that hangs as it ends keeps its memory and its turn on the card."""
+        return self._process.poll() is not None or now > self._leave_by
+
+    def finish(self, now: float, limit: float) -> None:
+        """Waits for one that was dismissed, until `limit` at the latest."""
+        self._wait(max(0, min(self._leave_by, limit) - now))
 
     def kill(self) -> None:
-        """With whatever it has started."""
+        """Kills it, and whatever it has started."""
         if self._leader.returncode is None:
-            self._leader.communicate()
+            self._leader.communicate(b"\n")  # closing is not enough while a forked child holds the pipe too
             self._wait(_REAPING_SECONDS)
             self.connection.close()
 

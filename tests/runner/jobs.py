@@ -2,7 +2,10 @@
 
 import os
 import subprocess
+import threading
+import time
 from dataclasses import dataclass
+from pathlib import Path
 
 import torch
 
@@ -10,6 +13,7 @@ import lucid_triton as lucid
 from lucid_triton.codegen import generate, heuristic
 from lucid_triton.engine import plans
 from lucid_triton.runtime import launch
+from lucid_triton.runtime.faults import DeviceLost
 
 
 @dataclass(frozen=True)
@@ -22,6 +26,21 @@ class Shell:
     def run(self, device):
         subprocess.run(["sh", "-c", self.script], check=True)
         return os.getpid()
+
+
+@dataclass(frozen=True)
+class Lingering:
+    """Locks a file, and leaves a thread that keeps its process from ending."""
+
+    lock: Path
+    name: str = "lingering"
+
+    def run(self, device):
+        import fcntl
+
+        fcntl.flock(os.open(self.lock, os.O_CREAT), fcntl.LOCK_EX)
+        threading.Thread(target=time.sleep, args=(600,)).start()
+        raise DeviceLost("a config", "a fault")
 
 
 def fault(*_):

@@ -7,7 +7,7 @@ import pytest
 
 from lucid_triton.runner import Device, Runner, WorkerError, Workers, one_by_one
 
-from .jobs import Shell
+from .jobs import Lingering, Shell
 
 fcntl = pytest.importorskip("fcntl")
 CPU = Device("cpu")
@@ -29,7 +29,8 @@ def test_a_crash_or_a_hang_costs_one_job_and_nothing_outlives_the_run(tmp_path):
     """The runner's clock jumps once the job that hangs has started, however much that prints."""
     lock, log = tmp_path / "lock", tmp_path / "log"
     hang = f"exec 3>{lock}.new; flock 3; mv {lock}.new {lock}; sleep 600 & while true; do echo waiting; sleep 0.1; done"
-    jobs = [Shell("a"), Shell("crash", "echo bad address; kill -KILL $PPID"), Shell("b"), Shell("hang", hang)]
+    dump = r"printf 'bad address\nFatal Python error: Aborted\n\nExtension modules: numpy\n'"
+    jobs = [Shell("a"), Shell("crash", f"{dump}; kill -KILL $PPID"), Shell("b"), Shell("hang", hang)]
     runner = Runner(CPU, clock=lambda: time.monotonic() + 1000 * lock.exists(), workers=Workers(log=log), patience=500)
     first, crash, second, hung = (result for _, result in runner.run(one_by_one(jobs)))
     assert len({first, second, os.getpid()}) == 3
@@ -37,6 +38,15 @@ def test_a_crash_or_a_hang_costs_one_job_and_nothing_outlives_the_run(tmp_path):
     assert hung.kind == "hung" and "got no further" in hung.note
     with lock.open() as file:
         fcntl.flock(file, fcntl.LOCK_EX)  # would wait for a survivor
+
+
+def test_a_worker_that_hangs_as_it_ends_holds_up_no_later_job(tmp_path):
+    """The second job needs what the first one's process holds. The runner's clock jumps once it is waiting."""
+    lock, waiting = tmp_path / "lock", tmp_path / "waiting"
+    jobs = [Lingering(lock), Shell("next", f"touch {waiting}; flock -w 10 {lock} true")]
+    runner = Runner(CPU, clock=lambda: time.monotonic() + 1000 * waiting.exists(), workers=Workers())
+    lost, later = (result for _, result in runner.run(one_by_one(jobs)))
+    assert lost.kind == "lost" and isinstance(later, int)
 
 
 def test_a_job_is_dropped_at_the_limit_and_patience_carries_over_between_runs():
