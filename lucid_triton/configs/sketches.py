@@ -1,4 +1,4 @@
-"""Work that sums, with its sizes rounded. All work with one sketch is offered the same configs.
+"""A sketch is work that sums, with its sizes rounded. All work with one sketch is offered the same configs.
 
 Two configs can add a sum's terms in different orders, so a sum cannot take the config of a shape that happened to come
 before it. Choosing anew for each shape would take too long. So the choice is made for the typical work of the sketch.
@@ -21,8 +21,8 @@ from ..maps.steps import Step
 from ..maps.transfer import Junction
 
 _RIGID = ("repeat", "spread", "scale")  # rules whose source's length does not follow from their size
-# The level of 8 MiB. A smaller kernel is over in about the time of its launch, so it is sketched more roughly: three
-# levels count as one, and sizes keep one bit and not two.
+# A level is the bit length of a number of bytes, and this is that of 8 MiB. A smaller kernel is over in about the time
+# of its launch, so it is sketched more roughly: three levels count as one, and sizes keep one leading bit and not two.
 _LARGE = 24
 _LONG_ROW = 6144  # elements; a longer row that is only copied is like several of these
 
@@ -100,7 +100,7 @@ class TransferSketch(NamedTuple):
         )
 
     def _bare_axes(self) -> list[Axis]:
-        """The batch makes up the work, and so makes up for the errors of rounding, which multiply."""
+        """The axes without strides. The batch is sized to give `level`'s bytes, however the others were rounded."""
         axes = [axis.typical() for axis in self.axes]
         if self.batch is not None:
             others = math.prod(axis.length for axis in axes[: self.counts[0]]) * self.itemsize
@@ -207,5 +207,6 @@ def _rounded(n: int, unit: int = 1, bits: int = 1) -> int:
     """
     dropped = largest(0, n.bit_length() - bits)
     leading = n >> dropped << dropped
-    middle = leading | least(1, n - leading) << dropped >> 1 | n & -n & unit - 1
-    return picked((n, middle), least(1, n >> 3))
+    half_step = (least(1, n - leading) << dropped) >> 1  # 0 if no bits were dropped
+    alignment = (n & -n) & (unit - 1)  # the lowest set bit, if that is under `unit`
+    return picked((n, leading | half_step | alignment), least(1, n >> 3))
