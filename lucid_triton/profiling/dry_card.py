@@ -24,6 +24,12 @@ def use_fused_attention() -> None:
     torch.backends.cuda.enable_mem_efficient_sdp(True)
 
 
+def keep_cudnn_off() -> None:
+    """The card has none, and many scripts turn it on."""
+    if torch.backends.cudnn.enabled:
+        torch.backends.cudnn.enabled = False
+
+
 def stands_in_for(operator: Any, args: Sequence[Any]) -> bool:
     return operator in (convolutions.FORWARD, convolutions.BACKWARD) and args[0].is_cuda
 

@@ -109,9 +109,10 @@ class Profile:
         if not site.is_gpu_work or not calls:
             return BLANK
         seconds = {seen: count * time for seen, count in calls.items() if (time := self.times[seen].torch)}
-        if not seconds:
-            unknown = self.times[next(iter(calls))].unknown
-            return Cell(f"not {self.label}: {unknown}") if unknown else BLANK
+        unknown = Counter({seen: count * seen.move.nbytes for seen, count in calls.items() if seen not in seconds})
+        if not seconds or 2 * unknown.total() > _nbytes(self.tally.sites[site]):  # the rest would not speak for the row
+            reason = self.times[unknown.most_common()[0][0]].unknown
+            return Cell(f"not {self.label}: {reason}") if reason else BLANK
         speed = sum(calls[seen] * savings.traffic(seen) for seen in seconds) / sum(seconds.values())
         if self.gpu is not None:
             return figure(speed / 1e9, "{:,.0f} GB/s".format)

@@ -66,6 +66,11 @@ class Tally(MoveWatcher):
         if not self.running_a_move:
             self.calls.observe(plan, sources)
 
+    def call(self, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        if self.on_dry_card:
+            dry_card.keep_cudnn_off()
+        return super().call(function, args, kwargs)
+
     def run(self, operator: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         if self.on_dry_card and dry_card.stands_in_for(operator, args):
             result = dry_card.convolved(operator, args)

@@ -21,6 +21,9 @@ STEPS = {
     "bincount": lambda x: x.abs().long().flatten().bincount(),
     "accumulate": lambda x: x.clone().index_put_((x[:, 0].abs().long(),), x, accumulate=True),
     "compiled at run time": lambda x: x.prod(1),
+    "solve": lambda x: torch.linalg.solve(x[:, :4], x),
+    "batched inverse": lambda x: x[:, :4].reshape(4, 2, 2).inverse(),
+    "spectrum": lambda x: torch.fft.rfft(x).abs(),
     "half to float": lambda x: x.half().softmax(1, dtype=torch.float32),
 }
 

@@ -25,6 +25,8 @@ heads = y.view(8, 1024, 16, 128).transpose(1, 2)
 F.scaled_dot_product_attention(heads, heads, heads).transpose(1, 2).reshape(8192, -1)
 image = F.conv2d(x.view(8, 256, 256, 32).permute(0, 3, 1, 2), x.new_empty(32, 32, 1, 1))
 x[ids < 100]
+torch.backends.cudnn.enabled = True
+torch.nn.BatchNorm2d(32).cuda()(image)
 print(sys.argv[1:], int((ids < 4096).sum()), image.stride(1), flush=True)
 time.sleep(600)
 """

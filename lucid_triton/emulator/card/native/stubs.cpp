@@ -64,6 +64,12 @@ static int skip_product() {
 SKIPS_EACH_TYPE(gemm_v2)
 SKIPS_EACH_TYPE(gemv_v2)
 SKIPS_EACH_TYPE(gemmStridedBatched)
+SKIPS_EACH_TYPE(trsm_v2)
+SKIPS_EACH_TYPE(trsmBatched)
+SKIPS_EACH_TYPE(getrfBatched)
+SKIPS_EACH_TYPE(getrsBatched)
+SKIPS_EACH_TYPE(geqrfBatched)
+SKIPS_EACH_TYPE(gelsBatched)
 SKIPS(cublasGemmEx)
 SKIPS(cublasSgemmEx)
 SKIPS(cublasGemmStridedBatchedEx)
@@ -85,3 +91,15 @@ extern "C" int cublasLtMatmulAlgoGetHeuristic(void*, void*, void*, void*, void*,
   *found = 1;
   return 0;
 }
+
+// cuSOLVER and cuFFT fail to start, in a way that has the whole operator run on the CPU.
+static int leave_to_cpu() {
+  if (card::debt.depth) {
+    ++card::debt.skipped;
+    card::debt.was_demanded = true;
+  }
+  return 1;
+}
+
+RETURNS(leave_to_cpu(), cusolverDnCreate)
+RETURNS(leave_to_cpu(), cufftCreate)
