@@ -1,6 +1,5 @@
 """Generated, autotuned Triton kernels for the ops that only move data."""
 
-from . import ragged as ragged
 from . import tensorrt
 from . import torch as torch  # not in __all__, where it would hide the real one
 from .api import functions as _functions

@@ -42,7 +42,7 @@ def call(op: Op, a: Any, arguments: tuple[Any, ...], out: Any = None) -> Any:
                     else:
                         plan = plan_of(op, a, arguments)
                 if context.observers:
-                    context.announce(plan, (a,))
+                    plan = context.announce(plan, (a,))
                 return record(plan, a) if a.requires_grad and torch.is_grad_enabled() else plan.move(a)
             except (ValueError, TypeError) as error:
                 raise explained(error, op.__name__, a) from None

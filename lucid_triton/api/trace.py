@@ -132,7 +132,7 @@ class Trace:
         alone = self._alone(link, len(self.values))
         stages = 0 if link.joins else operands[0].stages + len(alone.stages)
         if stages > MOST_STAGES:
-            raise ValueError(f"the chain is too long: the limit is {MOST_STAGES} steps, one for each op and axis")
+            raise ValueError(f"the chain is too long: the limit is {MOST_STAGES} stages, one for each op and axis")
         dtype, grad_enabled = getattr(torch, str(alone.dtype)), mode in _TRACKING
         detaches = detaches or (mode == modes.INFERENCE and mode != self.mode)
         requires_grad = requires_grad and grad_enabled and has_gradient(dtype) and not detaches

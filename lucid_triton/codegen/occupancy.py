@@ -4,12 +4,12 @@ This is the emulator's latency model, fed with each strategy's forecast of its o
 instructions and registers in the forecasts were fitted to the SASS that Triton 3.8 gives for sm_90.
 """
 
-import math
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple, TypeVar
 
-from ..base.gpus import LINE, SECTOR, Gpu
+from ..base.gpus import LINE, Gpu
 from ..maps import Axis, Step, Transfer
+from ..maps.traffic import bytes_moved
 
 _Plan = TypeVar("_Plan")
 
@@ -113,24 +113,7 @@ def kept_for_last(plan: Callable[[Transfer], _Plan]) -> Callable[[Transfer], _Pl
     return planned
 
 
-def bytes_read(transfer: Transfer) -> float:
-    """Roughly, the source's bytes that lie in sectors which the transfer needs."""
-    covered = 1.0
-    reading = (axis for axis in transfer.all_axes if axis.src_stride and axis.junction is None)
-    for step, length in sorted((abs(axis.src_stride), _coordinates_read(axis)) for axis in reading):
-        covered = covered + (length - 1) * step if step < covered + SECTOR // transfer.itemsize else covered * length
-    bands = sum(step.rule == "band" for step in transfer.steps()) // 2
-    return covered * transfer.itemsize / (1 << bands)
-
-
-def _coordinates_read(axis: Axis) -> int:
-    return min(axis.length, axis.size * math.prod(step.most_terms for step in axis.steps))
-
-
-@kept_for_last
-def traffic(transfer: Transfer) -> float:
-    """Roughly, the bytes that any kernel for the transfer has to read and write."""
-    return bytes_read(transfer) + transfer.size * transfer.dst_itemsize
+traffic = kept_for_last(bytes_moved)
 
 
 def power_below(n: int) -> int:

@@ -16,6 +16,8 @@ _PROSE = re.compile(
     | ("""[\s\S]*?""" | "(?:\\.|[^"\\\n])*" | '(?:\\.|[^'\\\n])*')  # any other string, which is code''',
     re.VERBOSE,
 )
+# A step's `pair` only tells which two bands belong together. Its value counts stages, even those that do nothing.
+_UNKEYED = "pair"
 _NUMBER = re.compile(r"(?<=[=\[ ])-?\d+")
 
 
@@ -30,8 +32,13 @@ def key_of(work: Work) -> str:
 
 def _spelled(value: Any) -> str:
     if isinstance(value, dict):
-        return f"({' '.join(f'{name}={_spelled(item)}' for name, item in sorted(value.items()))})"
+        return f"({' '.join(f'{name}={_spelled(item)}' for name, item in sorted(value.items()) if name != _UNKEYED)})"
     return f"[{' '.join(map(_spelled, value))}]" if isinstance(value, list | tuple) else str(value)
+
+
+def as_spelled_now(stored: str) -> str:
+    """Earlier releases wrote a band's `pair` into its key."""
+    return re.sub(rf" {_UNKEYED}=\d+", "", stored)
 
 
 def numbers_in(key: str) -> tuple[int, ...] | None:
@@ -42,7 +49,7 @@ def numbers_in(key: str) -> tuple[int, ...] | None:
 def numbers_of(fields: Any) -> tuple[int, ...]:
     """`numbers_in` the key of work with these `key_fields`, without spelling it."""
     if isinstance(fields, dict):
-        fields = [fields[name] for name in sorted(fields)]
+        fields = [fields[name] for name in sorted(fields) if name != _UNKEYED]
     if isinstance(fields, list | tuple):
         return tuple([number for item in fields for number in numbers_of(item)])
     return (fields,) if isinstance(fields, int) and not isinstance(fields, bool) else ()

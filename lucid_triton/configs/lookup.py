@@ -18,7 +18,7 @@ from ..runtime import launch
 from ..runtime.compiler import import_triton
 from . import store
 from .entries import EMULATED, Entry, Winner
-from .keys import Work, key_of, numbers_in, version_1_key
+from .keys import Work, as_spelled_now, key_of, numbers_in, version_1_key
 from .sketches import Sketch, sketch_of
 
 REACH = 8  # an entry's config also serves calls with up to this many times more, or less, work
@@ -191,8 +191,9 @@ class _Index:
         wins = Counter(winner for _, entry in ranked if (winner := _shared(entry)))
         shared = {None, *(winner for winner, _ in wins.most_common(_MOST_SHARED))}
         for origin, entry in ranked:
-            self.by_key.setdefault((origin, entry.transfer), []).append(entry)
-            self.stored.setdefault(entry.sizes, set()).add(numbers_in(entry.transfer))
+            key = as_spelled_now(entry.transfer)
+            self.by_key.setdefault((origin, key), []).append(entry)
+            self.stored.setdefault(entry.sizes, set()).add(numbers_in(key))
             bucket = self.buckets.setdefault(_bucket(entry.sizes, entry.default), {})
             if _shared(entry) in shared:
                 bucket.setdefault(_shared(entry), entry)

@@ -24,7 +24,7 @@ def apply(call: Call, tensors: Tensors) -> Tensors:
 def run(plan: Plan, tensors: Tensors) -> Tensors:
     """For eager tensors that fit the plan."""
     if context.observers:
-        context.announce(plan, tensors)
+        plan = context.announce(plan, tensors)
     for tensor in tensors:
         if tensor.requires_grad and torch.is_grad_enabled():
             results = record(plan, *tensors)
@@ -35,8 +35,7 @@ def run(plan: Plan, tensors: Tensors) -> Tensors:
 def run_without_gradient(call: Call, tensors: Tensors) -> Tensors:
     """For real tensors, below autograd."""
     plan = plan_for(call, list(map(fields_of, tensors)))
-    context.announce(plan, tensors)
-    return plan(*tensors)
+    return context.announce(plan, tensors)(*tensors)
 
 
 class Linear(torch.autograd.Function):

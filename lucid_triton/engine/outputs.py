@@ -25,9 +25,9 @@ def write(call: Call, sources: Tensors, out: object) -> None:
         out.copy_(result)
         return
     plan = plan_into(call, sources, out)
-    context.announce(plan, sources)
-    plan.write(sources, out)
-    torch.autograd.graph.increment_version(out)
+    if context.announce(plan, sources) is plan:
+        plan.write(sources, out)
+        torch.autograd.graph.increment_version(out)
 
 
 def plan_into(call: Call, sources: Tensors, out: torch.Tensor) -> Plan:

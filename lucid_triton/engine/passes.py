@@ -175,5 +175,15 @@ class Route(Plan):
         out.copy_(self(*sources)[0])
 
 
+class Idle(Plan):
+    """Stands in for a plan that is only to be looked at. Its results have no data."""
+
+    def __init__(self, plan: Plan) -> None:
+        self.call, self.results = plan.call, plan.results
+
+    def __call__(self, *sources: torch.Tensor) -> Tensors:
+        return [torch.empty_strided(each.shape, each.strides, dtype=each.dtype, device="meta") for each in self.results]
+
+
 def _copied(tensor: torch.Tensor, like: Operand) -> torch.Tensor:
     return torch.empty_strided(like.shape, like.strides, dtype=like.dtype, device=like.device).copy_(tensor.detach())

@@ -1,6 +1,5 @@
 """Making plans, and keeping them."""
 
-import threading
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from typing import Any
@@ -16,7 +15,7 @@ from . import templates
 from .calls import Call
 from .context import context
 from .counts import checked
-from .operands import Operand, Tensors, operand, results_of
+from .operands import Operand, operand, results_of
 from .passes import Plan, Route, SinglePass
 from .tasks import Task, can_write, single_task, takes_kernels, task_of
 
@@ -102,24 +101,11 @@ def capture() -> Iterator[list[SinglePass]]:
         yield passes
 
 
-class _Found(BaseException):
-    """Ends a call once it has its plan."""
-
-
 def planned(make_call: Callable[[], object]) -> Plan | None:
-    """The plan of the first call that `make_call` makes, which is stopped before it runs. None if it makes none."""
-    thread = threading.get_ident()
-
-    def stop(plan: Plan, sources: Tensors) -> None:
-        if threading.get_ident() == thread:
-            raise _Found(plan)
-
-    try:
-        with context.observing(stop, first=True):
-            make_call()
-    except _Found as found:
-        return found.args[0]
-    return None
+    """The plan of the last call that `make_call` makes, if any. Its calls do not run."""
+    with context.planning() as found:
+        make_call()
+    return found[-1] if found else None
 
 
 def gradient_of(plan: Plan) -> Plan | None:

@@ -10,6 +10,7 @@ from ..codegen import Work
 from ..codegen.joins import Job, Jobs
 from ..maps import CONTIGUOUS, Map, Transfer
 from ..maps.parts import Part
+from ..maps.traffic import bytes_read, held_bytes
 from ..runtime import cpu
 from ..runtime.launch import Runner, runs_kernels
 from . import regions
@@ -68,6 +69,18 @@ class Task:
     def screening_buffers(self, *tensors: torch.Tensor) -> Tensors:
         """The kernels' pointers for uninitialised tensors on the host, made with no launch."""
         return self.ragged.screening_buffers(*tensors) if self.ragged and self.ragged.has_table else tensors
+
+    @property
+    def traffic(self) -> tuple[float, float]:
+        """About how many bytes it must read, and how many it writes. What it skips of a source does not count."""
+        read, written = (
+            sum(held_bytes(each.shape, each.strides, each.dtype.itemsize) for each in side)
+            for side in (self.sources, self.results)
+        )
+        if self.ragged:
+            return read, written
+        needed = sum(bytes_read(term) for job in self.jobs for term in job.transfers)
+        return needed if self.part.path else min(read, needed), written
 
     @property
     def tunable(self) -> bool:

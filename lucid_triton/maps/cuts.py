@@ -3,14 +3,14 @@
 from .casts import fits_kernel
 from .stages import Cast, Lift, Permute, Repeat, Resample, Reshape, Shape, Stage, does_nothing, with_shapes
 
-MOST_STEPS = 64  # in one kernel, which then has up to 400 arguments; a launch has room for a thousand
+MOST_IN_KERNEL = 64  # stages; the kernel then has up to 400 arguments; a launch has room for a thousand
 # Each sum of a gradient is a loop inside the one before, and multiplies the time to compile. One over a border asks the
 # whole block how long to loop, and costs most where its axis has another. This depth is twelve repeats, or borders on
 # eight axes, or six on one. Timed on the CPU, it compiles in at most 6 s, and twelve on one axis took 38 s.
 _MOST_DEPTH, _EVEN, _BORDER, _SECOND_BORDER = 24, 2, 3, 4
 _HALVES = ("float16", "bfloat16")
 
-_TOO_LONG = f"one kernel takes at most {MOST_STEPS} steps"
+_TOO_LONG = f"one kernel takes at most {MOST_IN_KERNEL} stages"
 _TOO_DEEP = "one kernel would nest too many sums to compile quickly"
 
 
@@ -31,17 +31,17 @@ def cuts(
 
 def _ends(stages: tuple[Stage, ...], shape: Shape, transposed: bool) -> dict[int, str]:
     ends = _around_casts(stages)
-    if len(stages) <= MOST_STEPS and not (transposed and sum(map(_loops, stages)) * _SECOND_BORDER > _MOST_DEPTH):
+    if len(stages) <= MOST_IN_KERNEL and not (transposed and sum(map(_loops, stages)) * _SECOND_BORDER > _MOST_DEPTH):
         return ends  # without a look at any size
 
-    steps, sums = 0, list[int | None]()
+    count, sums = 0, list[int | None]()
     for i, (stage, before) in enumerate(with_shapes(stages, shape)):
         works, own = _works(stage, before), _sums(stage, before) if transposed else []
-        if steps + works > MOST_STEPS:
+        if count + works > MOST_IN_KERNEL:
             ends.setdefault(i, _TOO_LONG)
         elif _depth(sums + own) > _MOST_DEPTH:
             ends.setdefault(i, _TOO_DEEP)
-        steps, sums = (int(works), own) if i in ends else (steps + works, sums + own)
+        count, sums = (int(works), own) if i in ends else (count + works, sums + own)
     return ends
 
 

@@ -24,7 +24,7 @@ from .stages import (
     with_shapes,
 )
 
-MOST_STAGES = 4096  # a thousand pads of an image; each 64 of them that do something take a kernel to compile
+MOST_STAGES = 4096  # enough for a thousand pads of an image; every 64 take a kernel of their own
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,7 +84,7 @@ class IndexMap:
 
     def then(self, stage: Stage) -> "IndexMap":
         if len(self.stages) >= MOST_STAGES:
-            raise ValueError(f"the chain is too long: the limit is {MOST_STAGES} steps, one for each op and axis")
+            raise ValueError(f"the chain is too long: the limit is {MOST_STAGES} stages, one for each op and axis")
         dtype = stage.target if isinstance(stage, Cast) else self.dtype
         return IndexMap(
             self.input_shape, shape_after(stage, self.shape), (*self.stages, stage), CONTIGUOUS, False, dtype

@@ -15,7 +15,7 @@ from .transfer import Axis
 class Tracks:
     """Each axis of the tensor so far, as factors: loops whose coordinates make up the axis's own, outermost first.
 
-    A permute reorders the axes and a reshape deals the factors out anew, so neither costs a kernel anything. Only a
+    A permute reorders the axes and a reshape regroups the factors, so neither costs a kernel anything. Only a
     step along several factors, or a cut through one that does not divide, joins them in a junction.
     """
 

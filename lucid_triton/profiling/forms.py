@@ -1,7 +1,6 @@
 """An operator's call without its tensors, which can be made again on any device and in any process."""
 
 import functools
-import math
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -55,8 +54,3 @@ def form_of(operator: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Fo
 def tensors_of(result: Any) -> list[torch.Tensor]:
     """Those that an operator returned."""
     return tensors_in(result if isinstance(result, tuple) else [result], {})
-
-
-def held_bytes(shape: Sequence[int], strides: Sequence[int], itemsize: int) -> int:
-    """An element that a stride of 0 repeats counts once."""
-    return itemsize * math.prod(size for size, stride in zip(shape, strides, strict=True) if stride)

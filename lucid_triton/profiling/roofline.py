@@ -8,9 +8,10 @@ from torch.utils.flop_counter import flop_registry
 
 from ..base.gpus import H100
 from ..compat import modes
+from ..maps.traffic import held_bytes
 from ..torch.running import tensors_in
 from . import convolutions
-from .forms import held_bytes, tensors_of
+from .forms import tensors_of
 
 COPY_SPEED = H100.copy_speed * 1e9  # bytes a second
 SHORTEST = H100.shortest_kernel * 1e-9  # seconds

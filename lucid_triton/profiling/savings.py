@@ -10,15 +10,14 @@ import numpy as np
 import torch
 
 from ..bench.timing import race, timer_for
-from ..codegen import heuristic, occupancy
-from ..maps import Transfer
+from ..codegen import heuristic
 from ..runner import Device, Incident, Runner, Workers, one_by_one
 from ..runtime.faults import one_line
 from ..runtime.targets import target_named
 from ..torch import running
 from ..torch.moves import describe
 from ..torch.running import tensors_in
-from .forms import Form, held_bytes
+from .forms import Form
 from .roofline import copying_seconds
 from .tally import Tally
 from .watching import SeenMove
@@ -48,10 +47,7 @@ def traffic(seen: SeenMove) -> float:
         source = seen.form.args[seen.form.name.startswith("copy_")]  # a cast reads another size than it writes
         written = seen.form.kwargs.get("dtype") or seen.form.args[0].torch_dtype
         return math.prod(source.shape) * (source.torch_dtype.itemsize + written.itemsize)
-    task = seen.plan.task
-    if isinstance(task.transfer, Transfer):
-        return occupancy.traffic(task.transfer)
-    return sum(held_bytes(each.shape, each.strides, each.dtype.itemsize) for each in (*task.sources, *task.results))
+    return sum(seen.plan.task.traffic)
 
 
 def modelled(tally: Tally) -> dict[SeenMove, Times]:

@@ -12,10 +12,11 @@ from ..base.source_lines import direct_callers
 from ..compat import modes
 from ..engine.operands import Tensors
 from ..engine.passes import Plan
+from ..maps.traffic import held_bytes
 from ..torch.moves import BETWEEN_DEVICES, describe
 from ..torch.running import tensors_in
 from . import dry_card, indexed, roofline
-from .forms import held_bytes, tensors_of
+from .forms import tensors_of
 from .neighbours import Origin, Readers
 from .recorded_calls import RecordedCalls
 from .values import SmallValues

@@ -5,12 +5,12 @@ from typing import Any, SupportsIndex
 
 import torch
 
-from .. import ragged
 from ..api.conversion import plain
 from ..api.dispatch import Op, call
 from ..api.tensor import Tensor
 from ..compat import autocast
 from ..maps import Number
+from ..ops import repetition
 from . import translate
 
 Sizes = SupportsIndex | Sequence[SupportsIndex]
@@ -83,11 +83,12 @@ def repeat_interleave(
         return _repeat_indices(repeats if input is None else input, dim, output_size)
     if _is_special(input):
         return torch.repeat_interleave(input, repeats, dim, output_size=output_size)
-    if type(repeats) is int or not ragged.is_per_element(repeats):
+    if type(repeats) is int or not repetition.is_per_element(repeats):
         return _call(translate.repeat_interleave, input, (repeats, dim, output_size))
     try:
         dim = translate.dimension("repeat_interleave", plain(dim), input.shape)
-        return ragged.repeat(input, repeats, dim, output_size=translate.index(plain(output_size)))
+        counts = repetition.per_element(repeats, translate.index(plain(output_size)))
+        return call(repetition.repeat, input, (counts, dim))
     except ValueError as error:
         raise ArgumentError(*error.args) from None
 

@@ -5,7 +5,6 @@ The emulator is called directly, not as Triton's driver, so this also works in a
 
 import contextlib
 import ctypes
-import math
 import subprocess
 from collections.abc import Callable, Sequence
 from concurrent.futures import BrokenExecutor, Future
@@ -17,10 +16,8 @@ import torch
 
 from ..base.locks import Lock
 from ..codegen import Config, Kernel, Program, generate
-from ..codegen.occupancy import traffic
 from ..emulator import KernelFault, latency, launch, sass
 from ..engine.tasks import Task
-from ..maps import Transfer
 from ..runtime.compiler import compile_kernel
 from ..runtime.faults import one_line
 from ..runtime.launch import ALIGNMENT
@@ -99,19 +96,12 @@ def _emulate(compiled: _Compiled) -> Screening:
         if reason := next((each.unprofiled for each in launches if each.unprofiled), None):
             return Screening(spills=spills, uncounted=reason)
         profiles = tuple(each.profile for each in launches if each.profile)
-        modelled = latency.model(profiles, _traffic(task))
+        modelled = latency.model(profiles, sum(task.traffic))
         return Screening(float(f"{(1 + _TIE_BREAK * modelled.strain) / modelled.share:.5g}"), spills, profiles=profiles)
     except KernelFault as error:  # on a GPU it would bring down the context, or be right only by luck
         return Screening(error=one_line(error))
     except Exception as error:  # the emulator may not know a newer GPU's instructions, but that GPU can still time it
         return Screening(spills=spills, uncounted=one_line(error))
-
-
-def _traffic(task: Task) -> float:
-    """About the fewest bytes that the task must move."""
-    if isinstance(task.transfer, Transfer):
-        return traffic(task.transfer)
-    return sum(math.prod(each.shape) * each.dtype.itemsize for each in (*task.sources, *task.results))
 
 
 def _launch(

@@ -1,7 +1,6 @@
 """Runs the configs of one task on buffers of its own, and holds each against the oracle."""
 
 import itertools
-import math
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
@@ -12,14 +11,11 @@ from ..base.caches import cached
 from ..bench.timing import Rotation, Timer
 from ..checking.compare import compare
 from ..codegen import Config, generate
-from ..codegen.joins import Jobs
-from ..codegen.occupancy import bytes_read
 from ..configs.entries import Outcome
 from ..emulator import KernelFault
 from ..engine import passes
 from ..engine.operands import Operand, Tensors
 from ..engine.tasks import Task
-from ..maps import Transfer
 from ..runtime import launch
 from ..runtime.faults import DeviceLost, context_error, one_line
 from ..workloads.answers import answers
@@ -125,19 +121,9 @@ class KernelBench:
 
 
 def bytes_touched(task: Task) -> tuple[float, float]:
-    """About how many a task reads, and how many it writes. Gaps, and what it skips of a source, do not count."""
-    read, written = (math.fsum(map(_bytes_held, side)) for side in (task.sources, task.results))
-    transfer = task.transfer
-    if isinstance(transfer, Transfer):
-        read = bytes_read(transfer)
-    elif isinstance(transfer, Jobs):
-        read = min(read, sum(bytes_read(term) for job in transfer.jobs for term in job.transfers))
+    """About how many a task reads, and how many it writes."""
+    read, written = task.traffic
     return (written / 2, written / 2) if task.in_place else (read, written)  # a triangle fills about half
-
-
-def _bytes_held(operand: Operand) -> float:
-    sizes = (size for size, stride in zip(operand.shape, operand.strides, strict=True) if stride)
-    return math.prod(sizes) * operand.dtype.itemsize
 
 
 def _as_input(sources: Tensors) -> Any:

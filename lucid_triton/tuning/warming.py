@@ -10,8 +10,8 @@ import torch
 
 from ..codegen import Config, Program, Unsupported, Work, generate
 from ..configs import lookup
+from ..configs.groups import group_of
 from ..configs.lookup import Target
-from ..engine import templates
 from ..engine.tasks import Task, takes_kernels
 from ..runtime.compiler import compile_kernel, identity_of
 from ..workloads import Workload
@@ -21,16 +21,16 @@ from . import workers
 
 def programs_of(workloads: Iterable[Workload], targets: Sequence[Target]) -> list[Program]:
     """Those with distinct kernels, among all that the calls may run on these GPUs, in whatever order they are made."""
-    buckets: dict[Hashable, list[tuple[Work, list[Config]]]] = defaultdict(list)
+    groups: dict[Hashable, list[tuple[Work, list[Config]]]] = defaultdict(list)
     for task in (task for workload in workloads for task in planned(workload).tasks):
         if not task.empty and takes_kernels(task.part, torch.device("cuda")):
             work = task.transfer
-            buckets[work.describe(), templates.bucket(work)].append((work, _configs(task, targets)))
+            groups[work.describe(), group_of(work)].append((work, _configs(task, targets)))
     programs: dict[Hashable, Program] = {}
-    for members in buckets.values():
+    for members in groups.values():
         shared = [config for _, configs in members for config in configs if not config.exact]
         for work, own in members:
-            for config in dict.fromkeys([*own, *shared]):  # a bucket's first config serves its later shapes
+            for config in dict.fromkeys([*own, *shared]):  # a group's first config serves its later shapes
                 with contextlib.suppress(Unsupported):
                     program = generate(work, config)
                     programs.setdefault(tuple(map(identity_of, program.kernels)), program)

@@ -3,7 +3,7 @@
 from typing import Any
 
 from ..maps import Band, Cast, IndexMap, Lift, Permute, Repeat, Resample, Reshape, Shape, Stage
-from ..maps.stages import shape_after, shapes_through
+from ..maps.stages import shape_after, with_shapes
 from ..oracle import OpStep
 
 _SLICE_MODES = {"edge": "clamp"}
@@ -13,15 +13,12 @@ def steps_of(index_map: IndexMap, exact: bool = False) -> list[OpStep]:
     """Those of the forward direction, whether or not the map is transposed.
 
     Stages that change nothing are left out unless `exact`, which is for a piece of a join: they decide which pieces
-    are alike, and whose gradient is a view.
+    are alike.
     """
-    stages, steps = index_map.stages, list[OpStep]()
+    steps = list[OpStep]()
     only_pads = index_map.result_format.rule == "keep_channels_last"
-    # A triangle's tuning key counts the resamplings before it.
-    bands = [number for number, stage in enumerate(stages) if isinstance(stage, Band)]
-    counted = len(stages) if exact else max(bands, default=0)
-    for number, (stage, shape) in enumerate(zip(stages, shapes_through(stages, index_map.input_shape), strict=False)):
-        if step := _exactly(stage, shape) if number < counted else _spelled(stage, shape, only_pads):
+    for stage, shape in with_shapes(index_map.stages, index_map.input_shape):
+        if step := _exactly(stage, shape) if exact else _spelled(stage, shape, only_pads):
             steps[-1:] = _joined(steps[-1], step) if steps else [step]
     return steps
 

@@ -68,7 +68,7 @@ def test_steps_that_do_nothing_cost_no_pass():
 
 
 def test_too_long_a_chain_is_refused_while_it_is_traced():
-    with pytest.raises(ValueError, match=f"too long: the limit is {MOST_STAGES} steps"):
+    with pytest.raises(ValueError, match=f"too long: the limit is {MOST_STAGES} stages"):
         lucid.fuse(pads(10**9))(torch.ones(3))
 
 

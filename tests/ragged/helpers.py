@@ -1,13 +1,44 @@
 """Both ops against the oracle: values from arbitrary bits, and gradients, all into poisoned memory."""
 
+import contextlib
+from typing import NamedTuple
+
 import numpy as np
 import torch
 
 import lucid_triton as lucid
-from lucid_triton import oracle, ragged
+from lucid_triton import oracle
+from lucid_triton.api.dispatch import call
 from lucid_triton.base.dtypes import name_of
 from lucid_triton.checking import compare, poisoned
+from lucid_triton.codegen import Config, Kernel
+from lucid_triton.engine.context import context
+from lucid_triton.ops import repetition
 from lucid_triton.workloads.tensors import random_like, randomize, to_numpy, to_torch, whole_storage
+
+
+class Launched(NamedTuple):
+    kernel: Kernel
+    config: Config
+
+
+@contextlib.contextmanager
+def capture():
+    """Collects the launches of the ragged ops."""
+    launches = []
+
+    def note(plan, sources):
+        for each in plan.passes:
+            if each.program and each.task.ragged:
+                launches.extend(Launched(kernel, each.choice.config) for kernel in each.program.kernels)
+
+    with context.observing(note):
+        yield launches
+
+
+def repeat_each(x, counts, axis=None, *, output_size=None, out=None):
+    """Through a table, even for one count."""
+    return call(repetition.repeat, x, (repetition.per_element(counts, output_size), axis), out)
 
 
 def noise(shape, dtype=torch.float32, device="cpu", seed=0):
@@ -34,8 +65,8 @@ def check_repeat(x, counts, axis=None, upstream=random_like, **options):
     """Returns the launches."""
     steps = [oracle.OpStep("repeat", {"repeats": torch.as_tensor(counts).tolist(), "axis": axis})]
     x = x.detach().requires_grad_(_differentiable(x))
-    with poisoned(), ragged.capture() as launches:
-        y = ragged.repeat(x, counts, axis, **options)
+    with poisoned(), capture() as launches:
+        y = repeat_each(x, counts, axis, **options)
         assert_same(y, to_torch(oracle.values(to_numpy(x), steps, name_of(x.dtype)), x.dtype))
         assert y.is_contiguous()
         if x.requires_grad:
@@ -50,7 +81,7 @@ def check_stack(tensors, upstream=random_like, **options):
     tensors, dtype = [x.detach().requires_grad_(_differentiable(x)) for x in tensors], tensors[0].dtype
     inputs = [(x.shape, name_of(dtype)) for x in tensors]
     graph = oracle.Graph(inputs, [oracle.OpStep("pad_stack", options)], [tuple(range(len(inputs)))])
-    with poisoned(), ragged.capture() as launches:
+    with poisoned(), capture() as launches:
         y = lucid.pad_stack(tensors, **options)
         assert_same(y, to_torch(graph.values([to_numpy(x) for x in tensors]), dtype))
         assert y.is_contiguous()

@@ -9,11 +9,10 @@ import pytest
 import torch
 
 import lucid_triton as lucid
-from lucid_triton import ragged
 from lucid_triton.engine import plans
 from lucid_triton.engine.stacking import Concatenating
 
-from .helpers import check_repeat, names, noise
+from .helpers import capture, check_repeat, names, noise, repeat_each
 
 pytestmark = pytest.mark.gpu
 
@@ -47,15 +46,15 @@ def test_no_sync(on_host):
     x = torch.ones(3, device="cuda", requires_grad=True)
     counts = [2, 0, 1] if on_host else torch.tensor([2, 0, 1], device="cuda")
     with never_waiting():
-        y = ragged.repeat(x, counts, output_size=None if on_host else 3)
+        y = repeat_each(x, counts, output_size=None if on_host else 3)
         y.backward(y.detach())
     assert x.grad.tolist() == [2, 0, 1]
 
 
 @pytest.mark.parametrize(("counts", "message"), [([3, -1, 2], "count 1 is -1"), ([2**62] * 3, "too large")])
 def test_without_output_size_bad_counts_are_an_ordinary_error(counts, message):
-    with ragged.capture() as launches, pytest.raises(ValueError, match=message):
-        ragged.repeat(torch.ones(3, device="cuda"), torch.tensor(counts, device="cuda"))
+    with capture() as launches, pytest.raises(ValueError, match=message):
+        repeat_each(torch.ones(3, device="cuda"), torch.tensor(counts, device="cuda"))
     assert not launches
 
 
@@ -80,7 +79,7 @@ def asserted(monkeypatch):
 @pytest.mark.parametrize("width", [0, 1])
 @pytest.mark.parametrize("counts", [*BAD, [100, 0, 500]])
 def test_with_output_size_bad_counts_fail_an_assertion(asserted, counts, width):
-    ragged.repeat(torch.ones(3, width, device="cuda"), torch.tensor(counts, device="cuda"), 0, output_size=600)
+    repeat_each(torch.ones(3, width, device="cuda"), torch.tensor(counts, device="cuda"), 0, output_size=600)
     assert list(map(bool, asserted)) == [counts not in BAD]
 
 
@@ -90,7 +89,7 @@ def test_with_output_size_bad_counts_fail_an_assertion(asserted, counts, width):
 def test_bad_counts_reach_nothing_outside_the_tensors(asserted, counts, total, shape):
     """A GPU reports the assertion late. The emulated card faults on any access outside a tensor's memory."""
     x = torch.ones(shape, device="cuda", requires_grad=True)
-    y = ragged.repeat(x, torch.tensor(counts, device="cuda"), 0, output_size=total)
+    y = repeat_each(x, torch.tensor(counts, device="cuda"), 0, output_size=total)
     assert len(y) == total and y.eq(1).all()
     assert torch.autograd.grad(y, x, torch.ones_like(y))[0].cpu().shape == shape
 
@@ -103,9 +102,9 @@ class _WithoutTensors(pickle.Pickler):
 @pytest.mark.parametrize(
     "call",
     [
-        lambda x: ragged.repeat(x, [2, 0, 1]),
-        lambda x: ragged.repeat(x, torch.tensor([2, 0, 1], device=x.device)),
-        lambda x: ragged.repeat(x, torch.tensor([2, 0, 1], device=x.device), output_size=3),
+        lambda x: repeat_each(x, [2, 0, 1]),
+        lambda x: repeat_each(x, torch.tensor([2, 0, 1], device=x.device)),
+        lambda x: repeat_each(x, torch.tensor([2, 0, 1], device=x.device), output_size=3),
         lambda x: lucid.pad_stack([x] * 20),
         lambda x: lucid.concatenate([x, x.int()] * 40),
         lambda x: lucid.concatenate([x, x]),

@@ -8,7 +8,8 @@ from torch._inductor.utils import is_cudagraph_unsafe_fx_node
 from torch.nn.utils.rnn import pad_sequence
 
 import lucid_triton as lucid
-from lucid_triton import ragged
+
+from .helpers import repeat_each
 
 pytestmark = pytest.mark.gpu
 
@@ -58,7 +59,7 @@ def test_the_compiler_may_capture_a_repeat_only_if_the_host_never_reads_its_coun
         return graph
 
     counts = [2, 0, 2] if where == "list" else torch.tensor([2, 0, 2], device=where)
-    compiled = torch.compile(lambda x, n: ragged.repeat(x, n, output_size=size), backend=backend, fullgraph=True)
+    compiled = torch.compile(lambda x, n: repeat_each(x, n, output_size=size), backend=backend, fullgraph=True)
     torch.compiler.reset()
     assert compiled(torch.arange(3, device="cuda"), counts).tolist() == [0, 0, 2, 2]
     (node,) = [node for node in graphs[0].graph.nodes if "lucid_triton" in str(node.target)]
@@ -68,7 +69,7 @@ def test_the_compiler_may_capture_a_repeat_only_if_the_host_never_reads_its_coun
 @pytest.mark.parametrize("where", ["cpu", "cuda"])
 def test_each_call_has_its_own_counts_under_reduce_overhead(where):
     torch.compiler.reset()
-    compiled = torch.compile(lambda x, n: ragged.repeat(x, n, output_size=4), mode="reduce-overhead", fullgraph=True)
+    compiled = torch.compile(lambda x, n: repeat_each(x, n, output_size=4), mode="reduce-overhead", fullgraph=True)
     for counts in [2, 0, 2], [1, 2, 1], [0, 4, 0], [3, 1, 0]:
         torch.compiler.cudagraph_mark_step_begin()
         x = torch.tensor([1.0, 2.0, 3.0], device="cuda", requires_grad=True)

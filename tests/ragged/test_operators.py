@@ -6,13 +6,14 @@ from torch.autograd.functional import hessian, jacobian
 from torch.nn.utils.rnn import pad_sequence
 
 import lucid_triton as lucid
-from lucid_triton import ragged
+
+from .helpers import repeat_each
 
 COUNTS = torch.tensor([2, 0, 3])
 
 
 def ours(x):
-    return lucid.pad_stack([lucid.repeat(x, [2, 0, 3], 0), x[1:], ragged.repeat(x, COUNTS, 0, output_size=5)], value=2)
+    return lucid.pad_stack([lucid.repeat(x, [2, 0, 3], 0), x[1:], repeat_each(x, COUNTS, 0, output_size=5)], value=2)
 
 
 def theirs(x):

@@ -7,10 +7,10 @@ import pytest
 import torch
 
 import lucid_triton as lucid
-from lucid_triton import Tensor, ragged
+from lucid_triton import Tensor
 from lucid_triton.workloads.tensors import DTYPES
 
-from .helpers import assert_same, check_stack, expanded, names, noise, reversed_in_memory
+from .helpers import assert_same, capture, check_stack, expanded, names, noise, reversed_in_memory
 
 
 def batch(shapes, dtype=torch.float32, device="cpu"):
@@ -75,7 +75,7 @@ def test_the_kernels_of_large_tensors(as_if_large):
 def test_thousands_of_tensors_take_one_launch_each_way(kernel_device):
     rng = random.Random(0)
     tensors = [torch.randn(rng.randint(0, 9), device=kernel_device, requires_grad=True) for _ in range(2000)]
-    with ragged.capture() as launches:
+    with capture() as launches:
         y = lucid.pad_stack(tensors)
         gradients = torch.autograd.grad(y, tensors, y)
     assert names(launches) == ["pad_stack", "unstack"]
@@ -150,7 +150,7 @@ def test_meta_tensors():
 )
 def test_errors_come_before_any_launch(kernel_device, other, options, error, message):
     x = torch.ones(3, dtype=torch.uint8, device=kernel_device)
-    with ragged.capture() as launches, pytest.raises(error, match=rf"^pad_stack: .*{message}.*input shape \(3,\)"):
+    with capture() as launches, pytest.raises(error, match=rf"^pad_stack: .*{message}.*input shape \(3,\)"):
         lucid.pad_stack([x, other(x)], **options)
     assert not launches
 

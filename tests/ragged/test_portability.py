@@ -4,11 +4,10 @@ import pytest
 import torch
 
 import lucid_triton as lucid
-from lucid_triton import ragged
 from lucid_triton.runtime.compiler import compile_kernel
 from lucid_triton.runtime.targets import target_named
 
-from .helpers import assert_same, check_repeat, check_stack, noise
+from .helpers import assert_same, capture, check_repeat, check_stack, noise, repeat_each
 
 
 @pytest.mark.gpu
@@ -38,18 +37,11 @@ def test_the_interpreter_runs_the_kernels(interpreted):
 
 def test_new_sizes_need_few_new_kernels(kernel_device):
     x = torch.ones(700, device=kernel_device)
-    with ragged.capture() as launches:
+    with capture() as launches:
         for n in range(300, 700, 29):
             lucid.pad_stack([x[:n], x[:7]], align="end")
             lucid.repeat(x[:n], [n % 5, *[1] * (n - 1)])
     assert len({launch.kernel.source for launch in launches}) <= 4
-
-
-def test_the_examples_are_standalone_modules():
-    for directions in ragged.examples().values():
-        assert list(directions) == ["forward", "backward"]
-        for kernel in directions.values():
-            assert kernel.name in compile(kernel.source, kernel.name, "exec").co_names
 
 
 @pytest.mark.gpu
@@ -57,7 +49,7 @@ def test_a_cuda_graph_replays_both_ops():
     x, counts = torch.ones(3, 64, device="cuda"), torch.tensor([2, 0, 1], device="cuda")
 
     def call():
-        return lucid.pad_stack([lucid.repeat(x, [1, 4, 0], 0), ragged.repeat(x, counts, 0, output_size=3)])
+        return lucid.pad_stack([lucid.repeat(x, [1, 4, 0], 0), repeat_each(x, counts, 0, output_size=3)])
 
     call()
     graph = torch.cuda.CUDAGraph()

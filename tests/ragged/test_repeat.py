@@ -5,12 +5,12 @@ import pytest
 import torch
 
 import lucid_triton as lucid
-from lucid_triton import Tensor, ragged
+from lucid_triton import Tensor
 from lucid_triton.codegen import block_shapes
 from lucid_triton.engine import plans
 from lucid_triton.workloads.tensors import DTYPES
 
-from .helpers import assert_same, check_repeat, expanded, names, noise, reversed_in_memory
+from .helpers import assert_same, capture, check_repeat, expanded, names, noise, repeat_each, reversed_in_memory
 
 COUNTS = [3, 0, 1, 0, 0, 7, 2]
 
@@ -178,7 +178,7 @@ def test_out_is_written_in_place_and_nothing_beside_it(device):
 def test_meta_tensors():
     x = torch.empty(2, 7, device="meta", requires_grad=True)
     assert lucid.repeat(x, COUNTS, 1).shape == (2, 13)
-    y = ragged.repeat(x, torch.empty(7, dtype=torch.int64, device="meta"), 1, output_size=5)
+    y = repeat_each(x, torch.empty(7, dtype=torch.int64, device="meta"), 1, output_size=5)
     assert y.shape == (2, 5) and torch.autograd.grad(y.sum(), x)[0].shape == x.shape
 
 
@@ -203,8 +203,8 @@ def test_meta_tensors():
     ],
 )
 def test_errors_come_before_any_launch(kernel_device, counts, options, error, message):
-    with ragged.capture() as launches, pytest.raises(error, match=rf"^repeat: .*{message}.*input shape \(3,\)"):
-        ragged.repeat(torch.ones(3, device=kernel_device), counts, **options)
+    with capture() as launches, pytest.raises(error, match=rf"^repeat: .*{message}.*input shape \(3,\)"):
+        repeat_each(torch.ones(3, device=kernel_device), counts, **options)
     assert not launches
 
 

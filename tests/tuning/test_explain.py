@@ -48,7 +48,7 @@ def test_says_where_a_chain_splits_and_why(h100):
 
     said = lucid.explain(lucid.fuse(long_chain), torch.ones(40, dtype=torch.int32))
     assert len(said.forward) == len(said.splits) + 1 > 1
-    assert "after pass 1" in said.splits[0] and "at most 64 steps" in str(said)
+    assert "after pass 1" in said.splits[0] and "at most 64 stages" in str(said)
 
 
 def test_in_place_is_explained_as_in_place(h100):

@@ -2,7 +2,10 @@
 
 import types
 
-from lucid_triton.configs.keys import code_of, key_of, version_1_key
+import torch
+
+from lucid_triton.configs.keys import as_spelled_now, code_of, key_of, version_1_key
+from lucid_triton.maps import Band, IndexMap, Layout, lower
 
 from .samples import padding
 
@@ -35,3 +38,11 @@ def f(x):
     return g("a # b", x)  # it's so
 '''
     assert code_of(source) == 'def f(x):\n    return g("a # b", x)'
+
+
+def test_a_resample_that_does_nothing_leaves_a_triangle_s_key_alone_and_its_stored_key_is_still_read():
+    square, layout = IndexMap.identity((8, 8)), Layout((8, 8), (8, 1))
+    bare, padded = (
+        key_of(lower(m.then(Band(True, 0, 0)), layout, layout, torch.float32)) for m in (square, square.resample(0, 8))
+    )
+    assert bare == padded == as_spelled_now(bare.replace(" rule=band", " pair=1 rule=band"))

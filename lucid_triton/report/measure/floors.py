@@ -6,13 +6,12 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
+from ...base.gpus import SECTOR
 from ...maps.layouts import extent
 from ...workloads import Workload, leaves
 from ...workloads.planning import planned
 from ..records import Direction
 from .cases import directions
-
-SECTOR = 32  # the least that a GPU reads from memory
 
 
 class Floor(NamedTuple):
