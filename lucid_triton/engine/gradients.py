@@ -105,7 +105,7 @@ def _view_layouts(call: Call, strides: tuple[int, ...]) -> list[Layout | None]:
     if call.key is not None and (known := _layouts.get(key)):
         return known
     upstream = Layout(call.map.results[0].index_map.shape, strides)
-    views = [view and as_view(view, upstream) for view in gradient_views(call.map.assembly)]
+    views = [as_view(view, upstream) if view else None for view in gradient_views(call.map.assembly)]
     return views if call.key is None else _layouts.keep(key, views)
 
 

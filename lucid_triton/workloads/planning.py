@@ -34,4 +34,4 @@ def planned(workload: Workload) -> WorkloadPlans:
     views = viewed(plan, upstream)
     written = tuple(n for n, spec in enumerate(workload.inputs) if has_gradient(spec.dtype) and not views[n])
     gradient = plan.call.gradient(None if len(written) == len(views) else (written, (0,))) if written else None
-    return WorkloadPlans(forward, gradient and plans.plan_for(gradient, [upstream]), written)
+    return WorkloadPlans(forward, plans.plan_for(gradient, [upstream]) if gradient else None, written)

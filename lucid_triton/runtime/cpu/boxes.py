@@ -34,7 +34,7 @@ def plan(transfer: Transfer) -> list[Move] | None:
     if math.prod(sum(len(stretch.terms) for stretch in of_axis) for of_axis in stretches) > _MOST_TERMS:
         return None
     boxes = [move for box in itertools.product(*stretches) for move in _box(compact, box)]
-    boxes += _echoes(compact, found, cores)
+    boxes += _copies_from_cores(compact, found, cores)
     margins = sorted(margin for i, of_axis in enumerate(found) for margin in _margins(compact, i, of_axis))
     values = [scalar(bits, transfer.itemsize) for bits in transfer.fills]
     if compact != transfer or (len(values) == 1 and _scattered(transfer, [view for _, view in margins])):
@@ -64,8 +64,8 @@ def _core(found: list[Run]) -> Run | None:
     return None
 
 
-def _echoes(transfer: Transfer, found: list[list[Run]], cores: dict[int, Run]) -> list[Move]:
-    """Grow the destination from its cores, an axis at a time. That takes a sum of copies where boxes take a product."""
+def _copies_from_cores(transfer: Transfer, found: list[list[Run]], cores: dict[int, Run]) -> list[Move]:
+    """Fills in the rest of each axis from what is already written. That takes one copy for each run, not each box."""
     moves: list[Move] = []
     written = {i: (core.begin, core.end) for i, core in cores.items()}
     for i, core in reversed(cores.items()):
