@@ -21,9 +21,9 @@ import torch
 import torch.nn.functional as F
 
 from lucid_triton import emulator
+from lucid_triton.aten.sizes import GPU_MIN_BYTES
 from lucid_triton.runtime.compiler import loaded_kernels
 from lucid_triton.torch import accelerate
-from lucid_triton.torch.sizes import GPU_MIN_BYTES
 
 MOST_ADDS, MOST_DECODE_RATIO = 4, 1.05
 LEAST_SHOWN = 0.15  # of an `x + x`: the noise between two processes

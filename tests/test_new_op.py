@@ -48,7 +48,7 @@ assert lucid.shift(a, 1, gap=9).tolist() == [9, 1, 2] and a.grad.tolist() == [1,
 assert lucid.fuse(lambda x: torch.cat([x.shift(-1), x]))(torch.arange(3)).tolist() == [1, 2, 0, 0, 1, 2]
 
 cases = [draw(random.Random(seed), large=False) for seed in range(30)]
-cases = [case for case in cases if any(step.op == "shift" for step in case.workload.steps)]
+cases = [case for case in cases if any(link.op == "shift" for link in case.workload.chain.links)]
 assert {case.workload.op for case in cases} == {"shift", "fuse"} and not any(case.check() for case in cases)
 
 with lucid.record("calls.toml"):

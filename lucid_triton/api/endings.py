@@ -6,14 +6,16 @@ from typing import Any
 import torch
 
 from ..base.caches import Cache
+from ..base.chains import Chain, Link
 from ..engine import plans
 from ..engine.autograd import run
 from ..engine.calls import Call, key_of
-from .chains import Chain, Link, Value
 from .dispatch import call, call_listed
 from .errors import explained
+from .replaying import Replay
+from .values import Value, has_gradient
 
-_chains: Cache[Chain] = Cache(4096)  # functions that do the same share a chain, and so its plans
+_replays: Cache[Replay] = Cache(4096)  # functions that do the same share one, and so its plans
 
 
 class Ending:
@@ -25,17 +27,13 @@ class Ending:
     def __init__(self, name: str, values: Sequence[Value], result: int, channels_last: bool, eager: bool) -> None:
         self.grad_enabled = None if values[result].link is None else values[result].grad_enabled
         needed = _needed(values, result)
-        inputs = [each for each in sorted(needed) if values[each // 2].link is None]
-        made = [each for each in sorted(needed) if values[each // 2].link is not None]
-        numbers = {each: number for number, each in enumerate([*inputs, *made])}
-        self.inputs = [(values[each // 2].source, each % 2 == 1) for each in inputs]
-        links = [_reading(values[each // 2].link, [numbers[operand] for operand in needed[each]]) for each in made]
-        chain = Chain(name, links, channels_last)
-        identity, integers = chain.identified() if eager else (None, None)
-        self.chain = chain if identity is None else _chains.get(identity) or _chains.keep(identity, chain)
+        self.inputs = [(values[each // 2].source, each % 2 == 1) for each in sorted(needed) if needed[each] is None]
+        replay = Replay(name, Chain.of(needed), values[result].device.type == "cpu", channels_last)
+        identity, integers = replay.identified() if eager else (None, None)
+        self.replay = replay if identity is None else _replays.get(identity) or _replays.keep(identity, replay)
         # Under tracing and batching, strides are not those that the tensors will have.
-        self.arguments, self.checks_views = (integers, None if eager else False), eager and chain.has_view
-        self.known = None if identity is None else key_of(self.chain, self.arguments)
+        self.arguments, self.checks_views = (integers, None if eager else False), eager and replay.has_view
+        self.known = None if identity is None else key_of(self.replay, self.arguments)
         self.reads_all = self.inputs == [(value.source, False) for value in values if value.link is None]
 
     def run(self, tensors: Sequence[torch.Tensor], out: Any = None) -> Any:
@@ -43,21 +41,21 @@ class Ending:
             with torch.set_grad_enabled(self.grad_enabled):
                 return self.run(tensors, out)
         inputs = tensors if self.reads_all else [tensors[n].detach() if cut else tensors[n] for n, cut in self.inputs]
-        if self.chain.joins:
-            return call_listed(self.chain, list(inputs), self._arguments_for(inputs), out)
-        return call(self.chain, inputs[0], self._arguments_for(inputs), out)
+        if self.replay.joins:
+            return call_listed(self.replay, list(inputs), self._arguments_for(inputs), out)
+        return call(self.replay, inputs[0], self._arguments_for(inputs), out)
 
     def run_under(self, key: Any, tensors: Sequence[torch.Tensor], fields: Sequence[Any]) -> Any:
         """`run` for eager tensors with these operands' fields. It makes a plan, and keeps it under `key`."""
         if not (self.reads_all and self.known) or len(tensors) > plans.MOST_CACHED_SOURCES:
             return self.run(tensors)
         arguments = self._arguments_for(tensors)
-        known = self.known if arguments is self.arguments else key_of(self.chain, arguments)
-        made = Call(self.chain, arguments, tuple([(each[0], each[2]) for each in fields]), known, self.chain.joins)
+        known = self.known if arguments is self.arguments else key_of(self.replay, arguments)
+        made = Call(self.replay, arguments, tuple([(each[0], each[2]) for each in fields]), known, self.replay.joins)
         try:
             return run(plans.new_plan(key, made, fields), tensors)[0]
         except (ValueError, TypeError) as error:
-            raise explained(error, self.chain.__name__, tensors[0]) from None
+            raise explained(error, self.replay.__name__, tensors[0]) from None
 
     def _arguments_for(self, inputs: Sequence[torch.Tensor]) -> tuple[Any, ...]:
         if self.checks_views and not all(map(torch.Tensor.is_contiguous, inputs)):
@@ -65,27 +63,21 @@ class Ending:
         return self.arguments
 
 
-def _needed(values: Sequence[Value], result: int) -> dict[int, list[int]]:
-    """The operands of each value that leads to the result. Each goes by twice its number, plus 1 if it is cut off from
-    the gradient."""
-    needed: dict[int, list[int]] = {}
+def _needed(values: Sequence[Value], result: int) -> dict[int, Link | None]:
+    """The link of each value that leads to the result.
+
+    Each goes by twice its number, plus 1 where it is cut off from the gradient.
+    """
+    needed: dict[int, Link | None] = {}
     waiting, tracks = [2 * result], values[result].grad_enabled
     while waiting:
         each = waiting.pop()
-        if each not in needed:
-            value = values[each // 2]
-            cut = each % 2 or value.detaches or not has_gradient(value.dtype) or (tracks and not value.grad_enabled)
-            operands = () if value.link is None else value.link.operands
-            needed[each] = [
-                2 * number + (1 if cut and has_gradient(values[number].dtype) else 0) for number in operands
-            ]
-            waiting.extend(needed[each])
+        value = values[each // 2]
+        if each in needed or value.link is None:
+            needed[each] = needed.get(each)
+            continue
+        cut = each % 2 or value.detaches or not has_gradient(value.dtype) or (tracks and not value.grad_enabled)
+        taken = [2 * number + (1 if cut and has_gradient(values[number].dtype) else 0) for number in value.link.taken]
+        needed[each] = value.link.taking(taken)
+        waiting.extend(taken)
     return needed
-
-
-def _reading(link: Any, operands: list[int]) -> Link:
-    return Link(link.op, tuple(operands), *link[2:])
-
-
-def has_gradient(dtype: torch.dtype) -> bool:
-    return dtype.is_floating_point or dtype.is_complex

@@ -11,11 +11,11 @@ import torch
 
 from ..compat.stand_ins import autograd_mode, have_changed, signatures
 from ..maps import Layout
-from .chains import Value
 from .endings import Ending
 from .stand_in import Hollow, StandIn
 from .steps import Step, Unkeyed, frozen, is_plain, tree
 from .trace import Trace
+from .values import Value
 
 _MOST_KEPT = 1024  # stand-ins of a trace that waits for the next call
 _CLOSED = Step((), 0, None, False, False)

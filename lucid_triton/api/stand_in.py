@@ -11,13 +11,15 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 import torch
 
+from ..aten import Operator
+from ..base.chains import Link
 from ..compat.stand_ins import autocast_state, autograd_mode, has_forward_grad, without_memory
 from ..ops import joining, reordering
 from ..ops import layout as layouts
 from ..ops.arguments import axis_index
-from .chains import Link, Value
 from .conversion import Wrapper, plain
 from .torch_calls import CALLS, JOINS, LIKE_ANOTHER, UNDER_AUTOCAST, bound, is_dense, refusal
+from .values import Value
 
 if TYPE_CHECKING:
     from .trace import Trace
@@ -58,22 +60,22 @@ class StandIn(torch.Tensor):
 
     # For the translations of calls, which `Trace.follow` runs
 
-    def _following(self, op: Any, arguments: tuple[Any, ...], keywords: dict[str, Any], layout: str = "own") -> Any:
+    def _following(self, op: Operator, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
         keywords = {key: plain(value) for key, value in keywords.items()}
-        return self._trace.add(Link(op, (self._number,), plain(arguments), keywords, layout))
+        return self._trace.add(Link(op, keywords, self._number, plain(arguments)))
 
-    def _joining(self, op: Any, tensors: Any, arguments: tuple[Any, ...], layout: str = "own") -> Any:
-        """`op(maps, *arguments)`, for a list that this tensor is in."""
+    def _joining(self, op: Operator, tensors: Any, arguments: tuple[Any, ...]) -> Any:
+        """For a list that this tensor is in."""
         numbers = tuple([self._trace.number_of(each) for each in tensors])
-        return self._trace.add(Link(op, numbers, plain(arguments), {}, layout, True))
+        return self._trace.add(Link(op, {}, numbers, plain(arguments)))
 
     # For this library's ops
 
     def _applying(self, op: Callable[..., Any], arguments: tuple[Any, ...]) -> Any:
-        return (_applying(op) if self._trace.remembers else _method(bound(_applied, op)))(self, *arguments)
+        return (_applying(op) if self._trace.remembers else _method(bound(_applied, _own(op))))(self, *arguments)
 
     def _joined(self, op: Callable[..., Any], tensors: Any, arguments: tuple[Any, ...]) -> Any:
-        method = _joining(op) if self._trace.remembers else _method(bound(_joined, op))
+        method = _joining(op) if self._trace.remembers else _method(bound(_joined, _own(op)))
         return method(self, self._operands(tensors), arguments)
 
     def _operands(self, tensors: Any) -> list[StandIn]:
@@ -220,22 +222,27 @@ def _name(function: Any) -> str:
 # Calls
 
 
-def _applied(op: Any, x: StandIn, /, *arguments: Any) -> Any:
-    return x._following(op, arguments, {}, "view" if op in (reordering.transpose, layouts.reshape) else "own")
+def _applied(op: Operator, x: StandIn, /, *arguments: Any) -> Any:
+    return x._following(op, arguments, {})
+
+
+def _joined(op: Operator, x: StandIn, tensors: Any, arguments: tuple[Any, ...]) -> Any:
+    return x._joining(op, tensors, arguments)
+
+
+def _own(op: Any) -> Operator:
+    """A record for one of this library's ops, whose stages give it its format."""
+    return Operator(op.__name__, op, is_view=op in (reordering.transpose, layouts.reshape))
 
 
 @functools.cache
 def _applying(op: Any) -> Callable[..., Any]:
-    return _method(bound(_applied, op))
-
-
-def _joined(op: Any, x: StandIn, tensors: Any, arguments: tuple[Any, ...]) -> Any:
-    return x._joining(op, tensors, arguments)
+    return _method(bound(_applied, _own(op)))
 
 
 @functools.cache
 def _joining(op: Any) -> Callable[..., Any]:
-    return _method(bound(_joined, op), _numbered)
+    return _method(bound(_joined, _own(op)), _numbered)
 
 
 def _method(translate: Callable[..., Any], spelled: Callable[..., Any] | None = None) -> Callable[..., Any]:

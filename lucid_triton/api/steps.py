@@ -13,8 +13,8 @@ import torch
 
 from ..compat.eager import is_eager
 from ..maps import Layout
-from .chains import Value
 from .conversion import plain
+from .values import Value
 
 MOST_REMEMBERED = 1 << 14  # steps and their values, of under a kilobyte each; past this, all are dropped
 

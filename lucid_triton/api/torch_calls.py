@@ -10,29 +10,31 @@ from typing import Any, NoReturn
 import numpy as np
 import torch
 
+from ..aten import OPERATORS, Operator
+from ..aten.views import narrow, slice_axis
+from ..base.chains import Link
 from ..base.dtypes import name_of
-from ..compat.autocast import widens
 from ..compat.operators import constant
 from ..compat.stand_ins import autograd_mode
-from ..maps import CONTIGUOUS, IndexMap, Layout, channels_last_order
+from ..maps import IndexMap, Layout, channels_last_order
 from ..maps.layouts import is_channels_last
-from ..ops import aten, joining, reordering
+from ..ops import reordering
 from ..ops.arguments import axis_index, distinct_axes, integer, integers, is_sequence
+from ..ops.arguments import index as as_index
+from ..ops.layout import FORMATS
 from ..ops.repetition import is_per_element
-from .chains import Link
 from .conversion import axis_order, plain
 
 CALLS: dict[str, Callable[..., Any]] = {}
-UNDER_AUTOCAST = ("pad", "interpolate", "upsample", "upsample_nearest")
+UNDER_AUTOCAST = ("pad", "interpolate", "upsample", "upsample_nearest", *[n for n in OPERATORS if "upsample" in n])
 LIKE_ANOTHER = ("view_as", "reshape_as", "expand_as", "type_as", "to")  # these take sizes or a dtype from a tensor
 MOST_PARTS = 4096  # of one split
 
 _SPREAD = ("view", "reshape", "permute", "expand", "repeat", "tile", "flip", "squeeze")  # take `1, 2` for `(1, 2)`
 _KEYWORDS = {"axis": "dim", "axis0": "dim0", "axis1": "dim1"}
 _OWN_KEYWORDS = {"shift": "shifts", "axis": "dims"}  # of our `roll` and `flip`, which mean what torch's do
-_LAYOUTS = {"flip": "clone"}
-_SHUFFLES = ("pixel_shuffle", "pixel_unshuffle", "channel_shuffle", "native_channel_shuffle")
-_LAYOUTS_ON_CPU = {"roll": "rolled"} | dict.fromkeys(_SHUFFLES, "format")
+_BY_SPELLING = {name: operator for operator in OPERATORS.values() for name in operator.spellings}
+_TRANSPOSE = Operator("transpose", reordering.transpose, is_view=True)  # this library's
 _FORMAT_RANKS = {torch.channels_last: 4, torch.channels_last_3d: 5}
 _CASTS = {
     "half": torch.float16,
@@ -88,7 +90,7 @@ def _call(*names: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
     return register
 
 
-def _by_rule(name: str, x: Any, *arguments: Any, **keywords: Any) -> Any:
+def _by_record(name: str, x: Any, *arguments: Any, **keywords: Any) -> Any:
     if name == "view" and ("dtype" in keywords or (len(arguments) == 1 and isinstance(arguments[0], torch.dtype))):
         refuse("a view as another dtype")
     if name == "repeat_interleave" and is_per_element(arguments[0] if arguments else keywords.get("repeats")):
@@ -99,16 +101,16 @@ def _by_rule(name: str, x: Any, *arguments: Any, **keywords: Any) -> Any:
         raise TypeError(f".{name} on a torch tensor is torch's; call lucid_triton.{name}(x, ...) for this library's")
     if name in _SPREAD and len(arguments) > 1:
         arguments = (arguments,)
-    layout = "view" if name in aten.VIEWS else _LAYOUTS.get(name, "own")
-    layout = _LAYOUTS_ON_CPU.get(name, layout) if x.device.type == "cpu" else layout
     renamed = _OWN_KEYWORDS if name in ("roll", "flip") else _KEYWORDS
     keywords = {renamed.get(key, key): value for key, value in keywords.items()}
     if name == "broadcast_to" and "shape" in keywords:
         keywords = {"size": keywords["shape"]}
-    return x._following(aten.RULES[name], arguments, keywords, layout)
+    if _BY_SPELLING[name].widens(x, *arguments, **keywords):
+        x = to(x, torch.float32)
+    return x._following(_BY_SPELLING[name], arguments, keywords)
 
 
-CALLS.update({name: bound(_by_rule, name) for name in aten.RULES})
+CALLS.update({name: bound(_by_record, name) for name in _BY_SPELLING})
 
 
 # Views
@@ -118,29 +120,25 @@ CALLS.update({name: bound(_by_rule, name) for name in aten.RULES})
 def transpose(x: Any, *order: Any, axes: Any = None, **dims: Any) -> Any:
     """torch's, given two axes. Otherwise it is this library's."""
     if axes is None and len(order) + len(dims) == 2:
-        return _by_rule("transpose", x, *order, **dims)
-    return x._following(reordering.transpose, (axis_order(x.ndim, order, axes, **dims),), {}, "view")
+        return _by_record("transpose", x, *order, **dims)
+    return x._following(_TRANSPOSE, (axis_order(x.ndim, order, axes, **dims),), {})
 
 
 @_call()
 def flatten(x: Any, start_dim: Any = 0, end_dim: Any = -1) -> Any:
     """torch gives the tensor itself where there is nothing to merge."""
-    first, last = (axis_index("dim", aten.index(plain(dim)), max(x.ndim, 1)) for dim in (start_dim, end_dim))
-    return x if x.ndim and first == last else _by_rule("flatten", x, start_dim, end_dim)
+    first, last = (axis_index("dim", as_index(plain(dim)), max(x.ndim, 1)) for dim in (start_dim, end_dim))
+    return x if x.ndim and first == last else _by_record("flatten", x, start_dim, end_dim)
 
 
 @_call()
 def ravel(x: Any) -> Any:
-    return _by_rule("flatten", _copied(x, None, torch.contiguous_format))
+    return _by_record("flatten", _copied(x, None, torch.contiguous_format))
 
 
 @_call()
 def detach(x: Any) -> Any:
-    return x._trace.add(Link(_unchanged, (x._number,), (), {}, "view"), detaches=True)
-
-
-def _unchanged(m: IndexMap) -> IndexMap:
-    return m
+    return x._trace.add(Link(OPERATORS["detach"], {}, x._number), detaches=True)
 
 
 def _index(m: IndexMap, entries: Any) -> IndexMap:
@@ -149,19 +147,19 @@ def _index(m: IndexMap, entries: Any) -> IndexMap:
     axis = 0
     for entry in entries:
         if is_sequence(entry):
-            m = m if entry == (None, None, 1) else aten.slice_axis(m, axis, *entry)
+            m = m if entry == (None, None, 1) else slice_axis(m, axis, *entry)
             shape.append(m.shape[axis])
         elif entry is None:
             shape.append(1)
         elif not -m.shape[axis] <= entry < m.shape[axis]:
             raise ValueError(f"index {entry} is out of range for axis {axis}, whose length is {m.shape[axis]}")
         else:
-            m = aten.narrow(m, axis, entry, 1)
+            m = narrow(m, axis, entry, 1)
         axis += entry is not None
     return m.reshape((*shape, *m.shape[axis:]))
 
 
-_index.__name__ = "indexing"
+_INDEXING = Operator("indexing", _index, is_view=True)
 
 
 @_call("__getitem__")
@@ -185,12 +183,12 @@ def getitem(x: Any, index: Any) -> Any:
         elif each is not None and (getattr(each, "ndim", 0) > 0 or isinstance(plain(each), (tuple, bool))):
             refuse("indexing by a tensor or a list")
         else:
-            entries.append(None if each is None else integer("an index", aten.index(plain(each))))
-    result = x._following(_index, (entries,), {}, "view")
+            entries.append(None if each is None else integer("an index", as_index(plain(each))))
+    result = x._following(_INDEXING, (entries,), {})
     if not masks:
         return result
     axis = sum(left if each is Ellipsis else each is None or isinstance(each, slice) for each in given[:place])
-    return clone(_by_rule("narrow", result, axis, 0, int(chosen)))
+    return clone(_by_record("narrow", result, axis, 0, int(chosen)))
 
 
 def _is_mask(index: Any) -> bool:
@@ -215,7 +213,7 @@ def split(x: Any, split_size: Any = None, dim: Any = 0, **others: Any) -> tuple[
         raise ValueError(f"split_sizes {sizes} must add up to {length}, the length of axis {axis}")
     parts, start = [], 0
     for size in sizes:
-        parts.append(_by_rule("narrow", x, axis, start, size))
+        parts.append(_by_record("narrow", x, axis, start, size))
         start += size
     return tuple(parts)
 
@@ -230,7 +228,7 @@ def chunk(x: Any, chunks: Any, dim: Any = 0, **others: Any) -> tuple[Any, ...]:
 def unbind(x: Any, dim: Any = 0, **others: Any) -> tuple[Any, ...]:
     axis = _axis(x, dim, others)
     _require_few_parts(x.shape[axis])
-    return tuple([_by_rule("select", x, axis, i) for i in range(x.shape[axis])])
+    return tuple([_by_record("select", x, axis, i) for i in range(x.shape[axis])])
 
 
 def _require_few_parts(count: int) -> None:
@@ -245,8 +243,8 @@ def _axis(x: Any, dim: Any, others: dict[str, Any]) -> int:
     return axis_index("dim", plain(dim), x.ndim)
 
 
-CALLS["fliplr"] = lambda x: _by_rule("flip", x, 1)
-CALLS["flipud"] = lambda x: _by_rule("flip", x, 0)
+CALLS["fliplr"] = lambda x: _by_record("flip", x, 1)
+CALLS["flipud"] = lambda x: _by_record("flip", x, 0)
 
 
 @_call()
@@ -255,20 +253,11 @@ def rot90(x: Any, k: Any = 1, dims: Any = (0, 1)) -> Any:
     distinct_axes("dims", (first, second), x.ndim)
     if turns == 0:
         return _copied(x, None, torch.contiguous_format)
-    flipped = _by_rule("flip", x, [(second,), (first, second), (first,)][turns - 1])
-    return _by_rule("transpose", flipped, first, second) if turns % 2 else flipped
+    flipped = _by_record("flip", x, [(second,), (first, second), (first,)][turns - 1])
+    return _by_record("transpose", flipped, first, second) if turns % 2 else flipped
 
 
 # Copies and casts
-
-
-def _copy(m: IndexMap, dtype: str | None, keeps_format: bool) -> IndexMap:
-    if dtype is not None and dtype != m.dtype:
-        return m.cast(str(m.dtype), dtype)
-    return m if keeps_format else m.laid_out(CONTIGUOUS)
-
-
-_copy.__name__ = "copy"
 
 
 def _asking_for(x: Any, memory_format: Any) -> None:
@@ -283,9 +272,11 @@ def _asking_for(x: Any, memory_format: Any) -> None:
 
 def _copied(x: Any, dtype: torch.dtype | None, memory_format: Any) -> Any:
     _asking_for(x, memory_format)
-    preserves = memory_format in (None, torch.preserve_format)
-    layout = "clone" if preserves else "channels_last" if memory_format in _FORMAT_RANKS else "own"
-    return x._following(_copy, (None if dtype is None else name_of(dtype), layout != "own"), {}, layout)
+    arguments = (
+        None if dtype is None else name_of(dtype),
+        FORMATS[torch.preserve_format if memory_format is None else memory_format],
+    )
+    return x._following(OPERATORS["clone"], arguments, {})
 
 
 @_call()
@@ -345,25 +336,6 @@ CALLS["cpu"] = lambda x, memory_format=None: to(x, "cpu", memory_format=memory_f
 CALLS["type"] = lambda x, dtype, non_blocking=False: to(x, dtype=dtype)
 
 
-def _autocast(x: Any, operator: str) -> Any:
-    """torch's autocast runs some operators in float32."""
-    if x.dtype not in (torch.float16, torch.bfloat16) or not widens(operator, x.device.type):
-        return x
-    return to(x, torch.float32) if torch.is_autocast_enabled(x.device.type) else x
-
-
-@_call()
-def pad(x: Any, pad: Any, mode: Any = "constant", value: Any = None) -> Any:
-    if mode in ("reflect", "replicate") and is_sequence(pad) and 2 <= len(pad) <= 6:
-        x = _autocast(x, f"{'reflection' if mode == 'reflect' else 'replication'}_pad{len(pad) // 2}d")
-    if mode == "circular" or (mode != "constant" and x.device.type != "cpu"):  # these come out contiguous
-        return _copied(x._following(aten.pad, (pad, mode, value), {}), None, torch.contiguous_format)
-    only_trims = mode == "constant" and all(width <= 0 for width in aten.indices("pad", plain(pad)))  # torch clones
-    return x._following(
-        aten.pad, (pad, mode, constant(aten.single(plain(value)))), {}, "clone" if only_trims else "own"
-    )
-
-
 @_call("interpolate", "upsample", "upsample_nearest")
 def interpolate(
     x: Any,
@@ -380,11 +352,11 @@ def interpolate(
         raise ValueError(f"interpolate: mode {mode!r} takes neither align_corners nor antialias")
     if (size is None) == (scale_factor is None) or (size is not None and recompute_scale_factor):
         raise ValueError(f"interpolate: give size or scale_factor, not size={size!r} and scale_factor={scale_factor!r}")
-    exact, scales = mode == "nearest-exact", plain(scale_factor)
-    if 3 <= x.ndim <= 5:
-        x = _autocast(x, f"{'_upsample_nearest_exact' if exact else 'upsample_nearest'}{x.ndim - 2}d")
-    scales = tuple(map(constant, scales)) if is_sequence(scales) else constant(scales)
-    return x._following(aten.upsample, (size, scales, exact), {}, "format")
+    name = (
+        f"{'_upsample_nearest_exact' if mode == 'nearest-exact' else 'upsample_nearest'}{min(max(x.ndim - 2, 1), 3)}d"
+    )
+    scales = plain(scale_factor)
+    return _by_record(name, x, size, tuple(map(constant, scales)) if is_sequence(scales) else constant(scales))
 
 
 # Joins. Each gets a stand-in first, and then the list that it is in.
@@ -392,12 +364,12 @@ def interpolate(
 
 @_call("cat", "concat", "concatenate")
 def cat(x: Any, tensors: Any, dim: Any = 0, *, axis: Any = None) -> Any:
-    return x._joining(joining.cat, tensors, (dim if axis is None else axis,), "format")
+    return x._joining(OPERATORS["cat"], tensors, (dim if axis is None else axis,))
 
 
 @_call()
 def stack(x: Any, tensors: Any, dim: Any = 0, *, axis: Any = None) -> Any:
-    return x._joining(joining.stack, tensors, (dim if axis is None else axis,), "stacked")
+    return x._joining(OPERATORS["stack"], tensors, (dim if axis is None else axis,))
 
 
 def _side_by_side(axis: int, x: Any, tensors: Any) -> Any:
@@ -405,7 +377,7 @@ def _side_by_side(axis: int, x: Any, tensors: Any) -> Any:
     least, widened = (2, 1, 3)[axis], []
     for each in tensors:
         while each.ndim < least:
-            each = _by_rule("unsqueeze", each, 2 if each.ndim == 2 else 0)
+            each = _by_record("unsqueeze", each, 2 if each.ndim == 2 else 0)
         widened.append(each)
     return cat(x, widened, min(axis, widened[0].ndim - 1))
 

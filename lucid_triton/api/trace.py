@@ -5,6 +5,7 @@ from typing import Any, NoReturn
 
 import torch
 
+from ..base.chains import Link
 from ..base.dtypes import name_of
 from ..compat import stand_ins as modes
 from ..compat.eager import ORDINARY
@@ -12,11 +13,12 @@ from ..compat.stand_ins import autograd_mode, version
 from ..maps import IndexMap, Layout
 from ..maps.index_map import MOST_STAGES
 from ..maps.layouts import is_channels_last
-from .chains import Link, Value
 from .conversion import Wrapper, plain
-from .endings import Ending, has_gradient
+from .endings import Ending
 from .errors import explained, require_dense
+from .replaying import alone, next_layout
 from .stand_in import Hollow, StandIn
+from .values import Value, has_gradient
 
 MOST_LINKS = 8192  # of one call
 MOST_JOINED = 256  # tensors in a join that does more than put its inputs side by side; each is planned by itself
@@ -117,28 +119,28 @@ class Trace:
             self.refuse(error)
 
     def add(self, link: Link, detaches: bool = False) -> StandIn:
-        if link.joins and len(link.operands) > MOST_JOINED and link.operands != tuple(range(len(link.operands))):
+        if link.joins and len(link.taken) > MOST_JOINED and link.taken != tuple(range(len(link.taken))):
             raise ValueError(
-                f"a fused function can join at most {MOST_JOINED} tensors of its own making, not {len(link.operands)}"
+                f"a fused function can join at most {MOST_JOINED} tensors of its own making, not {len(link.taken)}"
             )
         if len(self.values) - len(self.tensors) >= MOST_LINKS:
             raise ValueError(f"a fused function can apply at most {MOST_LINKS:,} ops")
-        operands, mode = [self.values[number] for number in link.operands], autograd_mode()
+        operands, mode = [self.values[number] for number in link.taken], autograd_mode()
         requires_grad = any([operand.requires_grad for operand in operands])  # noqa: C419  (for torch's compiler)
         if mode != self.mode:
             self._check_mode(mode, requires_grad)
         if link.joins:
             self._check_join(link, operands)
-        alone = self._alone(link, len(self.values))
-        stages = 0 if link.joins else operands[0].stages + len(alone.stages)
+        m = self._alone(link, len(self.values))
+        stages = 0 if link.joins else operands[0].stages + len(m.stages)
         if stages > MOST_STAGES:
             raise ValueError(f"the chain is too long: the limit is {MOST_STAGES} stages, one for each op and axis")
-        dtype, grad_enabled = getattr(torch, str(alone.dtype)), mode in _TRACKING
+        dtype, grad_enabled = getattr(torch, str(m.dtype)), mode in _TRACKING
         detaches = detaches or (mode == modes.INFERENCE and mode != self.mode)
         requires_grad = requires_grad and grad_enabled and has_gradient(dtype) and not detaches
-        self._maps.append(alone)
+        self._maps.append(m)
         self.values.append(
-            Value(dtype, operands[0].device, alone.rank, requires_grad, -1, link, grad_enabled, detaches, stages)
+            Value(dtype, operands[0].device, m.rank, requires_grad, -1, link, grad_enabled, detaches, stages)
         )
         return self._grown()[len(self.values) - 1]
 
@@ -159,7 +161,7 @@ class Trace:
             if each.device != first.device:
                 raise ValueError(f"tensors[{number}] is on device {each.device}, and another is on {first.device}")
             if each.rank != first.rank:
-                self.shape(link.operands[number])  # the result's rank depends on which are empty
+                self.shape(link.taken[number])  # the result's rank depends on which are empty
 
     def adopted(self, tensor: Any) -> Any:
         """A tensor that the function made or closes over becomes another input."""
@@ -228,7 +230,7 @@ class Trace:
                 layouts.append(Layout(maps[each].shape, self.tensors[value.source].stride()))
                 continue
             try:
-                layouts.append(value.link.result_layout(maps[each], [layouts[n] for n in value.link.operands]))
+                layouts.append(next_layout(value.link, maps, layouts, value.device.type == "cpu"))
             except ValueError as error:
                 self.refuse(error)
         return layouts[number]
@@ -258,7 +260,7 @@ class Trace:
     def _alone(self, link: Link, number: int) -> IndexMap:
         maps = self._mapped(number)
         try:
-            return link.alone([maps[operand] for operand in link.operands])
+            return alone(link, link.picked(maps))
         except (ValueError, TypeError) as error:
-            name, which = link.op.__name__.removesuffix("_axis"), "first input" if link.joins else "input"
-            self.refuse(explained(error, name, maps[link.operands[0]], which))
+            name, which = link.op.name.partition(".")[0], "first input" if link.joins else "input"
+            self.refuse(explained(error, name, maps[link.taken[0]], which))

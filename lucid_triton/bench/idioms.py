@@ -13,11 +13,12 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 
+from ..base.chains import Link
 from ..ops import padding
 from ..ops.arguments import distinct_axes, integers, is_sequence, per_axis
 from ..oracle.formats import FORMATS, encode, promoted
 from ..oracle.ops import OPS
-from ..workloads import OpStep, TensorSpec, Workload, leaves, short_forms, wiring
+from ..workloads import TensorSpec, Workload, leaves, short_forms
 
 Shape = tuple[int, ...]
 Function = Callable[[Any], Any]
@@ -29,26 +30,26 @@ class NoEquivalent(Exception):
     """The peer has no op for this."""
 
 
-def plain_steps(workload: Workload) -> list[list[tuple[OpStep, list[TensorSpec]]]]:
+def plain_steps(workload: Workload) -> list[list[tuple[Link, list[TensorSpec]]]]:
     """For each step, those that a peer takes for it, each with the tensors that the step is given.
 
     Their arguments have one form, and pads of every kind have one mode each.
     """
     made, found = workload.inputs + workload.results, []
-    for (op, args), taken, result in zip(workload.steps, workload.operands, workload.results, strict=True):
-        given = [made[number] for number in wiring.each(taken)]
-        found.append([(step, given) for step in _plain(op, dict(args), given[0].shape, result.shape)])
+    for link, result in zip(workload.chain.links, workload.results, strict=True):
+        given = [made[number] for number in link.taken]
+        found.append([(step, given) for step in _plain(link.op, dict(link.args), given[0].shape, result.shape)])
     return found
 
 
-def _plain(op: str, args: dict[str, Any], shape: Shape, result: Shape) -> list[OpStep]:
+def _plain(op: str, args: dict[str, Any], shape: Shape, result: Shape) -> list[Link]:
     rank = len(shape)
     if op == "tile" and args.get("interleave", True):
-        return [OpStep("stretch", {"reps": per_axis("reps", args["reps"], rank)})]
+        return [Link("stretch", {"reps": per_axis("reps", args["reps"], rank)})]
     if op == "transpose":
-        return [OpStep(op, {"axes": OPS[op](shape, **args)[0].axes})]  # type: ignore[union-attr]
+        return [Link(op, {"axes": OPS[op](shape, **args)[0].axes})]  # type: ignore[union-attr]
     if op not in ("pad", "pad_to", "padding_nd", "slice"):
-        return [OpStep(op, args)]
+        return [Link(op, args)]
     if is_sequence(args.get("value")):
         raise NoEquivalent("a fill for each side or axis")
     if op == "padding_nd":
@@ -61,7 +62,7 @@ def _plain(op: str, args: dict[str, Any], shape: Shape, result: Shape) -> list[O
             if stride <= 0 or start < 0 or last >= shape[axis]:
                 raise NoEquivalent("a slice that leaves its input or does not step forward")
             index[axis] = slice(start, last + 1, stride)
-        return [OpStep(op, {"index": tuple(index)})]
+        return [Link(op, {"index": tuple(index)})]
     if op == "pad_to":
         args["pad_width"] = [padding.share(result[axis] - shape[axis], args.get("align", "start")) for axis in axes]
     mode = args.get("mode", "constant")
@@ -69,7 +70,7 @@ def _plain(op: str, args: dict[str, Any], shape: Shape, result: Shape) -> list[O
     pairs: dict[str, list[tuple[int, ...]]] = {}
     for axis, pair, name in zip(axes, padding.widths_of(args["pad_width"], len(axes)), modes, strict=True):
         pairs.setdefault(name, [(0, 0)] * rank)[axis] = pair
-    return [OpStep("pad", {"pairs": pairs[name], "mode": name, "value": args.get("value", 0)}) for name in pairs]
+    return [Link("pad", {"pairs": pairs[name], "mode": name, "value": args.get("value", 0)}) for name in pairs]
 
 
 def _is_zero(value: Any) -> bool:
@@ -89,7 +90,7 @@ def _whole(workload: Workload, functions: list[Function]) -> Function:
     """One function for each step, as one of the input."""
     if workload.op != "fuse":
         return functions[0]
-    call = wiring.connected(functions, workload.operands)
+    call = workload.chain.connected(functions)
     return (lambda tensors: call(*tensors)) if workload.takes_list else call
 
 
@@ -105,7 +106,8 @@ def torch_function(workload: Workload, device: torch.device) -> Function:
         return _torch_into(workload, call, device)
     steps = plain_steps(workload)
     call = _whole(
-        workload, [_chain([_torch_step(*step, given[0].shape, device) for step, given in each]) for each in steps]
+        workload,
+        [_chain([_torch_step(step.op, step.args, given[0].shape, device) for step, given in each]) for each in steps],
     )
     ops = [step.op for each in steps for step, _ in each]
     if workload.out is not None:
@@ -119,7 +121,7 @@ def _torch_into(workload: Workload, call: Function, device: torch.device) -> Fun
     """With `out=`: a triangle in place, or an assignment of what `call` gives."""
     if workload.out is None:
         return call
-    op, args = workload.steps[0]
+    op, args, *_ = workload.chain.links[0]
     if workload.out == "input":
         if workload.op == "fuse" or not _is_zero(args.get("value", 0)):
             raise NoEquivalent("in place it has only triu_ and tril_")
@@ -236,7 +238,7 @@ def array_function(workload: Workload, xp: ModuleType) -> Function:
         return lambda arrays: xp.stack([pad(x) for pad, x in zip(pads, arrays, strict=True)])
     steps = plain_steps(workload)
     functions = [
-        [_array_step(xp, op, filled(args, given[0].dtype), given) for (op, args), given in each] for each in steps
+        [_array_step(xp, op, filled(args, given[0].dtype), given) for (op, args, *_), given in each] for each in steps
     ]
     call, ops = _whole(workload, list(map(_chain, functions))), [step.op for each in steps for step, _ in each]
 

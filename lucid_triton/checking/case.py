@@ -7,9 +7,10 @@ from typing import Any
 
 import torch
 
+from ..base.chains import Link
 from ..codegen import Config
 from ..ops import OPS
-from ..workloads import OpStep, TensorSpec, Workload, leaves, wiring
+from ..workloads import TensorSpec, Workload, leaves
 from ..workloads.tensors import randomize, whole_storage
 from .compare import Mismatch, compare, poison
 from .configs import preferring
@@ -54,7 +55,7 @@ class Case:
         if workload.op == "fuse":
             call = f"lucid.fuse({_function(workload)})({'*' * workload.takes_list}x{keyword})"
         else:
-            call = f"{_call(workload.steps[0], 'x')[:-1]}{keyword})"
+            call = f"{_call(workload.chain.links[0], 'x')[:-1]}{keyword})"
         if workload.differentiable and not self.out:
             tensors = [f"{tensor}.requires_grad_()" for tensor in tensors]
             upstream = self.upstream and _tensor(self._laid_out(self.upstream), device)
@@ -96,11 +97,10 @@ def _tensor(spec: TensorSpec, device: torch.device | str) -> str:
 
 def _function(workload: Workload) -> str:
     """A chain as a lambda. A result that is taken more than once gets a name."""
-    count, uses = len(workload.inputs), [number for taken in workload.operands for number in wiring.each(taken)]
+    count, uses = len(workload.inputs), [number for link in workload.chain.links for number in link.taken]
     texts, named = [f"x{number}" for number in range(count)] if count > 1 else ["x"], list[str]()
-    for step, taken in zip(workload.steps, workload.operands, strict=True):
-        operand = ", ".join(texts[number] for number in wiring.each(taken))
-        text = _call(step, f"[{operand}]" if isinstance(taken, tuple) else operand)
+    for link in workload.chain.links:
+        text = _call(link, f"[{', '.join(link.picked(texts))}]" if link.joins else link.picked(texts))
         if uses.count(len(texts)) > 1:
             named.append(f"s{len(named)} := {text}")
             text = named[-1].split()[0]
@@ -108,6 +108,6 @@ def _function(workload: Workload) -> str:
     return f"lambda {', '.join(texts[:count])}: " + (f"({', '.join([*named, text])})[-1]" if named else text)
 
 
-def _call(step: OpStep, operand: str) -> str:
-    args = [re.sub(r"(?<![\w'])(nan|inf)\b", r"torch.\1", f"{name}={value!r}") for name, value in step.args.items()]
-    return f"{OPS[step.op].module.replace('lucid_triton', 'lucid')}.{step.op}({', '.join([operand, *args])})"
+def _call(link: Link, operand: str) -> str:
+    args = [re.sub(r"(?<![\w'])(nan|inf)\b", r"torch.\1", f"{name}={value!r}") for name, value in link.args.items()]
+    return f"{OPS[link.op].module.replace('lucid_triton', 'lucid')}.{link.op}({', '.join([operand, *args])})"

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from .. import ops
-from ..oracle import OpStep
+from ..base.chains import Chain, Link
 from ..workloads import TensorSpec, Workload, short_forms, wiring
 from ..workloads.tensors import DTYPES
 from .arguments import DRAWS, PROMOTED, Shape
@@ -18,8 +18,8 @@ from .case import LAYOUTS, Case
 _MOST_ELEMENTS = 300_000
 _MOST_EXACT_TERMS = 36  # whole numbers up to 7, whose sum bfloat16 then holds exactly
 _COMMON_DTYPES = ("float32", "float16", "bfloat16", "int8")
-_STEPS = [name for name in ops.OPS for _ in range(DRAWS[name].weight)]
-OPS = (*(name for name in _STEPS if not ops.OPS[name].view), *["fuse"] * 6)  # each as often as it is drawn
+_NAMES = [name for name in ops.OPS for _ in range(DRAWS[name].weight)]
+OPS = (*(name for name in _NAMES if not ops.OPS[name].view), *["fuse"] * 6)  # each as often as it is drawn
 
 
 def draw(rng: Random, choices: Sequence[str] = OPS, large: bool | None = None) -> Case:
@@ -85,24 +85,23 @@ def _layout(rng: Random, shape: Shape) -> dict[str, Any]:
 
 
 def _call(rng: Random, op: str, first: TensorSpec) -> Workload:
-    chain = _Chain(rng, first)
+    drawn = _Drawing(rng, first)
     if op != "fuse":
-        chain.add(op, alone=True)
-        args = {name: value for name, value in chain.steps[0].items() if name not in wiring.KEYS}
-        return Workload.on(chain.inputs, op, args, "fuzz")
+        drawn.add(op, alone=True)
+        return Workload.on(drawn.inputs, op, drawn.chain.links[0].args, "fuzz")
     while True:
         for _ in range(rng.choice([2, 2, 3, 4])):
-            chain.add(rng.choice([name for name in _STEPS if DRAWS[name].fuses and DRAWS[name].fits(chain.last)]))
-        workload = Workload.on(chain.inputs, op, {"steps": wiring.tidied(chain.steps, len(chain.inputs))}, "fuzz")
+            drawn.add(rng.choice([name for name in _NAMES if DRAWS[name].fuses and DRAWS[name].fits(drawn.last)]))
+        workload = Workload.on(drawn.inputs, op, {"steps": wiring.steps_of(drawn.chain)}, "fuzz")
         if _has_one_gradient(workload):
             return workload
-        chain = _Chain(rng, first)
+        drawn = _Drawing(rng, first)
 
 
 def _has_one_gradient(workload: Workload) -> bool:
     """Within a chain, a cast or a tensor that is stored between passes may round a sum. Short sums stay exact."""
     inner = {spec.dtype for spec in workload.results}
-    joins = any(isinstance(taken, tuple) for taken in workload.operands)
+    joins = any(link.joins for link in workload.chain.links)
     if len(inner) == 1 and not joins:
         return True
     narrow = any("float8" in spec.dtype for spec in workload.inputs + workload.results)
@@ -111,68 +110,74 @@ def _has_one_gradient(workload: Workload) -> bool:
     return terms <= (1 if narrow else _MOST_EXACT_TERMS)
 
 
-class _Chain:
-    """Steps that all have `of` and `as`, drawn one by one."""
+class _Drawing:
+    """A chain that is drawn link by link, with further inputs as its links need them."""
 
     def __init__(self, rng: Random, first: TensorSpec) -> None:
-        self._rng, self._made, self._name = rng, {"x0": first}, "x0"
-        self.inputs, self.steps = [first], list[dict[str, Any]]()
+        self._rng, self._specs, self._links = rng, [first], list[Link | None]([None])
+
+    @property
+    def chain(self) -> Chain:
+        return Chain.of(dict(enumerate(self._links)))
+
+    @property
+    def inputs(self) -> list[TensorSpec]:
+        return [spec for spec, link in zip(self._specs, self._links, strict=True) if link is None]
 
     @property
     def last(self) -> TensorSpec:
-        return self._made[self._name]
+        return self._specs[-1]
 
     def add(self, op: str, alone: bool = False) -> None:
         """The bound on the result is eased until some arguments meet it."""
         rng, draws, last = self._rng, DRAWS[op], self.last
         for attempt in itertools.count():
-            step = OpStep(op, draws.arguments(rng, last.shape, last.dtype))
+            link = Link(op, draws.arguments(rng, last.shape, last.dtype))
             counts = rng.choices([0, 1, 2, 3, 9, 70], weights=[2, 12, 6, 3, 2, 1] if alone else [0, 2, 1, 0, 0, 0])
             count = counts[0] if ops.OPS[op].listed else 0
-            others = [self._other(step) for _ in range(count)]
-            result = _result(step, [last, *others])
+            others = [self._other(link) for _ in range(count)]
+            result = _result(link, [last, *others])
             small = math.prod(max(size, 1) for size in result.shape) <= _MOST_ELEMENTS * (1 + attempt // 20)
-            if small and (alone or not short_forms.is_pattern(step)):
+            if small and (alone or not short_forms.is_pattern(link)):
                 break
-        names = [
-            self._name,
-            *(self._input(spec) if alone or rng.random() < 0.5 else self._like(spec) for spec in others),
-        ]
+        taken = [len(self._specs) - 1]
+        taken += [self._input(spec) if alone or rng.random() < 0.5 else self._like(spec) for spec in others]
         if not alone:
-            rng.shuffle(names)
-        self._name = self._step(step, names if ops.OPS[op].listed else names[0])
+            rng.shuffle(taken)
+        self._append(link._replace(takes=tuple(taken) if ops.OPS[op].listed else taken[0]))
 
-    def _other(self, step: OpStep) -> TensorSpec:
+    def _other(self, link: Link) -> TensorSpec:
         rng, last = self._rng, self.last
-        shape = DRAWS[step.op].other(rng, last.shape, step.args)
-        mixes = DRAWS[step.op].promotes and "dtype" not in step.args and last.dtype in PROMOTED and rng.random() < 0.15
+        shape = DRAWS[link.op].other(rng, last.shape, link.args)
+        mixes = DRAWS[link.op].promotes and "dtype" not in link.args and last.dtype in PROMOTED and rng.random() < 0.15
         return TensorSpec(shape, rng.choice(PROMOTED) if mixes else last.dtype, **_layout(rng, shape))
 
-    def _input(self, spec: TensorSpec) -> str:
-        self._made[name := f"x{len(self.inputs)}"] = spec
-        self.inputs.append(spec)
-        return name
+    def _input(self, spec: TensorSpec) -> int:
+        self._specs.append(spec)
+        self._links.append(None)
+        return len(self._specs) - 1
 
-    def _like(self, spec: TensorSpec) -> str:
+    def _like(self, spec: TensorSpec) -> int:
         """A tensor of this shape and dtype, made from one of those so far."""
         rng, rank = self._rng, len(spec.shape)
-        names = [name for name, made in self._made.items() if (len(made.shape), made.dtype) == (rank, spec.dtype)]
-        if not names:
+        alike = [n for n, made in enumerate(self._specs) if (len(made.shape), made.dtype) == (rank, spec.dtype)]
+        if not alike:
             return self._input(spec)
-        name = rng.choice(names)
-        if self._made[name].shape != spec.shape:
+        number = rng.choice(alike)
+        if self._specs[number].shape != spec.shape:
             align = rng.choice(["start", "center", "end"])
-            return self._step(OpStep("pad_to", {"shape": list(spec.shape), "align": align}), name)
-        return self._step(OpStep("flip", {"axis": rng.randrange(rank)}), name) if rank and rng.random() < 0.3 else name
+            return self._append(Link("pad_to", {"shape": list(spec.shape), "align": align}, number))
+        if rank and rng.random() < 0.3:
+            return self._append(Link("flip", {"axis": rng.randrange(rank)}, number))
+        return number
 
-    def _step(self, step: OpStep, taken: str | list[str]) -> str:
-        name = f"s{len(self.steps) + 1}"
-        self.steps.append({"op": step.op, "of": taken, "as": name, **step.args})
-        self._made[name] = _result(step, [self._made[each] for each in (taken if isinstance(taken, list) else [taken])])
-        return name
+    def _append(self, link: Link) -> int:
+        self._specs.append(_result(link, [self._specs[number] for number in link.taken]))
+        self._links.append(link)
+        return len(self._specs) - 1
 
 
-def _result(step: OpStep, operands: list[TensorSpec]) -> TensorSpec:
+def _result(link: Link, operands: list[TensorSpec]) -> TensorSpec:
     """By the oracle, so that a valid call which the library refuses is drawn all the same."""
-    graph = Workload.on(operands, *step).oracle
+    graph = Workload.on(operands, link.op, link.args).oracle
     return TensorSpec(graph.shape, graph.dtype)

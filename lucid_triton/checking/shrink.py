@@ -43,8 +43,8 @@ def _simpler(case: Case) -> Iterator[Case]:
 def _changes(workload: Workload) -> Iterator[dict[str, Any]]:
     others = workload.others
     if workload.op == "fuse":
-        steps = workload.stages
-        for i, (op, args) in enumerate(workload.written_steps):
+        steps = workload.file_steps
+        for i, (op, args, *_) in enumerate(workload.written_chain.links):
             if not OPS[op].view:
                 yield {"op": op, "args": args, "others": others if OPS[op].listed else ()}
             for kept in (steps[:i], steps[:i] + steps[i + 1 :]):

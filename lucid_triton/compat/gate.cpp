@@ -15,7 +15,7 @@ using c10::DispatchKey;
 using c10::DispatchKeySet;
 using Arguments = c10::ArrayRef<c10::IValue>;
 
-// Numbered as in torch/sizes.py.
+// Numbered as in aten/sizes.py.
 enum Size { FIRST, PIECES, PADDED, SHAPED, RESIZED, TILED, REPEATED, BORDERS };
 
 constexpr double NEVER = std::numeric_limits<double>::infinity(), ALWAYS = std::numeric_limits<double>::max();

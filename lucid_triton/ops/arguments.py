@@ -1,5 +1,7 @@
 """Checks that several ops share. Arguments arrive as plain numbers, strings, lists and tuples."""
 
+import math
+import operator
 from typing import Any
 
 import numpy as np
@@ -86,3 +88,33 @@ def one_of(name: str, value: Any, allowed: tuple[str, ...]) -> str:
     if not isinstance(value, str) or value not in allowed:
         raise ValueError(f"{name} must be one of {', '.join(allowed)}, not {value!r}")
     return allowed[allowed.index(value)]  # the name itself, and not a subclass of `str` that equals it
+
+
+def index(value: Any) -> Any:
+    """torch reads as an integer whatever has `__index__`. Anything else is left for the op to refuse."""
+    value = single(value)
+    known = isinstance(value, (int, torch.SymInt)) or not hasattr(value, "__index__")
+    return value if known else operator.index(value)
+
+
+def single(value: Any) -> Any:
+    """A tensor of one element arrives as nested tuples."""
+    return single(value[0]) if isinstance(value, tuple) and len(value) == 1 else value
+
+
+def indices(name: str, values: Any, least: int | None = None) -> tuple[int, ...]:
+    if not is_sequence(values):
+        return integers(name, index(values), least)
+    # torch checks the type of the first entry alone, so a later one may be a bool.
+    return integers(name, [int(v) if i and isinstance(v, bool) else index(v) for i, v in enumerate(values)], least)
+
+
+def inferred(name: str, sizes: Any, count: int) -> tuple[int, ...]:
+    """`sizes`, with a -1 worked out, if they hold `count` elements."""
+    sizes = indices(name, sizes, least=-1)
+    known, free = math.prod([size for size in sizes if size != -1]), len([size for size in sizes if size == -1])
+    if free > 1 or (free == 1 and known == 0):
+        raise ValueError(f"{name} {sizes} is ambiguous: a -1 can stand for one size only, and not beside a 0")
+    if count % known != 0 if free else known != count:
+        raise ValueError(f"{name} {sizes} does not hold {count} elements")
+    return tuple(count // known if size == -1 else size for size in sizes)

@@ -7,13 +7,13 @@ from typing import Any, SupportsIndex
 import torch
 
 from ..base.dtypes import name_of, to_dtype
-from ..maps import IndexMap, Join, Map, Read, channels_last_order
-from .arguments import axis_index, dtype_name
-from .aten import index
+from ..maps import IndexMap, Join, Map, Read
+from .arguments import axis_index, dtype_name, index
 from .table import op
 from .types import DType
 
 MOST_TENSORS = 1 << 20  # each costs the host some microseconds and a row of a table
+RANK_ZERO = "a tensor of rank 0 cannot be concatenated; stack takes those"
 
 
 @op(listed=True, dtype=dtype_name)
@@ -28,8 +28,8 @@ def concatenate(tensors: Sequence[IndexMap], /, axis: SupportsIndex | None = 0, 
     The result is contiguous. It is a `torch.Tensor` if the first of `tensors` is one, and otherwise a `Tensor`.
     """
     if axis is None:
-        return _joined(tensors, [m.flatten() for m in tensors], 0, dtype=dtype)
-    return _joined(tensors, tensors, _joined_axis("axis", axis, tensors[0]), dtype=dtype)
+        return joined(tensors, [m.flatten() for m in tensors], 0, dtype=dtype)
+    return joined(tensors, tensors, joined_axis("axis", axis, tensors[0]), dtype=dtype)
 
 
 @op(listed=True, dtype=dtype_name)
@@ -40,31 +40,7 @@ def stack(tensors: Sequence[IndexMap], /, axis: SupportsIndex = 0, *, dtype: DTy
     >>> lucid.stack([[1, 2], [3, 4]], axis=1).tolist()
     [[1, 3], [2, 4]]
     """
-    return _joined(tensors, tensors, axis_index("axis", index(axis), tensors[0].rank + 1), stacked=True, dtype=dtype)
-
-
-def cat(inputs: Sequence[IndexMap], dim: Any = 0) -> Map:
-    """torch's, in which a tensor of shape (0,) fits anywhere."""
-    if any([m.rank == 0 for m in inputs]):  # noqa: C419  (a list is quicker)
-        raise ValueError("a tensor of rank 0 cannot be concatenated; stack takes those")
-    first = next((m for m in inputs if m.shape != (0,)), None)
-    if first is None:
-        return _joined(inputs, inputs, 0)
-    axis = _joined_axis("dim", index(dim), first)
-    empty = (*first.shape[:axis], 0, *first.shape[axis + 1 :])
-    return _joined(inputs, [m.reshape(empty) if m.shape == (0,) else m for m in inputs], axis)
-
-
-def stacked_order(rank: int, axis: int) -> tuple[int, ...] | None:
-    """How torch lays out a stack of channels-last tensors of this rank.
-
-    It concatenates, and then views the result with the new axis, unless that is the last.
-    """
-    if axis == rank:
-        return None
-    order = [each + (each >= axis) for each in channels_last_order(rank)]
-    order.insert(order.index(axis + 1), axis)
-    return tuple(order)
+    return joined(tensors, tensors, axis_index("axis", index(axis), tensors[0].rank + 1), stacked=True, dtype=dtype)
 
 
 def too_many(count: int) -> ValueError:
@@ -72,13 +48,13 @@ def too_many(count: int) -> ValueError:
     return ValueError(f"at most {MOST_TENSORS:,} tensors can be joined at once, not {count:,}")
 
 
-def _joined_axis(name: str, axis: Any, first: IndexMap) -> int:
+def joined_axis(name: str, axis: Any, first: IndexMap) -> int:
     if first.rank == 0:
-        raise ValueError("a tensor of rank 0 cannot be concatenated; stack takes those")
+        raise ValueError(RANK_ZERO)
     return axis_index(name, axis, first.rank)
 
 
-def _joined(
+def joined(
     inputs: Sequence[IndexMap], maps: Sequence[IndexMap], axis: int, stacked: bool = False, dtype: Any = None
 ) -> Map:
     if len(maps) > MOST_TENSORS:

@@ -8,8 +8,7 @@ import torch
 from ..base.dtypes import name_of, to_dtype
 from ..compat import einops_patterns
 from ..maps import CONTIGUOUS, KEEP_ORDER, IndexMap, Permute, Repeat, channels_last
-from . import aten
-from .arguments import dtype_name, integer, one_of
+from .arguments import dtype_name, inferred, integer, one_of
 from .table import op
 from .types import DType, Integers, MemoryFormat
 
@@ -102,4 +101,4 @@ def reshape(a: IndexMap, shape: Integers) -> IndexMap:
     >>> lucid.reshape([1, 2, 3, 4], (-1, 2)).tolist()
     [[1, 2], [3, 4]]
     """
-    return aten.reshape(a, shape)
+    return a.reshape(inferred("shape", shape, math.prod(a.shape)))

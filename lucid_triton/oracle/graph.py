@@ -1,24 +1,15 @@
-"""Steps applied to any number of inputs, and the way back for their gradients."""
+"""A chain applied to any number of inputs, and the way back for their gradients."""
 
-import itertools
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..base.chains import Chain, Link
 from .formats import converted, encode, has_gradient, promoted, widened
 from .moves import Convert, Move, Shape, SideBySide, fill_of, sums
 from .ops import OPS
-
-Operands = int | tuple[int, ...]  # a tensor's number, or for an op on a list those of its tensors
-
-
-class OpStep(NamedTuple):
-    """One op and its keyword arguments."""
-
-    op: str
-    args: Mapping[str, Any]
 
 
 class _Node(NamedTuple):
@@ -32,30 +23,24 @@ class _Node(NamedTuple):
 
 
 class Graph:
-    """`inputs` are shapes with the names of their dtypes. The last step gives the result.
+    """`inputs` are shapes with the names of their dtypes. The last link gives the result.
 
-    `operands` says what each step takes, counting the inputs and then the steps. By default it takes the one before.
-
-    >>> joined = Graph([((2,), "int8"), ((1,), "float16")], [OpStep("concatenate", {})], [(1, 0, 1)])
+    >>> joined = Graph([((2,), "int8"), ((1,), "float16")], [Link("concatenate", {}, (1, 0, 1))])
     >>> joined.values([np.int8([1, 2]), np.float16([3])])
     array([3., 1., 2., 3.], dtype=float16)
     """
 
-    def __init__(
-        self, inputs: Sequence[tuple[Sequence[int], str]], steps: Iterable[OpStep], operands: Iterable[Operands] = ()
-    ) -> None:
+    def __init__(self, inputs: Sequence[tuple[Sequence[int], str]], links: Iterable[Link]) -> None:
         self._nodes = [_Node(tuple(shape), dtype) for shape, dtype in inputs]
         self._inputs = len(inputs)
-        made = list(range(len(inputs)))  # the node of each input and step
-        for (op, args), taken in zip(steps, itertools.chain(operands, itertools.repeat(-1)), strict=False):
-            if isinstance(taken, int):
-                made.append(self._follow(made[taken], OPS[op](self._nodes[made[taken]].shape, **args)))
-            else:
-                nodes = [made[number] for number in taken]
-                made.append(self._join(nodes, OPS[op]([self._nodes[node].shape for node in nodes], **args)))
-        self._result = made[-1]
+        self._result = Chain(len(inputs), tuple(links)).follow(range(len(inputs)), self._node_after)[-1]
         self._readers = Counter(operand for node in self._nodes for operand in node.operands)
         self.shape, self.dtype = self._nodes[self._result][:2]
+
+    def _node_after(self, link: Link, taken: Any) -> int:
+        if link.joins:
+            return self._join(taken, OPS[link.op]([self._nodes[node].shape for node in taken], **link.args))
+        return self._follow(taken, OPS[link.op](self._nodes[taken].shape, **link.args))
 
     def _follow(self, number: int, moves: Iterable[Move]) -> int:
         for move in moves:
@@ -87,7 +72,7 @@ class Graph:
         ]
 
     def moved(self, arrays: Sequence[np.ndarray]) -> np.ndarray:
-        """Where the steps take these arrays, which may have any one dtype: nothing is cast, and every fill is 0."""
+        """Where the links take these arrays, which may have any one dtype: nothing is cast, and every fill is 0."""
         return self._forward(arrays, bare=True)
 
     def sums(self, upstream: np.ndarray) -> list[np.ndarray]:

@@ -7,10 +7,10 @@ from pathlib import PurePath
 
 import torch
 
+from ..aten import sizes
 from ..base import units
 from ..report.render.markdown import escaped, table_text
 from ..report.render.table import BLANK, Cell, ReportTable, TableRow, figure
-from ..torch import sizes
 from . import estimate, roofline, savings
 from .neighbours import Neighbours
 from .savings import Times

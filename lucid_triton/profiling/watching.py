@@ -10,13 +10,14 @@ from typing import Any, NamedTuple
 
 import torch
 
+from ..aten.refusals import BETWEEN_DEVICES
 from ..base.caches import Cache
 from ..base.source_lines import UNKNOWN, source_line
 from ..compat import modes
 from ..compat.operators import KERNELS
 from ..engine.passes import SinglePass
 from ..torch import running
-from ..torch.moves import BETWEEN_DEVICES, MOVERS, Move, describe
+from ..torch.moves import MOVERS, Move, describe
 from ..torch.running import tensors_in
 from . import convolutions, indexed
 from .forms import Form, form_of

@@ -6,9 +6,9 @@ from collections.abc import Hashable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from ..aten import Operator
+from ..aten.sizes import GPU_MIN_BYTES
 from ..base import settings
-from .moves import Mover
-from .sizes import GPU_MIN_BYTES
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,7 +65,7 @@ class Blocks:
         blocks = self.open
         return blocks[-1].limits if blocks and not self.is_broken else CLOSED
 
-    def min_bytes(self, mover: Mover, device: str) -> float:
+    def min_bytes(self, mover: Operator, device: str) -> float:
         """Inside `record` the default is a GPU's on every device, and some operators are taken at any size."""
         limits = self.limits
         if self.recordings and limits.are_default:

@@ -6,16 +6,19 @@ from typing import Any, SupportsIndex
 import torch
 
 from ..api.conversion import plain
-from ..api.dispatch import Op, call
+from ..api.dispatch import call
+from ..api.stand_in import StandIn
 from ..api.tensor import Tensor
-from ..compat import autocast
+from ..aten import OPERATORS, Operator
+from ..aten.refusals import dimension
 from ..maps import Number
 from ..ops import repetition
-from . import translate
+from ..ops.arguments import index
 
 Sizes = SupportsIndex | Sequence[SupportsIndex]
 
-_PADS = {"reflect": "reflection_pad", "replicate": "replication_pad"}
+_PAD, _TILE, _REPEAT, _TRIU, _TRIL = (OPERATORS[name] for name in ("pad", "tile", "repeat", "triu", "tril"))
+_ROLL, _FLIP, _INTERLEAVE = (OPERATORS[name] for name in ("roll", "flip", "repeat_interleave.self_int"))
 
 
 class ArgumentError(ValueError, RuntimeError):
@@ -34,12 +37,9 @@ def pad(
         return torch.nn.functional.pad(input, pad, mode, value)  # type: ignore[arg-type]
     if value is not None and isinstance(value, (Tensor, torch.Tensor)) and value.requires_grad:
         raise TypeError(f"pad: value is a constant, so it cannot require a gradient (input shape {tuple(input.shape)})")
-    on_cuda = False  # a constant pad is the same on every device
-    if mode != "constant":
-        on_cuda = input.is_cuda if type(input) is torch.Tensor else input.device.type == "cuda"
-        if casts_to_float32(input, pad, mode):
-            input = input.float()
-    return _call(translate.pad, input, (pad, mode, value, str(input.dtype), on_cuda))
+    if mode != "constant" and isinstance(input, torch.Tensor) and _PAD.widens(input, pad, mode):
+        input = input.float()
+    return _call(_PAD, input, (pad, mode, value))
 
 
 def tile(input: torch.Tensor, dims: Sizes) -> torch.Tensor:
@@ -48,7 +48,7 @@ def tile(input: torch.Tensor, dims: Sizes) -> torch.Tensor:
     >>> tile(torch.tensor([1, 2]), (2,)).tolist()
     [1, 2, 1, 2]
     """
-    return input.tile(dims) if _is_special(input) else _call(translate.tile, input, (dims,))  # type: ignore[arg-type]
+    return input.tile(dims) if _is_special(input) else _call(_TILE, input, (dims,))  # type: ignore[arg-type]
 
 
 def repeat(
@@ -60,7 +60,7 @@ def repeat(
     [[1, 2, 1, 2], [1, 2, 1, 2]]
     """
     counts = either("sizes", (sizes, *more) if more else sizes, "repeats", repeats)
-    return input.repeat(counts) if _is_special(input) else _call(translate.repeat, input, (counts,))
+    return input.repeat(counts) if _is_special(input) else _call(_REPEAT, input, (counts,))
 
 
 def repeat_interleave(
@@ -84,10 +84,10 @@ def repeat_interleave(
     if _is_special(input):
         return torch.repeat_interleave(input, repeats, dim, output_size=output_size)
     if type(repeats) is int or not repetition.is_per_element(repeats):
-        return _call(translate.repeat_interleave, input, (repeats, dim, output_size))
+        return _call(_INTERLEAVE, input, (repeats, dim, output_size))
     try:
-        dim = translate.dimension("repeat_interleave", plain(dim), input.shape)
-        counts = repetition.per_element(repeats, translate.index(plain(output_size)))
+        dim = dimension("repeat_interleave", plain(dim), input.shape)
+        counts = repetition.per_element(repeats, index(plain(output_size)))
         return call(repetition.repeat, input, (counts, dim))
     except ValueError as error:
         raise ArgumentError(*error.args) from None
@@ -112,7 +112,7 @@ def triu(input: torch.Tensor, diagonal: SupportsIndex = 0, *, out: torch.Tensor 
     >>> triu(torch.ones(2, 2), 1).tolist()
     [[0.0, 1.0], [0.0, 0.0]]
     """
-    return _triangle(translate.triu, input, diagonal, out)
+    return _triangle(_TRIU, input, diagonal, out)
 
 
 def tril(input: torch.Tensor, diagonal: SupportsIndex = 0, *, out: torch.Tensor | None = None) -> torch.Tensor:
@@ -121,12 +121,12 @@ def tril(input: torch.Tensor, diagonal: SupportsIndex = 0, *, out: torch.Tensor 
     >>> tril(torch.ones(2, 2)).tolist()
     [[1.0, 0.0], [1.0, 1.0]]
     """
-    return _triangle(translate.tril, input, diagonal, out)
+    return _triangle(_TRIL, input, diagonal, out)
 
 
-def _triangle(op: Op, input: torch.Tensor, diagonal: SupportsIndex, out: torch.Tensor | None) -> Any:
+def _triangle(op: Operator, input: torch.Tensor, diagonal: SupportsIndex, out: torch.Tensor | None) -> Any:
     if _is_special(input):
-        return getattr(torch, op.__name__)(input, diagonal, out=out)
+        return getattr(torch, op.name)(input, diagonal, out=out)
     if not isinstance(out, torch.Tensor) or out.numel() or out.shape == input.shape:
         return _call(op, input, (diagonal,), out)
     shape = out.shape  # torch grows an empty `out`
@@ -146,8 +146,7 @@ def roll(input: torch.Tensor, shifts: Sizes, dims: Sizes | None = None) -> torch
     dims = () if dims is None else dims
     if _is_special(input):
         return torch.roll(input, shifts, dims)  # type: ignore[arg-type]
-    on_cpu = isinstance(input, (torch.Tensor, Tensor)) and input.device.type == "cpu"
-    return _call(translate.roll, input, (shifts, dims, on_cpu))
+    return _call(_ROLL, input, (shifts, dims))
 
 
 def flip(input: torch.Tensor, dims: Sizes) -> torch.Tensor:
@@ -156,24 +155,27 @@ def flip(input: torch.Tensor, dims: Sizes) -> torch.Tensor:
     >>> flip(torch.tensor([[1, 2], [3, 4]]), [1]).tolist()
     [[2, 1], [4, 3]]
     """
-    return torch.flip(input, dims) if _is_special(input) else _call(translate.flip, input, (dims,))  # type: ignore[arg-type]
+    return torch.flip(input, dims) if _is_special(input) else _call(_FLIP, input, (dims,))  # type: ignore[arg-type]
 
 
-def _call(op: Op, input: torch.Tensor, arguments: tuple[Any, ...], out: torch.Tensor | None = None) -> Any:
+def _call(op: Operator, input: torch.Tensor, arguments: tuple[Any, ...], out: torch.Tensor | None = None) -> Any:
+    on_cpu = input.is_cpu if isinstance(input, torch.Tensor) else input.device.type == "cpu"
     try:
-        return call(op, input, arguments, out)
+        return call(op, input, (on_cpu, *arguments), out)
     except ValueError as error:
         raise ArgumentError(*error.args) from None
 
 
 def _is_special(input: Any) -> bool:
-    """Whether this is sparse, nested, quantized, a wrapper such as `DTensor` or an FX proxy. These stay with torch."""
+    """Whether it goes to torch's function: it is not dense, or is a `DTensor`, an FX proxy, a stand-in or the like."""
     if isinstance(input, torch.Tensor):
         dense = input.layout is torch.strided and not input.is_nested and not input.is_quantized
-        return not dense or (type(input) is not torch.Tensor and hasattr(input, "__tensor_flatten__"))
+        return not dense or (
+            type(input) is not torch.Tensor and (isinstance(input, StandIn) or hasattr(input, "__tensor_flatten__"))
+        )
     if not hasattr(type(input), "__torch_function__"):
         raise TypeError(f"input must be a tensor, not {type(input).__name__}")
-    return not isinstance(input, Tensor)
+    return not isinstance(input, Tensor) or isinstance(input._torch, StandIn)
 
 
 def either(name: str, value: Any, alias: str, aliased: Any) -> Any:
@@ -183,11 +185,3 @@ def either(name: str, value: Any, alias: str, aliased: Any) -> Any:
             f"{alias} is another name for {name}, so give one, not {name}={value!r} and {alias}={aliased!r}"
         )
     return aliased if value is None else value
-
-
-def casts_to_float32(input: torch.Tensor, pad: Any, mode: str) -> bool:
-    """Whether torch's autocast would widen the input of this pad."""
-    if not (input.dtype.is_floating_point and input.dtype.itemsize < 4 and isinstance(pad, (list, tuple))):
-        return False
-    device, operator = input.device.type, f"{_PADS.get(str(mode))}{len(pad) // 2}d"
-    return isinstance(input, torch.Tensor) and autocast.widens(operator, device) and torch.is_autocast_enabled(device)

@@ -11,11 +11,12 @@ from collections.abc import Callable, Iterator
 
 import torch
 
+from ..aten import Operator
 from ..compat import dispatcher
 from ..compat.gate import Gate
 from .blocks import Block, blocks
 from .intercepting import kernel_for
-from .moves import MOVERS, Mover
+from .moves import MOVERS
 
 _MET = [mover for mover in MOVERS.values() if not mover.through_copy]
 
@@ -45,7 +46,7 @@ class Installation:
             self._ungated = None
 
 
-def _kernels(is_free: Callable[[str, str], bool]) -> Iterator[tuple[Mover, list[str], dispatcher.Kernel]]:
+def _kernels(is_free: Callable[[str, str], bool]) -> Iterator[tuple[Operator, list[str], dispatcher.Kernel]]:
     """Each kernel, with the keys that it goes under."""
     for mover in _MET:
         for at_autograd in (False, True) if mover.has_our_gradient else (False,):

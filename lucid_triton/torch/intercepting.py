@@ -9,23 +9,21 @@ from typing import Any
 
 import torch
 
+from ..aten import Operator, sizes
 from ..base.own_calls import thread
 from ..compat import dispatcher
 from ..compat.dispatcher import Kernel
 from ..compat.eager import is_eager
 from ..compat.frames import never_compiled
 from ..maps.layouts import is_channels_last
-from . import sizes
 from .blocks import blocks
-from .functions import casts_to_float32
-from .moves import Mover
 from .running import Arguments, Keywords
 from .taking import take
 
 _SCALAR_DTYPES = {bool: torch.bool, int: torch.int64, float: torch.float64, complex: torch.complex128}
 
 
-def kernel_for(mover: Mover, at_autograd: bool) -> Kernel:
+def kernel_for(mover: Operator, at_autograd: bool) -> Kernel:
     routes, pass_on = dispatcher.Routes(at_autograd), dispatcher.redispatch(mover.name)
 
     def kernel(keys: Any, *args: Any, **kwargs: Any) -> Any:
@@ -54,8 +52,8 @@ def _copy_number(copy: Kernel, keys: Any, out: torch.Tensor, number: Any, non_bl
     return copy(keys, out, source, non_blocking)
 
 
-def _is_wanted(mover: Mover, device: str, args: Arguments, kwargs: Keywords) -> bool:
-    if _pads_borders(mover, args) and casts_to_float32(*args[:3]):  # autocast acts on the operator inside `pad`
+def _is_wanted(mover: Operator, device: str, args: Arguments, kwargs: Keywords) -> bool:
+    if _pads_borders(mover, args) and mover.widens(*args[:3]):  # autocast acts on the operator inside `pad`
         return False
     nbytes = mover.size.of(*args, **kwargs)
     if nbytes >= blocks.min_bytes(mover, device):
@@ -66,11 +64,11 @@ def _is_wanted(mover: Mover, device: str, args: Arguments, kwargs: Keywords) -> 
     return is_refused and nbytes > 0 and blocks.limits.are_default
 
 
-def _pads_borders(mover: Mover, args: Arguments) -> bool:
+def _pads_borders(mover: Operator, args: Arguments) -> bool:
     return mover.name == "pad" and len(args) > 2 and args[2] in ("reflect", "replicate")
 
 
-def _fits_our_gradient(mover: Mover, args: Arguments) -> bool:
+def _fits_our_gradient(mover: Operator, args: Arguments) -> bool:
     """If not, torch builds its graph, and we meet the call or its parts again below autograd."""
     tensors = [argument for argument in args if isinstance(argument, torch.Tensor)]
     if not all(map(is_eager, tensors)):

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, cast
 
 import torch
 
+from ..aten.table import Operands
 from ..base.caches import Cache
 from ..engine import autograd, outputs, plans
 from ..engine.calls import Call, Op, key_of
@@ -16,7 +17,6 @@ from ..engine.tracing import apply_traced
 
 Arguments = tuple[Any, ...]
 Keywords = dict[str, Any]
-Operands = tuple[Sequence[torch.Tensor], torch.Tensor | None]  # what a call reads, and what it writes in place
 
 
 class Request(NamedTuple):
@@ -26,7 +26,7 @@ class Request(NamedTuple):
     sources: Sequence[torch.Tensor]
     arguments: tuple[Any, ...]
     out: torch.Tensor | None = None
-    backward: tuple[Op, tuple[Any, ...]] | None = None  # the op to transpose for the gradient, if not `op`
+    backward: Op | None = None  # the op to transpose for the gradient, if not `op`
     listed: bool = False  # `op` takes a list of maps
 
     def call(self) -> Call:
@@ -87,7 +87,7 @@ def new_plan(request: Request) -> Planned:
         raise ValueError("it needs a copy of its input first")
     forward = plan.call
     if request.backward is not None:
-        forward = Request(request.backward[0], request.sources, request.backward[1]).call()
+        forward = request._replace(op=request.backward).call()
     return Planned(plan, forward, plan.results[0].reach, bool(plan.choice and plan.choice.torch_is_faster))
 
 

@@ -7,20 +7,22 @@ from typing import Any
 
 import torch
 
+from ..aten import OPERATORS, Operator
+from ..aten.table import Operands
 from ..base.own_calls import thread
 from ..compat import dispatcher
 from ..compat.eager import is_eager, unchecked_apply
 from ..engine.context import context
 from ..runtime.compiler import CacheError
-from . import running, translate
+from . import running
 from .blocks import blocks
-from .moves import Mover
-from .running import Arguments, Keywords, Operands, Planned, Request
+from .moves import request_for
+from .running import Arguments, Keywords, Planned
 
 _REFUSALS = (ValueError, TypeError, IndexError, OverflowError)
 
 
-def take(mover: Mover, args: Arguments, kwargs: Keywords, by_torch: Callable[[], Any], at_autograd: bool) -> Any:
+def take(mover: Operator, args: Arguments, kwargs: Keywords, by_torch: Callable[[], Any], at_autograd: bool) -> Any:
     name, key, thread.busy = mover.name.partition(".")[0], None, True
     try:
         try:
@@ -31,7 +33,7 @@ def take(mover: Mover, args: Arguments, kwargs: Keywords, by_torch: Callable[[],
                 try:
                     dispatcher.require_readable(tensors)
                     key = running.key_for(mover.name, args, kwargs, tensors)
-                    planned = running.plan_of(key, operands, lambda: mover.request(*args, **kwargs))
+                    planned = running.plan_of(key, operands, lambda: request_for(mover, args, kwargs))
                 except _REFUSALS:
                     planned = None
                 if planned and not planned.torch_is_faster and not _has_failed(key):
@@ -49,7 +51,7 @@ def take(mover: Mover, args: Arguments, kwargs: Keywords, by_torch: Callable[[],
 
 
 def _run(
-    planned: Planned, mover: Mover, args: Arguments, kwargs: Keywords, operands: Operands, at_autograd: bool
+    planned: Planned, mover: Operator, args: Arguments, kwargs: Keywords, operands: Operands, at_autograd: bool
 ) -> torch.Tensor:
     if at_autograd and args[0].requires_grad and torch.is_grad_enabled():
         context.announce(planned.plan, operands[0])
@@ -143,7 +145,7 @@ def _can_load_a_kernel(device: torch.device) -> bool:
     """Tries the plainest one, which fails only for want of Triton, its compilers or a driver."""
     try:
         with dispatcher.without_torch_function():
-            running.new_plan(Request(translate.flip, (torch.empty(2, device=device),), ([0],))).plan.prepare()
+            running.new_plan(request_for(OPERATORS["flip"], (torch.empty(2, device=device), [0]), {})).plan.prepare()
     except Exception:
         return False
     return True

@@ -4,7 +4,6 @@ from collections.abc import Iterable, Sequence
 from fnmatch import fnmatchcase
 from pathlib import Path
 
-from ..oracle import OpStep
 from .entries import WorkloadError
 from .reader import read
 from .specs import TensorSpec
@@ -15,7 +14,6 @@ from .writer import write
 __all__ = [
     "GROUPS",
     "Input",
-    "OpStep",
     "TensorSpec",
     "Workload",
     "WorkloadError",

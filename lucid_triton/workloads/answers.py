@@ -7,14 +7,15 @@ from typing import Any
 import numpy as np
 import torch
 
+from ..base.chains import Link
 from ..base.dtypes import name_of
 from ..engine.operands import Operand, Tensors
 from ..engine.tasks import Task
 from ..maps import IndexMap
 from ..maps.ragged import PaddedStack, RepeatEach
-from ..oracle import Graph, OpStep
+from ..oracle import Graph
 from ..oracle.formats import converted, widened
-from .spelling import steps_of
+from .spelling import links_of
 from .tensors import to_numpy, to_torch
 
 
@@ -23,12 +24,16 @@ def answers(task: Task, sources: Tensors) -> list[torch.Tensor]:
     join = task.ragged.join if task.ragged else None
     if isinstance(join, RepeatEach):
         args = {"repeats": join.counts.given.as_tensor().numpy(force=True), "axis": join.axis}
-        return _through(task, [OpStep("repeat", args)], sources)
+        return _through(task, [Link("repeat", args)], sources)
     if isinstance(join, PaddedStack):
         args = {"shape": join.slot, "align": join.align, "value": join.fill}
-        return _through(task, [OpStep("pad_stack", args)], sources, listed=True)
+        return _through(
+            task,
+            [Link("pad_stack", args, tuple(range(len(task.results if task.part.transposed else task.sources))))],
+            sources,
+        )
     path = task.part.path
-    return _through(task, steps_of(path), sources) if path else _by_region(task, sources)
+    return _through(task, links_of(path), sources) if path else _by_region(task, sources)
 
 
 def _by_region(task: Task, sources: Tensors) -> list[torch.Tensor]:
@@ -47,20 +52,20 @@ def _by_region(task: Task, sources: Tensors) -> list[torch.Tensor]:
 
 
 def _viewed(view: IndexMap, x: np.ndarray) -> np.ndarray:
-    return Graph([(x.shape, "bool")], steps_of(view)).moved([x])
+    return Graph([(x.shape, "bool")], links_of(view)).moved([x])
 
 
 def _term(index_map: IndexMap, x: np.ndarray, source: str, dtype: str, wide: bool) -> np.ndarray:
     """One of several terms stays `wide`, since only their total rounds."""
     if not index_map.transposed:
-        return Graph([(x.shape, source)], steps_of(index_map)).values([x])
-    graph = Graph([(index_map.input_shape, dtype)], steps_of(index_map))
+        return Graph([(x.shape, source)], links_of(index_map)).values([x])
+    graph = Graph([(index_map.input_shape, dtype)], links_of(index_map))
     return graph.sums(widened(x, source))[0] if wide else graph.gradients(x)[0]
 
 
-def _through(task: Task, steps: list[OpStep], sources: Tensors, listed: bool = False) -> list[torch.Tensor]:
+def _through(task: Task, links: list[Link], sources: Tensors) -> list[torch.Tensor]:
     inputs = [(each.shape, name_of(each.dtype)) for each in (task.results if task.part.transposed else task.sources)]
-    graph, arrays = Graph(inputs, steps, [tuple(range(len(inputs)))] * listed), list(map(to_numpy, sources))
+    graph, arrays = Graph(inputs, links), list(map(to_numpy, sources))
     return _as_tensors(graph.gradients(*arrays) if task.part.transposed else [graph.values(arrays)], task.results)
 
 

@@ -173,9 +173,9 @@ def _check_call(field: str, case: Workload) -> None:
     in_chain = (case.op, field) == ("fuse", "args")
     results, place, given = case.each_result(), "args.steps" if in_chain else field, TensorSpec(case.shape, case.dtype)
     try:
-        for number, (step, _) in enumerate(zip(case.written_steps, case.operands, strict=True), 1):
+        for number, link in enumerate(case.written_chain.links, 1):
             place = f"args.steps[{number}]" if in_chain else field
-            if case.op == "fuse" and short_forms.is_pattern(step):
+            if case.op == "fuse" and short_forms.is_pattern(link):
                 raise ValueError("a repeat with a count for each element cannot be fused; give it an entry of its own")
             if len((result := next(results)).shape) > MOST_AXES:
                 raise ValueError(f"the result has {len(result.shape):,} axes, and at most {MOST_AXES} are allowed")
@@ -269,7 +269,7 @@ def _step(step: dict[str, Any], field: str) -> dict[str, Any]:
     for key, given in names.items():
         if not all(isinstance(name, str) for name in (given if key == "of" and isinstance(given, list) else [given])):
             raise mistake(f"{field}.{key}", f"expected a name, such as 'x0', got {given!r}")
-    args = _arguments(op, {name: value for name, value in step.items() if name not in wiring.KEYS}, field)
+    args = _arguments(op, wiring.arguments_of(step), field)
     return {"op": op, **names, **args}
 
 
@@ -305,7 +305,8 @@ def _argument(field: str, value: Any, kinds: set[Any]) -> Any:
 
 def _check_names(workload: Workload) -> None:
     """Every argument is one that the op takes, and none that it needs is missing."""
-    for number, (op, args) in enumerate(workload.written_steps, 1):
+    for number, step in enumerate(workload.file_steps, 1):
+        op, args = step["op"], wiring.arguments_of(step)
         field, parameters = f"args.steps[{number}]" if workload.op == "fuse" else "args", OPS[op].parameters
         named = {p.name: p.default is p.empty for p in parameters if p.kind is not p.VAR_KEYWORD}
         for name in args if workload.op == "fuse" else workload.args:

@@ -6,6 +6,7 @@ from collections.abc import Collection
 from dataclasses import replace
 from typing import Any
 
+from ..base.chains import Chain, Link
 from ..base.dtypes import name_of
 from ..configs.keys import key_of
 from ..engine.operands import Operand, results_of
@@ -15,13 +16,12 @@ from ..maps.layouts import is_channels_last
 from ..maps.ragged import PaddedStack, RepeatEach
 from ..ops import OPS
 from ..ops.arguments import to_dict
-from ..oracle import OpStep
 from ..oracle.formats import has_gradient
 from . import wiring
 from .entries import MOST_INPUTS, MOST_STEPS
 from .planning import planned
 from .specs import TensorSpec
-from .spelling import steps_of
+from .spelling import links_of
 from .tensors import DTYPES
 from .workload import Workload
 
@@ -33,9 +33,9 @@ def workloads_of(plan: Plan) -> list[Workload]:
     linear_map, transposed = plan.call.map, plan.call.map.transposed
     inputs, (result, *_) = (plan.results, plan.sources) if transposed else (plan.sources, plan.results)
     workload = _spelled(linear_map, plan, list(map(_spec, inputs)))
-    if workload is None or len(inputs) > MOST_INPUTS or len(workload.stages) > MOST_STEPS:
+    if workload is None or len(inputs) > MOST_INPUTS or len(workload.file_steps) > MOST_STEPS:
         return []
-    casts = {stage.get("dtype", workload.dtype) for stage in workload.stages}
+    casts = {step.get("dtype", workload.dtype) for step in workload.file_steps}
     dtypes = casts | {name_of(each.dtype) for each in (*inputs, result)}
     if not dtypes <= set(DTYPES) or (transposed and not all(map(has_gradient, dtypes))):
         return []
@@ -83,21 +83,21 @@ def _spelled_path(index_map: IndexMap, plan: Plan, inputs: list[TensorSpec]) -> 
     """A public op's call as it was made. A fused chain, or one of torch's ops, is spelled out from its map."""
     if (args := _as_given(plan)) is not None:
         return Workload.on(inputs, plan.call.op.__name__, args)
-    steps, source = steps_of(index_map), plan.sources[0]
+    links, source = links_of(index_map), plan.sources[0]
     channels_last = is_channels_last(source.shape, source.strides)
-    only_pads = {step.op for step in steps} == {"pad"}  # which by themselves keep that format
+    only_pads = {link.op for link in links} == {"pad"}  # which by themselves keep that format
     rule, order = index_map.format or CONTIGUOUS
     if rule == "keep_order" or (rule == "keep_channels_last" and channels_last and not only_pads):
-        steps.append(OpStep("copy", {"memory_format": "preserve_format"}))
+        links.append(Link("copy", {"memory_format": "preserve_format"}))
     elif memory_format := _format_of(order):
-        steps.append(OpStep("copy", {"memory_format": memory_format}))
+        links.append(Link("copy", {"memory_format": memory_format}))
     elif only_pads and channels_last and rule == "fixed":
-        steps.append(OpStep("copy", {}))
-    if [step.op for step in steps] == ["copy", "copy"] and "dtype" not in steps[1].args:
-        steps = [OpStep("copy", {**steps[0].args, **steps[1].args})]
-    if len(steps) > 1 or (steps and OPS[steps[0].op].view):
-        return Workload.on(inputs, "fuse", {"steps": [{"op": op, **args} for op, args in steps]})
-    return Workload.on(inputs, *(steps[0] if steps else OpStep("copy", {})))
+        links.append(Link("copy", {}))
+    if [link.op for link in links] == ["copy", "copy"] and "dtype" not in links[1].args:
+        links = [Link("copy", {**links[0].args, **links[1].args})]
+    if len(links) > 1 or (links and OPS[links[0].op].view):
+        return Workload.on(inputs, "fuse", {"steps": [{"op": link.op, **link.args} for link in links]})
+    return Workload.on(inputs, *(links[0][:2] if links else ("copy", {})))
 
 
 def _spelled_joins(linear_map: Map, plan: Plan, inputs: list[TensorSpec]) -> Workload | None:
@@ -105,22 +105,23 @@ def _spelled_joins(linear_map: Map, plan: Plan, inputs: list[TensorSpec]) -> Wor
         return None
     if not linear_map.transposed and (args := _as_given(plan)) is not None:
         return Workload.on(inputs, plan.call.op.__name__, args)
-    names, steps = [f"x{number}" for number in range(len(inputs))], list[dict[str, Any]]()
+    tensors: dict[int, Link | None] = dict.fromkeys(range(len(inputs)))
+    numbers = list(tensors)  # of the map's inputs and joins
 
-    def add(step: OpStep, taken: Any) -> str:
-        steps.append({"op": step.op, "of": taken, "as": f"s{len(steps) + 1}", **step.args})
-        return steps[-1]["as"]
+    def add(link: Link, takes: int | tuple[int, ...]) -> int:
+        tensors[len(tensors)] = link._replace(takes=takes)
+        return len(tensors) - 1
 
-    def read(source: int, index_map: IndexMap, exact: bool = True) -> str:
-        return functools.reduce(lambda name, step: add(step, name), steps_of(index_map, exact), names[source])
+    def read(source: int, index_map: IndexMap, exact: bool = True) -> int:
+        return functools.reduce(lambda number, link: add(link, number), links_of(index_map, exact), numbers[source])
 
     for reads, axis, stacked in linear_map.joins:
-        taken = list(itertools.starmap(read, reads))
-        names.append(add(OpStep("stack" if stacked else "concatenate", {"axis": axis}), taken))
+        taken = tuple(itertools.starmap(read, reads))
+        numbers.append(add(Link("stack" if stacked else "concatenate", {"axis": axis}), taken))
     read(*linear_map.results[0], exact=False)
-    first, *others = chain = wiring.tidied(steps, len(inputs))
+    first, *others = steps = wiring.steps_of(Chain.of(tensors))
     if others or "of" in first:
-        return Workload.on(inputs, "fuse", {"steps": chain})
+        return Workload.on(inputs, "fuse", {"steps": steps})
     return Workload.on(inputs, first.pop("op"), first)
 
 

@@ -2,88 +2,88 @@
 
 from typing import Any
 
+from ..base.chains import Link
 from ..maps import Band, Cast, IndexMap, Lift, Permute, Repeat, Resample, Reshape, Shape, Stage
 from ..maps.stages import shape_after, with_shapes
-from ..oracle import OpStep
 
 _SLICE_MODES = {"edge": "clamp"}
 
 
-def steps_of(index_map: IndexMap, exact: bool = False) -> list[OpStep]:
+def links_of(index_map: IndexMap, exact: bool = False) -> list[Link]:
     """Those of the forward direction, whether or not the map is transposed.
 
     Stages that change nothing are left out unless `exact`, which is for a piece of a join: they decide which pieces
     are alike.
     """
-    steps = list[OpStep]()
+    links = list[Link]()
     only_pads = index_map.result_format.rule == "keep_channels_last"
     for stage, shape in with_shapes(index_map.stages, index_map.input_shape):
-        if step := _exactly(stage, shape) if exact else _spelled(stage, shape, only_pads):
-            steps[-1:] = _joined(steps[-1], step) if steps else [step]
-    return steps
+        if link := _exactly(stage, shape) if exact else _spelled(stage, shape, only_pads):
+            links[-1:] = _joined(links[-1], link) if links else [link]
+    return links
 
 
-def _exactly(stage: Stage, shape: Shape) -> OpStep | None:
+def _exactly(stage: Stage, shape: Shape) -> Link | None:
     """By an op that makes one stage, even if that changes nothing."""
     match stage:
         case Resample():
             return _resampling(stage, shape, only_pads=True)
         case Repeat(axis, count):
-            return OpStep("repeat", {"repeats": count, "axis": axis})
+            return Link("repeat", {"repeats": count, "axis": axis})
         case Lift():
             return _spelled(Reshape(shape_after(stage, shape)), shape, False)
     return _spelled(stage, shape, False)
 
 
-def _spelled(stage: Stage, shape: Shape, only_pads: bool) -> OpStep | None:
+def _spelled(stage: Stage, shape: Shape, only_pads: bool) -> Link | None:
     """None for a stage that changes nothing."""
     match stage:
         case Repeat(axis, count) if count != 1:
-            return OpStep("repeat", {"repeats": count, "axis": axis})
+            return Link("repeat", {"repeats": count, "axis": axis})
         case Band(upper, diagonal, fill):
-            return OpStep("triu" if upper else "tril", {"diagonal": diagonal, "value": fill})
+            return Link("triu" if upper else "tril", {"diagonal": diagonal, "value": fill})
         case Permute(order) if list(order) != sorted(order):
-            return OpStep("transpose", {"axes": list(order)})
+            return Link("transpose", {"axes": list(order)})
         case Lift(count):
-            return OpStep("tile", {"reps": [1] * (count + len(shape)), "interleave": False})
+            return Link("tile", {"reps": [1] * (count + len(shape)), "interleave": False})
         case Cast(_, target):
-            return OpStep("copy", {"dtype": target})
-        case Reshape(sizes):  # with a -1 for the outermost, so that the step also fits a smaller shape
+            return Link("copy", {"dtype": target})
+        case Reshape(sizes):  # with a -1 for the outermost, so that the link also fits a smaller shape
             free = next((axis for axis, size in enumerate(sizes) if size > 1 and 0 not in sizes), None)
-            return OpStep("reshape", {"shape": [-1 if axis == free else size for axis, size in enumerate(sizes)]})
+            return Link("reshape", {"shape": [-1 if axis == free else size for axis, size in enumerate(sizes)]})
         case Resample(axis, size, start, stride) if (size, start, stride) != (shape[axis], 0, 1):
             return _resampling(stage, shape, only_pads)
     return None
 
 
-def _resampling(stage: Resample, shape: Shape, only_pads: bool) -> OpStep:
-    """Where it can, by an op whose arguments name no size, so that the step also fits a smaller shape."""
+def _resampling(stage: Resample, shape: Shape, only_pads: bool) -> Link:
+    """Where it can, by an op whose arguments name no size, so that the link also fits a smaller shape."""
     axis, size, start, stride, rule = stage.axis, stage.size, stage.start, stage.stride, stage.rule
     length = shape[axis]
     widths = [-start, start + size - length]
     if (size, start, stride) == (length, length - 1, -1):
-        return OpStep("flip", {"axis": axis})
+        return Link("flip", {"axis": axis})
     if stride == 1 and rule == "wrap" and not only_pads:
         if size == length:
-            return OpStep("roll", {"shift": -start, "axis": axis})
+            return Link("roll", {"shift": -start, "axis": axis})
         if start == 0 and length and size % length == 0:
             reps = [size // length if other == axis else 1 for other in range(len(shape))]
-            return OpStep("tile", {"reps": reps, "interleave": False})
+            return Link("tile", {"reps": reps, "interleave": False})
     if stride == 1 and (rule != "wrap" or min(widths) >= 0):  # `wrap` would trim first
         mode = "constant" if rule == "fill" else rule
-        return OpStep("pad", {"pad_width": [widths], "mode": [mode], "value": stage.fill, "axes": [axis]})
+        return Link("pad", {"pad_width": [widths], "mode": [mode], "value": stage.fill, "axes": [axis]})
     bounds = {"mode": _SLICE_MODES.get(rule, rule), "fill": stage.fill}
-    return OpStep("slice", {"start": [start], "shape": [size], "stride": [stride], **bounds, "axes": [axis]})
+    return Link("slice", {"start": [start], "shape": [size], "stride": [stride], **bounds, "axes": [axis]})
 
 
-def _joined(first: OpStep, second: OpStep) -> list[OpStep]:
-    """As one step if they are reshapes, tiles, or pads of different axes with one fill."""
+def _joined(first: Link, second: Link) -> list[Link]:
+    """As one link if they are reshapes, tiles, or pads of different axes with one fill."""
     a: Any = first.args
     b: Any = second.args
     if first.op == second.op == "reshape":
         return [second]
     if first.op == second.op == "tile" and len(a["reps"]) == len(b["reps"]):
-        return [OpStep("tile", {**a, "reps": [m * n for m, n in zip(a["reps"], b["reps"], strict=True)]})]
+        return [Link("tile", {**a, "reps": [m * n for m, n in zip(a["reps"], b["reps"], strict=True)]})]
     if first.op == second.op == "pad" and repr(a["value"]) == repr(b["value"]) and b["axes"][0] not in a["axes"]:
-        return [OpStep("pad", a | {name: a[name] + b[name] for name in ("pad_width", "mode", "axes")})]
+        return [Link("pad", a | {name: a[name] + b[name] for name in ("pad_width", "mode", "axes")})]
     return [first, second]

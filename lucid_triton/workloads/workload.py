@@ -13,11 +13,11 @@ import torch
 from ..api.functions import FUNCTIONS
 from ..api.fusion import fuse
 from ..base.caches import cached
+from ..base.chains import Chain, Link
 from ..base.dtypes import name_of
 from ..ops import OPS
-from ..oracle import Graph, OpStep
+from ..oracle import Graph
 from ..oracle.formats import has_gradient
-from ..oracle.graph import Operands
 from . import short_forms, wiring
 from .specs import Shape, TensorSpec, is_addressable
 from .tensors import Input, leaves, randomize, to_numpy, to_torch
@@ -117,45 +117,38 @@ class Workload:
             randomize(tensor, seed + i)
         return x
 
-    # The steps
+    # The chain
 
     @property
-    def stages(self) -> list[Mapping[str, Any]]:
+    def file_steps(self) -> list[Mapping[str, Any]]:
         """The steps as a file has them. A single op is a chain of one."""
         return self.args["steps"] if self.op == "fuse" else [{**self.args, "op": self.op}]
 
-    @property
-    def written_steps(self) -> list[OpStep]:
-        """The ops in order, with their arguments as given."""
-        return [OpStep(stage["op"], {k: v for k, v in stage.items() if k not in wiring.KEYS}) for stage in self.stages]
+    @cached
+    def written_chain(self) -> Chain:
+        """With the arguments as given."""
+        return wiring.chain_of(self.file_steps, sum(spec.count for spec in self.written_inputs))
 
     @cached
-    def operands(self) -> tuple[Operands, ...]:
-        """What each step takes, counting the inputs and then the steps."""
-        return wiring.operands_of(self.stages, sum(spec.count for spec in self.written_inputs))
-
-    @cached
-    def steps(self) -> tuple[OpStep, ...]:
-        """The ops in order, each with all the arguments that this shape needs."""
-        steps, shapes = self.written_steps, self.input_shapes
-        if any(map(short_forms.needs_shape, steps[1:])):
+    def chain(self) -> Chain:
+        """With all the arguments that this shape needs."""
+        (inputs, links), shapes = self.written_chain, self.input_shapes
+        if any(map(short_forms.needs_shape, links[1:])):
             shapes += [spec.shape for spec in self.results]
-        return tuple(
-            short_forms.completed(step, shapes[taken] if short_forms.needs_shape(step) else ())  # type: ignore[index]
-            for step, taken in zip(steps, self.operands, strict=True)
-        )
+        completed = [short_forms.completed(x, x.picked(shapes) if short_forms.needs_shape(x) else ()) for x in links]
+        return Chain(inputs, tuple(completed))
 
     def each_result(self) -> Iterator[TensorSpec]:
-        """The shape and dtype after each step, in a time that does not grow with the sizes."""
+        """The shape and dtype after each link, in a time that does not grow with the sizes."""
         made = [x for spec in self.written_inputs for x in [spec.empty("meta")] * spec.count]
-        for step, taken in zip(self.written_steps, self.operands, strict=True):
-            x: Any = [made[number] for number in taken] if isinstance(taken, tuple) else made[taken]
-            if short_forms.is_pattern(step):
-                x = _stand_in(short_forms.shape_after_pattern(step, x.shape), x.dtype)
+        for link in self.written_chain.links:
+            x = link.picked(made)
+            if short_forms.is_pattern(link):
+                x = _on_meta(short_forms.shape_after_pattern(link, x.shape), x.dtype)
             elif short_forms.is_batch(self.op):  # the largest tensor alone decides the other sizes
-                x = _stand_in((len(x), *_bound(step)(x[:1]).shape[1:]), x[0].dtype)
+                x = _on_meta((len(x), *_bound(link)(x[:1]).shape[1:]), x[0].dtype)
             else:
-                x = _bound(step if isinstance(x, list) else short_forms.completed(step, x.shape))(x)
+                x = _bound(link if link.joins else short_forms.completed(link, x.shape))(x)
             made.append(x)
             yield TensorSpec(tuple(x.shape), name_of(x.dtype))
 
@@ -194,9 +187,9 @@ class Workload:
 
     def call(self, fused: bool = True) -> Callable[..., torch.Tensor]:
         """The library's call, as a function of the input. Unless `fused`, a chain runs op by op."""
-        call: Any = _bound(self.steps[0])
+        call: Any = _bound(self.chain.links[0])
         if self.op == "fuse":
-            call = wiring.connected(list(map(_bound, self.steps)), self.operands)
+            call = self.chain.connected(list(map(_bound, self.chain.links)))
             call = fuse(call) if fused else call
             call = functools.partial(_spread, call) if self.takes_list else call
         if self.out is None:
@@ -208,7 +201,7 @@ class Workload:
 
     @property
     def oracle(self) -> Graph:
-        return Graph([(spec.shape, spec.dtype) for spec in self.inputs], self.steps, self.operands)
+        return Graph([(spec.shape, spec.dtype) for spec in self.inputs], self.chain.links)
 
     def expected(self, x: Input) -> torch.Tensor:
         """The oracle's result for this input, on the CPU."""
@@ -264,15 +257,15 @@ class Workload:
         return None
 
 
-def _bound(step: OpStep) -> Callable[..., Any]:
-    return functools.partial(FUNCTIONS[step.op], **step.args)
+def _bound(link: Link) -> Callable[..., Any]:
+    return functools.partial(FUNCTIONS[link.op], **link.args)
 
 
 def _spread(call: Callable[..., torch.Tensor], tensors: list[torch.Tensor], **out: Any) -> torch.Tensor:
     return call(*tensors, **out)
 
 
-def _stand_in(shape: Shape, dtype: torch.dtype) -> torch.Tensor:
+def _on_meta(shape: Shape, dtype: torch.dtype) -> torch.Tensor:
     if not is_addressable(shape, dtype):
         raise ValueError(f"the result, of shape {shape}, is too large to address")
     return torch.empty(shape, dtype=dtype, device="meta")

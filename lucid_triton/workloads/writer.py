@@ -26,7 +26,7 @@ def write(path: str | os.PathLike[str], workloads: Iterable[Workload]) -> None:
         lines += [] if workload.gradient else ["gradient = false"]
         lines += _listed("others", [_other(spec, workload.dtype) for spec in workload.others])
         is_chain = workload.op == "fuse"
-        lines += _listed("args.steps", workload.stages) if is_chain else [f"args = {_toml(plain(workload.args))}"]
+        lines += _listed("args.steps", workload.file_steps) if is_chain else [f"args = {_toml(plain(workload.args))}"]
     write_atomically(Path(path), "\n".join(lines) + "\n")
 
 

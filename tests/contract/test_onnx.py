@@ -8,22 +8,22 @@ import torch
 
 from lucid_triton import oracle
 from lucid_triton.api.functions import FUNCTIONS
-from lucid_triton.oracle import OpStep
+from lucid_triton.oracle import Link
 
 onnx = pytest.importorskip("onnx")
 
 
 def pad(x, pads, value=None, axes=None, mode=b"constant"):
     pairs, value = np.reshape(pads, (2, -1)).T, 0 if value is None else value.item()
-    return OpStep("pad", {"pad_width": pairs, "mode": mode.decode(), "value": value, "axes": axes})
+    return Link("pad", {"pad_width": pairs, "mode": mode.decode(), "value": value, "axes": axes})
 
 
 def tile(x, repeats):
-    return OpStep("tile", {"reps": repeats, "interleave": False})
+    return Link("tile", {"reps": repeats, "interleave": False})
 
 
 def trilu(x, k=0, upper=1):
-    return OpStep("triu" if upper else "tril", {"diagonal": k})
+    return Link("triu" if upper else "tril", {"diagonal": k})
 
 
 def slice_(x, starts, ends, axes=None, steps=None):
@@ -31,11 +31,11 @@ def slice_(x, starts, ends, axes=None, steps=None):
     steps = [1] * len(starts) if steps is None else steps
     picked = [range(x.shape[axis])[a:b:step] for axis, a, b, step in zip(axes, starts, ends, steps, strict=True)]
     starts, counts = [r.start for r in picked], [len(r) for r in picked]
-    return OpStep("slice", {"start": starts, "shape": counts, "stride": steps, "axes": list(axes)})
+    return Link("slice", {"start": starts, "shape": counts, "stride": steps, "axes": list(axes)})
 
 
 def center_crop_pad(x, shape, axes=None):
-    return OpStep("pad_to", {"shape": shape, "axes": axes, "align": "center"})
+    return Link("pad_to", {"shape": shape, "axes": axes, "align": "center"})
 
 
 TRANSLATIONS = {"Pad": pad, "Tile": tile, "Trilu": trilu, "Slice": slice_, "CenterCropPad": center_crop_pad}

@@ -51,7 +51,7 @@ def for_all(request, device):
 
 def differentiable(workload):
     """The same call in float32, with fills of zero: a linear map."""
-    steps = [{k: v for k, v in stage.items() if k not in ("value", "fill", "dtype")} for stage in workload.stages]
+    steps = [{k: v for k, v in stage.items() if k not in ("value", "fill", "dtype")} for stage in workload.file_steps]
     args = {"steps": steps} if workload.op == "fuse" else {k: v for k, v in steps[0].items() if k != "op"}
     others = tuple(replace(spec, dtype="float32") for spec in workload.others)
     return replace(workload, dtype="float32", args=args, others=others)

@@ -28,7 +28,9 @@ def workload_named(name):
 def module(workload, task, config):
     """The first kernel of a pass, with a function that launches it."""
     kernel = generate(task.transfer, config).kernels[0]
-    calls = ", then ".join(f"{op}({', '.join(f'{k}={v!r}' for k, v in a.items())})" for op, a in workload.steps)
+    calls = ", then ".join(
+        f"{op}({', '.join(f'{k}={v!r}' for k, v in a.items())})" for op, a, *_ in workload.chain.links
+    )
     layout = f", its axes in memory in the order {workload.order}" if workload.order else ""
     subject = f"The {task.direction} pass of {calls} on {workload.dtype} of shape {workload.shape}{layout}."
     summary = textwrap.fill(f'"""{subject}', 120)

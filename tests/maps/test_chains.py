@@ -6,18 +6,20 @@ from random import Random
 import pytest
 import torch
 
+from lucid_triton.aten import OPERATORS
 from lucid_triton.codegen import heuristic
 from lucid_triton.maps import IndexMap, Layout, Map, Permute, Repeat, Reshape, as_view, encoding, lower
-from lucid_triton.ops.aten import RULES
 
 from . import chains
 from .chains import FLOATS, by_torch, check, draw, layout, run, scattered
+
+STAGES = {name: operator.stages for operator in OPERATORS.values() for name in operator.spellings}
 
 
 def built(shape, *calls, dtype="bfloat16"):
     index_map = IndexMap.identity(shape, dtype)
     for name, *arguments in calls:
-        index_map = RULES[name](index_map, *arguments)
+        index_map = STAGES[name](index_map, *arguments)
     return index_map
 
 

@@ -15,7 +15,7 @@ from lucid_triton import oracle
 from lucid_triton.checking import compare
 from lucid_triton.checking.arguments import PROMOTED
 from lucid_triton.checking.generate import draw
-from lucid_triton.oracle import OpStep
+from lucid_triton.oracle import Link
 from lucid_triton.oracle.formats import FORMATS, converted, encode, promoted
 from lucid_triton.workloads.tensors import DTYPES, randomize, to_numpy, to_torch
 
@@ -23,14 +23,14 @@ X = np.arange(1, 25).reshape(2, 3, 4)
 
 
 def answer(x, op, **args):
-    return oracle.values(np.asarray(x), [OpStep(op, args)])
+    return oracle.values(np.asarray(x), [Link(op, args)])
 
 
-def test_imports_only_numpy_einops_the_standard_library_and_torchs_rounding():
+def test_imports_no_index_logic_of_the_librarys():
     for path in Path(oracle.__file__).parent.glob("*.py"):
         for node in ast.walk(ast.parse(path.read_text())):
             if isinstance(node, ast.ImportFrom) and node.level:
-                assert node.level == 1 or node.module == "compat.rounding", path
+                assert node.level == 1 or node.module in ("compat.rounding", "base.chains"), path
             elif isinstance(node, ast.Import | ast.ImportFrom):
                 name = node.module if isinstance(node, ast.ImportFrom) else node.names[0].name
                 assert name.partition(".")[0] in {"numpy", "einops", *sys.stdlib_module_names}, path
@@ -98,21 +98,21 @@ def test_what_numpy_lacks(op, args, expected):
 
 
 def test_each_stage_has_its_own_fill():
-    steps = [OpStep("pad", {"pad_width": (1, 0), "value": 7}), OpStep("pad", {"pad_width": 1, "value": 8})]
+    steps = [Link("pad", {"pad_width": (1, 0), "value": 7}), Link("pad", {"pad_width": 1, "value": 8})]
     assert oracle.values(np.array([1]), steps).tolist() == [8, 7, 1, 8]
 
 
 @pytest.mark.parametrize("axis", [-1, [1], [[1]]])
 def test_a_new_axis_may_be_given_as_the_op_takes_it(axis):
     arrays = [np.array([1, 2]), np.array([3, 4])]
-    graph = oracle.Graph([(x.shape, "int64") for x in arrays], [OpStep("stack", {"axis": axis})], [(0, 1)])
+    graph = oracle.Graph([(x.shape, "int64") for x in arrays], [Link("stack", {"axis": axis}, (0, 1))])
     assert graph.values(arrays).tolist() == [[1, 3], [2, 4]]
 
 
 def test_stack():
     arrays = [np.array([1, 2, 3]), np.array([4])]
-    step = OpStep("pad_stack", {"value": 9, "multiple": 2, "align": "end"})
-    graph = oracle.Graph([(x.shape, "int64") for x in arrays], [step], [(0, 1)])
+    step = Link("pad_stack", {"value": 9, "multiple": 2, "align": "end"}, (0, 1))
+    graph = oracle.Graph([(x.shape, "int64") for x in arrays], [step])
     assert graph.values(arrays).tolist() == [[9, 1, 2, 3], [9, 9, 9, 4]]
     assert [g.tolist() for g in graph.sums(np.arange(8).reshape(2, 4))] == [[1, 2, 3], [7]]
 
@@ -151,9 +151,9 @@ def test_a_gradient_rounds_through_a_cast_after_its_sums_but_not_between_them():
         graph = oracle.Graph([((1,), "float32")], steps)
         return graph.gradients(encode(1, graph.dtype).repeat(graph.shape[0]))[0].item()
 
-    narrow, copies = OpStep("copy", {"dtype": "bfloat16"}), OpStep("repeat", {"repeats": 257})
+    narrow, copies = Link("copy", {"dtype": "bfloat16"}), Link("repeat", {"repeats": 257})
     assert (gradient(narrow, copies), gradient(copies, narrow)) == (256, 257)
-    assert gradient(OpStep("repeat", {"repeats": 3}), narrow, copies) == 771
+    assert gradient(Link("repeat", {"repeats": 3}), narrow, copies) == 771
 
 
 @pytest.mark.parametrize("name", FORMATS)

@@ -63,7 +63,7 @@ def _differentiable(x):
 
 def check_repeat(x, counts, axis=None, upstream=random_like, **options):
     """Returns the launches."""
-    steps = [oracle.OpStep("repeat", {"repeats": torch.as_tensor(counts).tolist(), "axis": axis})]
+    steps = [oracle.Link("repeat", {"repeats": torch.as_tensor(counts).tolist(), "axis": axis})]
     x = x.detach().requires_grad_(_differentiable(x))
     with poisoned(), capture() as launches:
         y = repeat_each(x, counts, axis, **options)
@@ -80,7 +80,7 @@ def check_stack(tensors, upstream=random_like, **options):
     """Returns the launches."""
     tensors, dtype = [x.detach().requires_grad_(_differentiable(x)) for x in tensors], tensors[0].dtype
     inputs = [(x.shape, name_of(dtype)) for x in tensors]
-    graph = oracle.Graph(inputs, [oracle.OpStep("pad_stack", options)], [tuple(range(len(inputs)))])
+    graph = oracle.Graph(inputs, [oracle.Link("pad_stack", options, tuple(range(len(inputs))))])
     with poisoned(), capture() as launches:
         y = lucid.pad_stack(tensors, **options)
         assert_same(y, to_torch(graph.values([to_numpy(x) for x in tensors]), dtype))

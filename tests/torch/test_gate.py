@@ -7,10 +7,10 @@ import pytest
 import torch
 import torch.nn.functional as F
 
+from lucid_triton.aten.sizes import GPU_MIN_BYTES
 from lucid_triton.base import libraries
 from lucid_triton.compat import gate
 from lucid_triton.torch import accelerate
-from lucid_triton.torch.sizes import GPU_MIN_BYTES
 
 from .helpers import Described, numbered
 

@@ -21,8 +21,8 @@ _LEAST_DRAM = 0.95
 
 def budget(workload: Workload, direction: Direction, gpu: Gpu = H100) -> dict[str, float]:
     """The limit of each figure. A gradient that reduces may take a second launch."""
-    steps = workload.steps if direction == "backward" else ()
-    limits: dict[str, float] = {"launches": 1 + any(step.op in ("tile", "repeat") for step in steps)}
+    links = workload.chain.links if direction == "backward" else ()
+    limits: dict[str, float] = {"launches": 1 + any(link.op in ("tile", "repeat") for link in links)}
     return limits | (_on(gpu, _HARD, "hard") if workload.group == "hard" else _on(gpu, EACH, "each"))
 
 

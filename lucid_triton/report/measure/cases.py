@@ -60,7 +60,7 @@ def sweeps_for(device: Device, quick: bool) -> list[Workload]:
 
 
 def _op_name(workload: Workload, modes: bool = True) -> str:
-    stages = workload.stages
+    stages = workload.file_steps
     if len(stages) != 1:
         return " + ".join(stage["op"] for stage in stages)
     op, mode, repeats = stages[0]["op"], stages[0].get("mode", "constant"), stages[0].get("repeats")
@@ -106,7 +106,7 @@ def obstacle(workload: Workload, device_bytes: float = math.inf) -> str | None:
 
 def describe(workload: Workload) -> tuple[str, str]:
     """The call, and its input."""
-    stages = workload.stages
+    stages = workload.file_steps
     calls = [f"{s['op']}({', '.join(f'{key}={value!r}' for key, value in s.items() if key != 'op')})" for s in stages]
     first = TensorSpec(workload.shape, workload.dtype, workload.order, workload.row, workload.strides, workload.offset)
     inputs = [_described(spec) for spec in (first, *workload.others)]
