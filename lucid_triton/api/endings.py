@@ -8,8 +8,8 @@ import torch
 from ..base.caches import Cache
 from ..base.chains import Chain, Link
 from ..engine import plans
-from ..engine.autograd import run
 from ..engine.calls import Call, key_of
+from ..engine.passes import Plan
 from .dispatch import call, call_listed
 from .errors import explained
 from .replaying import Replay
@@ -35,6 +35,7 @@ class Ending:
         self.arguments, self.checks_views = (integers, None if eager else False), eager and replay.has_view
         self.known = None if identity is None else key_of(self.replay, self.arguments)
         self.reads_all = self.inputs == [(value.source, False) for value in values if value.link is None]
+        self.is_plannable = self.reads_all and self.known is not None and len(self.inputs) <= plans.MOST_CACHED_SOURCES
 
     def run(self, tensors: Sequence[torch.Tensor], out: Any = None) -> Any:
         if self.grad_enabled is not None and self.grad_enabled != torch.is_grad_enabled():
@@ -45,17 +46,17 @@ class Ending:
             return call_listed(self.replay, list(inputs), self._arguments_for(inputs), out)
         return call(self.replay, inputs[0], self._arguments_for(inputs), out)
 
-    def run_under(self, key: Any, tensors: Sequence[torch.Tensor], fields: Sequence[Any]) -> Any:
-        """`run` for eager tensors with these operands' fields. It makes a plan, and keeps it under `key`."""
-        if not (self.reads_all and self.known) or len(tensors) > plans.MOST_CACHED_SOURCES:
-            return self.run(tensors)
-        arguments = self._arguments_for(tensors)
-        known = self.known if arguments is self.arguments else key_of(self.replay, arguments)
-        made = Call(self.replay, arguments, tuple([(each[0], each[2]) for each in fields]), known, self.replay.joins)
+    def new_plan(self, key: Any, tensors: Sequence[torch.Tensor], fields: Sequence[Any]) -> Plan:
+        """If it `is_plannable`: the plan for eager tensors with these operands' fields, which is kept under `key`."""
+        replay, known = self.replay, self.known
+        arguments = self._arguments_for(tensors) if self.checks_views else self.arguments
+        if arguments is not self.arguments:
+            known = key_of(replay, arguments)
+        inputs = tuple([(each[0], each[2]) for each in fields]) if replay.joins else ((fields[0][0], fields[0][2]),)
         try:
-            return run(plans.new_plan(key, made, fields), tensors)[0]
+            return plans.new_plan(key, Call(replay, arguments, inputs, known, replay.joins), fields)
         except (ValueError, TypeError) as error:
-            raise explained(error, self.replay.__name__, tensors[0]) from None
+            raise explained(error, replay.__name__, tensors[0]) from None
 
     def _arguments_for(self, inputs: Sequence[torch.Tensor]) -> tuple[Any, ...]:
         if self.checks_views and not all(map(torch.Tensor.is_contiguous, inputs)):

@@ -93,7 +93,7 @@ class Fused:
                 self._is_read, shortcut = True, self._shortcut
             if shortcut and "out" not in kwargs and (result := shortcut.result(args, kwargs, self._traced)) is not None:
                 return result
-            if not (kwargs or self._watcher.has_own_gradient) and (found := plain_places(args)):
+            if not (kwargs or self._watcher.has_own_gradient(args)) and (found := plain_places(args)):
                 return self._run(found[0], args, found[1], None, True)
         out = self._taken_out(kwargs) if kwargs else None
         tensors = tensors_in(args, kwargs)
@@ -102,7 +102,7 @@ class Fused:
             tensors = tensors_in(args, kwargs)
         if stand_ins := [each for each in tensors if isinstance(each, StandIn)]:
             return self._inlined(stand_ins[0], args, kwargs, out)
-        if self._needs_real_tensors(tensors):
+        if self._needs_real_tensors(tensors, args):
             return self._as_written(args, kwargs, out)
         return self._run(tensors, args, kwargs, out, are_eager(tensors))
 
@@ -115,13 +115,13 @@ class Fused:
             self._shortcut = Shortcut(purity, self._fn.__code__.co_varnames[:1] == ("self",))
         self._watcher.note(self._fn)
 
-    def _needs_real_tensors(self, tensors: list[torch.Tensor]) -> bool:
-        """A subclass may give any op a meaning of its own, and an `autograd.Function` any gradient."""
+    def _needs_real_tensors(self, tensors: list[torch.Tensor], args: tuple[Any, ...]) -> bool:
+        """A subclass may give any op a meaning of its own, and an `autograd.Function` or a hook any gradient."""
         if [each for each in tensors if type(each) not in TORCHS_OWN]:
             return True
         if self._watcher.compares and _is_compiling():  # the watcher cannot run there
             return True
-        return self._watcher.has_own_gradient and torch.is_grad_enabled()
+        return torch.is_grad_enabled() and self._watcher.has_own_gradient(args)
 
     def _taken_out(self, kwargs: dict[str, Any]) -> Any:
         """`out=` is where the result goes, unless the function has a use of its own for that name."""

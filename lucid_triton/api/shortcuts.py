@@ -61,19 +61,20 @@ class Shortcut:
         except RuntimeError:  # one is not dense
             return None
         plan = _cached(key := _plan_key(self._op, dumped := dumps(plain, 2), fields, others))
-        if plan is not None:
-            return run(plan, tensors)[0] if others or first.requires_grad or context.observers else plan.move(first)
-
-        kinds = [dumped, torch.is_grad_enabled()]
-        for shape, _, dtype, device, _, _ in fields, *others:
-            kinds += len(shape), dtype, device
-        if (ending := self._endings.get(sizeless := tuple(kinds))) is None:
-            ending, depends_on, _ = traced(tensors, args, kwargs, True)
-            if depends_on == "values":
+        if plan is None:
+            every = (fields, *others) if others else (fields,)
+            kinds: tuple[Any, ...] = dumped, torch.is_grad_enabled()
+            for each in every:
+                kinds += len(each[0]), each[2], each[3]  # the rank, dtype and device
+            ending, depends_on = self._endings.get(kinds), "arguments"
+            if ending is None:
+                ending, depends_on, _ = traced(tensors, args, kwargs, True)
+                if depends_on == "arguments":
+                    self._endings.keep(kinds, ending)
+            if depends_on == "values" or not ending.is_plannable:
                 return ending.run(tensors)
-            if depends_on == "arguments":
-                self._endings.keep(sizeless, ending)
-        return ending.run_under(key, tensors, (fields, *others))
+            plan = ending.new_plan(key, tensors, every)
+        return run(plan, tensors)[0] if others or first.requires_grad or context.observers else plan.move(first)
 
     def _with_state(self, values: tuple[Any, ...]) -> list[Any]:
         """With the attributes that the method reads in place of `self`. One that cannot be a key is `MISSING`."""

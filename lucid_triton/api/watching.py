@@ -14,6 +14,8 @@ from typing import Any
 
 import torch
 
+from ..compat.eager import is_eager
+from ..compat.stand_ins import has_backward_hooks, inner_modules
 from . import bytecode
 from .bytecode import Hazard, Path
 from .conversion import Wrapper
@@ -28,24 +30,31 @@ class Watcher:
     """What has been found in one fused function, and in the functions that it names or has called."""
 
     def __init__(self) -> None:
-        self.has_run = self.compares = self.writes = self.has_own_gradient = False
+        self.has_run = self.compares = self.writes = self._names_function = False
+        self._modules: list[torch.nn.Module] = []  # those that it names as globals or closes over
         self._seen: set[CodeType] = set()
 
     def note(self, value: Any) -> None:
         """Takes in something that the function names."""
         value = getattr(value, "__func__", value) if inspect.ismethod(value) else value
         if isinstance(value, type) and issubclass(value, torch.autograd.Function):
-            self.has_own_gradient = True
+            self._names_function = True
         elif isinstance(value, FunctionType) and not _is_library(value.__globals__):
             variables = dict(value.__globals__)
             for name, cell in zip(value.__code__.co_freevars, value.__closure__ or (), strict=True):
                 with contextlib.suppress(ValueError):  # it has no value yet
                     variables[name] = cell.cell_contents
-            self._note_code(value.__code__, variables)
+            if value.__code__ not in self._seen:
+                self._note_modules(value.__code__, variables)
+                self._note_code(value.__code__, variables)
 
-    def _note_code(self, code: CodeType, variables: Mapping[str, Any], again: bool = False) -> None:
-        if code in self._seen and not again:
-            return
+    def _note_modules(self, code: CodeType, variables: Mapping[str, Any]) -> None:
+        for reading in map(bytecode.read, bytecode.with_nested(code)):
+            outside = [path for path in reading.paths if path in reading.global_paths or path[0] in code.co_freevars]
+            named = [list(_along(path, variables))[-1] for path in outside]
+            self._modules += [each for each in named if isinstance(each, torch.nn.Module)]
+
+    def _note_code(self, code: CodeType, variables: Mapping[str, Any]) -> None:
         self._seen.add(code)
         for reading in map(bytecode.read, bytecode.with_nested(code)):
             kinds = {hazard.kind for hazard in reading.hazards.values()}
@@ -55,6 +64,12 @@ class Watcher:
                 for value in _along(path, variables):
                     self.note(value)
 
+    def has_own_gradient(self, args: tuple[Any, ...]) -> bool:
+        """Whether it names an `autograd.Function`, or can call a module that has a backward hook."""
+        if self._names_function or (self._modules and has_backward_hooks(self._modules)):
+            return True
+        return bool(args) and isinstance(args[0], torch.nn.Module) and has_backward_hooks(inner_modules(args[0]))
+
     def is_needed(self, tensors: list[torch.Tensor]) -> bool:
         return not self.has_run or self.compares or (self.writes and any(map(torch.Tensor.is_inference, tensors)))
 
@@ -63,7 +78,7 @@ class Watcher:
             if _is_library(frame.f_globals):
                 return None
             if not self.has_run or frame.f_code not in self._seen:
-                self._note_code(frame.f_code, frame.f_globals | dict(frame.f_locals), again=True)
+                self._note_code(frame.f_code, frame.f_globals | dict(frame.f_locals))
             frame.f_trace_lines, frame.f_trace_opcodes = False, True
             return on_instruction if bytecode.read(frame.f_code).hazards else None
 
@@ -111,7 +126,7 @@ def _check(trace: Trace, hazard: Hazard, frame: FrameType) -> None:
 
 def _memory_of(tensors: list[torch.Tensor]) -> set[int]:
     """Of inference tensors. A change to any other shows in its version."""
-    dense = [each for each in tensors if each.is_inference() and each.layout is torch.strided]
+    dense = [each for each in tensors if is_eager(each) and each.is_inference()]
     return {each.untyped_storage().data_ptr() for each in dense} - {0}
 
 

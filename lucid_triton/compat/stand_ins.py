@@ -1,6 +1,7 @@
 """What the stand-ins of `fuse` need from inside torch. Checked on torch 2.11 and 2.16."""
 
 import ctypes
+from collections.abc import Iterable
 from typing import Any
 
 import torch
@@ -69,6 +70,21 @@ def _break_if_used(context: Any) -> None:
 def has_tangents() -> bool:
     """Whether forward-mode gradients are being computed."""
     return forward_ad._current_level >= 0
+
+
+def has_backward_hooks(modules: Iterable[torch.nn.Module | None]) -> bool:
+    """On any of these, or on a module inside one."""
+    for each in modules:
+        if each is not None and (
+            each._backward_hooks or each._backward_pre_hooks or has_backward_hooks(each._modules.values())
+        ):
+            return True
+    return False
+
+
+def inner_modules(module: torch.nn.Module) -> Iterable[torch.nn.Module | None]:
+    """`children`, at a tenth of the cost."""
+    return module._modules.values()
 
 
 def counts_changes(tensor: torch.Tensor) -> bool:

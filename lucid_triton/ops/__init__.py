@@ -1,6 +1,10 @@
 """The ops. Each checks its arguments and builds a map; none touches data."""
 
-from . import joining, layout, padding, reordering, repetition, slicing, stacking, triangles  # noqa: F401  (they fill the table)
+# These fill the table, and messages list the ops in this order.
+from . import padding, reordering, repetition, triangles  # noqa: F401
+
+# isort: split
+from . import joining, layout, slicing, stacking  # noqa: F401
 from .table import OPS, Operation
 
 __all__ = ["OPS", "Operation"]

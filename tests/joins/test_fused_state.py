@@ -228,6 +228,15 @@ def test_an_autograd_function_that_it_names_gives_its_gradient(fn):
         assert_matches(each, lambda x: fn(x).contiguous(), numbered((2, 3)))
 
 
+def test_a_module_that_it_names_or_holds_gives_the_gradient_of_its_hook():
+    inner, x = torch.nn.Flatten(0), numbered((2, 3))
+    for fn in lambda x: inner(x).flip(0), torch.nn.Sequential(torch.nn.Sequential(inner), torch.nn.ZeroPad1d(1)):
+        fused = lucid.fuse(fn)
+        assert_matches(fused, fn, x)
+        with inner.register_full_backward_hook(lambda module, given, gradients: (-given[0],)):
+            assert_matches(fused, fn, x)
+
+
 def test_a_loop_over_a_tensor_is_right_when_compiled():
     fused, x = lucid.fuse(lambda x: torch.cat([x.flatten(), *[x[0] for _ in x], *x])), numbered((3, 2))
     assert torch.equal(compiled(lambda x: fused(x))(x), torch.cat([x.flatten(), *x[:1].repeat(3, 1), *x]))

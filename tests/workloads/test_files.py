@@ -229,7 +229,7 @@ def test_too_many_cases_are_refused_before_they_are_expanded(read, shape):
 
 def test_reading_makes_no_tensor_of_a_stack_and_no_count_of_a_pattern(read, monkeypatch):
     monkeypatch.delattr(Workload, "inputs")
-    monkeypatch.delattr(Workload, "steps")
+    monkeypatch.delattr(Workload, "chain")
     (stack,) = read(text(op='"pad_stack"', shape="[100000, 9]", args="{ multiple = 8 }"))
     (counts,) = read(text(op='"repeat"', shape="[99999999, 2]", args="{ repeats = [3, 0], axis = 0 }"))
     assert (stack.output_shape, counts.output_shape) == ((100_000, 16), (150_000_000, 2))
