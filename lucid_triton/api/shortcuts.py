@@ -79,7 +79,8 @@ class Shortcut:
     def _with_state(self, values: tuple[Any, ...]) -> list[Any]:
         """With the attributes that the method reads in place of `self`. One that cannot be a key is `MISSING`."""
         owner, names = values[0], self._purity.of_self
-        if (kind := type(owner)) not in self._classes:
+        kind: Any = type(owner)
+        if kind not in self._classes:
             is_usual = kind.__getattribute__ is object.__getattribute__ and hasattr(owner, "__dict__")
             shadows = [self._purity.noted(getattr, kind, name, MISSING) for name in names]
             self._classes.keep(kind, is_usual and not any(hasattr(each, "__set__") for each in shadows))

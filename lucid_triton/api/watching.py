@@ -24,6 +24,11 @@ from .trace import Trace
 
 _LIBRARIES = {"torch", "numpy", "einops", "lucid_triton", *sys.stdlib_module_names}  # which take stand-ins as they are
 _DEPTH = 4  # of the containers and attributes that are searched for tensors
+_REFUSALS = {
+    "type": "type() or id() of a tensor cannot be fused; use isinstance, or `is`",
+    "identity": "`is` between an argument and the same tensor, held elsewhere, cannot be fused; pass both as arguments",
+    "write": "changing a tensor in place, while the function reads it, cannot be fused",
+}
 
 
 class Watcher:
@@ -110,18 +115,14 @@ def _check(trace: Trace, hazard: Hazard, frame: FrameType) -> None:
     stand_ins = [each for each in found if isinstance(each, StandIn) and each._trace is trace]
     others = [each for each in found if not isinstance(each, StandIn)]
     if hazard.kind == "type":
-        problem = stand_ins and "type() or id() of a tensor cannot be fused; use isinstance, or `is`"
+        is_wrong = bool(stand_ins)
     elif hazard.kind == "identity":
         given = {id(trace.tensors[each._value.source]) for each in stand_ins if each._value.link is None}
-        problem = given & set(map(id, others)) and (
-            "`is` between an argument and the same tensor, reached another way, cannot be fused; pass both as arguments"
-        )
+        is_wrong = not given.isdisjoint(map(id, others))
     else:
-        problem = _memory_of(trace.tensors) & _memory_of(others) and (
-            "changing a tensor in place, while the function reads it, cannot be fused"
-        )
-    if problem:
-        trace.refuse(TypeError(f"{problem} ({frame.f_code.co_filename}, line {frame.f_lineno})"))
+        is_wrong = not _memory_of(trace.tensors).isdisjoint(_memory_of(others))
+    if is_wrong:
+        trace.refuse(TypeError(f"{_REFUSALS[hazard.kind]} ({frame.f_code.co_filename}, line {frame.f_lineno})"))
 
 
 def _memory_of(tensors: list[torch.Tensor]) -> set[int]:

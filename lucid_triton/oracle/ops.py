@@ -150,7 +150,7 @@ def concatenate(shapes: list[Shape], /, axis: Any = 0, dtype: Any = None) -> Sid
 @answer
 def stack(shapes: list[Shape], /, axis: Any = 0, dtype: Any = None) -> SideBySide:
     (axis,) = _axes(np.ravel(axis), (*shapes[0], 1))
-    moves = [[Regroup(np.expand_dims(_outline(dims), axis).shape)] for dims in shapes]
+    moves: list[list[Move]] = [[Regroup(np.expand_dims(_outline(dims), axis).shape)] for dims in shapes]
     return SideBySide(moves, axis, _name(dtype))
 
 

@@ -8,12 +8,13 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
+from ..aten.refusals import BETWEEN_DEVICES
 from ..base.source_lines import direct_callers
 from ..compat import modes
 from ..engine.operands import Tensors
 from ..engine.passes import Plan
 from ..maps.traffic import held_bytes
-from ..torch.moves import BETWEEN_DEVICES, describe
+from ..torch.moves import describe
 from ..torch.running import tensors_in
 from . import dry_card, indexed, roofline
 from .forms import tensors_of
