@@ -21,6 +21,8 @@ CALLS: dict[str, tuple[str, list[tuple[int, ...]]]] = {
     "tril": ("tril(x, -1)", [(3, 3)]),
     "roll": ("roll(x, 1, axis=1)", [(2, 4)]),
     "flip": ("flip(x, 1)", [(2, 4)]),
+    "unfold": ("unfold(x, 0, 3, step=2)", [(7,)]),
+    "negative": ("negative(x)", [(2, 3)]),
     "copy": ("copy(x.T)", [(2, 3)]),
     "rearrange": ('rearrange(x, "h (w p) -> (h p) w", p=2)', [(2, 4)]),
     "concatenate": ("concatenate([x, y], axis=1)", [(2, 2), (2, 1)]),
@@ -85,7 +87,7 @@ def _grid(left: int, height: int, numbers: torch.Tensor, sources: torch.Tensor) 
     for row, cells in enumerate(rows):
         for column, (number, source) in enumerate(zip(*cells, strict=True)):
             x, y = left + CELL * column, top + CELL * row
-            colour = f"hsl({source * 137 % 360}, 70%, 82%)" if source else FILL
+            colour = f"hsl({abs(source) * 137 % 360}, 70%, 82%)" if source else FILL
             yield f'<rect x="{x}" y="{y}" width="{CELL}" height="{CELL}" fill="{colour}" stroke="#777777"/>'
             yield f'<text x="{x + CELL // 2}" y="{y + 18}">{number}</text>'
 

@@ -16,6 +16,7 @@ __all__ = [
     "concatenate",
     "copy",
     "flip",
+    "negative",
     "pad",
     "pad_stack",
     "pad_to",
@@ -28,6 +29,7 @@ __all__ = [
     "transpose",
     "tril",
     "triu",
+    "unfold",
 ]
 
 @overload
@@ -295,6 +297,14 @@ def reshape(a: Tensor | ArrayLike, shape: Integers) -> Tensor:
     """Give the elements another shape, in which one size may be -1. Outside a fused function this is torch's `reshape`."""
 
 @overload
+def negative(a: torch.Tensor, *, out: Tensor | torch.Tensor | None = None) -> torch.Tensor:
+    """Change the sign of each element, as `torch.neg` does. In a fused function, `-a` does the same."""
+
+@overload
+def negative(a: Tensor | ArrayLike, *, out: Tensor | torch.Tensor | None = None) -> Tensor:
+    """Change the sign of each element, as `torch.neg` does. In a fused function, `-a` does the same."""
+
+@overload
 def slice(
     input: torch.Tensor,
     start: Integers,
@@ -343,3 +353,25 @@ def pad_stack(
     out: Tensor | torch.Tensor | None = None,
 ) -> Tensor:
     """Pad tensors of one rank to the largest size on each axis, and stack them on a new first axis, in one launch."""
+
+@overload
+def unfold(
+    a: torch.Tensor,
+    axis: SupportsIndex,
+    size: SupportsIndex,
+    step: SupportsIndex = 1,
+    *,
+    out: Tensor | torch.Tensor | None = None,
+) -> torch.Tensor:
+    """Take a window of `size` elements at every `step` along `axis`, as `torch.Tensor.unfold` does, into a new tensor."""
+
+@overload
+def unfold(
+    a: Tensor | ArrayLike,
+    axis: SupportsIndex,
+    size: SupportsIndex,
+    step: SupportsIndex = 1,
+    *,
+    out: Tensor | torch.Tensor | None = None,
+) -> Tensor:
+    """Take a window of `size` elements at every `step` along `axis`, as `torch.Tensor.unfold` does, into a new tensor."""

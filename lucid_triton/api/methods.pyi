@@ -61,6 +61,8 @@ class Methods:
         """Copy any view into a new dense tensor, converted to `dtype` if that is given."""
     def rearrange(self, /, pattern: str, *, out: Methods | torch.Tensor | None = None, **sizes: SupportsIndex) -> Self:
         """Split, reorder, merge and repeat axes by a pattern of einops' `rearrange` or `repeat`, into a new tensor."""
+    def negative(self, *, out: Methods | torch.Tensor | None = None) -> Self:
+        """Change the sign of each element, as `torch.neg` does. In a fused function, `-a` does the same."""
     def slice(
         self,
         start: Integers,
@@ -73,3 +75,12 @@ class Methods:
         out: Methods | torch.Tensor | None = None,
     ) -> Self:
         """`ISliceLayer`: on each axis, output index `y < shape` reads `start + y * stride`."""
+    def unfold(
+        self,
+        axis: SupportsIndex,
+        size: SupportsIndex,
+        step: SupportsIndex = 1,
+        *,
+        out: Methods | torch.Tensor | None = None,
+    ) -> Self:
+        """Take a window of `size` elements at every `step` along `axis`, as `torch.Tensor.unfold` does, into a new tensor."""

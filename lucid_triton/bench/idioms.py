@@ -23,7 +23,7 @@ from ..workloads import TensorSpec, Workload, leaves, short_forms
 Shape = tuple[int, ...]
 Function = Callable[[Any], Any]
 _TORCH_MODES = {"constant": "constant", "reflect": "reflect", "edge": "replicate", "wrap": "circular"}
-_VIEWS = ("transpose", "slice", "reshape", "rearrange")  # where they can be
+_VIEWS = ("transpose", "slice", "reshape", "rearrange", "unfold")  # where they can be
 
 
 class NoEquivalent(Exception):
@@ -199,6 +199,10 @@ def _torch_step(op: str, args: Any, shape: Shape, device: torch.device) -> Funct
         case "flip":
             flipped = distinct_axes("axis", axis, len(shape))
             return lambda x: torch.flip(x, flipped)
+        case "unfold":
+            return lambda x: x.unfold(axis, args["size"], args.get("step", 1))
+        case "negative":
+            return torch.neg
         case "transpose":
             return lambda x: x.permute(args["axes"])
         case "reshape":
@@ -284,6 +288,11 @@ def _array_step(xp: ModuleType, op: str, args: Any, given: list[TensorSpec]) -> 
             return lambda x: xp.roll(x, args["shift"], axis)
         case "flip":
             return lambda x: xp.flip(x, axis)
+        case "unfold" if shape:
+            hops = (*[slice(None)] * (args["axis"] % len(shape)), slice(None, None, args.get("step", 1)))
+            return lambda x: xp.lib.stride_tricks.sliding_window_view(x, args["size"], axis)[hops]
+        case "negative":
+            return lambda x: x ^ 0x8000 if given[0].dtype == "bfloat16" else xp.negative(x)
         case "transpose":
             return lambda x: x.transpose(args["axes"])
         case "reshape":

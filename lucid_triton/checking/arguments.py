@@ -152,6 +152,21 @@ def flip(rng: Random, shape: Shape, dtype: str) -> Args:
 
 
 @draws(weight=2)
+def unfold(rng: Random, shape: Shape, dtype: str) -> Args:
+    axis = rng.randrange(-len(shape), len(shape)) if shape else 0
+    length, unit = shape[axis] if shape else 1, rng.choice([1, 1, 4, 8])
+    size = min(length, rng.choice([rng.randint(2, 5) * unit, rng.randint(0, length), length - rng.randint(0, 3)]))
+    step = rng.choice([1, rng.randint(1, 3) * unit, max(1, size), rng.randint(1, length + 2)])
+    return {"axis": axis, "size": max(0, size)} | ({"step": step} if step > 1 else {})
+
+
+@draws(weight=2, dtypes=("uint8", "int8", "int16", "int32", "int64", *_FLOATS))
+def negative(rng: Random, shape: Shape, dtype: str) -> Args:
+    """Not of complex numbers, whose zeros torch negates differently on each device."""
+    return {}
+
+
+@draws(weight=2)
 def transpose(rng: Random, shape: Shape, dtype: str) -> Args:
     return {"axes": rng.sample(range(len(shape)), len(shape))}
 

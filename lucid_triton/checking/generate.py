@@ -106,7 +106,7 @@ def _has_one_gradient(workload: Workload) -> bool:
         return True
     narrow = any("float8" in spec.dtype for spec in workload.inputs + workload.results)
     graph = workload.oracle
-    terms = max(each.max(initial=0) for each in graph.sums(np.ones(graph.shape, np.float32)))
+    terms = max(each.max(initial=0) for each in graph.sums(np.ones(graph.shape, np.uint64)))
     return terms <= (1 if narrow else _MOST_EXACT_TERMS)
 
 

@@ -47,7 +47,8 @@ def total_type(transfer: Transfer, sharers: int = 1) -> str:
 def to_total(transfer: Transfer, value: Expr) -> Expr:
     if transfer.casts:
         terms = (*transfer.casts[: transfer.summed_at], str(transfer.dtype))
-        return _through(terms, _from_bits(terms[0], value))
+        term = _through(terms, _from_bits(terms[0], value))
+        return 0 - term if transfer.negated else term
     if transfer.dtype in _FLOAT8:
         return call("decode_float8", value, *_FLOAT8[transfer.dtype])
     return value.to("tl.float32") if transfer.itemsize == 2 else value
@@ -67,7 +68,8 @@ def from_total(transfer: Transfer, total: Expr) -> Expr:
 
 def converted(transfer: Transfer, bits: Expr) -> Expr:
     """The destination's bits for the source's, one element in each integer. Sums convert in `to_total` instead."""
-    return _to_bits(transfer, _through(transfer.casts, _from_bits(transfer.casts[0], bits))) if transfer.casts else bits
+    value = _cast(transfer, bits)
+    return value ^ _sign_bit(transfer) if "floats" in transfer.negated else value
 
 
 def converted_or_filled(transfer: Transfer, bits: Expr, loaded: Expr, fill: Expr | None) -> Expr:
@@ -75,8 +77,26 @@ def converted_or_filled(transfer: Transfer, bits: Expr, loaded: Expr, fill: Expr
 
     Choosing between each value and the fill would keep the assembler from converting values in pairs.
     """
-    value = converted(transfer, bits)
-    return value if fill is None else value | where(loaded, 0, fill).to(f"tl.int{8 * transfer.dst_itemsize}")
+    if fill is None:
+        return converted(transfer, bits)
+    value, kind = _cast(transfer, bits), f"tl.int{8 * transfer.dst_itemsize}"
+    if "floats" in transfer.negated:
+        return value ^ where(loaded, _sign_bit(transfer), fill).to(kind)
+    return value | where(loaded, 0, fill).to(kind)
+
+
+def _cast(transfer: Transfer, bits: Expr) -> Expr:
+    """All that happens to a value but for a flip of its sign bit. It takes 0 to 0."""
+    if not transfer.casts:
+        return bits
+    bits = 0 - bits if "integers" in transfer.negated else bits
+    value = _through(transfer.casts, _from_bits(transfer.casts[0], bits))
+    return _to_bits(transfer, 0 - value if "gradients" in transfer.negated else value)
+
+
+def _sign_bit(transfer: Transfer) -> int:
+    """Flipping it negates zeros and NaNs too, which a subtraction would not."""
+    return -1 << 8 * transfer.dst_itemsize - 1
 
 
 def _from_bits(dtype: str, bits: Expr) -> Expr:

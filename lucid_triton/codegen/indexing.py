@@ -142,9 +142,10 @@ class Reader:
         w, most, count = self.w, step.most_terms, terms.count
         if written_out(step, source.copies, w.config):
             over, source = call("tl.static_range", most), replace(source, copies=most * source.copies)
-        elif step.uniform:
+        elif step.steady:
+            turns = count if step.uniform else w.parameter(f"most{tag}", most)
             over = call(
-                "tl.range", count, loop_unroll_factor=max(1, _UNROLLED_TERMS // w.config.unroll // source.copies)
+                "tl.range", turns, loop_unroll_factor=max(1, _UNROLLED_TERMS // w.config.unroll // source.copies)
             )
             source = replace(source, copies=_UNROLLED_TERMS)
         else:
@@ -220,7 +221,7 @@ def paths(w: Writer, transfer: Transfer, live: Expr, coordinates: Coordinates, a
     steps = [step for step in _steps_after(transfer, axes) if step.most_terms > 1]
     if not steps:
         yield FirstTermReader(w, transfer, live)
-    elif any(step.uniform or step.length > 2 * step.size for step in steps):
+    elif any(step.steady or step.length > 2 * step.size for step in steps):
         yield Reader(w, transfer, live)
     else:
         probe = FirstTermReader(w, transfer, live)
@@ -245,7 +246,7 @@ def _steps_after(transfer: Transfer, axes: Sequence[int]) -> Iterator[Step]:
 def written_out(step: Step, copies: int, config: Config) -> bool:
     """Whether a sum takes no loop, so that all its loads are in flight at once. Its code is there `copies` times."""
     room = min(4 * _UNROLLED_TERMS, max(_UNROLLED_TERMS, _MOST_LOADS // config.unroll))
-    return step.uniform and step.most_terms <= _UNROLLED_TERMS and step.most_terms * copies <= room
+    return step.steady and step.most_terms <= _UNROLLED_TERMS and step.most_terms * copies <= room
 
 
 def terms_at_once(axes: Sequence[Axis], config: Config) -> int:
@@ -255,13 +256,13 @@ def terms_at_once(axes: Sequence[Axis], config: Config) -> int:
         if written_out(step, copies, config):
             copies, together = copies * step.most_terms, together * step.most_terms
         else:
-            copies, together = (_UNROLLED_TERMS, 4 if step.most_terms >= 8 else 1) if step.uniform else (copies, 1)
+            copies, together = (_UNROLLED_TERMS, 4 if step.most_terms >= 8 else 1) if step.steady else (copies, 1)
     return together
 
 
 def branches(transfer: Transfer, axes: Sequence[int]) -> bool:
     """Whether the number of terms differs from place to place, so that small blocks branch less often."""
-    return not all(step.uniform for step in _steps_after(transfer, axes))
+    return not all(step.steady for step in _steps_after(transfer, axes))
 
 
 def most_terms(transfer: Transfer, axes: Sequence[int]) -> int:
@@ -326,6 +327,8 @@ def _terms(w: Writer, step: Step, tag: str, i: Expr) -> Terms:
     if step.rule == "unrepeat":
         count = w.parameter(f"count{tag}", step.stride)
         return Terms(count, lambda k: i * count + k)
+    if step.rule == "unwindow":
+        return _windows_holding(w, step, tag, i)
     start = w.parameter(f"start{tag}", step.start)
     if step.rule == "unedge":
         length, last = w.parameter(f"length{tag}", step.length), w.parameter(f"last{tag}", step.size - 1)
@@ -353,6 +356,15 @@ def _terms(w: Writer, step: Step, tag: str, i: Expr) -> Terms:
         fallings = where(i.equals(0) | falling.equals(rising), 0, fallings)
     count = w.let(f"count{tag}", risings + fallings)
     return Terms(count, lambda k: where(risings > k, rising, falling - risings * period) + k * period)
+
+
+def _windows_holding(w: Writer, step: Step, tag: str, i: Expr) -> Terms:
+    """From the last window that starts at or before `i`, back to the first that reaches it."""
+    overlap = w.parameter(f"overlap{tag}", step.window - step.stride)
+    final = w.parameter(f"final{tag}", step.length // step.window - 1)
+    last = w.let(f"latest{tag}", minimum(w.quotient(i, f"hop{tag}", step.stride), final))
+    first = w.let(f"first{tag}", w.quotient(maximum(i - overlap, 0), f"hop{tag}", step.stride))
+    return Terms(w.let(f"count{tag}", last - first + 1), lambda k: i + (last - k) * overlap)
 
 
 def _one_mirror(w: Writer, step: Step, tag: str, i: Expr) -> Terms | None:

@@ -71,7 +71,7 @@ def terms_in_block(axes: Sequence[Axis], span: float) -> float:
 def _terms_along(axis: Axis, span: float) -> float:
     terms = 1.0
     for step in axis.steps:
-        if step.uniform or (step.length > 2 * step.size and step.rule != "unedge"):
+        if step.steady or (step.length > 2 * step.size and step.rule != "unedge"):
             terms *= step.most_terms
         else:
             summed = summed_coordinates(step)

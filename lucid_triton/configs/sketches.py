@@ -40,6 +40,10 @@ class _Step(NamedTuple):
     def typical(self, size: int) -> Step:
         if self.rule == "unrepeat":
             return Step(self.rule, size, size * self.stride, 0, self.stride)
+        if self.rule == "unwindow":
+            window = self.length[1]
+            count = max(-(-window // self.stride), (size - window) // self.stride + 1)
+            return Step(self.rule, size, count * window, 0, self.stride, window=window)
         length, start = (times * size + rest for times, rest in (self.length, self.start))
         return Step(self.rule, size, max(1, length), start, self.stride, self.layer, self.pair)
 
@@ -173,6 +177,8 @@ def _axis(axis: Axis, size: int, unit: int, bits: int) -> _Axis:
 def _step(step: Step, unit: int) -> _Step:
     if step.rule == "unrepeat":
         return _Step(step.rule, (0, 0), (0, 0), _rounded(step.stride, unit), 0, 0)
+    if step.rule == "unwindow":  # a few long windows give as many terms as many short ones
+        return _Step(step.rule, (0, least(step.window, step.most_terms * step.stride)), (0, 0), step.stride, 0, 0)
     size = largest(1, step.size)
     # A pad adds a few elements to a length, and a mirror or a wrap starts a few before a multiple of it.
     lengths, starts = largest(abs(step.stride), step.length // size), (step.start + size // 2) // size

@@ -7,7 +7,7 @@ from .layouts import Layout, channels_last_order
 from .linear_map import Map
 from .lowering import as_view, lower
 from .runs import Run, runs
-from .stages import Band, Cast, Lift, Number, Permute, Repeat, Resample, Reshape, Shape, Stage
+from .stages import Band, Cast, Lift, Negate, Number, Permute, Repeat, Resample, Reshape, Shape, Stage, Unfold
 from .steps import Step
 from .transfer import Axis, Junction, Transfer
 
@@ -25,6 +25,7 @@ __all__ = [
     "Layout",
     "Lift",
     "Map",
+    "Negate",
     "Number",
     "Permute",
     "Read",
@@ -36,6 +37,7 @@ __all__ = [
     "Stage",
     "Step",
     "Transfer",
+    "Unfold",
     "as_view",
     "channels_last",
     "channels_last_order",

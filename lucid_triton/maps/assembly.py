@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from .casts import fits_kernel
+from .casts import is_torchs_own
 from .formats import CONTIGUOUS
 from .index_map import IndexMap
 from .joins import Join, Read
@@ -68,10 +68,10 @@ class Assembly:
             return Joined.whole(source, index_map.laid_out(CONTIGUOUS))
         joined = self._joined[source]
         for stage in index_map.stages:
-            by_torch = isinstance(stage, Cast) and not fits_kernel(stage) and len(joined.pieces) > 1
+            by_torch = is_torchs_own(stage) and len(joined.pieces) > 1
             following = None if by_torch else joined.then(stage)
             if following is None:
-                why = "a cast that is torch's own" if by_torch else f"{_spelled(stage)}, which cuts across the pieces"
+                why = _spelled(stage) + (" that is torch's own" if by_torch else ", which cuts across the pieces")
                 following = self._store(joined, f"the joined tensor is then given {why}").then(stage)
             assert following is not None
             joined = following
@@ -112,7 +112,9 @@ class Assembly:
         for source, index_map, corner in joined.pieces:
             *earlier, (last, _) = index_map.sections
             if last.left_to_torch and (with_others or len(joined.pieces) > 1):
-                why = f"the cast of a piece to {index_map.dtype} is torch's own, and takes a pass to itself"
+                casts = any(isinstance(stage, Cast) for stage in last.stages)
+                what = f"the cast of a piece to {index_map.dtype}" if casts else "the negation of a complex piece"
+                why = f"{what} is torch's own, and takes a pass to itself"
                 earlier, last = [*earlier, (last, why)], IndexMap.identity(index_map.shape, index_map.dtype)
             for section, why in earlier:
                 source = self._keep(Joined.whole(source, section), why)
@@ -142,4 +144,5 @@ def _repeats_as_tiles(reads: Sequence[tuple[int, IndexMap]], axis: int) -> list[
 def _spelled(stage: Stage) -> str:
     axis = getattr(stage, "axis", None)
     kind = {"Resample": "a pad, slice or roll", "Repeat": "a repeat", "Band": "a triangle", "Permute": "a permute"}
+    kind |= {"Unfold": "an unfold", "Cast": "a cast", "Negate": "a negation"}
     return kind[type(stage).__name__] + ("" if axis is None else f" of axis {axis}")

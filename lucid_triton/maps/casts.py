@@ -1,4 +1,4 @@
-"""Which casts a kernel makes, which of a chain's casts cancel, and what they make of a fill."""
+"""Which casts and negations a kernel makes, which of a chain's casts cancel, and what they make of a fill."""
 
 from collections.abc import Sequence
 from functools import lru_cache
@@ -6,15 +6,27 @@ from functools import lru_cache
 import torch
 
 from ..compat.rounding import ROUNDED_ONCE
-from .stages import Cast
+from .stages import Cast, Negate, Stage
 
 FLOATS = ("float16", "bfloat16", "float32", "float64")
 _WHOLE = ("bool", *(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)))
+NEGATABLE = (*FLOATS, "uint8", "int8", "int16", "int32", "int64", "complex32", "complex64", "complex128")
 _EXACT = {("float16", "float32"), ("bfloat16", "float32"), *((name, "float64") for name in FLOATS[:3])}
 
 
 def fits_kernel(cast: Cast) -> bool:
     return cast.target in FLOATS and (cast.source in FLOATS or cast.source in _WHOLE)
+
+
+def is_torchs_own(stage: Stage) -> bool:
+    """Whether this changes values as no kernel does. torch negates a complex zero differently on each device."""
+    if isinstance(stage, Negate):
+        return "complex" in stage.dtype
+    return isinstance(stage, Cast) and not fits_kernel(stage)
+
+
+def is_whole(dtype: str) -> bool:
+    return dtype in _WHOLE
 
 
 def widens(source: str, target: str) -> bool:
@@ -40,6 +52,12 @@ def around_sum(path: Sequence[str], first: int, last: int) -> tuple[str, tuple[s
     if terms == result == (path[0],) and (path[0] == "float64") == (total == "float64"):
         return path[0], (), 0
     return total, terms + result, len(terms)
+
+
+def negated_bits(bits: int, dtype: str) -> int:
+    """Of an integer or a real float."""
+    width = 8 * getattr(torch, dtype).itemsize
+    return -bits % (1 << width) if is_whole(dtype) else bits ^ 1 << width - 1
 
 
 def cast_bits(bits: int, path: Sequence[str]) -> int:

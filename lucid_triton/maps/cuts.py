@@ -1,7 +1,7 @@
 """Where a chain has to end one pass over the data and begin another."""
 
-from .casts import fits_kernel
-from .stages import Cast, Lift, Permute, Repeat, Resample, Reshape, Shape, Stage, does_nothing, with_shapes
+from .casts import is_torchs_own
+from .stages import Cast, Lift, Permute, Repeat, Resample, Reshape, Shape, Stage, Unfold, does_nothing, with_shapes
 
 MOST_IN_KERNEL = 64  # stages; the kernel then has up to 400 arguments; a launch has room for a thousand
 # Each sum of a gradient is a loop inside the one before, and multiplies the time to compile. One over a border asks the
@@ -46,15 +46,15 @@ def _ends(stages: tuple[Stage, ...], shape: Shape, transposed: bool) -> dict[int
 
 
 def _around_casts(stages: tuple[Stage, ...]) -> dict[int, str]:
-    """A cast that no kernel makes takes in only the reshapes beside it, which would otherwise be bare copies."""
+    """A stage that no kernel makes takes in only the reshapes beside it, which would otherwise be bare copies."""
     ends: dict[int, str] = {}
     last = None
     for i, stage in enumerate(stages):
         if isinstance(stage, Reshape | Lift):
             continue
-        for cast in (last, stage):
-            if last is not None and isinstance(cast, Cast) and not fits_kernel(cast):
-                ends[i] = f"the cast from {cast.source} to {cast.target} is torch's own, and takes a pass to itself"
+        for own in () if last is None else filter(is_torchs_own, (last, stage)):
+            what = f"the cast from {own.source} to {own.target}" if isinstance(own, Cast) else "a complex negation"
+            ends[i] = f"{what} is torch's own, and takes a pass to itself"
         last = stage
     return ends
 
@@ -80,12 +80,14 @@ def _works(stage: Stage, shape: Shape) -> bool:
 def _loops(stage: Stage) -> int:
     """The most that the stage's gradient can take, whatever the sizes."""
     if not isinstance(stage, Resample):
-        return int(isinstance(stage, Repeat))
+        return int(isinstance(stage, Repeat | Unfold))
     return int(stage.stride == 0) if stage.rule == "fill" else 1 + (abs(stage.stride) > 1)
 
 
 def may_sum(stage: Stage, shape: Shape) -> bool:
     """False where the stage plainly reads no element of a tensor of `shape` twice."""
+    if isinstance(stage, Unfold):
+        return stage.size > stage.step and stage.count(shape[stage.axis]) > 1
     if not isinstance(stage, Resample):
         return isinstance(stage, Repeat) and stage.count > 1
     if stage.size <= 1 or not _loops(stage):

@@ -14,7 +14,7 @@ from .index_map import IndexMap
 from .joins import Join, Read
 from .linear_map import Map
 from .ragged import PaddedStack, PerElement, RepeatEach
-from .stages import Band, Cast, Lift, Number, Permute, Repeat, Resample, Reshape, Stage
+from .stages import Band, Cast, Lift, Negate, Number, Permute, Repeat, Resample, Reshape, Stage, Unfold
 
 VERSION = "map1"
 
@@ -56,6 +56,11 @@ def _words(stage: Stage, numbers: list[int]) -> list[Any]:
     if isinstance(stage, Repeat):
         numbers.append(stage.count)
         return ["repeat", stage.axis]
+    if isinstance(stage, Unfold):
+        numbers.extend([stage.size, stage.step])
+        return ["unfold", stage.axis]
+    if isinstance(stage, Negate):
+        return ["negate"]
     if isinstance(stage, Band):
         numbers.append(stage.diagonal)
         return ["band", "upper" if stage.upper else "lower", stage.fill]
@@ -104,7 +109,7 @@ def decode(text: str, numbers: Sequence[int], dtype: str | None = None, counts: 
 def after(index_map: IndexMap, lines: Sequence[list[str]], numbers: Iterator[int]) -> IndexMap:
     """With the stages that these lines of words name."""
     for words in lines:
-        index_map = index_map.then(_stage(words, numbers))
+        index_map = index_map.negate() if words == ["negate"] else index_map.then(_stage(words, numbers))
     return index_map
 
 
@@ -114,6 +119,8 @@ def _stage(words: list[str], numbers: Iterator[int]) -> Stage:
             return Resample(int(axis), next(numbers), next(numbers), next(numbers), rule, _number(fill))
         case ["repeat", axis]:
             return Repeat(int(axis), next(numbers))
+        case ["unfold", axis]:
+            return Unfold(int(axis), next(numbers), next(numbers))
         case ["band", side, fill]:
             return Band(side == "upper", next(numbers), _number(fill))
         case ["permute", *order]:

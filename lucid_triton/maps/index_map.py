@@ -5,13 +5,14 @@ import math
 from dataclasses import dataclass, replace
 
 from ..base.caches import cached
-from .casts import fits_kernel
+from .casts import NEGATABLE, is_torchs_own
 from .cuts import cuts
 from .formats import CONTIGUOUS, Format
 from .stages import (
     Band,
     Cast,
     Lift,
+    Negate,
     Number,
     Permute,
     Repeat,
@@ -19,6 +20,7 @@ from .stages import (
     Reshape,
     Shape,
     Stage,
+    Unfold,
     shape_after,
     shapes_through,
     with_shapes,
@@ -107,6 +109,11 @@ class IndexMap:
     def cast(self, source: str, target: str) -> "IndexMap":
         return self if source == target else self.then(Cast(source, target))
 
+    def negate(self) -> "IndexMap":
+        if self.dtype is None or self.dtype not in NEGATABLE:
+            raise TypeError(f"a tensor of dtype {self.dtype} cannot be negated, here or in torch; convert it first")
+        return self.then(Negate(self.dtype))
+
     def flatten(self) -> "IndexMap":
         return self.reshape((math.prod(self.shape),))
 
@@ -114,7 +121,7 @@ class IndexMap:
         """This map for each entry of a new first axis."""
         stages: list[Stage] = []
         for stage, shape in with_shapes(self.stages, self.input_shape):
-            if isinstance(stage, Resample | Repeat):
+            if isinstance(stage, Resample | Repeat | Unfold):
                 stage = replace(stage, axis=stage.axis + 1)
             elif isinstance(stage, Permute):
                 stage = Permute((0, *(axis + 1 for axis in stage.order)))
@@ -148,8 +155,8 @@ class IndexMap:
 
     @property
     def left_to_torch(self) -> bool:
-        """Whether there is a cast that no kernel makes. Among `sections`, each has only reshapes beside it."""
-        return any(isinstance(stage, Cast) and not fits_kernel(stage) for stage in self.stages)
+        """Whether no kernel makes one of the stages. Among `sections`, each such has only reshapes beside it."""
+        return any(map(is_torchs_own, self.stages))
 
     @property
     def differentiable(self) -> bool:

@@ -7,12 +7,12 @@ from itertools import groupby
 import torch
 
 from ..base.dtypes import fill_bits, name_of
-from .casts import around_sum, cast_bits, shortest, widens
+from .casts import around_sum, cast_bits, is_whole, negated_bits, shortest, widens
 from .cuts import may_sum
 from .index_map import IndexMap
 from .layouts import Layout
 from .simplify import simplify, unpack
-from .stages import Band, Cast, Repeat, Resample, Reshape, Shape, Stage, shapes_through
+from .stages import Band, Cast, Negate, Repeat, Resample, Reshape, Shape, Stage, shapes_through
 from .steps import LONGEST
 from .tracks import Tracks, merged_factors
 from .transfer import Axis, Junction, Transfer
@@ -24,6 +24,7 @@ def lower(index_map: IndexMap, src: Layout, dst: Layout, src_dtype: torch.dtype,
     """The simplified transfer for one of `IndexMap.sections`. A gradient among several is lowered `as_sum`."""
     tracks, path = _tracks(index_map, src), _dtypes(index_map, name_of(src_dtype))
     axes, casts = tuple(tracks.loops(dst.shape, dst.strides)), shortest(path)
+    negated = _negated(index_map)
     transfer = Transfer(
         axes,
         src_dtype.itemsize,
@@ -31,7 +32,8 @@ def lower(index_map: IndexMap, src: Layout, dst: Layout, src_dtype: torch.dtype,
         dst_offset=dst.offset,
         src_span=src.span,
         junctions=tuple(Junction(joined, tracks.offsets[i]) for i, joined in enumerate(tracks.junctions)),
-        casts=casts if len(casts) > 1 else (),
+        casts=casts if len(casts) > 1 or negated else (),
+        negated=negated,
     )
     transfer = _with_fills(simplify(transfer), _fills(index_map, path))
     lengths = [n for step in transfer.steps() for n in (step.size, step.length)]
@@ -41,9 +43,9 @@ def lower(index_map: IndexMap, src: Layout, dst: Layout, src_dtype: torch.dtype,
         return transfer
     if path[0] in _COMPONENTS:
         return simplify(_as_real(transfer, _COMPONENTS[path[0]]))
-    if len(path) == 1:
-        return replace(transfer, dtype=path[0])
-    dtype, casts, summed_at = around_sum(path, *_summed(index_map, path))
+    dtype, casts, summed_at = around_sum(path, *_summed(index_map, path)) if len(path) > 1 else (path[0], (), 0)
+    if negated and not casts:
+        dtype, casts, summed_at = "float64" if dtype == "float64" else "float32", (dtype, dtype), 1
     return replace(transfer, dtype=dtype, casts=casts, summed_at=summed_at)
 
 
@@ -54,6 +56,8 @@ def as_view(index_map: IndexMap, src: Layout) -> Layout | None:
     """
     casts = [stage for stage in index_map.stages if isinstance(stage, Cast)]
     if casts and len(shortest(_dtypes(index_map, casts[-1].target if index_map.transposed else casts[0].source))) > 1:
+        return None
+    if _negated(index_map):
         return None
     tracks, shape = _tracks(index_map, src), index_map.result_shape
     axes = [[part for factor in axis for part in unpack(factor, tracks.offsets)] for axis in tracks.factors()]
@@ -94,6 +98,13 @@ def _dtypes(index_map: IndexMap, source: str) -> list[str]:
     return [source, *later]
 
 
+def _negated(index_map: IndexMap) -> tuple[str, ...]:
+    """For `Transfer.negated`. Two negations of a kind cancel."""
+    floats = "gradients" if index_map.transposed else "floats"
+    kinds = ["integers" if is_whole(s.dtype) else floats for s in index_map.stages if isinstance(s, Negate)]
+    return tuple(kind for kind in ("integers", floats) if kinds.count(kind) % 2)
+
+
 def _summed(gradient: IndexMap, path: list[str]) -> tuple[int, int]:
     """How many casts the gradient has been through at its first sum, and at its last.
 
@@ -108,12 +119,15 @@ def _summed(gradient: IndexMap, path: list[str]) -> tuple[int, int]:
 
 
 def _fills(index_map: IndexMap, path: list[str]) -> list[int]:
-    """Each layer's bits in the destination: rounded in the dtype of its own stage, and then cast like any value."""
-    fills, casts = [], 0
+    """Each layer's bits in the destination: rounded in the dtype of its own stage, and then changed like any value."""
+    fills, dtype = list[int](), path[0]
     for stage in () if index_map.transposed else index_map.stages:
-        casts += isinstance(stage, Cast)
         if isinstance(stage, Resample | Band):
-            fills.append(cast_bits(fill_bits(stage.fill, getattr(torch, path[casts])), path[casts:]))
+            fills.append(fill_bits(stage.fill, getattr(torch, dtype)))
+        elif isinstance(stage, Cast):
+            fills, dtype = [cast_bits(bits, (dtype, stage.target)) for bits in fills], stage.target
+        elif isinstance(stage, Negate):
+            fills = [negated_bits(bits, dtype) for bits in fills]
     return fills
 
 

@@ -9,7 +9,21 @@ from typing import NamedTuple
 from .index_map import IndexMap
 from .runs import runs
 from .slices import Slice, sliced
-from .stages import Band, Cast, Lift, Permute, Repeat, Resample, Reshape, Shape, Stage, does_nothing, shape_after
+from .stages import (
+    Band,
+    Cast,
+    Lift,
+    Negate,
+    Permute,
+    Repeat,
+    Resample,
+    Reshape,
+    Shape,
+    Stage,
+    Unfold,
+    does_nothing,
+    shape_after,
+)
 from .steps import resampling
 from .transfer import Axis
 
@@ -65,7 +79,7 @@ class Joined:
             return Joined.whole(source, first.reshape(shape) if isinstance(stage, Reshape) else first.then(stage))
         if isinstance(stage, Reshape | Lift) or does_nothing(stage, self.shape):
             return replace(self, shape=shape)
-        if isinstance(stage, Cast):
+        if isinstance(stage, Cast | Negate):
             return replace(self, pieces=tuple(p._replace(index_map=p.index_map.then(stage)) for p in self.pieces))
         if 0 in shape:
             return Joined.whole(source, zeros(first, shape))
@@ -73,7 +87,7 @@ class Joined:
         result = refined and refined[0]._in_frame(stage, refined[1])
         return replace(result, shape=shape) if result and len(result.pieces) <= MOST_PIECES else None
 
-    def _in_frame(self, stage: Permute | Resample | Repeat | Band, groups: list[range]) -> "Joined | None":
+    def _in_frame(self, stage: Permute | Resample | Repeat | Unfold | Band, groups: list[range]) -> "Joined | None":
         """`groups` has, for each axis of the shape, the axes of the frame that make it up."""
         if isinstance(stage, Permute):
             stage = Permute(tuple(axis for old in stage.order for axis in groups[old]))
@@ -90,6 +104,10 @@ class Joined:
         elif isinstance(stage := replace(stage, axis=groups[stage.axis][0]), Repeat):
             axis, count = stage.axis, stage.count
             pieces = [p.moved(axis, p.index_map.then(stage), p.corner[axis] * count) for p in self.pieces]
+        elif isinstance(stage, Unfold):
+            if any(m.shape[stage.axis] != self.frame[stage.axis] for _, m, _ in self.pieces):
+                return None
+            pieces = [Piece(source, m.then(stage), (*corner, 0)) for source, m, corner in self.pieces]
         else:
             return self._resampled(stage)
         return Joined(self.shape, shape_after(stage, self.frame), tuple(pieces))

@@ -51,6 +51,11 @@ def _through(run: Run, pieces: list[Run]) -> list[Run]:
 
 
 def _runs_of(step: Step) -> list[Run] | None:
+    if step.rule == "unwindow":
+        if step.length > MOST_RUNS * step.window:
+            return None
+        windows = range(step.length // step.window)
+        return [Run(y * step.stride, y * step.stride + step.window, y * step.window) for y in windows]
     if step.sums:
         forward = _runs_of(Step(step.rule[2:], step.length, step.size, step.start, step.stride))
         return None if forward is None else [_reverse(run) for run in forward if run.begin < run.end]

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from .index_map import IndexMap
-from .stages import Band, Lift, Permute, Repeat, Resample, Reshape, Shape, Stage, does_nothing, with_shapes
+from .stages import Band, Lift, Permute, Repeat, Resample, Reshape, Shape, Stage, Unfold, does_nothing, with_shapes
 
 _MOST_RESIDUES = 8  # a longer step is not cut into its residues, most of which would be zeros
 _FEW_CELLS = 32  # boxes that an input may always be cut into; each gets a kernel of its own in the gradient
@@ -43,6 +43,8 @@ class Sliced(NamedTuple):
             rest.append(stage)
             if isinstance(stage, Resample | Repeat):
                 origins[stage.axis] = None
+            elif isinstance(stage, Unfold):
+                origins = [None if axis == stage.axis else origin for axis, origin in enumerate([*origins, None])]
             elif isinstance(stage, Permute):
                 origins = [origins[axis] for axis in stage.order]
             elif isinstance(stage, Lift):

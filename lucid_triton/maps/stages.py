@@ -31,6 +31,19 @@ class Repeat:
 
 
 @dataclass(frozen=True)
+class Unfold:
+    """Sliding windows: index `y` of `axis`, with index `k < size` of a new last axis, reads `y * step + k`."""
+
+    axis: int
+    size: int
+    step: int
+
+    def count(self, length: int) -> int:
+        """How many windows fit in an axis of this length."""
+        return (length - self.size) // self.step + 1
+
+
+@dataclass(frozen=True)
 class Band:
     """Keeps `column - row >= diagonal` on the last two axes, or `<=` if not `upper`."""
 
@@ -64,7 +77,14 @@ class Cast:
     target: str
 
 
-Stage = Resample | Repeat | Band | Permute | Lift | Reshape | Cast
+@dataclass(frozen=True)
+class Negate:
+    """Changes the sign of each value, which has this `dtype`, as torch does."""
+
+    dtype: str
+
+
+Stage = Resample | Repeat | Unfold | Band | Permute | Lift | Reshape | Cast | Negate
 
 
 def shape_after(stage: Stage, shape: Shape) -> Shape:
@@ -72,6 +92,8 @@ def shape_after(stage: Stage, shape: Shape) -> Shape:
         return (*shape[: stage.axis], stage.size, *shape[stage.axis + 1 :])
     if isinstance(stage, Repeat):
         return (*shape[: stage.axis], shape[stage.axis] * stage.count, *shape[stage.axis + 1 :])
+    if isinstance(stage, Unfold):
+        return (*shape[: stage.axis], stage.count(shape[stage.axis]), *shape[stage.axis + 1 :], stage.size)
     if isinstance(stage, Permute):
         return tuple(shape[axis] for axis in stage.order)
     if isinstance(stage, Lift):

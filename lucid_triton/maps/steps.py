@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from ..base.integers import gcd, inverse
+from ..base.integers import gcd, inverse, least
 from .stages import Resample
 
 PERIODIC = ("wrap", "reflect", "symmetric")
@@ -27,6 +27,7 @@ class Step:
     | `spread` | `(i - start) / stride` where that is whole and in bounds, or the fill |
     | `band` | `i`, or the fill where `start + i * stride`, summed over the two steps of its `pair`, is negative |
     | `un` + a fold or `repeat` | the sum over all coordinates that the forward rule takes to `i` |
+    | `unwindow` | the sum of `y * window + k` over all `y * stride + k == i` with `k < window`: windows, end to end |
     """
 
     rule: str
@@ -36,6 +37,7 @@ class Step:
     stride: int = 1
     layer: int = 0  # which fill; a higher layer lies over a lower one
     pair: int = 0
+    window: int = 0  # its length, which exceeds `stride`
 
     @property
     def sums(self) -> bool:
@@ -58,12 +60,17 @@ class Step:
         return self.rule == "affine" and self.stride == -1 and self.size == self.length
 
     def in_layer(self, layer: int) -> "Step":
-        return Step(self.rule, self.size, self.length, self.start, self.stride, layer, self.pair)
+        return Step(self.rule, self.size, self.length, self.start, self.stride, layer, self.pair, self.window)
 
     @property
     def uniform(self) -> bool:
         """Whether every coordinate has `most_terms` terms."""
         return not self.sums or self.rule == "unrepeat" or (self.rule == "unwrap" and self.length % self.size == 0)
+
+    @property
+    def steady(self) -> bool:
+        """Whether so many coordinates have about `most_terms` terms that a kernel does best to look at them all."""
+        return self.uniform or self.rule == "unwindow"
 
     @property
     def most_terms(self) -> int:
@@ -73,6 +80,8 @@ class Step:
                 return self.stride
             case "unedge":
                 return min(self.length, 1 + max(0, -self.start, self.start + self.length - self.size))
+            case "unwindow":
+                return least(self.length // self.window, -(-self.window // self.stride))
             case "unwrap":
                 return -(-self.length // self.size)
             case "unreflect" | "unsymmetric":
@@ -89,11 +98,15 @@ def _period(rule: str, length: int) -> int:
 
 def in_runs(steps: Sequence[Step], run: int) -> list[Step] | None:
     """The steps with `run` neighbours as one coordinate, if they never part them."""
-    if any(
-        s.rule not in _RUN_KEEPING or s.stride != 1 or s.size % run or s.length % run or s.start % run for s in steps
-    ):
-        return None
-    return [Step(s.rule, s.size // run, s.length // run, s.start // run, 1, s.layer) for s in steps]
+    coarse = []
+    for s in steps:
+        if s.rule == "unwindow" and not (s.size % run or s.stride % run or s.window % run):
+            coarse.append(Step(s.rule, s.size // run, s.length // run, 0, s.stride // run, window=s.window // run))
+        elif s.rule not in _RUN_KEEPING or s.stride != 1 or s.size % run or s.length % run or s.start % run:
+            return None
+        else:
+            coarse.append(Step(s.rule, s.size // run, s.length // run, s.start // run, 1, s.layer))
+    return coarse
 
 
 def repetition(length: int, count: int) -> list[Step]:

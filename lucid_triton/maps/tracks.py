@@ -7,7 +7,7 @@ from ..base.integers import gcd
 from . import steps as rules
 from .layouts import merged_axes
 from .simplify import Offsets, merge, unpack
-from .stages import Band, Lift, Permute, Repeat, Resample, Reshape, Shape, Stage, with_shapes
+from .stages import Band, Lift, Permute, Repeat, Resample, Reshape, Shape, Stage, Unfold, shape_after, with_shapes
 from .steps import Step
 from .transfer import Axis
 
@@ -79,11 +79,47 @@ class Tracks:
             case Resample(axis):
                 steps = (rules.gradient if backward else rules.resampling)(stage, shape[axis])
                 self._step(axis, [step.in_layer(layer) if step.fills and not backward else step for step in steps])
+            case Unfold() if backward:
+                self._fold(stage, shape)
+            case Unfold():
+                self._unfold(stage, shape)
             case Band(upper, diagonal):
                 rows, columns = shape[-2:]
                 sign, diagonal = (1 if upper else -1), max(-rows, min(diagonal, columns))
                 self._step(-2, [Step("band", rows, rows, 0, -sign, layer, layer)])
                 self._step(-1, [Step("band", columns, columns, -sign * diagonal, sign, layer, layer)])
+
+    def _unfold(self, stage: Unfold, shape: Shape) -> None:
+        """Two plain factors along one axis. Unless that is plain too, they add up to its coordinate in a junction."""
+        if 0 in shape or stage.size == 0:
+            self._reshaped = shape_after(stage, shape)
+            return
+        whole = self._as_one(merged_factors(self._unpacked(self.factors()[stage.axis]), broadcasts=True))
+        whole = whole if whole.plain else self._junction([whole])
+        count = stage.count(shape[stage.axis])
+        self.axes[stage.axis] = [
+            Axis(count, 0, whole.src_stride * (stage.step if count > 1 else 1), (), whole.junction)
+        ]
+        self.axes.append([Axis(stage.size, 0, whole.src_stride, (), whole.junction)])
+
+    def _fold(self, stage: Unfold, shape: Shape) -> None:
+        """The gradient of `_unfold`: one step along the windows, laid end to end."""
+        axis, size, length = stage.axis, stage.size, shape[stage.axis]
+        count = stage.count(length)
+        if size == 0 or 0 in shape:
+            self._reshaped = shape_after(stage, shape)
+        hop = stage.step if count > 1 else max(size, 1)
+        if hop >= size:  # nothing to add up: the gaps between the windows, and what follows the last, are 0
+            self._step(-1, [Step("fill", hop, size)])
+            self.factors()[axis] += self.axes.pop()
+            self._step(axis, rules.resampling(Resample(axis, length, 0, 1, "fill", 0), count * hop))
+            return
+        within, windows = self.factors().pop(), self.axes[axis]
+        # With a hop of 1 the two axes can change roles, which lets a long run of the source be the window.
+        if hop == 1 and _finest(windows) < _finest(within):
+            windows, within, count, size = within, windows, size, count
+        self.axes[axis] = [*windows, *within]
+        self._step(axis, [Step("unwindow", length, count * size, 0, hop, window=size)])
 
     def _step(self, axis: int, steps: list[Step]) -> None:
         if steps := [step for step in steps if not step.is_identity]:
@@ -165,6 +201,11 @@ def _cut(factor: Axis, run: int) -> list[Axis]:
         return []
     outer = Axis(factor.size // run, 0, factor.src_stride * run, tuple(steps), factor.junction)
     return [outer, Axis(run, 0, factor.src_stride, (), factor.junction)]
+
+
+def _finest(factors: list[Axis]) -> int:
+    """The stride of the innermost."""
+    return abs(factors[-1].src_stride)
 
 
 def _after(factor: Axis, steps: list[Step]) -> Axis:

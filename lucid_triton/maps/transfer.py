@@ -77,6 +77,9 @@ class Transfer:
     junctions: tuple[Junction, ...] = ()
     casts: tuple[str, ...] = ()  # the dtypes that a value takes in turn, from the source's to the destination's
     summed_at: int = 0  # the terms of a sum go through this many of `casts`, and its total through the rest
+    # "integers" change sign before any cast, and "floats" after all, since rounding is symmetric. "gradients" are
+    # subtracted from 0, so that a zero stays 0.0 wherever the sums are. With any of these, `casts` is not empty.
+    negated: tuple[str, ...] = ()
 
     @property
     def sums(self) -> bool:
@@ -109,6 +112,9 @@ class Transfer:
     def distance(self, axis: Axis) -> int:
         """How far apart in the source's memory its neighbouring coordinates lie; past a junction, most of them."""
         apart, number = axis.src_stride, axis.junction
+        if number is not None and axis.rules[-1:] == ("unwindow",):  # a hop further on, the next window is read
+            reaches = (Axis(axis.size, 0, apart * places, (), number) for places in (1, axis.steps[-1].window))
+            return min(map(self.distance, reaches), key=abs)
         while number is not None:
             *inner, outermost = reversed(self.junctions[number].axes)
             while inner and abs(apart) >= inner[0].size:
@@ -142,6 +148,7 @@ class Transfer:
         notes = [
             f"sum of {self.dtype}" if self.sums else f"{self.itemsize}-byte elements",
             *([" to ".join(self.casts)] if self.casts else []),
+            *(f"{kind} negated" for kind in self.negated),
             *(["in place"] if self.in_place else []),
             *(f"junction {i} is {_described(junction.axes)}" for i, junction in enumerate(self.junctions)),
         ]
@@ -165,6 +172,7 @@ class Transfer:
             junctions=(junctions, []),
             casts=(self.casts, ()),
             summed_at=(self.summed_at, 0),
+            negated=(self.negated, ()),
         )
 
 
@@ -182,7 +190,11 @@ def _axis_fields(axis: Axis) -> dict[str, Any]:
 
 def _step_fields(step: Step) -> dict[str, Any]:
     return {"rule": step.rule, "size": step.size, "length": step.length} | _unless_default(
-        start=(step.start, 0), stride=(step.stride, 1), layer=(step.layer, 0), pair=(step.pair, 0)
+        start=(step.start, 0),
+        stride=(step.stride, 1),
+        layer=(step.layer, 0),
+        pair=(step.pair, 0),
+        window=(step.window, 0),
     )
 
 

@@ -4,7 +4,7 @@
 from . import padding, reordering, repetition, triangles  # noqa: F401
 
 # isort: split
-from . import joining, layout, slicing, stacking  # noqa: F401
+from . import joining, layout, signs, slicing, stacking, windows  # noqa: F401
 from .table import OPS, Operation
 
 __all__ = ["OPS", "Operation"]

@@ -77,6 +77,12 @@ def converted(x: np.ndarray, source: str, target: str) -> np.ndarray:
         return _looked_up(x, FORMATS[target]) if target in FORMATS else x.astype(target)
 
 
+def negated(x: np.ndarray, dtype: str) -> np.ndarray:
+    """Integers wrap around. A float has its sign bit flipped, even if it is a zero or a NaN."""
+    with np.errstate(all="ignore"):
+        return np.asarray(x ^ x.dtype.type(1 << 8 * x.itemsize - 1) if dtype in FORMATS else np.negative(x))
+
+
 def promoted(dtypes: Sequence[str]) -> str:
     """torch's rule, in which an integer never widens a float."""
     names = {name for name in dtypes if has_gradient(name)} or set(dtypes)

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..base.chains import Chain, Link
-from .formats import converted, encode, has_gradient, promoted, widened
-from .moves import Convert, Move, Shape, SideBySide, fill_of, sums
+from .formats import converted, encode, has_gradient, negated, promoted, widened
+from .moves import Convert, Move, Negate, Shape, SideBySide, fill_of, sums
 from .ops import OPS
 
 
@@ -86,8 +86,12 @@ class Graph:
             x = made[operands[0]]
             if move is None:
                 made[number] = np.concatenate([made[operand] for operand in operands], axis)
+            elif bare and isinstance(move, Negate):
+                made[number] = _subtracted(x)
             elif bare:
                 made[number] = move.forward(x, np.zeros((), x.dtype))
+            elif isinstance(move, Negate):
+                made[number] = negated(x, dtype)
             else:
                 x = converted(x, self._nodes[operands[0]].dtype, dtype)
                 made[number] = move.forward(x, encode(fill_of(move), dtype))
@@ -107,6 +111,8 @@ class Graph:
             sources = [self._nodes[operand] for operand in operands]
             if move is None:
                 terms = np.split(total, np.cumsum([source.shape[axis] for source in sources[:-1]], dtype=int), axis)
+            elif isinstance(move, Negate):
+                terms = [_subtracted(total)]
             elif bare or sources[0].dtype == dtype:
                 terms = [move.backward(total, sources[0].shape)]
             else:
@@ -134,3 +140,8 @@ class Graph:
                 return True
             waiting += node.operands
         return False
+
+
+def _subtracted(x: np.ndarray) -> np.ndarray:
+    """From 0, so that a zero stays 0.0. Booleans and unsigned integers mark or count cells, and stay as they are."""
+    return x if x.dtype.kind in "bu" else np.asarray(0 - x)

@@ -102,7 +102,20 @@ class Convert(NamedTuple):
         return upstream
 
 
-Move = Select | Keep | Regroup | Transpose | Convert
+class Negate(NamedTuple):
+    """It moves nothing; `Graph` changes the signs."""
+
+    def result_shape(self, shape: Shape) -> Shape:
+        return shape
+
+    def forward(self, x: np.ndarray, fill: np.ndarray) -> np.ndarray:
+        return x
+
+    def backward(self, upstream: np.ndarray, shape: Shape) -> np.ndarray:
+        return upstream
+
+
+Move = Select | Keep | Regroup | Transpose | Convert | Negate
 
 
 class SideBySide(NamedTuple):

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 import einops.array_api
 import numpy as np
 
-from .moves import FILL, Convert, Keep, Move, Regroup, Select, Shape, SideBySide, Transpose
+from .moves import FILL, Convert, Keep, Move, Negate, Regroup, Select, Shape, SideBySide, Transpose
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -111,6 +111,22 @@ def roll(dims: Shape, /, shift: Any, axis: Any = None) -> list[Move]:
 @answer
 def flip(dims: Shape, /, axis: Any = None) -> list[Move]:
     return [Select(along, np.flip(np.arange(dims[along]))) for along in _axes(axis, dims)]
+
+
+@answer
+def unfold(dims: Shape, /, axis: int, size: int, step: int = 1) -> list[Move]:
+    if not dims:
+        return [Regroup((1,)), Select(0, np.zeros(size, int))]
+    (along,) = _axes(axis, dims)
+    windows = np.lib.stride_tricks.sliding_window_view(np.arange(dims[along]), size)[::step]
+    split = (*dims[:along], *windows.shape, *dims[along + 1 :])
+    order = (*(other for other in range(len(split)) if other != along + 1), along + 1)
+    return [Select(along, windows.ravel()), Regroup(split), Transpose(order)]
+
+
+@answer
+def negative(dims: Shape, /) -> list[Move]:
+    return [Negate()]
 
 
 @answer

@@ -3,7 +3,7 @@
 from typing import Any
 
 from ..base.chains import Link
-from ..maps import Band, Cast, IndexMap, Lift, Permute, Repeat, Resample, Reshape, Shape, Stage
+from ..maps import Band, Cast, IndexMap, Lift, Negate, Permute, Repeat, Resample, Reshape, Shape, Stage, Unfold
 from ..maps.stages import shape_after, with_shapes
 
 _SLICE_MODES = {"edge": "clamp"}
@@ -40,6 +40,10 @@ def _spelled(stage: Stage, shape: Shape, only_pads: bool) -> Link | None:
     match stage:
         case Repeat(axis, count) if count != 1:
             return Link("repeat", {"repeats": count, "axis": axis})
+        case Unfold(axis, size, step):
+            return Link("unfold", {"axis": axis, "size": size, "step": step})
+        case Negate():
+            return Link("negative", {})
         case Band(upper, diagonal, fill):
             return Link("triu" if upper else "tril", {"diagonal": diagonal, "value": fill})
         case Permute(order) if list(order) != sorted(order):

@@ -178,7 +178,7 @@ def forecast(transfer: Transfer, config: Config) -> Forecast:
         blocks=cdiv(units.size, places),
         warps=config.warps,
         registers=16 + config.unroll * group.loads * (in_flight * max(1, read / 4) + group.src_count * transfer.sums),
-        trips=terms / in_flight if all(step.uniform for step in units.steps()) else terms,
+        trips=terms / in_flight if all(step.steady for step in units.steps()) else terms,
         instructions=15 + config.unroll * (indexing(units.all_axes) + 3 * group.stores) + 3 * loads + moved,
         passes=loads * src_lines + config.unroll * group.stores * dst_lines,
         most_trips=units.most_terms / in_flight,

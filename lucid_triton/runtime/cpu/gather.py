@@ -111,6 +111,8 @@ def _follow_back(step: Step, index: torch.Tensor) -> tuple[torch.Tensor, torch.T
             return step.start + index * step.stride, None
         case "scale":
             return _times(index, pow(step.stride, -1, step.size), step.size), None
+        case "unwindow":
+            return index // step.window * step.stride + index % step.window, None
         case "wrap":
             return (index - step.start) % step.size, None
     return _folded(step.rule.removeprefix("un"), step, index, step.size), None

@@ -8,7 +8,7 @@ import torch
 from ...maps import Axis, Junction, Step, Transfer
 from ...maps.layouts import dense_strides
 from ...maps.simplify import simplify
-from .moves import View, region
+from .moves import CARRIERS, View, region
 
 Executor = Callable[[torch.Tensor, torch.Tensor], None]
 
@@ -58,7 +58,7 @@ def _converting(transfer: Transfer, prepare: Callable[[Transfer], Executor]) -> 
         target, source = region(transfer), region(transfer, of_source=True)
 
         def directly(src: torch.Tensor, dst: torch.Tensor) -> None:
-            _convert(source.read(src.detach()), dtypes[:-1], target.read(dst.detach()))
+            _change(transfer, source.read(src.detach()), dtypes[:-1], target.read(dst.detach()))
 
         return directly
 
@@ -68,7 +68,7 @@ def _converting(transfer: Transfer, prepare: Callable[[Transfer], Executor]) -> 
     for i, stride in zip(read, dense_strides(source.shape), strict=True):
         axes[i] = replace(axes[i], src_stride=stride)
     rest = transfer.with_all_axes(axes)
-    rest = replace(rest, itemsize=dtypes[-1].itemsize, casts=(), summed_at=0, src_offset=0)
+    rest = replace(rest, itemsize=dtypes[-1].itemsize, casts=(), summed_at=0, negated=(), src_offset=0)
     results = [axis.size for axis in rest.axes]
     if transfer.sums:
         rest = replace(rest, axes=_packed(rest.axes), dst_offset=0)
@@ -76,7 +76,7 @@ def _converting(transfer: Transfer, prepare: Callable[[Transfer], Executor]) -> 
 
     def run(src: torch.Tensor, dst: torch.Tensor) -> None:
         converted = src.new_empty(source.shape, dtype=dtypes[-1])
-        _convert(source.read(_as_real(src) if transfer.sums else src.detach()), dtypes[:-1], converted)
+        _change(transfer, source.read(_as_real(src) if transfer.sums else src.detach()), dtypes[:-1], converted)
         converted = converted.flip(source.flips) if source.flips else converted
         if transfer.sums:
             totals = converted.new_empty(results)
@@ -86,6 +86,26 @@ def _converting(transfer: Transfer, prepare: Callable[[Transfer], Executor]) -> 
             move(converted, dst)
 
     return run
+
+
+def _change(transfer: Transfer, values: torch.Tensor, through: Sequence[torch.dtype], target: torch.Tensor) -> None:
+    """Converts, and negates where the transfer does."""
+    if len(transfer.casts) == 1:
+        _negate(transfer.negated[0], values, target)
+        return
+    _convert(-values if "integers" in transfer.negated else values, through, target)
+    if transfer.negated[-1:] in (("floats",), ("gradients",)):
+        _negate(transfer.negated[-1], target, target)
+
+
+def _negate(kind: str, values: torch.Tensor, target: torch.Tensor) -> None:
+    if not values.is_floating_point():
+        torch.neg(values, out=target)
+    elif kind == "gradients":
+        torch.sub(values.new_zeros(()), values, out=target)
+    else:  # by the sign bit, since what torch makes of a 16-bit NaN depends on the strides
+        carrier = CARRIERS[values.itemsize]
+        torch.bitwise_xor(values.view(carrier), torch.iinfo(carrier).min, out=target.view(carrier))
 
 
 def _convert(values: torch.Tensor, through: Sequence[torch.dtype], target: torch.Tensor) -> None:

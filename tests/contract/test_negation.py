@@ -1,0 +1,66 @@
+"""Negation has torch's bits, wherever it stands in a chain."""
+
+import math
+
+import pytest
+import torch
+import torch.nn.functional as F
+
+import lucid_triton as lucid
+from lucid_triton.checking import compare
+from lucid_triton.maps import IndexMap, Map, Negate, encoding
+
+FLOATS = [torch.float16, torch.bfloat16, torch.float32, torch.float64]
+INTEGERS = [torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64]
+
+
+def extremes(dtype):
+    if dtype.is_floating_point:
+        values = [0.0, -0.0, math.nan, -math.nan, math.inf, torch.finfo(dtype).tiny / 4, -1.5, 3]
+    else:
+        values = [0, 1, 2, 100, torch.iinfo(dtype).min, torch.iinfo(dtype).max, 7, 8]
+    return torch.tensor(values, dtype=dtype).repeat(4, 8)
+
+
+def assert_same_bits(found, expected, **options):
+    assert not (mismatch := compare(found, expected, **options)), str(mismatch)
+
+
+@pytest.mark.parametrize("dtype", [*FLOATS, *INTEGERS], ids=str)
+def test_values_and_the_fills_before_and_after(device, dtype):
+    def chain(t):
+        return F.pad(lucid.negative(F.pad(F.pad(t, (8, 0)), (0, 0, 1, 0), value=5)), (0, 0, 0, 1))
+
+    x = extremes(dtype)
+    assert_same_bits(
+        lucid.fuse(chain)(x.to(device)), F.pad(-F.pad(F.pad(x, (8, 0)), (0, 0, 1, 0), value=5), (0, 0, 0, 1))
+    )
+
+
+@pytest.mark.parametrize("dtype", [torch.uint8, torch.int16], ids=str)
+def test_integers_wrap_around_before_a_cast_and_floats_have_a_negative_zero(device, dtype):
+    x = extremes(dtype)
+    both = lucid.fuse(lambda t: lucid.negative(lucid.negative(t).float()))
+    assert_same_bits(both(x.to(device)), -(-x).float())
+
+
+def test_complex_numbers_are_left_to_torch(device):
+    x = torch.complex(extremes(torch.float32)[:, :2], torch.zeros(4, 2)).to(device)
+    assert_same_bits(lucid.fuse(lambda t: lucid.negative(F.pad(t, (1, 0))).flip(0))(x), (-F.pad(x, (1, 0))).flip(0))
+
+
+def test_a_gradient_that_sums_rounds_once(device):
+    x = torch.zeros(3, 8, dtype=torch.bfloat16, device=device, requires_grad=True)
+    y = lucid.fuse(lambda t: lucid.negative(t).repeat(300, 1))(x)
+    assert torch.autograd.grad(y, x, torch.ones_like(y))[0].unique().tolist() == [-300]
+
+
+def test_an_encoded_negation_takes_the_dtype_that_it_is_run_on():
+    encoded = encoding.encode(Map.along(IndexMap.identity((4,), "float16").negate()))
+    assert encoding.decode(*encoded, "int8").path.stages == (Negate("int8"),)
+
+
+@pytest.mark.parametrize("dtype", [torch.bool, torch.uint16, torch.float8_e4m3fn], ids=str)
+def test_dtypes_that_torch_does_not_negate(dtype):
+    with pytest.raises(TypeError, match=f"dtype {str(dtype).removeprefix('torch.')} cannot be negated"):
+        lucid.negative(torch.zeros(3, dtype=dtype))
