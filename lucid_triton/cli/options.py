@@ -2,7 +2,6 @@
 
 import enum
 import importlib.util
-import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, NoReturn, cast
@@ -11,7 +10,7 @@ import torch
 import typer
 
 from .. import workloads
-from ..base import settings
+from ..base import card, settings
 from ..runner import Device, DeviceName
 
 
@@ -72,7 +71,7 @@ def activate(kind: str) -> Device:
 
 def require_values(kind: str) -> None:
     """For commands that hold results against the oracle."""
-    if resolve(kind) == "cuda" and os.environ.get("LUCID_TRITON_CARD_DRY") == "1":
+    if resolve(kind) == "cuda" and card.is_dry():
         fail("a dry card computes nothing, so no result could be checked; run `lucid-triton emulate` without --dry")
 
 

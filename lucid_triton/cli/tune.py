@@ -48,7 +48,7 @@ def tune(
     """Find the best config for each workload and store it. Runs under torchrun too. Exits 1 if a case fails."""
     from ..configs import lookup, store
     from ..report.measure.cases import one_per_op
-    from ..tuning import workers
+    from ..tuning import compilers
     from ..tuning.ranks import RankError, Ranks, TorchrunRanks, own_device, under_torchrun
 
     start = time.monotonic()
@@ -62,7 +62,7 @@ def tune(
     active = activate(device)
     from ..tuning.sweep import Sweep  # needs Triton
 
-    with workers.processes():
+    with compilers.processes():
         try:
             own = own_device(active)
             target = lookup.target_of(own.torch) or fail("Triton's interpreter cannot be tuned; unset TRITON_INTERPRET")

@@ -25,7 +25,7 @@ def warm(
     from ..configs import lookup, store
     from ..runtime import launch
     from ..runtime.compiler import CacheError, import_triton
-    from ..tuning import warming, workers
+    from ..tuning import compilers, warming
 
     chosen = chosen_workloads(workloads, only)
     if device == DeviceKind.cpu and arch is None:
@@ -40,7 +40,7 @@ def warm(
     except ValueError as error:
         fail(f"--arch {error}")
     try:
-        with workers.processes():
+        with compilers.processes():
             if target is None:
                 here = activate(device).torch
                 target, gpus = launch.active_driver().get_current_target(), [lookup.target_of(here)]

@@ -21,7 +21,7 @@ from ..engine.tasks import Task
 from ..runtime.compiler import compile_kernel
 from ..runtime.faults import one_line
 from ..runtime.launch import ALIGNMENT
-from . import workers
+from . import compilers
 from .search import LEAST_GAIN, Screening
 
 T = TypeVar("T")
@@ -53,13 +53,13 @@ def screen_each(
     candidates: Sequence[tuple[Task, Config]], target: Any, meanwhile: Callable[[], object] = tuple
 ) -> list[Screening]:
     """Like `screen`, for configs of different tasks. One run of the disassembler serves them all."""
-    with workers.started(partial(_compile, target), candidates) as futures:
+    with compilers.started(partial(_compile, target), candidates) as futures:
         meanwhile()
         results = [_awaited(future) for future in futures]
     compiled = [each for each in results if isinstance(each, _Compiled)]
     with contextlib.suppress(OSError, subprocess.SubprocessError):  # each config then says why it has no estimate
         sass.disassemble(files for each in compiled for files in each.files)
-    with workers.started(_emulate, compiled) as emulated:
+    with compilers.started(_emulate, compiled) as emulated:
         screenings = map(_awaited, emulated)
         return [next(screenings) if isinstance(each, _Compiled) else each for each in results]
 

@@ -20,7 +20,6 @@ from ..configs.lookup import Target
 from ..runner import Device, Incident, Runner
 from ..runtime.faults import one_line
 from ..workloads import Workload
-from . import workers
 from .cases import TuningCase, cases_of
 from .ranks import RankError, Ranks
 from .search import SearchError
@@ -153,7 +152,7 @@ class Sweep:
         target = self.ranks.targets.index(self.ranks.target)
         try:
             for job, result in runner.run(
-                partial(self._next_job, runner, min(aim, runner.deadline), make_bench), workers.processes
+                partial(self._next_job, runner, min(aim, runner.deadline), make_bench), compilers.processes
             ):
                 outcome = Outcome("failed", note=str(result)) if isinstance(result, Incident) else result
                 self.ranks.send(json.dumps(schema.encode(_Message(target, job.case.key, outcome))))

@@ -16,7 +16,7 @@ from ..configs.entries import Effort, Entry, Winner, has_no_clock
 from ..configs.keys import key_of
 from ..configs.lookup import Target
 from ..engine.tasks import Task
-from . import workers
+from . import compilers
 from .search import BATCH, Bench, search, trials_for
 from .trials import KernelBench, Rival
 
@@ -64,7 +64,7 @@ def tune(
     has_timer = device.type == "cuda" or not estimated
     with timer_for(device, graphs=effort != "first use") if has_timer else contextlib.nullcontext() as timer:
         bench = make_bench(task, checked, device, timer, not estimated, rival(checked is not task))
-        result = search(bench, space, seeds, trials, max(BATCH, workers.count()), deadline, clock)
+        result = search(bench, space, seeds, trials, max(BATCH, compilers.count()), deadline, clock)
         if estimated and timer:  # the emulated card: its clock means nothing, but the way to a time is still tested
             race({"ours": bench.lap(result.best), **({"torch": lap} if (lap := bench.rival()) else {})}, rounds=1)
     return Entry(

@@ -16,7 +16,7 @@ from ..engine.tasks import Task, takes_kernels
 from ..runtime.compiler import compile_kernel, identity_of
 from ..workloads import Workload
 from ..workloads.planning import planned
-from . import workers
+from . import compilers
 
 
 def programs_of(workloads: Iterable[Workload], targets: Sequence[Target]) -> list[Program]:
@@ -40,7 +40,7 @@ def programs_of(workloads: Iterable[Workload], targets: Sequence[Target]) -> lis
 def compile_all(programs: Sequence[Program], target: Any) -> int:
     """For Triton's `GPUTarget`, which needs no GPU. Returns how many kernels there are."""
     kernels = {identity_of(kernel): kernel for program in programs for kernel in program.kernels}
-    with workers.started(partial(_compile, target), kernels.values()) as futures:
+    with compilers.started(partial(_compile, target), kernels.values()) as futures:
         for future in futures:
             future.result()
     return len(kernels)

@@ -1,4 +1,4 @@
-"""Screening, the check and the workers, with real kernels."""
+"""Screening, the check and compiling side by side, with real kernels."""
 
 import os
 import re
@@ -16,7 +16,7 @@ from lucid_triton.codegen import Config, heuristic
 from lucid_triton.configs import store
 from lucid_triton.report.measure import floors
 from lucid_triton.runtime.targets import target_named
-from lucid_triton.tuning import workers
+from lucid_triton.tuning import compilers
 from lucid_triton.tuning.cases import cases_of
 from lucid_triton.workloads import Workload
 
@@ -116,10 +116,10 @@ def test_a_kernel_that_writes_out_of_bounds_never_reaches_the_gpu(monkeypatch):
 
 
 def test_a_dead_worker_fails_its_batch_and_is_replaced():
-    with workers.processes():
-        with workers.started(signal.raise_signal, [signal.SIGKILL]) as (future,):
+    with compilers.processes():
+        with compilers.started(signal.raise_signal, [signal.SIGKILL]) as (future,):
             assert screening._awaited(future).error == "a compiler process died"
-        with workers.started(os.readlink, ["/proc/self"]) as (future,):
+        with compilers.started(os.readlink, ["/proc/self"]) as (future,):
             assert int(future.result()) != os.getpid()
 
 

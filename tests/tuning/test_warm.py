@@ -11,7 +11,7 @@ from lucid_triton.codegen import heuristic
 from lucid_triton.engine import plans
 from lucid_triton.runtime import compiler
 from lucid_triton.runtime.compiler import identity_of
-from lucid_triton.tuning import warming, workers
+from lucid_triton.tuning import compilers, warming
 from lucid_triton.tuning.cases import cases_of
 
 
@@ -58,7 +58,7 @@ def test_without_the_gpu_it_compiles_the_tuned_kernels_and_the_heuristics(
     assert tuned.origin == "tuned" and tuned.config != heuristic(case.task.transfer)
     seen = []
     monkeypatch.setattr(warming, "compile_kernel", lambda kernel, target: seen.append((kernel.source, target.arch)))
-    monkeypatch.setattr(workers, "processes", contextlib.nullcontext)
+    monkeypatch.setattr(compilers, "processes", contextlib.nullcontext)
     assert "2 kernels for 1 workloads on sm_80" in command("warm", "--workloads", calls, "--arch", "80")
     assert any(source in tuned.source and arch == 80 for source, arch in seen)
 

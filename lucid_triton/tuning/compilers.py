@@ -26,11 +26,11 @@ def count() -> int:
 def processes() -> Iterator[None]:
     """Inside, work goes to forked processes, because Triton's front end and the emulator both hold the GIL.
 
-    Enter it before making a CUDA context or a connection, which the workers would inherit. They never use the GPU.
+    Enter it before making a CUDA context or a connection, which the children would inherit. They never use the GPU.
     """
     from triton.runtime.cache import triton_key
 
-    triton_key()  # hashes the whole compiler, so let the workers inherit it
+    triton_key()  # hashes the whole compiler, so let the children inherit it
     _forked.append(_fork())
     try:
         yield
