@@ -1,9 +1,10 @@
 """Times, on the CPU, what `accelerate` costs beside plain torch. Exits 1 if it misses a target.
 
-    CUDA_VISIBLE_DEVICES= python benchmarks/accelerate_costs.py [passed] [decode] [taken]
+    CUDA_VISIBLE_DEVICES= python benchmarks/accelerate_costs.py [passed] [decode] [taken] [warm]
 
 Plain torch runs in a forked process that never opens a block, and the two take turns. Each figure is the least of many
 samples, by the thread's clock. `min_bytes=GPU_MIN_BYTES` puts on CPU tensors all that stands in a GPU's way.
+The part `warm` starts itself again on the dry card, where torch's host code is real and no kernel runs.
 """
 
 import contextlib
@@ -11,6 +12,7 @@ import functools
 import math
 import multiprocessing
 import os
+import subprocess
 import sys
 import time
 import timeit
@@ -21,11 +23,12 @@ import torch
 import torch.nn.functional as F
 
 from lucid_triton import emulator
-from lucid_triton.aten.sizes import GPU_MIN_BYTES
+from lucid_triton.emulator import card
 from lucid_triton.runtime.compiler import loaded_kernels
 from lucid_triton.torch import accelerate
+from lucid_triton.torch.defaults import GPU_MIN_BYTES, WAITS
 
-MOST_ADDS, MOST_DECODE_RATIO = 4, 1.05
+MOST_ADDS, MOST_DECODE_RATIO, MOST_WARM_RATIO = 4, 1.05, 1.25
 LEAST_SHOWN = 0.15  # of an `x + x`: the noise between two processes
 
 x, y, images = torch.ones(8, 16), torch.ones(16, 8), torch.ones(1, 4, 4, 4)
@@ -72,6 +75,24 @@ def decoding() -> Callable[[], object]:
     return lambda: model.generate(prompt, attention_mask=torch.ones_like(prompt), do_sample=False, **options)
 
 
+@functools.cache
+def on_the_card() -> dict[str, Callable[[], object]]:
+    """Each moves about 4 MiB."""
+    x = torch.empty(8, 256, 1024, dtype=torch.bfloat16, device="cuda")
+    transposed, halves = x.mT, x.chunk(2, 2)
+    return {
+        "copy_": lambda: transposed.contiguous(),
+        "roll": lambda: x.roll(3, 2),
+        "flip": lambda: x.flip(2),
+        "pad": lambda: F.pad(x, (1, 2)),
+        "cat": lambda: torch.cat(halves, 1),
+    }
+
+
+def warm_call(name: str) -> Callable[[], object]:
+    return on_the_card()[name]
+
+
 def sample(number: int, make: Callable[..., Callable[[], object]], *arguments: object) -> float:
     """Microseconds for one call. Tiny calls are timed in short bursts, so that some miss every interruption."""
     bursts = timeit.repeat(make(*arguments), number=number, repeat=10 if number > 1 else 1, timer=time.thread_time)
@@ -82,10 +103,12 @@ class Bench:
     def __init__(self) -> None:
         self.plain, self.missed = multiprocessing.get_context("fork").Pool(1), []
 
-    def compare(self, cases: list[tuple], rounds: int) -> list[tuple[float, float]]:
+    def compare(
+        self, cases: list[tuple], rounds: int, min_bytes: int | None = GPU_MIN_BYTES
+    ) -> list[tuple[float, float]]:
         """For each case: torch's time, and ours."""
         theirs, ours = [math.inf] * len(cases), [math.inf] * len(cases)
-        with accelerate(min_bytes=GPU_MIN_BYTES):
+        with accelerate(min_bytes=min_bytes) as self.calls:
             for _ in range(rounds):
                 for i, case in enumerate(cases):
                     theirs[i] = min(theirs[i], self.plain.apply(sample, case))
@@ -111,8 +134,8 @@ class Bench:
         self.row(ours / theirs <= MOST_DECODE_RATIO, "With a GPU's `min_bytes`", *cells)
 
     def taken(self) -> None:
-        """On the emulator, whose launches return at once."""
-        print("\n| Taken call | The host's share, µs |\n|---|---|")
+        """On the emulator, whose launches return at once. Its tensors are the CPU's, so Python does the work."""
+        print("\n| Call taken in Python | The host's share, µs |\n|---|---|")
         with mock.patch.dict(os.environ, LUCID_TRITON_BACKEND="triton"), emulator.install().idle():
             with accelerate(min_bytes=GPU_MIN_BYTES):
                 for call in CALLS.values():
@@ -122,13 +145,26 @@ class Bench:
                 for name in "x.T.contiguous()", "torch.cat([x, y.T])", "x.roll(1, 1)", "F.pad(x, (1, 2))":
                     self.row(True, f"`{name}`", f"{min(sample(10, tiny, name) for _ in range(60)):.1f}")
 
+    def warm(self) -> None:
+        if "LUCID_TRITON_CARD_DRY" not in os.environ:
+            sys.stdout.flush()
+            failed = subprocess.run([sys.executable, __file__, "warm"], env=card.environment(dry=True)).returncode
+            self.missed += ["warm"] if failed else []
+            return
+        print("\n| Warm taken call | torch, µs | Under `accelerate`, µs | Ratio |\n|---|---|---|---|")
+        rounds, names = 100, list(on_the_card())
+        times = self.compare([(20, warm_call, name) for name in names], rounds, min_bytes=None)
+        for name, (theirs, ours) in zip(names, times, strict=True):
+            met = ours / theirs <= MOST_WARM_RATIO and self.calls.moves[name] == rounds * 10 * 20 - WAITS
+            self.row(met, f"`{name}`", f"{theirs:.2f}", f"{ours:.2f}", f"{ours / theirs:.2f}")
+
 
 def main(parts: list[str]) -> int:
     torch.set_num_threads(1)
     print(f"torch {torch.__version__}; timed on the CPU")
     bench = Bench()
     with contextlib.closing(bench.plain):
-        for part in parts or ("passed", "decode", "taken"):
+        for part in parts or ("passed", "decode", "taken", "warm"):
             getattr(bench, part)()
     return int(bool(bench.missed))
 

@@ -9,11 +9,11 @@ from typing import NamedTuple
 
 import torch
 
-from ..maps.layouts import dense_strides
+from ..maps.layouts import dense_strides, merged_axes
 
 # torch 2.16 has kernels for rows, transposes and widening casts, and 2.14 has none. The version between is taken to
 # have them, because leaving a call to torch makes no model slower.
-HAS_WIDE_COPIES = torch.__version__ >= (2, 15)
+HAS_WIDE_COPIES = torch.__version__ >= "2.15.0.dev0"
 VECTOR_BYTES = 16
 HALVES = (torch.float16, torch.bfloat16)
 # Of torch's general kernel, which moves one element at a time, by the bytes in an element.
@@ -98,12 +98,5 @@ def _merged_axes(out: View, source: View) -> list[_Axis]:
     """From the innermost of `out` on, as torch's iterator has them. The source is broadcast."""
     strides = [stride if size > 1 else 0 for size, stride in zip(source.shape, source.strides, strict=True)]
     strides = [0] * (len(out.shape) - len(strides)) + strides
-    axes = [axis for axis in map(_Axis, out.shape, out.strides, strides) if axis.size > 1]
-    merged: list[_Axis] = []
-    for axis in sorted(axes, key=lambda axis: axis.out_stride):
-        last = merged[-1] if merged else None
-        if last and axis[1:] == (last.size * last.out_stride, last.size * last.source_stride):
-            merged[-1] = last._replace(size=last.size * axis.size)
-        else:
-            merged.append(axis)
-    return merged
+    axes = sorted(zip(out.shape, out.strides, strides, strict=True), key=lambda axis: -axis[1])
+    return [_Axis(*axis) for axis in reversed(merged_axes(axes))]

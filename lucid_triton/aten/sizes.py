@@ -1,6 +1,6 @@
 """How many bytes a call moves, from its arguments. It is asked before they are checked, so it never raises.
 
-`compat/gate.cpp` has the same rules, by the same numbers.
+`compat/gate/sizes.h` has the same rules, by the same numbers.
 """
 
 import math
@@ -8,16 +8,6 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import torch
-
-# At an H100's 3 TB/s a copy of this size takes 11 µs, which is about what a taken call costs the host. Below it, a
-# step that is bound by its launches would lose.
-GPU_MIN_BYTES = 16 << 20
-AT_ONCE_BYTES = 16 << 20
-
-
-def default_min_bytes(kind: str) -> int:
-    """On a GPU. A sum's last bits may differ from torch's, so how often a call was made must not decide who runs it."""
-    return AT_ONCE_BYTES if kind in ("pad gradient", "upsampling gradient") else GPU_MIN_BYTES
 
 
 class Size(NamedTuple):

@@ -91,7 +91,7 @@ def copy(out: torch.Tensor, source: torch.Tensor, non_blocking: bool = False) ->
 
 @_verdict
 def cat(pieces: Sequence[torch.Tensor], dim: int = 0) -> float:
-    return _joined([View.of(piece) for piece in pieces if piece.numel()], dim)
+    return _joined([View.of(piece) for piece in pieces if piece.numel()], dim, pieces)
 
 
 @_verdict
@@ -99,10 +99,10 @@ def stack(pieces: Sequence[torch.Tensor], dim: int = 0) -> float:
     """torch joins the pieces as they are and views the result, unless the new axis is the last."""
     views, rank = list(map(View.of, pieces)), pieces[0].ndim
     axis = dim % (rank + 1)
-    return _joined([view.spread(rank, 1) for view in views] if axis == rank else views, axis)
+    return _joined([view.spread(rank, 1) for view in views] if axis == rank else views, axis, pieces)
 
 
-def _joined(pieces: Sequence[View], axis: int) -> float:
+def _joined(pieces: Sequence[View], axis: int, tensors: Sequence[torch.Tensor]) -> float:
     starts = list(itertools.accumulate((piece.shape[axis] for piece in pieces), initial=0))
     dtypes, shape, order = {piece.dtype for piece in pieces}, list(pieces[0].shape), _format_of(*pieces)
     shape[axis] = starts[-1]
@@ -112,17 +112,12 @@ def _joined(pieces: Sequence[View], axis: int) -> float:
         return _in_turn(out.nbytes + sum(piece.nbytes for piece in pieces), list(map(_cost, parts, pieces)))
     itemsize, runs = out.dtype.itemsize, [piece.shape[axis] * out.strides[axis] for piece in pieces]
     steps = math.gcd(*runs, *(piece.offset for piece in pieces))
-    if order is None and steps * itemsize % VECTOR_BYTES == 0 and all(map(_is_contiguous, pieces)):
+    if order is None and steps * itemsize % VECTOR_BYTES == 0 and all(tensor.is_contiguous() for tensor in tensors):
         # Every piece gets as many blocks as the largest, and starting an idle one takes time too.
         covered = len(pieces) * max(piece.nbytes for piece in pieces) / itemsize
         return min(1.0, 2 * out.nbytes / (covered * _BLOCK_START_BYTES))
     # Its other kernels keep up only where an element is wide, and a piece's runs fill whole sectors.
     return _unless_tiny(float(itemsize >= 8 and min(runs) * itemsize >= 32), out.nbytes)
-
-
-def _is_contiguous(view: View) -> bool:
-    dense = View.new(view.shape, view.dtype).strides
-    return all(size == 1 or a == b for size, a, b in zip(view.shape, view.strides, dense, strict=True))
 
 
 # Pads

@@ -2,11 +2,14 @@
 
 That layer costs more than the launcher does. `CompiledKernel.run` has one signature in every supported Triton, and the
 layer below does not. So this watches what `run` hands down, and skips `run` only if that has a form which it knows.
+It also says what a launch needs when the driver is called with no Triton at all.
 """
 
 import copy
-from collections.abc import Callable
-from typing import Any
+import ctypes
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 Grid = tuple[int, int, int]
 Start = Callable[[Grid, int, tuple[int, ...]], object]  # takes the grid, the stream and the kernel's arguments
@@ -23,6 +26,50 @@ def directly(grid, stream, arguments):
     x, y, z = grid
     return launch(x, y, z, stream, {})
 """
+_SCRATCH = ("global_scratch_size", "profile_scratch_size", "gsan_enabled")
+_ATTRIBUTES = ("launch_cooperative_grid", "launch_pdl")
+HIDDEN_ARGUMENTS = (0, 0)  # Triton ends every kernel's parameters with two pointers to scratch memory
+
+
+class BareKernel(NamedTuple):
+    """A loaded kernel, as CUDA's driver launches it."""
+
+    function: int
+    threads: int
+    shared_bytes: int
+
+
+class BareLaunch(NamedTuple):
+    kernel: BareKernel
+    grid: Grid
+    buffers: Sequence[int]  # which one each pointer takes
+    numbers: Sequence[int]  # the arguments that follow
+
+
+def bare_kernel(compiled: Any) -> BareKernel | None:
+    """None unless a plain `cuLaunchKernel` does all that Triton's launcher would."""
+    metadata = compiled.metadata
+    if metadata.target.backend != "cuda" or metadata.num_ctas != 1:
+        return None
+    if any(getattr(compiled.run, name, 0) for name in (*_SCRATCH, *_ATTRIBUTES)):
+        return None
+    return BareKernel(compiled.function, 32 * metadata.num_warps, metadata.shared)
+
+
+@functools.cache
+def driver_launch() -> ctypes.c_void_p:
+    return ctypes.cast(ctypes.CDLL("libcuda.so.1").cuLaunchKernel, ctypes.c_void_p)
+
+
+def without_hooks(hooks: Any) -> list[tuple[object, str, object]] | None:
+    """The attributes, with their holders and values, that show that `triton.knobs.runtime` has no launch hook.
+
+    None if it has one.
+    """
+    chains = {name: getattr(hooks, name) for name in ("launch_enter_hook", "launch_exit_hook")}
+    if any(getattr(chain, "calls", True) for chain in chains.values()):
+        return None
+    return [each for name, chain in chains.items() for each in ((hooks, name, chain), (chain, "calls", []))]
 
 
 def starter(compiled: Any, hooks: Any) -> Start:
@@ -32,8 +79,7 @@ def starter(compiled: Any, hooks: Any) -> Start:
     def in_full(grid: Grid, stream: int, arguments: tuple[int, ...]) -> object:
         return compiled[grid](*arguments, stream=stream)
 
-    needs = ("global_scratch_size", "profile_scratch_size", "gsan_enabled")
-    if not hasattr(run, "launch") or any(getattr(run, name, 0) for name in needs):
+    if not hasattr(run, "launch") or any(getattr(run, name, 0) for name in _SCRATCH):
         return in_full
     seen: list[tuple[Any, ...]] = []
     spy, launch = copy.copy(run), run.launch

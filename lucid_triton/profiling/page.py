@@ -7,10 +7,10 @@ from pathlib import PurePath
 
 import torch
 
-from ..aten import sizes
 from ..base import units
 from ..report.render.markdown import escaped, table_text
 from ..report.render.table import BLANK, Cell, ReportTable, TableRow, figure
+from ..torch import defaults
 from . import estimate, roofline, savings
 from .neighbours import Neighbours
 from .savings import Times
@@ -32,7 +32,7 @@ class Profile:
 
     @property
     def min_bytes(self) -> int:
-        return sizes.GPU_MIN_BYTES if self.tally.min_bytes is None else self.tally.min_bytes
+        return defaults.GPU_MIN_BYTES if self.tally.min_bytes is None else self.tally.min_bytes
 
     def saving(self, site: Site) -> float | None:
         """Seconds in the whole run."""
@@ -130,7 +130,7 @@ class Profile:
         counted = (
             "Counts, bytes and savings are totals of the whole run, and bytes are those written. A gradient stands "
             f"at the line of its forward call. min_bytes is {self.min_bytes:,}. By default, accelerate() takes a "
-            f"call under {units.size(sizes.AT_ONCE_BYTES)} only once it has come back several times; here it counts "
+            f"call under {units.size(defaults.AT_ONCE_BYTES)} only once it has come back several times; here it counts "
             "as taken from the start. A step that waits for the host gains less."
         )
         if self.gpu is not None:

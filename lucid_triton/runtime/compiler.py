@@ -141,13 +141,13 @@ def load_kernel(kernel: Kernel, driver: Any, device: int) -> Loaded:
     with _lock, cache_errors():
         if key not in _loaded:
             compiled = compile_kernel(kernel)
-            with _during_capture() if _is_capturing() else contextlib.nullcontext():
+            with _during_capture() if is_capturing() else contextlib.nullcontext():
                 compiled[1, 1, 1]  # asking for a launcher loads the binary
             _loaded[key] = Loaded(compiled, starter(compiled, import_triton().knobs.runtime))
         return _loaded[key]
 
 
-def _is_capturing() -> bool:
+def is_capturing() -> bool:
     return torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing()
 
 

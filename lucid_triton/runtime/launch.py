@@ -12,7 +12,8 @@ from ..base import settings
 from ..codegen import Kernel, Program
 from ..codegen.program import Sizes
 from ..compat.eager import device_reader
-from .compiler import CacheError, cache_errors, function_of, import_triton, load_kernel
+from ..compat.launcher import HIDDEN_ARGUMENTS, BareLaunch, bare_kernel
+from .compiler import CacheError, Loaded, cache_errors, function_of, import_triton, load_kernel
 
 Runner = Callable[..., object]  # takes a tensor for each of a program's pointers
 Launcher = Callable[..., object]  # takes the program's `Sizes` first
@@ -85,7 +86,8 @@ def launcher(program: Program, device: torch.device) -> Launcher:
     index = current_device() if device.index is None else device.index
     # Unlike `set_device`, torch's guard makes no context on the GPU that it goes back to.
     with contextlib.nullcontext() if current_device() == index else torch.cuda.device(index):
-        starts = [load_kernel(kernel, driver, index).start for kernel in program.kernels]
+        loaded = [load_kernel(kernel, driver, index) for kernel in program.kernels]
+    starts = [each.start for each in loaded]
 
     def launch(sizes: Sizes, *tensors: torch.Tensor) -> object:
         if current_device() != index:
@@ -97,7 +99,7 @@ def launcher(program: Program, device: torch.device) -> Launcher:
         return None
 
     if len(picks) > 1 or "scratch" in program.kernels[0].pointers:
-        return launch
+        return _with_kernels(launch, program, picks, loaded)
     (start,), (pick,), mask = starts, picks, -ALIGNMENT
 
     def launch_one(sizes: Sizes, *tensors: torch.Tensor) -> object:
@@ -113,7 +115,33 @@ def launcher(program: Program, device: torch.device) -> Launcher:
         ((grid, numbers),) = sizes.launches
         return start(grid, current_stream(index), (src.data_ptr() & mask, dst.data_ptr() & mask) + numbers)  # noqa: RUF005
 
-    return launch_one_on_two if pick == [0, 1] and len(program.pointers) == 2 else launch_one
+    is_on_two = pick == [0, 1] and len(program.pointers) == 2
+    return _with_kernels(launch_one_on_two if is_on_two else launch_one, program, picks, loaded)
+
+
+def _with_kernels(launch: Any, program: Program, picks: list[list[int]], loaded: list[Loaded]) -> Launcher:
+    launch.kernels = list(zip(program.kernels, picks, loaded, strict=True))
+    return launch
+
+
+def only_launches(launch: Launcher) -> bool:
+    """Whether it came from `launcher` as it is, and so prepares no table on the host."""
+    return hasattr(launch, "kernels")
+
+
+def bare_launches(launch: Any, sizes: Sizes) -> list[BareLaunch] | None:
+    """What `launch` does, for a caller of CUDA's driver. Its buffers are numbered as its tensors, then the scratch.
+
+    `only_launches` must hold. None if the kernels are not CUDA's.
+    """
+    launches = []
+    for (kernel, pick, loaded), (grid, numbers) in zip(launch.kernels, sizes.launches, strict=True):
+        if (bare := bare_kernel(loaded.compiled)) is None:
+            return None
+        constants, parameters = kernel.constants, kernel.parameters[len(pick) :]
+        passed = [number for p, number in zip(parameters, numbers, strict=True) if p.name not in constants]
+        launches.append(BareLaunch(bare, grid, pick, (*passed, *HIDDEN_ARGUMENTS)))
+    return launches
 
 
 def runner(program: Program, device: torch.device) -> Runner:

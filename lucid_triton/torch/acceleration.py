@@ -3,19 +3,20 @@
 import operator
 import sys
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 
 from ..base import settings
 from ..base.locks import Lock
 from .blocks import Block, Calls, Limits, blocks
+from .skipping import skipped_by
 
 _lock = Lock()
 _enabled = ExitStack()  # holds the block that `enable` opened
 
 
 @contextmanager
-def accelerate(*, min_bytes: int | None = None) -> Iterator[Calls]:
+def accelerate(*, min_bytes: int | None = None, skip: Iterable[str] = ()) -> Iterator[Calls]:
     """Inside, the moves that torch runs slowly run our kernels, forward and backward, whoever makes the call.
 
     >>> import torch
@@ -25,9 +26,10 @@ def accelerate(*, min_bytes: int | None = None) -> Iterator[Calls]:
     Counter({'tril': 1, 'copy_': 1, 'roll': 1})
 
     A call that moves fewer than `min_bytes` stays with torch. `None` is a default for the device, which takes no CPU
-    tensor. `calls.moves` has all that ran our kernels, by operator. A block holds for every thread, and nests.
+    tensor. `calls.moves` has all that ran our kernels, by operator, and `skip` takes such names to leave to torch.
+    A block holds for every thread, and nests.
     """
-    block = Block(Calls(), Limits.of(_checked(min_bytes)))
+    block = Block(Calls(), Limits.of(_checked(min_bytes)), skipped_by(skip))
     try:
         try:
             with _lock:
@@ -41,10 +43,10 @@ def accelerate(*, min_bytes: int | None = None) -> Iterator[Calls]:
                 _serve(tuple(other for other in blocks.open if other is not block))
 
 
-def enable(*, min_bytes: int | None = None) -> Calls:
+def enable(*, min_bytes: int | None = None, skip: Iterable[str] = ()) -> Calls:
     """`accelerate` until `disable`, or the end of the process. A second call replaces the first."""
     with _lock, ExitStack() as opened:
-        calls = opened.enter_context(accelerate(min_bytes=min_bytes))
+        calls = opened.enter_context(accelerate(min_bytes=min_bytes, skip=skip))
         disable()
         _enabled.push(opened.pop_all())
     return calls

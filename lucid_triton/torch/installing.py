@@ -1,7 +1,8 @@
 """Puts our kernels into torch's dispatcher.
 
 A trip to Python costs a call several times what a tiny op does, which a step of hundreds of small moves would feel.
-So the kernels stand behind a compiled gate that keeps small calls in C++. Without a compiler they stand there alone.
+So the kernels stand behind a compiled gate that keeps small calls and warm ones in C++. Without a compiler they
+stand there alone.
 """
 
 import math
@@ -14,27 +15,37 @@ import torch
 from ..aten import Operator
 from ..compat import dispatcher
 from ..compat.gate import Gate
-from .blocks import Block, blocks
+from .blocks import CLOSED, Block, Policy, blocks
+from .defaults import AT_ONCE_BYTES, WAITS
 from .intercepting import kernel_for
 from .moves import MOVERS
+from .skipping import counted_as
+from .warm import warm
 
 _MET = [mover for mover in MOVERS.values() if not mover.through_copy]
 
 
 class Installation:
     def __init__(self) -> None:
-        self._gate: Gate | None = None
+        self._ruling: Policy | None = None  # the one by which the gate's records were made
         self._has_tried_gate = False
         self._ungated: dispatcher.Overrides | None = None
 
     def serve(self, open_blocks: tuple[Block, ...]) -> None:
         """Makes these the open blocks."""
         if not self._has_tried_gate:
-            self._gate, self._has_tried_gate = _installed_gate(), True
+            warm.gate, self._has_tried_gate = _installed_gate(), True
+        if blocks.failed:
+            self._ruling = None
         blocks.replace(open_blocks)
-        least = {device: min(blocks.min_bytes(mover, device) for mover in _MET) for device in ("cpu", "cuda")}
-        if self._gate is not None:
-            self._gate.configure(least)
+        policy = blocks.policy
+        least = {device: min(policy.min_bytes(mover, device) for mover in _MET) for device in ("cpu", "cuda")}
+        if warm.gate is not None:
+            if policy not in (CLOSED, self._ruling):  # records outlast a block, for a loop that opens one in each step
+                skipped = {mover.name: mover.name in policy.skipped for mover in _MET}
+                warm.gate.set_rules(AT_ONCE_BYTES if policy.waits else 0, WAITS, skipped)
+                self._ruling = policy
+            warm.gate.set_limits(least, [block.calls.moves for block in open_blocks])
         # `device_count`, unlike `is_available`, leaves the process free to fork.
         elif least["cpu"] < math.inf or (least["cuda"] < math.inf and torch.cuda.device_count() > 0):
             self._ungated = self._ungated or dispatcher.Overrides()
@@ -60,13 +71,13 @@ def _installed_gate() -> Gate | None:
         gate = Gate()
     except OSError as error:
         warnings.warn(
-            "lucid_triton.torch.accelerate needs a C++ compiler to keep small calls out of Python, "
-            f"so each small move will cost some microseconds more: {error}",
+            "lucid_triton.torch.accelerate needs a C++ compiler to keep calls out of Python, "
+            f"so each move will cost some microseconds more: {error}",
             stacklevel=2,
         )
         return None
     for mover, keys, kernel in _kernels(gate.may_guard):
-        gate.guard(mover.name, keys, kernel, mover.size.in_gate)
+        gate.guard(mover.name, keys, kernel, mover.size.in_gate, counted_as(mover.name))
     return gate
 
 

@@ -5,6 +5,7 @@ repetitions and triangles are met above it too, because torch makes several oper
 gradients. There a taken call gets our gradient, which outlasts the block.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -16,9 +17,12 @@ from ..compat.dispatcher import Kernel
 from ..compat.eager import is_eager
 from ..compat.frames import never_compiled
 from ..maps.layouts import is_channels_last
-from .blocks import blocks
+from . import defaults
+from .blocks import CLOSED, Policy, blocks
 from .running import Arguments, Keywords
+from .skipping import gradient_name
 from .taking import take
+from .warm import warm
 
 _SCALAR_DTYPES = {bool: torch.bool, int: torch.int64, float: torch.float64, complex: torch.complex128}
 
@@ -30,14 +34,29 @@ def kernel_for(mover: Operator, at_autograd: bool) -> Kernel:
         device, onward = routes[keys.raw_repr()]
         if mover.name == "copy_" and not isinstance(args[1], torch.Tensor):
             return _copy_number(pass_on, onward, *args)
-        if device and not thread.busy:
-            with dispatcher.without_torch_function():  # a subclass or a mode must not see our questions
-                wanted = _is_wanted(mover, device, args, kwargs) and (
-                    not at_autograd or _fits_our_gradient(mover, args)
-                )
-            if wanted:
-                return take(mover, args, kwargs, lambda: pass_on(onward, *args, **kwargs), at_autograd)
-        return pass_on(onward, *args, **kwargs)
+        policy = blocks.policy
+        if not device or thread.busy or policy is CLOSED:
+            return pass_on(onward, *args, **kwargs)
+
+        def by_torch() -> Any:
+            return pass_on(onward, *args, **kwargs)
+
+        if mover.name in policy.skipped:
+            return _left_whole(by_torch)
+        with dispatcher.without_torch_function():  # a subclass or a mode must not see our questions
+            nbytes = mover.size.of(*args, **kwargs)
+            is_needed = _only_we_can_run(policy, mover, device, args, nbytes)
+            is_small = not is_needed and policy.is_small(mover, nbytes)
+            if (
+                not (is_needed or _is_worth_taking(policy, mover, device, args, kwargs, nbytes, is_small))
+                or (_pads_borders(mover, args) and mover.widens(*args[:3]))  # autocast acts inside `pad`
+                or (at_autograd and _needs_torchs_gradient(policy, mover, args, is_small))
+            ):
+                wanted = False
+                warm.leave()
+            else:
+                wanted = not at_autograd or _fits_our_gradient(mover, args)
+        return take(mover, args, kwargs, by_torch, at_autograd, is_small and policy.waits) if wanted else by_torch()
 
     return never_compiled(kernel)
 
@@ -52,16 +71,33 @@ def _copy_number(copy: Kernel, keys: Any, out: torch.Tensor, number: Any, non_bl
     return copy(keys, out, source, non_blocking)
 
 
-def _is_wanted(mover: Operator, device: str, args: Arguments, kwargs: Keywords) -> bool:
-    if _pads_borders(mover, args) and mover.widens(*args[:3]):  # autocast acts on the operator inside `pad`
-        return False
-    nbytes = mover.size.of(*args, **kwargs)
-    if nbytes >= blocks.min_bytes(mover, device):
-        return not (mover.is_fast and mover.is_fast(*args, **kwargs))
-    # On a GPU torch sums the gradients of borders with atomics, which deterministic mode refuses.
+def _left_whole(by_torch: Callable[[], Any]) -> Any:
+    thread.busy = True
+    try:
+        return by_torch()
+    finally:
+        thread.busy = False
+
+
+def _only_we_can_run(policy: Policy, mover: Operator, device: str, args: Arguments, nbytes: int) -> bool:
+    """On a GPU torch sums the gradients of borders with atomics, which deterministic mode refuses."""
     sums_borders = mover.size is sizes.BORDERS or (_pads_borders(mover, args) and args[0].requires_grad)
     is_refused = sums_borders and device == "cuda" and torch.are_deterministic_algorithms_enabled()
-    return is_refused and nbytes > 0 and blocks.limits.are_default
+    return is_refused and nbytes >= (1 if policy.limits.are_default else policy.min_bytes(mover, device))
+
+
+def _is_worth_taking(
+    policy: Policy, mover: Operator, device: str, args: Arguments, kwargs: Keywords, nbytes: int, is_small: bool
+) -> bool:
+    if nbytes < policy.min_bytes(mover, device) or (is_small and nbytes < defaults.default_min_bytes(mover.kind, args)):
+        return False
+    return not (mover.is_fast and mover.is_fast(*args, **kwargs))
+
+
+def _needs_torchs_gradient(policy: Policy, mover: Operator, args: Arguments, is_small: bool) -> bool:
+    """Ours costs the host a trip to Python each way, and may sum. The call is met again below autograd."""
+    has_gradient = args[0].requires_grad and torch.is_grad_enabled()
+    return has_gradient and (is_small or gradient_name(mover.name) in policy.skipped)
 
 
 def _pads_borders(mover: Operator, args: Arguments) -> bool:

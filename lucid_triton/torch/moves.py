@@ -8,8 +8,9 @@ from typing import Any, NamedTuple
 
 import torch
 
-from ..aten import OPERATORS, Operator, sizes
+from ..aten import OPERATORS, Operator
 from ..aten.refusals import AT_COPY_SPEED
+from . import defaults
 from .running import Request, tensors_in
 
 MOVERS = {name: operator for name, operator in OPERATORS.items() if operator.kind}
@@ -59,7 +60,7 @@ def describe(
         request.call().built()
     except (ValueError, TypeError, IndexError) as error:
         return Move(operator.kind, nbytes, None, str(error))
-    min_bytes = sizes.default_min_bytes(operator.kind) if min_bytes is None else min_bytes
+    min_bytes = defaults.default_min_bytes(operator.kind, args) if min_bytes is None else min_bytes
     if nbytes < max(min_bytes, 1):
         return Move(operator.kind, nbytes, None, f"it is under min_bytes, which is {min_bytes:,}")
     return Move(operator.kind, nbytes, request, None)

@@ -42,7 +42,7 @@ class Planned(NamedTuple):
 
 
 # The checks of a request cost more than a launch, so a call like an earlier one skips them.
-_planned = cast(Cache[Planned], plans.cache)
+kept = cast(Cache[Planned], plans.cache)
 
 
 def tensors_in(args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[torch.Tensor]:
@@ -66,11 +66,11 @@ def key_for(name: str, args: Arguments, kwargs: Keywords, tensors: Sequence[torc
 
 def plan_of(key: Hashable, operands: Operands, request: Callable[[], Request]) -> Planned:
     """Raises a `ValueError` unless one pass does the whole call. Nothing is compiled yet."""
-    (sources, out), planned = operands, _planned.get(key)
+    (sources, out), planned = operands, kept.get(key)
     if planned and (out is None or _is_apart(planned, sources[0], out)):
         return planned
     planned = new_plan(request())
-    return _planned.keep(key, planned) if key and not planned.plan.in_place else planned
+    return kept.keep(key, planned) if key and not planned.plan.in_place else planned
 
 
 def _is_apart(planned: Planned, source: torch.Tensor, out: torch.Tensor) -> bool:

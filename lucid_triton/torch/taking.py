@@ -12,32 +12,49 @@ from ..aten.table import Operands
 from ..base.own_calls import thread
 from ..compat import dispatcher
 from ..compat.eager import is_eager, unchecked_apply
+from ..engine import plans
 from ..engine.context import context
 from ..runtime.compiler import CacheError
 from . import running
 from .blocks import blocks
 from .moves import request_for
 from .running import Arguments, Keywords, Planned
+from .skipping import counted_as, gradient_name
+from .warm import places_of, warm
 
 _REFUSALS = (ValueError, TypeError, IndexError, OverflowError)
 
 
-def take(mover: Operator, args: Arguments, kwargs: Keywords, by_torch: Callable[[], Any], at_autograd: bool) -> Any:
-    name, key, thread.busy = mover.name.partition(".")[0], None, True
+def take(
+    mover: Operator, args: Arguments, kwargs: Keywords, by_torch: Callable[[], Any], at_autograd: bool, waits: bool
+) -> Any:
+    """With `waits`, torch runs the call until it has recurred."""
+    name, key, thread.busy = counted_as(mover.name), None, True
     try:
         try:
             with dispatcher.without_torch_function(), dispatcher.as_a_kernel():
                 operands = mover.operands(*args, **kwargs)
                 tensors = running.tensors_in(args, kwargs)
-                device = tensors[0].device
+                device, conditions, planned = tensors[0].device, plans.conditions(), None
                 try:
                     dispatcher.require_readable(tensors)
                     key = running.key_for(mover.name, args, kwargs, tensors)
-                    planned = running.plan_of(key, operands, lambda: request_for(mover, args, kwargs))
+                    if not waits or warm.has_waited(key):
+                        planned = running.plan_of(key, operands, lambda: request_for(mover, args, kwargs))
                 except _REFUSALS:
-                    planned = None
-                if planned and not planned.torch_is_faster and not _has_failed(key):
-                    result = _run(planned, mover, args, kwargs, operands, at_autograd)
+                    if key:
+                        warm.leave()
+                if planned and _has_failed(key):
+                    warm.leave(whole=True)
+                elif planned and planned.torch_is_faster:
+                    warm.leave_as_tuned(planned, conditions)
+                elif planned:
+                    has_gradient = at_autograd and args[0].requires_grad and torch.is_grad_enabled()
+                    result = _run(planned, mover, args, kwargs, operands, has_gradient)
+                    if at_autograd and mover.name == "pad" and args[2:3] == ("circular",):
+                        _version_as_torch_does(result, args[1])
+                    if key and not has_gradient:
+                        warm.launch(planned, conditions, lambda: places_of(mover, args, kwargs), waits)
                     blocks.count_move(name)
                     return result
         except Exception as error:
@@ -51,17 +68,18 @@ def take(mover: Operator, args: Arguments, kwargs: Keywords, by_torch: Callable[
 
 
 def _run(
-    planned: Planned, mover: Operator, args: Arguments, kwargs: Keywords, operands: Operands, at_autograd: bool
+    planned: Planned, mover: Operator, args: Arguments, kwargs: Keywords, operands: Operands, has_gradient: bool
 ) -> torch.Tensor:
-    if at_autograd and args[0].requires_grad and torch.is_grad_enabled():
-        context.announce(planned.plan, operands[0])
-        rule = functools.partial(_gradient, planned, mover.name, args[1:], kwargs)
-        result = _with_our_gradient(args[0], planned, rule)
-    else:
-        result = running.run(planned.plan, *operands)
-    if at_autograd and mover.name == "pad" and args[2:3] == ("circular",):  # torch writes each part of it in place
-        torch.autograd.graph.increment_version([result] * (1 + sum(width > 0 for width in args[1])))
-    return result
+    if not has_gradient:
+        return running.run(planned.plan, *operands)
+    context.announce(planned.plan, operands[0])
+    rule = functools.partial(_gradient, planned, mover.name, args[1:], kwargs)
+    return _with_our_gradient(args[0], planned, rule)
+
+
+def _version_as_torch_does(padded: torch.Tensor, widths: list[int]) -> None:
+    """It writes each part of a circular pad in place."""
+    torch.autograd.graph.increment_version([padded] * (1 + sum(width > 0 for width in widths)))
 
 
 @dispatcher.with_callable_node
@@ -94,7 +112,7 @@ def _gradient(planned: Planned, operator: str, args: Arguments, kwargs: Keywords
             result = dispatcher.operator_named(operator)(tensor, *args, **kwargs)
         return torch.autograd.grad(result, tensor, upstream, create_graph=torch.is_grad_enabled())[0]
 
-    name, was_busy, thread.busy = f"{operator.partition('.')[0]}_backward", thread.busy, True
+    name, was_busy, thread.busy = gradient_name(operator), thread.busy, True
     try:
         if upstream.layout is not torch.strided or dispatcher.is_lazy_clone(upstream) or _has_failed(planned.plan):
             return by_torch()
@@ -129,6 +147,7 @@ def _after_failure(
         return result
     if isinstance(error, CacheError) or not _can_load_a_kernel(device):
         blocks.is_broken = True
+        warm.stop()
         _warn(f"{name} and every later call", error)
     else:
         blocks.failed_calls.add(key)

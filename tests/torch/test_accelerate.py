@@ -147,6 +147,44 @@ def test_a_bad_min_bytes_is_refused(min_bytes, error):
         enable(min_bytes=min_bytes)
 
 
+@pytest.mark.parametrize(
+    ("skip", "moves"),
+    [
+        (["pad"], {"tile": 1, "tile_backward": 1, "triu_": 1}),
+        (("tile", "triu"), {"pad": 1, "pad_backward": 1}),
+        ("triu_", {"pad": 1, "pad_backward": 1, "tile": 1, "tile_backward": 1}),
+        ({"pad_backward", "tile"}, {"reflection_pad1d": 1, "triu_": 1}),
+    ],
+)
+def test_skip_leaves_an_operator_to_torch_with_its_parts_and_its_gradient(skip, moves):
+    x, upstream, mask = numbered((3, 4)).requires_grad_(), torch.ones(3, 14), torch.ones(2, 2)
+    with accelerate(min_bytes=0, skip=skip), accelerate(min_bytes=0) as calls:
+        F.pad(x, (2, 1), "reflect").tile(2).backward(upstream)
+        mask.triu_()
+    assert calls.moves == moves and x.grad.tolist() == [[2, 4, 6, 2]] * 3
+
+
+def test_enable_takes_skip_until_it_is_replaced():
+    x = numbered((3, 4))
+    try:
+        first = enable(min_bytes=0, skip=["copy_"])
+        x.T.contiguous().flip(0)
+        second = enable(min_bytes=0)
+        x.T.contiguous()
+    finally:
+        disable()
+    assert (first.moves, second.moves) == ({"flip": 1}, {"copy_": 1})
+
+
+@pytest.mark.parametrize(
+    ("skip", "error", "text"),
+    [(["contiguous"], ValueError, "copy_ stands for"), ([torch.roll], TypeError, "'roll'"), (None, TypeError, "list")],
+)
+def test_a_bad_skip_is_refused(skip, error, text):
+    with pytest.raises(error, match=text), accelerate(skip=skip):
+        pass
+
+
 def test_enable_lasts_until_disable():
     x = numbered((3, 4))
     first, second = enable(), enable(min_bytes=0)

@@ -7,7 +7,6 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from lucid_triton.aten.sizes import GPU_MIN_BYTES
 from lucid_triton.base import libraries
 from lucid_triton.compat import gate
 from lucid_triton.torch import accelerate
@@ -49,16 +48,6 @@ def test_a_call_comes_to_python_from_min_bytes_on(name):
         finally:
             sys.setprofile(None)
     assert not calls.moves and "kernel" not in entered
-
-
-@pytest.mark.gpu
-def test_by_default_a_gpus_calls_are_taken_from_16_mib_on():
-    large = torch.ones(2, GPU_MIN_BYTES // 16, dtype=torch.float64, device="cuda")
-    with accelerate() as calls:
-        large[:, 1:].flip(0), large.cpu().flip(0)
-        assert not calls.moves
-        large.flip(0)
-    assert calls.moves == {"flip": 1}
 
 
 @needs_compiler
