@@ -7,8 +7,8 @@ import torch
 
 from ..engine.tasks import MOST_IN_ARGUMENTS
 
-# A warm call costs the host about what torch's does, so the limit is where the GPU has nothing left to save. An H100
-# takes about 1 µs over the shortest kernel, and torch's slow kernels move this much in under 2.
+# An H100 copies this much in 0.7 µs, which is about its shortest kernel, and torch's slow kernels take 1 µs more. A
+# smaller call would save less than the few tenths of a microsecond that a warm launch can add on the host.
 GPU_MIN_BYTES = 1 << 20
 # A copy of this size takes an H100 11 µs, which is about what a call through Python costs the host. By default a
 # smaller call is taken only if the gate can launch it, and only after torch has run it `WAITS` times.
