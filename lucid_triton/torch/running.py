@@ -67,10 +67,12 @@ def key_for(name: str, args: Arguments, kwargs: Keywords, tensors: Sequence[torc
 def plan_of(key: Hashable, operands: Operands, request: Callable[[], Request]) -> Planned:
     """Raises a `ValueError` unless one pass does the whole call. Nothing is compiled yet."""
     (sources, out), planned = operands, kept.get(key)
-    if planned and (out is None or _is_apart(planned, sources[0], out)):
-        return planned
-    planned = new_plan(request())
-    return kept.keep(key, planned) if key and not planned.plan.in_place else planned
+    if not planned or (out is not None and not _is_apart(planned, sources[0], out)):
+        planned = new_plan(request())
+        if key and not planned.plan.in_place:
+            kept.keep(key, planned)
+    planned.plan.require_storage(sources)
+    return planned
 
 
 def _is_apart(planned: Planned, source: torch.Tensor, out: torch.Tensor) -> bool:

@@ -17,6 +17,7 @@ from lucid_triton.configs import lookup, store
 from lucid_triton.emulator import card
 from lucid_triton.engine import plans
 from lucid_triton.torch import accelerate, warm
+from lucid_triton.torch.blocks import blocks
 from lucid_triton.torch.defaults import AT_ONCE_BYTES, GPU_MIN_BYTES, WAITS
 
 from .helpers import Described, assert_same, numbered, outcome
@@ -307,7 +308,7 @@ def check_freed_storage():
 
     with accelerate(min_bytes=0) as calls:
         copy(), copy(), copy(freed=0), copy(freed=1)
-        assert not goes_to_python(copy)
+        assert not goes_to_python(copy) and not blocks.failed
     assert calls.moves == {"copy_": 3}
 
 
