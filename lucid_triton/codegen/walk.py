@@ -72,7 +72,7 @@ def walk_forecast(units: Transfer, unit: Unit, config: Config) -> Forecast:
     adding = 2 * unit.src * (terms if terms >= 2 else 2 * terms - 2)
     looping = (unit.src + 4) * (in_flight < most)  # the totals, and the addresses that a loop carries
     masking = 14 * units.axes[-1].rules.count("band") * (unit.src > 1)
-    addresses = read <= 4  # of narrow loads, so many are worked out ahead that they take a register each
+    addresses = (read <= 4) * (1 + in_flight) / 2  # of narrow loads: many are worked out ahead, and take registers
     placing = 15 + 30 * (terms < most) + places * indexing(units.axes)
     return Forecast(
         blocks=cdiv(math.prod(sizes.values()), config.threads * places),

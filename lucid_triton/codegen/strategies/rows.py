@@ -90,7 +90,7 @@ def forecast(transfer: Transfer, config: Config) -> Forecast:
     return Forecast(
         blocks=cdiv(transfer.size // row.size * lanes, config.threads),
         warps=config.warps,
-        registers=max(copying, holding) if most > 1 else copying,
+        registers=min(max(copying, holding) if most > 1 else copying, _most_registers(transfer, row, config)),
         trips=1
         - summing
         + (terms / together - 1 + summing) * unroll / held
@@ -107,7 +107,17 @@ def generate(transfer: Transfer, config: Config) -> Program:
     row = plan_row(transfer)
     if row is None:
         raise Unsupported("the rows are not mostly contiguous runs")
-    return Program((_RowKernel(transfer, config, row).write(),))
+    kernel = _RowKernel(transfer, config, row).write()
+    return Program((replace(kernel, registers=_most_registers(transfer, row, config)),))
+
+
+def _most_registers(transfer: Transfer, row: Row, config: Config) -> int:
+    """The gradient of a narrow pad fits in 72, and four more of its one-warp blocks are then resident than with 80."""
+    if config.warps > 1 or config.unroll > 4 or not transfer.sums or transfer.casts or transfer.itemsize > 4:
+        return 255
+    is_plain = len(row.segments) == len(row.axes) == 1 and transfer.strided
+    is_plain = is_plain and not any(step.sums and step.uniform for step in transfer.steps())
+    return 72 if is_plain and row.turns(config.unroll) <= 2 and most_terms(transfer, row.axes) <= 2 else 255
 
 
 class _Portion(NamedTuple):
