@@ -1,6 +1,8 @@
 """The emulated card behaves as CUDA does, and notices the mistakes that a GPU would punish."""
 
+import signal
 import threading
+import time
 
 import pytest
 import torch
@@ -77,6 +79,35 @@ def test_threads_that_wait_for_one_stream_keep_its_order():
     for thread in threads:
         thread.join()
     assert not wrong
+
+
+def test_two_streams_that_wait_for_each_other_can_be_waited_for_at_once():
+    first, second, x = torch.cuda.Stream(), torch.cuda.Stream(), torch.ones(700, 700, device="cuda")
+    torch.cuda.synchronize()
+    with torch.cuda.stream(second):
+        products = [x @ x for _ in range(10)]
+    first.wait_stream(second)
+    second.wait_stream(first)
+    threads = [threading.Thread(target=stream.synchronize, daemon=True) for stream in (second, first)]
+    for thread in threads:
+        thread.start()
+        time.sleep(0.01)
+    for thread in threads:
+        thread.join(30)
+    assert not any(thread.is_alive() for thread in threads) and products[-1][0, 0] == 700
+
+
+def test_ctrl_c_during_a_kernel_is_no_fault_of_the_kernel():
+    x = torch.ones(1000, 1000, device="cuda")
+    flipped = [lucid.flip(x, 1) for _ in range(4)]
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    with pytest.raises(KeyboardInterrupt):
+        threading.Timer(0.02, signal.raise_signal, [signal.SIGINT]).start()
+        torch.cuda.synchronize()
+        for _ in range(1000):
+            time.sleep(0.01)
+    signal.signal(signal.SIGINT, before)
+    assert flipped[-1].sum() == 10**6
 
 
 def test_a_capture_runs_nothing_until_it_is_replayed():

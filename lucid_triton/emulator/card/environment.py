@@ -1,6 +1,7 @@
 """The environment variables that put a process, and those that it starts, on the card."""
 
 import os
+import tempfile
 from pathlib import Path
 
 from ...base.host import memory_bytes
@@ -8,6 +9,7 @@ from . import build
 
 MOST_GPUS = 16  # as in native/card.h
 
+_CACHE_NAME = "emulated_card"
 _DRY_BYTES = 80 << 30
 _STARTUP = Path(__file__).parents[2] / "compat" / "card_startup.py"
 
@@ -32,9 +34,16 @@ def environment(gpus: int = 1, dry: bool = False, small_values: bool = False) ->
         "LD_LIBRARY_PATH": os.pathsep.join(filter(None, [str(runtime.parent), variables.get("LD_LIBRARY_PATH")])),
         "TRITON_LIBCUDA_PATH": str(runtime.parent),
         "TORCH_DISABLE_NATIVE_JIT": "1",  # torch's own Triton kernels need instructions that the emulator lacks
+        "TORCHINDUCTOR_CACHE_DIR": str(_compiler_cache()),
         "LUCID_TRITON_CARD_STARTUP": str(_STARTUP),
         "LUCID_TRITON_CARD_GPUS": str(gpus),
         "LUCID_TRITON_CARD_DRY": str(int(dry)),
         "LUCID_TRITON_CARD_VALUES": str(int(has_values)),
         "LUCID_TRITON_CARD_BYTES": str(_DRY_BYTES if dry else min(_DRY_BYTES, int(memory_bytes()) // 2)),
     }
+
+
+def _compiler_cache() -> Path:
+    """`torch.compile` would hand the choices that it makes by the card's clock to a real H100."""
+    usual = os.environ.get("TORCHINDUCTOR_CACHE_DIR") or Path(tempfile.gettempdir(), f"torchinductor_{os.getuid()}")
+    return Path(usual) if Path(usual).name == _CACHE_NAME else Path(usual, _CACHE_NAME)

@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from ...base.locks import Lock
 from ...compat.frames import never_compiled
 from ..machine import Machine
 from ..memory import GlobalMemory
@@ -19,6 +20,7 @@ from ..parse import PtxProgram, parse
 from .library import HOST_OFFSET, Load, Run, allocation
 
 _programs: dict[int, PtxProgram] = {}
+_one_kernel_at_a_time = Lock()
 _numbers = itertools.count()
 _faults: list[ctypes.Array[ctypes.c_char]] = []  # the card reads their text after `run` has returned
 
@@ -89,15 +91,15 @@ def _machine(number: int) -> Machine:
 @contextlib.contextmanager
 def _no_collection() -> Iterator[None]:
     """A kernel may be running inside torch's allocator, which a freed tensor would enter again."""
-    collects = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if collects:
-            gc.enable()
+    with _one_kernel_at_a_time:  # or the first to end would turn the collector on under another
+        collects = gc.isenabled()
+        gc.disable()
+        try:
+            yield
+        finally:
+            if collects:
+                gc.enable()
 
 
-# A launch can come from a frame that `torch.compile` is running, which would go on into these.
-load = Load(never_compiled(_load))
-run = Run(never_compiled(_run))
+load = Load(never_compiled(_load))  # it may be called under a frame that `torch.compile` is running
+run = Run(_run)  # the card calls it in a thread of its own

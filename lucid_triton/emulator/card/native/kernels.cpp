@@ -9,6 +9,7 @@
 #include <iterator>
 #include <mutex>
 #include <string>
+#include <thread>
 #include <unordered_map>
 #include <vector>
 
@@ -112,7 +113,12 @@ cudaError_t launch(CUfunction function, const Configuration& c, void** arguments
   return enqueue(c.stream, [=] {
     if (!function->module->loaded) return crash(cudaErrorLaunchFailure, "a kernel ran after its module was unloaded");
     const int device = function->module->device;
-    const char* fault = hooks.run(function->program, device, &c.grid, c.block.x, c.shared, parameters.data());
+    const char* fault = nullptr;
+    // Python handles signals in its main thread. There, Ctrl-C would stop the kernel and pass for its fault.
+    std::thread emulator([&] {
+      fault = hooks.run(function->program, device, &c.grid, c.block.x, c.shared, parameters.data());
+    });
+    without_interpreter_lock([&] { emulator.join(); });
     if (fault) crash(cudaErrorIllegalAddress, (function->name + ": " + fault).c_str());
   });
 }

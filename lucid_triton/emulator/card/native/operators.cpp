@@ -92,7 +92,7 @@ uint64_t seed_of(c10::ArrayRef<IValue> arguments, c10::DeviceIndex device) {
   return c10::get_hash(generator.current_seed(), generator.get_offset());
 }
 
-// Inside, the CPU's generator has this seed. Its own state comes back afterwards.
+// For an operator that takes no generator. Inside, the CPU's default one has this seed; its state comes back afterwards.
 class Seeded {
  public:
   explicit Seeded(uint64_t seed) { generator.set_current_seed(seed); }
@@ -129,11 +129,12 @@ void match_precisions(const c10::FunctionSchema& schema, c10::Stack& stack) {
   }
 }
 
-void randomise_large_floats(c10::Stack& stack) {
+void randomise_large_floats(c10::Stack& stack, const at::Generator& generator) {
   for (IValue& value : stack) {
     if (!value.isTensor() || !value.toTensor().defined()) continue;
     const at::Tensor tensor = value.toTensor();
-    if (tensor.is_floating_point() && !kept::is_cheap(tensor)) value = tensor.new_empty(tensor.sizes()).uniform_();
+    if (!tensor.is_floating_point() || kept::is_cheap(tensor)) continue;
+    value = tensor.new_empty(tensor.sizes()).uniform_(0, 1, generator);
   }
 }
 
@@ -147,9 +148,17 @@ struct Computation {
   void operator()() const try {
     const Unseen unseen;
     std::optional<Seeded> seeded;
-    if (seed) seeded.emplace((*seed)++);
     c10::Stack stack = arguments;
-    if (picks_indices) randomise_large_floats(stack);
+    if (seed) {
+      const at::Generator generator = at::detail::createCPUGenerator(*seed);
+      if (picks_indices) randomise_large_floats(stack, generator);
+      if (const auto place = op.schema().argumentIndexWithName("generator")) {
+        stack[*place] = generator;
+      } else if (op.hasTag(at::Tag::nondeterministic_seeded)) {
+        seeded.emplace(*seed);
+      }
+      ++*seed;
+    }
     match_precisions(op.schema(), stack);
     op.callBoxed(stack);
     for (size_t i = 0; i < results.size(); ++i) fill(results[i], stack[i]);

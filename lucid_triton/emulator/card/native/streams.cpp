@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <chrono>
 
 using namespace card;
 
@@ -90,11 +91,13 @@ std::vector<cudaStream_t> all_streams() {
 
 int device_of_stream(cudaStream_t stream) { return resolve(stream)->device; }
 
+// Another thread may run past `position` and then wait for this one, so this one keeps looking while it waits.
 void run_until(cudaStream_t stream, long position) {
-  if (has_reached(stream, position)) return;
-  std::unique_lock running(stream->running, std::try_to_lock);
-  if (!running) without_interpreter_lock([&] { running.lock(); });
-  while (!has_reached(stream, position)) run_next(stream);
+  while (!has_reached(stream, position)) {
+    std::unique_lock running(stream->running, std::try_to_lock);
+    if (!running) without_interpreter_lock([&] { running.try_lock_for(std::chrono::milliseconds(1)); });
+    if (running && !has_reached(stream, position)) run_next(stream);
+  }
 }
 
 cudaError_t enqueue(cudaStream_t handle, Work work) {

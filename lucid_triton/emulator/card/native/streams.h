@@ -40,6 +40,6 @@ struct CUstream_st {
   int device, priority;
   std::deque<card::Work> queue;
   long queued = 0, done = 0;
-  std::recursive_mutex running;  // held by the one thread that runs its work
+  std::recursive_timed_mutex running;  // held by the thread that runs its next piece of work
   std::shared_ptr<card::Capture> capture;
 };
