@@ -66,6 +66,7 @@ def _hazards(
 
     for place, each in enumerate(instructions):
         start, end = _span(each)
+        lines = (start[0],), (end[0] + 1,)  # for what does not span its operands
         if each.opname == "LOAD_GLOBAL" and each.argval in ("type", "id"):
             calls = [call for call in instructions[place:] if call.opname == "CALL" and _span(call)[1] > end]
             end = next((_span(call)[1] for call in calls if _span(call)[0] <= start), end)
@@ -74,8 +75,10 @@ def _hazards(
             yield each.offset, Hazard("type", paths_in(start, end))
         elif each.opname == "IS_OP" and instructions[place - 1].opname != "LOAD_CONST":
             yield each.offset, Hazard("identity", paths_in(start, end))
+        elif each.opcode in dis.hasname and each.argval in ("is_", "is_not"):
+            yield each.offset, Hazard("identity", paths_in(*lines))
         elif _may_write(code, each):
-            yield each.offset, Hazard("write", paths_in((start[0],), (end[0] + 1,)))  # its whole lines
+            yield each.offset, Hazard("write", paths_in(*lines))
 
 
 def _span(instruction: dis.Instruction) -> tuple[tuple[int, int], tuple[int, int]]:

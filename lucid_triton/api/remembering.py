@@ -1,4 +1,4 @@
-"""The trace of an eager call, which looks each step up in the tree and translates only what is new."""
+"""The trace of an eager call, which looks each call up in the tree and translates only what is new."""
 
 from collections.abc import Callable, Hashable
 from marshal import dumps
@@ -13,12 +13,12 @@ from ..compat.stand_ins import autograd_mode, have_changed, signatures
 from ..maps import Layout
 from .endings import Ending
 from .stand_in import Hollow, StandIn
-from .steps import Step, Unkeyed, frozen, is_plain, tree
 from .trace import Trace
+from .tree import Node, Unkeyed, frozen, is_plain, tree
 from .values import Value
 
 _MOST_KEPT = 1024  # stand-ins of a trace that waits for the next call
-_CLOSED = Step((), 0, None, False, False)
+_CLOSED = Node((), 0, None, False, False)
 
 
 def _are_unshared(objects: list[Any], expected: int) -> bool:
@@ -43,33 +43,33 @@ class Remembering(Trace):
     def start(self, tensors: list[torch.Tensor]) -> list[StandIn]:
         facts, versions, has_attributes = signatures(tensors)
         self.repeatable = True
-        self.thread, step = get_ident(), tree.root.next.get(key := tuple(facts))
-        if step is None or has_attributes or step.count > len(self.stand_ins):
+        self.thread, node = get_ident(), tree.root.next.get(key := tuple(facts))
+        if node is None or has_attributes or node.count > len(self.stand_ins):
             super().start(tensors)
-            self.step = step or tree.keep(tree.root, key, Step(tuple(self.values), len(tensors), None, False, False))
+            self.node = node or tree.keep(tree.root, key, Node(tuple(self.values), len(tensors), None, False, False))
         else:
             self.tensors, self.mode, self.versions, self.is_open = tensors, facts[0], versions, True
-            self.step, self.values = step, [*step.values]
+            self.node, self.values = node, [*node.values]
         return self.stand_ins
 
     def ending(self, name: str, number: int) -> Ending:
-        ending = self.step.endings.get((name, number))
+        ending = self.node.endings.get((name, number))
         if ending is None or self.failure or have_changed(self.tensors, self.versions):
             ending = super().ending(name, number)
-            self.step.endings[name, number] = ending
+            self.node.endings[name, number] = ending
         return ending
 
     def depends_on(self, count: int) -> str:
         if not self.repeatable or len(self.tensors) > count:
             return "values"
-        return "sizes" if self.step.sized else "arguments"
+        return "sizes" if self.node.sized else "arguments"
 
     def gives_channels_last(self, number: int) -> bool:
-        self.asks_format = self.step.asks_format
+        self.asks_format = self.node.asks_format
         return super().gives_channels_last(number)
 
     def finish(self) -> None:
-        self.step, self.thread, count = _CLOSED, 0, len(self.values)
+        self.node, self.thread, count = _CLOSED, 0, len(self.values)
         if self.failure or count > _MOST_KEPT or not _are_unshared(self.stand_ins[:count], _ONLY_LISTED):
             return super().finish()
         self.is_open, self.tensors = False, []
@@ -97,18 +97,18 @@ class Remembering(Trace):
     ) -> Any:
         self.require_open()
         key = self._key(translate, arguments[0]._number, data)
-        step = self.step.next.get(key) or self.under_sizes(key)
-        if step is None:
-            step = self._translated(key, translate, arguments, keywords)
+        node = self.node.next.get(key) or self.under_sizes(key)
+        if node is None:
+            node = self._translated(key, translate, arguments, keywords)
         else:
-            self.values += step.values
-        self.step = step
-        stand_ins, result = self.stand_ins if step.count <= len(self.stand_ins) else self._grown(), step.result
+            self.values += node.values
+        self.node = node
+        stand_ins, result = self.stand_ins if node.count <= len(self.stand_ins) else self._grown(), node.result
         return stand_ins[result] if type(result) is int else tuple([stand_ins[number] for number in result])
 
-    def under_sizes(self, key: Hashable) -> Step | None:
+    def under_sizes(self, key: Hashable) -> Node | None:
         """A call that reads sizes is kept under them."""
-        sized = None if self.step.sized else self.step.next.get(self._sizes())
+        sized = None if self.node.sized else self.node.next.get(self._sizes())
         return sized.next.get(key) if sized else None
 
     def _key(self, translate: Callable[..., Any], number: int, data: Any) -> Hashable:
@@ -118,41 +118,41 @@ class Remembering(Trace):
         except (Unkeyed, TypeError):  # the translation says what is wrong, if anything is
             return None
 
-    def _translated(self, key: Hashable, translate: Any, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Step:
-        was_repeatable, self.repeatable, self.asks_format = self.repeatable, True, self.step.asks_format
-        given, before = super().follow(translate, arguments, keywords), self.step
+    def _translated(self, key: Hashable, translate: Any, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Node:
+        was_repeatable, self.repeatable, self.asks_format = self.repeatable, True, self.node.asks_format
+        given, before = super().follow(translate, arguments, keywords), self.node
         result = given._number if type(given) is Hollow else tuple([each._number for each in given])
-        step = Step(tuple(self.values[before.count :]), len(self.values), result, before.sized, self.asks_format)
+        node = Node(tuple(self.values[before.count :]), len(self.values), result, before.sized, self.asks_format)
         if key is not None and self.repeatable:
-            tree.keep(before, key, step)
+            tree.keep(before, key, node)
         self.repeatable &= was_repeatable
-        return step
+        return node
 
     def _take(self, value: Value) -> None:
-        before = self.step
-        self.step = before.next.get(value) or tree.keep(
-            before, value, Step((value,), before.count + 1, None, False, before.asks_format)
+        before = self.node
+        self.node = before.next.get(value) or tree.keep(
+            before, value, Node((value,), before.count + 1, None, False, before.asks_format)
         )
         self.values.append(value)
 
     # What the function may read
 
     def shape(self, number: int) -> torch.Size:
-        step = self.step if self.step.sized else self._size()
-        shape = step.shapes.get(number)
+        node = self.node if self.node.sized else self._size()
+        shape = node.shapes.get(number)
         if shape is None:
             shape = super().shape(number)
-            if number < step.count:  # and so not a part of the call that is being translated
-                step.shapes[number] = shape
+            if number < node.count:  # and so not a part of the call that is being translated
+                node.shapes[number] = shape
         return shape
 
     def layout(self, number: int) -> Layout:
-        step = self.step if self.step.sized else self._size()
-        layout = step.layouts.get(number)
+        node = self.node if self.node.sized else self._size()
+        layout = node.layouts.get(number)
         if layout is None:
             layout = super().layout(number)
-            if number < step.count:
-                step.layouts[number] = layout
+            if number < node.count:
+                node.layouts[number] = layout
         return layout
 
     def _sizes(self) -> Hashable:
@@ -161,12 +161,12 @@ class Remembering(Trace):
             sizes += tensor.shape, tensor.stride()
         return tuple(sizes)
 
-    def _size(self) -> Step:
+    def _size(self) -> Node:
         """Puts the inputs' shapes and strides on the path. Until then, one path serves every size."""
         if self.thread != get_ident():
             self.require_open()
-        before, key = self.step, self._sizes()
-        self.step = before.next.get(key) or tree.keep(
-            before, key, Step((), before.count, None, True, before.asks_format)
+        before, key = self.node, self._sizes()
+        self.node = before.next.get(key) or tree.keep(
+            before, key, Node((), before.count, None, True, before.asks_format)
         )
-        return self.step
+        return self.node

@@ -72,6 +72,8 @@ class StandIn(torch.Tensor):
     # For this library's ops
 
     def _applying(self, op: Callable[..., Any], arguments: tuple[Any, ...]) -> Any:
+        if isinstance(op, Operator):  # from `lucid_triton.torch`, which first says whether it is on the CPU
+            arguments = arguments[1:]
         return (_applying(op) if self._trace.remembers else _method(bound(_applied, _own(op))))(self, *arguments)
 
     def _joined(self, op: Callable[..., Any], tensors: Any, arguments: tuple[Any, ...]) -> Any:
@@ -175,6 +177,9 @@ class Hollow(StandIn):
     def __format__(self, spec: str) -> str:
         return format(self.item(), spec) if spec else repr(self)
 
+    def __hash__(self) -> int:
+        self._refuse("using a tensor as a key of a dict or a set")
+
     def __setattr__(self, name: str, value: Any) -> None:
         self._refuse(f"setting a tensor's .{name}")
 
@@ -232,6 +237,8 @@ def _joined(op: Operator, x: StandIn, tensors: Any, arguments: tuple[Any, ...]) 
 
 def _own(op: Any) -> Operator:
     """A record for one of this library's ops, whose stages give it its format."""
+    if isinstance(op, Operator):
+        return op
     return Operator(op.__name__, op, is_view=op in (reordering.transpose, layouts.reshape))
 
 
@@ -258,11 +265,11 @@ def _method(translate: Callable[..., Any], spelled: Callable[..., Any] | None = 
         data = spelled(x, arguments, keywords) if spelled else [arguments, keywords] if keywords else arguments
         try:  # unlike the arguments themselves, their bytes tell 1 from 1.0 and True
             key = translate, x._number, dumps(data, 2), _grad() if has_forward_grad() else autograd_mode()
-            step = trace.step.next.get(key) or trace.under_sizes(key)
-            if step and trace.thread == get_ident():
-                result = trace.stand_ins[step.result]
-                trace.step = step
-                trace.values += step.values
+            node = trace.node.next.get(key) or trace.under_sizes(key)
+            if node and trace.thread == get_ident():
+                result = trace.stand_ins[node.result]
+                trace.node = node
+                trace.values += node.values
                 return result
         except (ValueError, IndexError, TypeError):  # it is not plain, needs more stand-ins, or gives several
             pass

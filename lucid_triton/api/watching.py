@@ -73,7 +73,7 @@ class Watcher:
         """Whether it names an `autograd.Function`, or can call a module that has a backward hook."""
         if self._names_function or (self._modules and has_backward_hooks(self._modules)):
             return True
-        return bool(args) and isinstance(args[0], torch.nn.Module) and has_backward_hooks(inner_modules(args[0]))
+        return len(args) > 0 and isinstance(args[0], torch.nn.Module) and has_backward_hooks(inner_modules(args[0]))
 
     def is_needed(self, tensors: list[torch.Tensor]) -> bool:
         return not self.has_run or self.compares or (self.writes and any(map(torch.Tensor.is_inference, tensors)))

@@ -167,15 +167,14 @@ def _call(op: Operator, input: torch.Tensor, arguments: tuple[Any, ...], out: to
 
 
 def _is_special(input: Any) -> bool:
-    """Whether it goes to torch's function: it is not dense, or is a `DTensor`, an FX proxy, a stand-in or the like."""
+    """Whether this is sparse, nested, quantized, a wrapper such as `DTensor` or an FX proxy. These stay with torch."""
     if isinstance(input, torch.Tensor):
-        dense = input.layout is torch.strided and not input.is_nested and not input.is_quantized
-        return not dense or (
-            type(input) is not torch.Tensor and (isinstance(input, StandIn) or hasattr(input, "__tensor_flatten__"))
-        )
+        if type(input) is not torch.Tensor and (isinstance(input, StandIn) or hasattr(input, "__tensor_flatten__")):
+            return not isinstance(input, StandIn)
+        return input.layout is not torch.strided or input.is_nested or input.is_quantized
     if not hasattr(type(input), "__torch_function__"):
         raise TypeError(f"input must be a tensor, not {type(input).__name__}")
-    return not isinstance(input, Tensor) or isinstance(input._torch, StandIn)
+    return not isinstance(input, Tensor)
 
 
 def either(name: str, value: Any, alias: str, aliased: Any) -> Any:

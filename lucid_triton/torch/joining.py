@@ -6,6 +6,7 @@ from typing import Any, SupportsIndex
 import torch
 
 from ..api.dispatch import call_listed
+from ..api.stand_in import StandIn
 from ..api.tensor import Tensor
 from ..aten import OPERATORS, Operator
 from ..ops import joining
@@ -41,7 +42,7 @@ def _join(op: Operator, tensors: Any, dim: Any, out: Any) -> Any:
     if len(tensors) > joining.MOST_TENSORS:
         raise ArgumentError(f"{op.name}: {joining.too_many(len(tensors))}")
     data = [tensor.torch() if isinstance(tensor, Tensor) else tensor for tensor in tensors]
-    if any(_is_special(tensor) for tensor in data):
+    if any(_is_special(tensor) or isinstance(tensor, StandIn) for tensor in data):
         return getattr(torch, op.name)(tensors, dim, **({} if out is None else {"out": out}))
     arguments = len(data) > 0 and data[0].is_cpu, dim
     try:

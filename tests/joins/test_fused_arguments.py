@@ -116,3 +116,17 @@ def test_helpers_of_transformers_fuse_as_they_are(module, name, shape, arguments
     pytest.importorskip("transformers")
     helper = getattr(importlib.import_module(f"transformers.models.{module}"), name)
     assert_matches(lambda x: lucid.fuse(helper)(x, *arguments), lambda x: helper(x, *arguments), numbered(shape))
+
+
+def with_torchs_signatures(x):
+    x = lucid.torch.tile(lucid.torch.repeat_interleave(x, 2, 1), (2,))
+    x = lucid.torch.roll(lucid.torch.flip(lucid.torch.triu(x), [0]), 1, 1)
+    return lucid.torch.cat([lucid.torch.pad(x, (1, 1), "symmetric"), lucid.torch.repeat(x, 1, 2)], 1)
+
+
+def test_the_functions_with_torchs_signatures_fuse():
+    fused, x = lucid.fuse(with_torchs_signatures), numbered((2, 3))
+    torch.compiler.reset()
+    whole = torch.compile(lambda x: fused(x), backend="eager", fullgraph=True)
+    for result in fused(x), fused(Tensor(x)).torch(), whole(x):
+        assert torch.equal(result, with_torchs_signatures(x))

@@ -1,5 +1,6 @@
 """What `fuse` learns from a function's code: when it need not run, and what its stand-ins would miss."""
 
+import operator
 import sys
 import types
 
@@ -112,6 +113,7 @@ UNSEEN = {
     "attribute": (lambda x: x is HOLDER.weight, "`is`"),
     "item": (lambda x: HOLDER.listed[0] is not x, "`is`"),
     "each": (lambda x: any(x is each for each in HOLDER.listed), "`is`"),
+    "operator": (lambda x: operator.is_(x, HOLDER.weight), "`is`"),
     "getattr": (lambda x: x is getattr(HOLDER, "weight"), "`is`"),  # noqa: B009
 }
 

@@ -12,7 +12,7 @@ import torch.nn.functional as F
 from torch.autograd import forward_ad
 
 import lucid_triton as lucid
-from lucid_triton.api import steps
+from lucid_triton.api import tree as memory
 from lucid_triton.api.stand_in import Hollow
 
 from ..torch.helpers import assert_matches, numbered
@@ -275,6 +275,7 @@ def swallowing(x):
         (lambda x: x.as_subclass(torch.Tensor), "operator aten"),
         (lambda x: torch.ones(2, 3).copy_(x), "copy_"),
         (lambda x: x.flip(x.data_ptr() % 2), "data_ptr"),
+        (lambda x: x if x in {numbered((1,)): 1} else x.flip(0), "as a key"),
         (lambda x: x.real, r"\.real"),
         (lambda x: concurrent.futures.ThreadPoolExecutor(1).submit(x.flip, 0).result(), "another thread"),
     ],
@@ -359,12 +360,12 @@ def test_threads_share_a_function():
 
 
 def test_what_is_remembered_is_bounded(monkeypatch):
-    monkeypatch.setattr(steps, "MOST_REMEMBERED", 20)
+    monkeypatch.setattr(memory, "MOST_REMEMBERED", 20)
     fused, x = lucid.fuse(lambda x, shift: x.roll(shift, 0).flip(0)), numbered((50,))
     for shift in range(30):
         assert torch.equal(fused(x, shift), x.roll(shift, 0).flip(0))
-        assert len(steps.tree.root.next) <= 1
-        assert all(len(step.next) <= 5 for step in steps.tree.root.next.values())
+        assert len(memory.tree.root.next) <= 1
+        assert all(len(node.next) <= 5 for node in memory.tree.root.next.values())
 
 
 def test_a_subclass_keeps_its_own_meanings():

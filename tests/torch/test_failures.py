@@ -102,7 +102,7 @@ def test_running_out_of_memory_is_torchs_error_and_passes():
 def test_a_torch_without_a_private_name_loses_only_accelerate(python):
     python("""
         import pytest, torch
-        del torch._C._dispatch_keyset_full_after
+        del torch._C._dynamo.eval_frame._FrameExecStrategy, torch._C._dispatch_keyset_full_after
         import lucid_triton
         assert lucid_triton.torch.roll(torch.arange(3), 1).tolist() == [2, 0, 1]
         with pytest.warns(UserWarning, match="does nothing"), lucid_triton.torch.accelerate() as calls:

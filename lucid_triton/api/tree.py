@@ -1,7 +1,7 @@
 """The memory of `fuse`: a tree of the calls that functions have made on stand-ins, and of where each call led.
 
-A path from the root is the inputs' signature and then each call with its arguments. So whatever decides a step is on
-the path to it, and a step is right for any function, thread and state that takes that path. It holds no tensor.
+A path from the root is the inputs' signature and then each call with its arguments. So whatever decides a node is on
+the path to it, and it is right for any function, thread and state that takes that path. It holds no tensor.
 """
 
 import enum
@@ -16,13 +16,13 @@ from ..maps import Layout
 from .conversion import plain
 from .values import Value
 
-MOST_REMEMBERED = 1 << 14  # steps and their values, of under a kilobyte each; past this, all are dropped
+MOST_REMEMBERED = 1 << 14  # nodes and their values, of under a kilobyte each; past this, all are dropped
 
 _PLAIN = frozenset({int, float, complex, bool, str, type(None), type(Ellipsis)})
 _AS_THEY_ARE = frozenset({str, type(None), torch.dtype, torch.device, torch.memory_format})
 
 
-class Step:
+class Node:
     """A call that has been followed. It made `values`, and gave the tensor or tensors numbered `result`.
 
     It is `sized` if the inputs' shapes and strides are on its path. Only then may it keep `shapes` and `layouts`.
@@ -34,7 +34,7 @@ class Step:
         self.values, self.result, self.sized = values, result, sized
         self.count = count  # of the values so far
         self.asks_format = asks_format  # some call so far has named a channels-last format
-        self.next: dict[Any, Step] = {}
+        self.next: dict[Any, Node] = {}
         self.shapes: dict[int, torch.Size] = {}
         self.layouts: dict[int, Layout] = {}
         self.endings: dict[Hashable, Any] = {}
@@ -42,15 +42,15 @@ class Step:
 
 class Tree:
     def __init__(self) -> None:
-        self.root, self.size = Step((), 0, None, False, False), 0
+        self.root, self.size = Node((), 0, None, False, False), 0
 
-    def keep(self, after: Step, key: Any, step: Step) -> Step:
-        self.size += 1 + len(step.values)
+    def keep(self, after: Node, key: Any, node: Node) -> Node:
+        self.size += 1 + len(node.values)
         if self.size > MOST_REMEMBERED:
             self.root.next, self.size = {}, 0
         else:
-            after.next[key] = step
-        return step
+            after.next[key] = node
+        return node
 
 
 tree = Tree()
