@@ -1,39 +1,20 @@
-"""Whole functions that only move data as one map, and so one kernel each way."""
+"""`fuse`, which wraps a function, a method or a module that only moves data."""
 
 import functools
-import inspect
-import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any, TypeVar, overload
 
 import torch
 
-from ..compat.eager import are_eager
-from ..compat.frames import never_compiled
-from ..compat.operators import suggested_format
-from ..compat.stand_ins import TORCHS_OWN
-from .endings import Ending
-from .errors import explained
-from .functions import FUNCTIONS
-from .inputs import Replacing, plain_places, tensors_in, with_tensors
-from .purity import Purity
-from .remembering import Remembering, idle
-from .shortcuts import Shortcut
-from .stand_in import Hollow, StandIn
-from .tensor import Tensor
-from .trace import Trace
-from .watching import Watcher
+from .fused import Fused, has_its_name, parameters_of
 
 M = TypeVar("M", bound=torch.nn.Module | type[torch.nn.Module])
-
-_is_compiling = torch.compiler.is_dynamo_compiling
-_CHANNELS_LAST = {4: torch.channels_last, 5: torch.channels_last_3d}
 
 
 @overload
 def fuse(fn: M) -> M: ...  # type: ignore[overload-overlap]
 @overload
-def fuse(fn: Callable[..., Any]) -> "Fused": ...
+def fuse(fn: Callable[..., Any]) -> Fused: ...
 def fuse(fn: Any) -> Any:
     """Run a function, a method or a module that only moves data in one launch each way, with no intermediate tensor.
 
@@ -43,8 +24,8 @@ def fuse(fn: Any) -> Any:
     [[0, 1, 2, 4, 5]]
 
     `fn` takes tensors and plain values, and returns one tensor. It may use this library's ops, and torch's views, pads,
-    repeats, joins and casts. It runs over stand-ins for its tensors, and may depend on any state. The
-    result also takes `out=`.
+    repeats, joins and casts. It runs over stand-ins for its tensors, and may depend on any state. The result also takes
+    `out=`.
     """
     if isinstance(fn, torch.nn.Module):
         module = _blank(type(fn))
@@ -54,176 +35,7 @@ def fuse(fn: Any) -> Any:
         return _fused_class(fn)  # type: ignore[arg-type]
     if not callable(fn):
         raise TypeError(f"fuse takes a function of tensors, not {fn!r}")
-    return _method(Fused(fn), fn) if next(iter(_parameters(fn)), None) in ("self", "cls") else Fused(fn)
-
-
-def _parameters(fn: Callable[..., Any]) -> Mapping[str, inspect.Parameter]:
-    try:
-        return inspect.signature(fn).parameters
-    except ValueError:  # some built-ins have no signature
-        return {}
-
-
-class Fused:
-    """What `fuse` makes of a function. In a class it acts like a static method."""
-
-    __name__: str
-
-    def __init__(self, fn: Callable[..., Any], name: str | None = None) -> None:
-        self.__name__ = type(fn).__name__
-        functools.update_wrapper(self, fn, updated=())
-        self._fn, self._name, out = fn, f"fuse({name or self.__name__})", _parameters(fn).get("out")
-        self._has_out, self._owns_out = out is not None, out is not None and out.default is not None
-        self._shortcut: Shortcut | None = None
-        self._watcher, self._is_read = Watcher(), False
-        if not _is_compiling():
-            self._read_code()
-
-    @overload
-    def __call__(self, a: torch.Tensor, /, *args: Any, **kwargs: Any) -> torch.Tensor: ...
-    @overload
-    def __call__(self, a: Tensor, /, *args: Any, **kwargs: Any) -> Tensor: ...
-    @overload
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Any: ...
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        if not _is_compiling():
-            shortcut = self._shortcut
-            if not self._is_read or (shortcut and shortcut.is_stale):
-                self._read_code()
-                self._is_read, shortcut = True, self._shortcut
-            if shortcut and "out" not in kwargs and (result := shortcut.result(args, kwargs, self._traced)) is not None:
-                return result
-            if not (kwargs or self._watcher.has_own_gradient(args)) and (found := plain_places(args)):
-                return self._run(found[0], args, found[1], None, True)
-        out = self._taken_out(kwargs) if kwargs else None
-        tensors = tensors_in(args, kwargs)
-        if not tensors:
-            args, kwargs = with_tensors(self._name, args, kwargs)
-            tensors = tensors_in(args, kwargs)
-        if stand_ins := [each for each in tensors if isinstance(each, StandIn)]:
-            return self._inlined(stand_ins[0], args, kwargs, out)
-        if self._needs_real_tensors(tensors, args):
-            return self._as_written(args, kwargs, out)
-        return self._run(tensors, args, kwargs, out, are_eager(tensors))
-
-    def _read_code(self) -> None:
-        """When the function is wrapped, and again at its first call, by when all the names that it uses exist."""
-        for eager_only in Fused._read_code, Fused._traced, Shortcut.result:
-            never_compiled(eager_only)  # where the compiler has given up on a call, it would try each by itself
-        purity, self._shortcut, self._watcher = Purity(self._fn), None, Watcher()
-        if purity.holds:
-            self._shortcut = Shortcut(purity, self._fn.__code__.co_varnames[:1] == ("self",))
-        self._watcher.note(self._fn)
-
-    def _needs_real_tensors(self, tensors: list[torch.Tensor], args: tuple[Any, ...]) -> bool:
-        """A subclass may give any op a meaning of its own, and an `autograd.Function` or a hook any gradient."""
-        if [each for each in tensors if type(each) not in TORCHS_OWN]:
-            return True
-        if self._watcher.compares and _is_compiling():  # the watcher cannot run there
-            return True
-        return torch.is_grad_enabled() and self._watcher.has_own_gradient(args)
-
-    def _taken_out(self, kwargs: dict[str, Any]) -> Any:
-        """`out=` is where the result goes, unless the function has a use of its own for that name."""
-        if self._owns_out or (self._has_out and not isinstance(kwargs.get("out"), (torch.Tensor, Tensor))):
-            return None
-        return kwargs.pop("out", None)
-
-    def _run(self, tensors: list[torch.Tensor], args: Any, kwargs: Any, out: Any, eager: bool) -> Any:
-        ending, _, wraps = self._traced(tensors, args, kwargs, eager)
-        made = ending.run(tensors, out)
-        return Tensor.wrap(made) if wraps and not isinstance(made, Tensor) else made
-
-    def _traced(self, tensors: list[torch.Tensor], args: Any, kwargs: Any, eager: bool) -> tuple[Ending, str, bool]:
-        """Runs the function on stand-ins. Gives what makes its result, what that depends on, and if it is a `Tensor`.
-
-        `kwargs` may be a list, of the tensors' places among `args`. Other tensors that it joins are added to `tensors`.
-        """
-        try:
-            trace = idle.pop() if eager else Trace()
-        except IndexError:
-            trace = Remembering()
-        try:
-            count, stand_ins = len(tensors), trace.start(tensors)
-            if not _is_compiling() and self._watcher.is_needed(tensors):
-                result = self._watcher.watched(trace, self._called, tensors, stand_ins, args, kwargs)
-            else:
-                result = self._called(tensors, stand_ins, args, kwargs)
-            is_own = type(result) is Hollow and result._trace is trace
-            wraps = not is_own and isinstance(result, Tensor)
-            ending = trace.ending(self._name, result._number if is_own else _number(trace, result))
-            del result, stand_ins  # so that the trace can tell whether anything else holds them
-            return ending, trace.depends_on(count), wraps
-        except Exception:
-            if trace.failure is None:
-                raise
-            if not isinstance(trace.failure, (ValueError, TypeError)):
-                raise trace.failure from None
-            raise explained(trace.failure, self._name, tensors[0]) from None
-        finally:
-            trace.finish()
-
-    def _called(self, tensors: list[torch.Tensor], stand_ins: list[StandIn], args: Any, kwargs: Any) -> Any:
-        if type(kwargs) is list:
-            args = [*args]
-            for number, place in enumerate(kwargs):
-                args[place] = stand_ins[number]
-            return self._fn(*args)
-        replacing = Replacing(tensors, stand_ins)
-        args = [each if type(each) is int else replacing.of(each) for each in args]
-        result = (
-            self._fn(*args, **{key: replacing.of(each) for key, each in kwargs.items()}) if kwargs else self._fn(*args)
-        )
-        if replacing.copies:
-            replacing.require_unchanged(self._name)
-        return result
-
-    def _inlined(self, x: StandIn, args: tuple[Any, ...], kwargs: dict[str, Any], out: Any) -> Any:
-        """Inside another fused function. The result is no view, and so takes any `view`."""
-        if out is not None:
-            x._refuse(f"{self._name} with out=")
-        result = self._fn(*args, **kwargs)
-        given = result._torch if isinstance(result, Tensor) else result
-        if not isinstance(given, StandIn):
-            return result
-        channels_last = given._trace.gives_channels_last(given._number)
-        new = given.clone(memory_format=_CHANNELS_LAST[given.ndim] if channels_last else torch.contiguous_format)
-        return Tensor.wrap(new) if isinstance(result, Tensor) else new
-
-    def _as_written(self, args: tuple[Any, ...], kwargs: dict[str, Any], out: Any) -> Any:
-        """Unfused, on the tensors themselves."""
-        result = self._fn(*args, **kwargs)
-        if not isinstance(result, (torch.Tensor, Tensor)):
-            raise TypeError(f"{self._name}: the function must return one tensor, not {type(result).__name__}")
-        if out is not None:
-            return FUNCTIONS["copy"](result, dtype=result.dtype, out=out)
-        is_plain = type(result) is torch.Tensor
-        return torch.clone(result, memory_format=suggested_format(result) if is_plain else None)  # type: ignore[arg-type]
-
-    def __reduce__(self) -> str | tuple[Any, ...]:
-        """As a decorator it has taken its function's name, and goes by that."""
-        return self.__qualname__ if _has_its_name(self) else (Fused, (self._fn,))  # type: ignore[attr-defined]
-
-
-def _has_its_name(thing: Any) -> bool:
-    """Whether pickle would find it by its name."""
-    parts, module = getattr(thing, "__qualname__", "").split("."), sys.modules.get(thing.__module__)
-    return functools.reduce(lambda at, part: getattr(at, part, None), parts, module) is thing
-
-
-def _number(trace: Trace, result: Any) -> int:
-    """Of the stand-in that a function has returned."""
-    result = result._torch if isinstance(result, Tensor) else result
-    try:
-        if not isinstance(result, StandIn):
-            found = "an unrelated one" if isinstance(result, torch.Tensor) else type(result).__name__
-            raise TypeError(f"the function must return one tensor made from its arguments, not {found}")
-        return trace.number_of(result)
-    except TypeError as error:
-        trace.refuse(error)
-
-
-# Methods and modules
+    return _method(Fused(fn), fn) if next(iter(parameters_of(fn)), None) in ("self", "cls") else Fused(fn)
 
 
 def _method(fused: Fused, fn: Callable[..., Any]) -> Any:
@@ -251,7 +63,7 @@ def _fused_class(base: Any) -> Any:
 
     def reduced(self: Any, protocol: Any) -> Any:
         """Unless it was made by a decorator, the subclass has only its base's name."""
-        return _blank, (base if type(self) is made and not _has_its_name(made) else type(self),), self.__getstate__()
+        return _blank, (base if type(self) is made and not has_its_name(made) else type(self),), self.__getstate__()
 
     names = {"__module__": base.__module__, "__qualname__": base.__qualname__, "__doc__": base.__doc__}
     forward = _method(Fused(base.forward, base.__name__), base.forward)

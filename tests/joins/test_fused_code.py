@@ -47,9 +47,8 @@ def test_a_pure_function_runs_once_for_each_kind_of_call(runs):
 
 
 def test_it_follows_whatever_it_names(monkeypatch):
-    fused, x, here = lucid.fuse(pure), numbered((3, 4)), sys.modules[__name__]
+    x, here = numbered((3, 4)), sys.modules[__name__]
     changes = [
-        lambda: None,
         lambda: monkeypatch.setattr(here, "SHIFT", 2),
         lambda: monkeypatch.setattr(rolled, "__defaults__", (1,)),
         lambda: monkeypatch.setitem(pure.__kwdefaults__, "mode", "reflect"),
@@ -57,6 +56,8 @@ def test_it_follows_whatever_it_names(monkeypatch):
         lambda: monkeypatch.setattr(F, "pad", lambda x, *_: x.t()),
     ]
     for change in changes:
+        fused = lucid.fuse(pure)
+        agree(fused, pure, x, 1)
         change()
         agree(fused, pure, x, 1)
 
