@@ -44,7 +44,7 @@ _OPERATORS = [
     "lshift",
     "rshift",
 ]
-_OTHER_USES = ["neg", "pos", "abs", "invert", "lt", "le", "gt", "ge", "eq", "ne"]
+_OTHER_USES = ["pos", "abs", "invert", "lt", "le", "gt", "ge", "eq", "ne"]
 _grad = torch.is_grad_enabled
 _CONSTANTS = {"layout": torch.strided, "is_nested": False, "is_sparse": False, "is_quantized": False}
 
@@ -352,6 +352,7 @@ TORCH_FUNCTIONS = {
     for name in (*_METHODS, *JOINS)
     if callable(vars(module).get(name))
 }
+TORCH_FUNCTIONS[torch.nn.functional.unfold] = "im2col"  # the method of that name is another op
 
 # `api.functions` adds this library's ops. torch's meaning comes first, but our triangles take all that its own do.
 for _key in _METHODS.keys() - {"triu", "tril"}:

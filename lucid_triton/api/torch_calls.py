@@ -32,7 +32,8 @@ MOST_PARTS = 4096  # of one split
 
 _SPREAD = ("view", "reshape", "permute", "expand", "repeat", "tile", "flip", "squeeze")  # take `1, 2` for `(1, 2)`
 _KEYWORDS = {"axis": "dim", "axis0": "dim0", "axis1": "dim1"}
-_OWN_KEYWORDS = {"shift": "shifts", "axis": "dims"}  # of our `roll` and `flip`, which mean what torch's do
+# Of our ops that mean what torch's do
+_OWN_KEYWORDS = {"roll": {"shift": "shifts", "axis": "dims"}, "flip": {"axis": "dims"}, "unfold": {"axis": "dimension"}}
 _BY_SPELLING = {name: operator for operator in OPERATORS.values() for name in operator.spellings}
 _TRANSPOSE = Operator("transpose", reordering.transpose, is_view=True)  # this library's
 _FORMAT_RANKS = {torch.channels_last: 4, torch.channels_last_3d: 5}
@@ -54,8 +55,8 @@ _CASTS = {
 
 def refusal(what: str) -> TypeError:
     return TypeError(
-        f"{what} cannot be fused. A fused function may only move data: it may view, slice, pad, repeat, reorder, join "
-        "and cast its arguments; do anything else outside it"
+        f"{what} cannot be fused. A fused function may only move data: it may view, slice, pad, repeat, reorder, join, "
+        "cast and negate its arguments. Do anything else outside it, or use torch.compile, which fuses arithmetic too"
     )
 
 
@@ -101,7 +102,7 @@ def _by_record(name: str, x: Any, *arguments: Any, **keywords: Any) -> Any:
         raise TypeError(f".{name} on a torch tensor is torch's; call lucid_triton.{name}(x, ...) for this library's")
     if name in _SPREAD and len(arguments) > 1:
         arguments = (arguments,)
-    renamed = _OWN_KEYWORDS if name in ("roll", "flip") else _KEYWORDS
+    renamed = _OWN_KEYWORDS.get(name, _KEYWORDS)
     keywords = {renamed.get(key, key): value for key, value in keywords.items()}
     if name == "broadcast_to" and "shape" in keywords:
         keywords = {"size": keywords["shape"]}

@@ -52,6 +52,11 @@ def _repeated(tensor: torch.Tensor, repeats: Any, dim: int | None = None, output
     return tensor.nbytes
 
 
+def _windows(tensor: torch.Tensor, kernel: list[int], dilation: Any, padding: Any, stride: list[int]) -> int:
+    """Without regard to the borders."""
+    return tensor.nbytes * math.prod(kernel) // max(1, math.prod(stride))
+
+
 FIRST = Size(0, _first)
 PIECES = Size(1, _pieces)
 PADDED = Size(2, _padded)
@@ -60,3 +65,4 @@ RESIZED = Size(4, _resized)
 TILED = Size(5, _tiled)
 REPEATED = Size(6, _repeated)
 BORDERS = Size(7, _first)  # in deterministic mode the gate sends every call
+WINDOWS = Size(8, _windows)

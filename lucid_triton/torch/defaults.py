@@ -19,7 +19,7 @@ WAITS = 16
 def default_min_bytes(kind: str, args: Sequence[Any] = ()) -> int:
     """On a GPU, for a call with these arguments."""
     # A sum's last bits may differ from torch's, so how often the call was made must not decide who runs it.
-    sums = kind in ("pad gradient", "upsampling gradient")
+    sums = kind in ("pad gradient", "upsampling gradient", "sum of windows")
     has_counts = kind == "repeat" and any(isinstance(argument, torch.Tensor) for argument in args[1:])
     has_table = kind == "join" and bool(args) and len(args[0]) > MOST_IN_ARGUMENTS
     return AT_ONCE_BYTES if sums or has_counts or has_table else GPU_MIN_BYTES

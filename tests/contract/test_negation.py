@@ -1,5 +1,6 @@
 """Negation has torch's bits, wherever it stands in a chain."""
 
+import importlib
 import math
 
 import pytest
@@ -8,6 +9,7 @@ import torch.nn.functional as F
 
 import lucid_triton as lucid
 from lucid_triton.checking import compare
+from lucid_triton.engine import plans
 from lucid_triton.maps import IndexMap, Map, Negate, encoding
 
 FLOATS = [torch.float16, torch.bfloat16, torch.float32, torch.float64]
@@ -29,24 +31,22 @@ def assert_same_bits(found, expected, **options):
 @pytest.mark.parametrize("dtype", [*FLOATS, *INTEGERS], ids=str)
 def test_values_and_the_fills_before_and_after(device, dtype):
     def chain(t):
-        return F.pad(lucid.negative(F.pad(F.pad(t, (8, 0)), (0, 0, 1, 0), value=5)), (0, 0, 0, 1))
+        return F.pad(-F.pad(F.pad(t, (8, 0)), (0, 0, 1, 0), value=5), (0, 0, 0, 1))
 
     x = extremes(dtype)
-    assert_same_bits(
-        lucid.fuse(chain)(x.to(device)), F.pad(-F.pad(F.pad(x, (8, 0)), (0, 0, 1, 0), value=5), (0, 0, 0, 1))
-    )
+    assert_same_bits(lucid.fuse(chain)(x.to(device)), chain(x))
 
 
 @pytest.mark.parametrize("dtype", [torch.uint8, torch.int16], ids=str)
 def test_integers_wrap_around_before_a_cast_and_floats_have_a_negative_zero(device, dtype):
     x = extremes(dtype)
-    both = lucid.fuse(lambda t: lucid.negative(lucid.negative(t).float()))
+    both = lucid.fuse(lambda t: torch.neg(t.negative().float()))
     assert_same_bits(both(x.to(device)), -(-x).float())
 
 
 def test_complex_numbers_are_left_to_torch(device):
     x = torch.complex(extremes(torch.float32)[:, :2], torch.zeros(4, 2)).to(device)
-    assert_same_bits(lucid.fuse(lambda t: lucid.negative(F.pad(t, (1, 0))).flip(0))(x), (-F.pad(x, (1, 0))).flip(0))
+    assert_same_bits(lucid.fuse(lambda t: F.pad(t, (1, 0)).neg().flip(0))(x), (-F.pad(x, (1, 0))).flip(0))
 
 
 def test_a_gradient_that_sums_rounds_once(device):
@@ -64,3 +64,21 @@ def test_an_encoded_negation_takes_the_dtype_that_it_is_run_on():
 def test_dtypes_that_torch_does_not_negate(dtype):
     with pytest.raises(TypeError, match=f"dtype {str(dtype).removeprefix('torch.')} cannot be negated"):
         lucid.negative(torch.zeros(3, dtype=dtype))
+
+
+@pytest.mark.parametrize(("model", "helper"), [("llama", "rotate_half"), ("gptj", "rotate_every_two")])
+def test_rotary_helpers_take_one_launch_each_way(device, model, helper):
+    pytest.importorskip("transformers")
+    function = getattr(importlib.import_module(f"transformers.models.{model}.modeling_{model}"), helper)
+    numbers = torch.arange(2 * 5 * 3 * 32) % 13 - 6
+    x = numbers.to(device, torch.bfloat16).view(2, 5, 3, 32).transpose(1, 2).requires_grad_()
+    upstream = x.detach().flip(0).contiguous()
+    with plans.capture() as ran:
+        (gradient,) = torch.autograd.grad(y := lucid.fuse(function)(x), x, upstream)
+    assert [len(plan.passes) for plan in ran] == [1, 1]
+    assert_same_bits(y, function(x))
+    assert_same_bits(gradient, torch.autograd.grad(function(x), x, upstream)[0])
+
+
+def test_a_fused_function_may_negate_the_librarys_own_tensor():
+    assert lucid.fuse(lambda t: (-t).unfold(axis=0, size=2))(lucid.Tensor([1, 2, 3])).tolist() == [[-1, -2], [-2, -3]]

@@ -1,11 +1,15 @@
 """Sliding windows, against torch."""
 
 import itertools
+from functools import partial
 
 import pytest
 import torch
+import torch.nn.functional as F
 
 import lucid_triton as lucid
+from lucid_triton.aten.windows import im2col
+from lucid_triton.engine import plans
 from lucid_triton.maps import IndexMap, Layout, Map, Unfold, encoding, lower
 from lucid_triton.maps.layouts import dense_strides
 
@@ -81,3 +85,65 @@ def test_windows_under_vmap():
 def test_bad_arguments(arguments, error, message):
     with pytest.raises(error, match=f"unfold: {message}"):
         lucid.unfold(torch.ones(3, 5), *arguments)
+
+
+FUSED = {
+    "frames of a padded signal": ((2, 960), lambda x: F.pad(x, (40, 40), "reflect").unfold(-1, 80, 32)),
+    "patches": ((2, 3, 8, 12), lambda x: x.unfold(2, 4, 4).unfold(dimension=3, size=4, step=4).flatten(2, 3)),
+    "windows beside a join": ((3, 20), lambda x: torch.cat([x, x.flip(0)[:2]]).unfold(1, 5, 2)),
+    "columns": ((2, 3, 9, 16), lambda x: F.unfold(x, 3, padding=1)),
+    "dilated columns of one image": ((2, 11, 14), torch.nn.Unfold((2, 3), dilation=(5, 2), padding=2, stride=(1, 3))),
+}
+
+
+@pytest.mark.parametrize("name", FUSED)
+def test_a_fused_function_takes_one_launch_each_way(device, name):
+    shape, function = FUSED[name]
+    x, fused = whole_numbers(*shape, device=device).requires_grad_(), lucid.fuse(function)
+    assert_like_torch(fused, function, x)
+    with plans.capture() as ran:
+        torch.autograd.grad(y := fused(x), x, torch.ones_like(y))
+    assert [len(plan.passes) for plan in ran] == [1, 1]
+
+
+def test_windows_across_a_join():
+    def function(x):
+        return torch.cat([x[:, -2:].flip(0), x], 1).unfold(1, 3, 1)
+
+    assert_like_torch(lucid.fuse(function), function, whole_numbers(3, 8))
+
+
+@pytest.mark.parametrize("size", [1, 2, 3])
+def test_columns_for_every_dilation_padding_and_stride(size):
+    x, fused = whole_numbers(1, 2, 9, 10), lucid.fuse(F.unfold)
+    for gap, width, hop in itertools.product((1, 2, 4), (0, 3), (1, 2, 3)):
+        options = {"kernel_size": (size, 2), "dilation": gap, "padding": (width, 1), "stride": hop}
+        assert_like_torch(partial(fused, **options), partial(F.unfold, **options), x)
+
+
+def test_a_dilated_kernels_gradient_has_one_term_for_each_of_its_places():
+    assert gradient_transfer(im2col(IndexMap.identity((2, 64, 64)), 3, 12, 12)).most_terms == 9
+
+
+@pytest.mark.parametrize(
+    ("shape", "options", "message"),
+    [
+        ((4, 4), {}, "must be an image or a batch"),
+        ((1, 2, 4), {"dilation": 2}, "the kernel spans 3 elements of axis 1, which has 2"),
+        ((1, 4, 4), {"stride": 0}, "stride must be at least 1"),
+        ((1, 4, 4), {"padding": (1, 1, 1)}, "padding must be one number, or one each"),
+    ],
+)
+def test_bad_columns(shape, options, message):
+    with pytest.raises(ValueError, match=message):
+        lucid.fuse(lambda x: F.unfold(x, 2, **options))(torch.ones(shape))
+
+
+def test_one_compiled_graph_serves_every_length():
+    fused = lucid.fuse(lambda x: F.unfold(-x, 3, padding=1).unfold(-1, 4, 2))
+    compiled = torch.compile(fused, backend="aot_eager", fullgraph=True, dynamic=True)
+    for number, length in enumerate((7, 10, 13)):
+        x = whole_numbers(2, 3, 5, length).requires_grad_()
+        with torch.compiler.set_stance("fail_on_recompile" if number else "default"):
+            found, expected = compiled(x), F.unfold(-x, 3, padding=1).unfold(-1, 4, 2)
+        torch.testing.assert_close(*[(y, torch.autograd.grad(y.sum(), x)) for y in (found, expected)], rtol=0, atol=0)

@@ -195,7 +195,7 @@ def test_a_view_that_torch_refuses_is_refused_for_those_strides_alone():
 @pytest.mark.parametrize(
     ("fn", "words"),
     [
-        (lambda x: torch.cat([-x, x]), "__neg__ cannot be fused"),
+        (lambda x: torch.cat([x * 2, x]), "__mul__ cannot be fused.* use torch.compile"),
         (lambda x: torch.ones(1) * x, "mul.* cannot be fused"),
         (lambda x: x.triu_(), "triu_ cannot be fused"),
         (lambda x: x.view(torch.int32), "another dtype cannot be fused"),

@@ -26,6 +26,9 @@ STEPS = {
     "flip": (lambda x: x.flip(2), {"flip": 2}),
     "pixel_shuffle": (lambda x: F.pixel_shuffle(x, 2), {"pixel_shuffle": 1, "pixel_unshuffle": 1}),
     "channel_shuffle": (lambda x: F.channel_shuffle(x, 2), {"channel_shuffle": 2}),
+    "F.unfold": (lambda x: F.unfold(x, 3, padding=1), {"im2col": 1, "col2im": 1}),
+    "F.fold": (lambda x: F.fold(x.view(2, 24, 8), (3, 5), 2), {"col2im": 1, "im2col": 1}),
+    "sliding windows": (lambda x: x.unfold(3, 4, 2) * 1, {"unfold_backward": 1}),
     "upsampling": (
         lambda x: F.interpolate(x, scale_factor=2),
         {"upsample_nearest2d": 1, "upsample_nearest2d_backward": 1},

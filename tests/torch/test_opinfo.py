@@ -33,6 +33,8 @@ TAKEN = dict.fromkeys(OURS, ()) | {
     "stack": ("stack",),
     "slice": ("slice_backward",),
     "select": ("select_backward",),
+    "unfold": ("unfold_backward",),
+    "nn.functional.unfold": ("im2col", "col2im"),
     "nn.functional.pixel_shuffle": ("pixel_shuffle", "pixel_unshuffle"),
     "nn.functional.pixel_unshuffle": ("pixel_shuffle", "pixel_unshuffle"),
     "nn.functional.channel_shuffle": ("channel_shuffle",),

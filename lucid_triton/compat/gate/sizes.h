@@ -11,7 +11,7 @@ namespace {
 
 using Arguments = c10::ArrayRef<c10::IValue>;
 
-enum Size { FIRST, PIECES, PADDED, SHAPED, RESIZED, TILED, REPEATED, BORDERS };  // numbered as there
+enum Size { FIRST, PIECES, PADDED, SHAPED, RESIZED, TILED, REPEATED, BORDERS, WINDOWS };  // numbered as there
 
 constexpr double NEVER = std::numeric_limits<double>::infinity(), ALWAYS = std::numeric_limits<double>::max();
 
@@ -24,6 +24,13 @@ double bytes_repeated(const at::Tensor& tensor, Arguments arguments) {
   if (!arguments[3].isInt() || !tensor.numel()) return bytes_of(tensor);
   const int64_t rank = tensor.dim(), axis = arguments[2].isInt() ? arguments[2].toInt() : rank;
   return bytes_of(tensor) / (-rank <= axis && axis < rank ? tensor.size(axis) : tensor.numel()) * arguments[3].toInt();
+}
+
+double bytes_in_windows(const at::Tensor& tensor, Arguments kernel, Arguments stride) {
+  double total = bytes_of(tensor), hops = 1;
+  for (const auto& number : kernel) total *= number.toInt();
+  for (const auto& number : stride) hops *= number.toInt();
+  return hops > 1 ? total / hops : total;
 }
 
 double bytes_joined(Arguments pieces) {
@@ -48,6 +55,7 @@ double bytes_moved(Size size, Arguments arguments) {
   if (size == REPEATED) return bytes_repeated(first, arguments);
   if (!arguments[1].isIntList()) return 0;
   const auto numbers = arguments[1].toListRef();
+  if (size == WINDOWS) return bytes_in_windows(first, numbers, arguments[4].toListRef());
   const size_t rank = first.dim(), count = numbers.size();
   double total = size == TILED ? bytes_of(first) : first.itemsize();
   if (size == PADDED) {
