@@ -7,7 +7,7 @@ import torch
 from ..compat.eager import are_eager, unchecked_apply
 from .calls import Call
 from .context import context
-from .gradients import gradients, views_of
+from .gradients import gradients, rearranged, views_of
 from .operands import Tensors, fields_of
 from .passes import Plan
 from .plans import plan_for
@@ -58,6 +58,9 @@ class Linear(torch.autograd.Function):
         plan, needed = ctx.plan, ctx.needs_input_grad[1:]
         if torch.compiler.is_compiling():
             return None, *traced_gradients(plan.call.built(), given, needed)
+        if len(given) == 1 == len(needed) and (upstream := given[0]) is not None and upstream.layout is torch.strided:
+            view = rearranged(plan.call, upstream) if plan.may_view else None  # the usual case, by a shorter way
+            return None, apply(plan.call.transpose, (upstream,))[0] if view is None else view
         return None, *gradients(plan.call, given, needed, apply, views_of if plan.may_view else None)
 
 

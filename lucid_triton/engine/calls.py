@@ -71,13 +71,14 @@ class Call:
 
     @property
     def map(self) -> Map:
-        self._map = self.built()
+        if self._map is None:
+            self._map = self.built()
         return self._map
 
     @property
     def transpose(self) -> "Call":
         """The gradient, from all the outputs to all the sources."""
-        return self.gradient(None)
+        return (self._gradients and self._gradients.get(None)) or self.gradient(None)
 
     def gradient(self, derivative: Derivative) -> "Call":
         if self._gradients is None:

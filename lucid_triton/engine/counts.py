@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from ..codegen.ragged import Table
-from ..maps import Map
+from ..maps import Map, Read
 from ..maps.ragged import PerElement, RepeatEach
 from ..runtime import launch
 from .calls import Call
@@ -148,8 +148,8 @@ class Counts:
 
 def with_counts(repeat: Map, counts: Any, total: int | None) -> Map:
     """The map of a `RepeatEach`, with these counts and their sum."""
-    forward = Map.of(repeat.inputs, RepeatEach(repeat.ragged.axis, PerElement(counts, total)))
-    return Map(forward.inputs, forward.joins, forward.results, repeat.transposed)
+    join = RepeatEach(repeat.ragged.axis, PerElement(counts, total))
+    return Map(repeat.inputs, (join,), (Read(1, join.result(repeat.inputs)),), repeat.transposed)
 
 
 def checked(call: Call, device: torch.device) -> Call:

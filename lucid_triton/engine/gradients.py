@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from ..base.caches import Cache
-from ..compat.eager import are_eager
+from ..compat.eager import is_eager
 from ..maps import Layout, Map, Permute, as_view
 from ..maps.gradient_parts import gradient_views
 from ..maps.slices import undone
@@ -63,14 +63,14 @@ def filled_in(linear_map: Map, like: Sequence[Any], numbers: list[int], given: T
 def views_of(call: Call, upstream: torch.Tensor, needed: Sequence[bool]) -> Gradients:
     """The views that torch's own gradient would give, and None for the other sources."""
     if len(needed) == 1:
-        return [_rearranged(call, upstream) if are_eager([upstream]) else None]
+        return [rearranged(call, upstream)]
     linear_map = call.map
     if linear_map.plain:  # among many pieces, torch converts those of another dtype
         dtype = linear_map.results[0].index_map.dtype
         if len(needed) > MOST_IN_ARGUMENTS or all(each.dtype == dtype for each in linear_map.inputs):
             return split(call, upstream, needed)
     # The gradient of `as_strided` is wrong where the upstream gradient is expanded.
-    if not are_eager([upstream]) or (upstream.requires_grad and torch.is_grad_enabled()):
+    if not is_eager(upstream) or (upstream.requires_grad and torch.is_grad_enabled()):
         return [None] * len(needed)
     first = upstream.storage_offset()
     return [
@@ -109,9 +109,9 @@ def _view_layouts(call: Call, strides: tuple[int, ...]) -> list[Layout | None]:
     return views if call.key is None else _layouts.keep(key, views)
 
 
-def _rearranged(call: Call, upstream: torch.Tensor) -> torch.Tensor | None:
+def rearranged(call: Call, upstream: torch.Tensor) -> torch.Tensor | None:
     """None unless the call only permutes and reshapes, and these strides let views undo that."""
-    if upstream.numel() != math.prod(call.inputs[0][0]):  # known without building the map
+    if upstream.numel() != math.prod(call.inputs[0][0]) or not is_eager(upstream):  # known without building the map
         return None
     key = call.key, call.inputs, upstream.stride()
     if call.key is not None and key in _needs_kernel:

@@ -96,21 +96,24 @@ class Task:
 
 
 def takes_kernels(part: Part, device: torch.device) -> bool:
-    path = part.path
-    return runs_kernels(device) and not (path and path.left_to_torch)
+    return runs_kernels(device) and not ((path := part.path) and path.left_to_torch)
 
 
 def task_of(part: Part, sources: Operands, results: Operands | None = None, in_place: bool = False) -> Task:
     """Raises what the arguments deserve, even if nothing is to move. By default the results are the part's own."""
     results = results or tuple([Operand.like(result, sources) for result in part.results])
-    if sources[0].device.type != "meta" and not takes_kernels(part, sources[0].device):
-        # The CPU path counts from each first element.
-        sources, results = (tuple(each._replace(misalignment=0) for each in side) for side in (sources, results))
+    device = sources[0].device
+    if device.type != "meta" and not takes_kernels(part, device):  # the CPU path counts from each first element
+        sources, results = _aligned(sources), _aligned(results)
     elif part.ragged and part.ragged.plain and (task := _without_table(part.ragged, sources, results)):
         return task
     task = Task(part, sources, results, in_place)
     task.ragged or task.jobs  # noqa: B018  (each checks its fills)
     return task
+
+
+def _aligned(operands: Operands) -> Operands:
+    return tuple([each._replace(misalignment=0) if each.misalignment else each for each in operands])
 
 
 def _without_table(concatenation: Map, sources: Operands, results: Operands) -> Task | None:

@@ -72,6 +72,8 @@ class IndexMap:
     @property
     def result(self) -> "IndexMap":
         """The identity map of what this gives in its own direction, with its dtype and format."""
+        if not self.stages and not self.transposed:
+            return self
         shape, dtype = (self.input_shape, self.input_dtype) if self.transposed else (self.shape, self.dtype)
         return IndexMap(shape, shape, (), self.result_format, False, dtype)
 

@@ -35,7 +35,8 @@ class Map:
     def of(inputs: Sequence[IndexMap], join: Any, format: Format = CONTIGUOUS) -> "Map":
         """One join, as it is."""
         joined = join.result() if isinstance(join, Join) else join.result(inputs)
-        return Map(tuple(inputs), (join,), (Read(len(inputs), joined.laid_out(format)),))
+        joined = joined if format is CONTIGUOUS else joined.laid_out(format)
+        return Map(tuple(inputs), (join,), (Read(len(inputs), joined),))
 
     @staticmethod
     def along(path: IndexMap) -> "Map":
@@ -64,7 +65,7 @@ class Map:
         ((joined, after),), reads = self.results, self.joins[0].reads
         if joined != len(self.inputs) or after.stages or len(reads) != len(self.inputs):
             return False
-        return all(source == number and _as_it_is(m) for number, (source, m) in enumerate(reads))
+        return all(source == number and (not m.stages or _only_converts(m)) for number, (source, m) in enumerate(reads))
 
     @property
     def sources(self) -> Sequence[IndexMap]:
@@ -97,7 +98,7 @@ class Map:
     def transpose(self) -> "Map":
         """The map of the gradient, between all the tensors whose dtypes have one."""
         if self.ragged:
-            return self.gradient(range(len(self.sources)), range(len(self.outputs)))
+            return self._ragged_linear(range(len(self.inputs)))._turned()
         return self.gradient(differentiable(self.sources), differentiable(self.outputs))
 
     def gradient(self, sources: Sequence[int], outputs: Sequence[int]) -> "Map":
@@ -108,15 +109,10 @@ class Map:
         return Map(self.inputs, self.joins, self.results, not self.transposed)
 
     def linear(self, sources: Sequence[int], outputs: Sequence[int]) -> "Map":
-        """Between these alone, with zeros for the other sources, for fills, and for what passes as integers.
-
-        A padded stack needs a piece for each slot, so it keeps an empty input in the place of each other one.
-        """
+        """Between these alone, with zeros for the other sources, for fills, and for what passes as integers."""
         inputs, results = (outputs, sources) if self.transposed else (sources, outputs)
-        if isinstance(self.ragged, PaddedStack):
-            return replace(self, inputs=_emptied(self.inputs, inputs), joins=(replace(self.ragged, fill=0),))
         if self.ragged:
-            return self
+            return self._ragged_linear(inputs)
         numbers = {old: new for new, old in enumerate(inputs)}
         numbers |= {len(self.inputs) + i: len(inputs) + i for i in range(len(self.joins))}
         first = self.inputs[inputs[0]]
@@ -132,6 +128,14 @@ class Map:
             tuple([join._replace(reads=tuple(map(linear, join.reads))) for join in self.joins]),
             tuple([linear(self.results[number]) for number in results]),
             self.transposed,
+        )
+
+    def _ragged_linear(self, inputs: Sequence[int]) -> "Map":
+        """A padded stack needs a piece for each slot, so it keeps an empty input in the place of each other one."""
+        if not isinstance(stack := self.joins[0], PaddedStack):
+            return self
+        return Map(
+            _emptied(self.inputs, inputs), (PaddedStack(stack.slot, stack.align),), self.results, self.transposed
         )
 
     def batched(self, size: int) -> "Map":
@@ -172,9 +176,9 @@ def differentiable(tensors: Sequence[IndexMap]) -> list[int]:
     return [number for number, m in enumerate(tensors) if has_gradient(m.dtype)]
 
 
-def _as_it_is(m: IndexMap) -> bool:
-    """Or converted. torch lets a tensor of shape (0,) fit anywhere."""
-    return not m.stages or (m.input_shape == (0,) and 0 in m.shape) or all(isinstance(s, Cast) for s in m.stages)
+def _only_converts(m: IndexMap) -> bool:
+    """Whether it only converts, or is of shape (0,), which torch lets fit anywhere."""
+    return (m.input_shape == (0,) and 0 in m.shape) or all(isinstance(s, Cast) for s in m.stages)
 
 
 def _emptied(inputs: tuple[IndexMap, ...], kept: Sequence[int]) -> tuple[IndexMap, ...]:
