@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from marshal import dumps
 from typing import Any
 
 import torch
@@ -13,9 +14,11 @@ from ..maps.linear_map import differentiable
 from ..maps.ragged import PaddedStack, PerElement, RepeatEach
 from .autograd import run_without_gradient
 from .calls import Call, key_of
+from .context import context
 from .counts import with_counts
 from .gradients import Gradients, filled_in
-from .operands import Tensors
+from .operands import Tensors, fields_of
+from .plans import cache, plan_key
 from .tracing import apply_traced, traced_gradients
 
 Counts = torch.Tensor | None
@@ -42,7 +45,12 @@ def _decode(like: torch.Tensor, counts: Counts, text: str, numbers: list[int]) -
 
 
 def _run(tensors: Tensors, counts: Counts, text: str, numbers: list[int]) -> list[torch.Tensor]:
-    inputs, arguments = tuple([(tensor.shape, tensor.dtype) for tensor in tensors]), (text, numbers, counts)
+    arguments = text, numbers, counts
+    if counts is None and not context.observers:  # a warm call in a compiled graph
+        first, *others = map(fields_of, tensors)
+        if plan := cache.get(plan_key(decoded, dumps(arguments, 2), first, tuple(others))):
+            return [plan.move(tensors[0])] if not others and len(plan.results) == 1 else list(plan(*tensors))
+    inputs = tuple([(tensor.shape, tensor.dtype) for tensor in tensors])
     known = key_of(decoded, arguments) if counts is None else None
     return list(run_without_gradient(Call(decoded, arguments, inputs, known, listed=True), tensors))
 
