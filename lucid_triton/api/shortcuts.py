@@ -54,10 +54,16 @@ class Shortcut:
             if look_up() is not value:
                 self.is_stale = True
                 return None
-        if (count := len(tensors)) > 1 and (first is tensors[1] if count == 2 else len(set(map(id, tensors))) < count):
-            return None
         try:
-            fields, others = fields_of(first), tuple(map(fields_of, tensors[1:])) if count > 1 else ()
+            if len(tensors) == 1:
+                others: tuple[Any, ...] = ()
+            elif len(tensors) == 2 and tensors[1] is not first:
+                others = (fields_of(tensors[1]),)
+            elif len(set(map(id, tensors))) == len(tensors):
+                others = tuple(map(fields_of, tensors[1:]))
+            else:
+                return None
+            fields = fields_of(first)
         except RuntimeError:  # one is not dense
             return None
         plan = _cached(key := _plan_key(self._op, dumped := dumps(plain, 2), fields, others))
