@@ -12,7 +12,7 @@ from einops.layers.torch import Rearrange
 
 import lucid_triton as lucid
 from lucid_triton import Tensor
-from lucid_triton.api import steps
+from lucid_triton.api.tree import tree
 from lucid_triton.engine import plans
 
 from ..torch.helpers import numbered
@@ -270,7 +270,7 @@ def test_a_function_that_reads_no_shape_takes_one_path_for_every_size():
     for length in range(1, 6):
         cache, x = numbered((2, length)), numbered((2, 2 * length))
         assert torch.equal(lucid.fuse(causal)(cache, x), causal(cache, x))
-        remembered.append(steps.tree.size)
+        remembered.append(tree.size)
     assert len(set(remembered[1:])) == 1
 
 
