@@ -20,6 +20,7 @@ from ..configs.lookup import Target
 from ..runner import Device, Incident, Runner
 from ..runtime.faults import one_line
 from ..workloads import Workload
+from . import compilers
 from .cases import TuningCase, cases_of
 from .ranks import RankError, Ranks
 from .search import SearchError
