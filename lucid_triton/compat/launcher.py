@@ -69,7 +69,8 @@ def without_hooks(hooks: Any) -> list[tuple[object, str, object]] | None:
     chains = {name: getattr(hooks, name) for name in ("launch_enter_hook", "launch_exit_hook")}
     if any(getattr(chain, "calls", True) for chain in chains.values()):
         return None
-    return [each for name, chain in chains.items() for each in ((hooks, name, chain), (chain, "calls", []))]
+    in_place = [(hooks, name, chain) for name, chain in chains.items()]
+    return [*in_place, *((chain, "calls", []) for chain in chains.values())]
 
 
 def starter(compiled: Any, hooks: Any) -> Start:

@@ -75,6 +75,8 @@ class Gate:
 
     def set_rules(self, at_once_bytes: int, waits: int, skipped: Mapping[str, bool]) -> None:
         """A call under `at_once_bytes` goes to torch `waits` times before it is sent. Every record is dropped."""
+        if self._is_retired:
+            return
         self._code.set_waits(at_once_bytes, waits)
         for name, is_skipped in skipped.items():
             self._code.set_skipped(name.encode(), is_skipped)
