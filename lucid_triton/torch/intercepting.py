@@ -19,7 +19,7 @@ from ..compat.frames import never_compiled
 from ..maps.layouts import is_channels_last
 from . import defaults
 from .blocks import CLOSED, Policy, blocks
-from .running import Arguments, Keywords
+from .running import Arguments
 from .skipping import gradient_name
 from .taking import take
 from .warm import warm
@@ -48,7 +48,7 @@ def kernel_for(mover: Operator, at_autograd: bool) -> Kernel:
             is_needed = _only_we_can_run(policy, mover, device, args, nbytes)
             is_small = not is_needed and policy.is_small(mover, nbytes)
             if (
-                not (is_needed or _is_worth_taking(policy, mover, device, args, kwargs, nbytes, is_small))
+                not (is_needed or _is_large_enough(policy, mover, device, args, nbytes, is_small))
                 or (_pads_borders(mover, args) and mover.widens(*args[:3]))  # autocast acts inside `pad`
                 or (at_autograd and _needs_torchs_gradient(policy, mover, args, is_small))
             ):
@@ -56,7 +56,9 @@ def kernel_for(mover: Operator, at_autograd: bool) -> Kernel:
                 warm.leave()
             else:
                 wanted = not at_autograd or _fits_our_gradient(mover, args)
-        return take(mover, args, kwargs, by_torch, at_autograd, is_small and policy.waits) if wanted else by_torch()
+        if not wanted:
+            return by_torch()
+        return take(mover, args, kwargs, by_torch, at_autograd, waits=is_small and policy.waits, is_needed=is_needed)
 
     return never_compiled(kernel)
 
@@ -86,12 +88,11 @@ def _only_we_can_run(policy: Policy, mover: Operator, device: str, args: Argumen
     return is_refused and nbytes >= (1 if policy.limits.are_default else policy.min_bytes(mover, device))
 
 
-def _is_worth_taking(
-    policy: Policy, mover: Operator, device: str, args: Arguments, kwargs: Keywords, nbytes: int, is_small: bool
+def _is_large_enough(
+    policy: Policy, mover: Operator, device: str, args: Arguments, nbytes: int, is_small: bool
 ) -> bool:
-    if nbytes < policy.min_bytes(mover, device) or (is_small and nbytes < defaults.default_min_bytes(mover.kind, args)):
-        return False
-    return not (mover.is_fast and mover.is_fast(*args, **kwargs))
+    least = defaults.default_min_bytes(mover.kind, args) if is_small else 0
+    return nbytes >= max(least, policy.min_bytes(mover, device))
 
 
 def _needs_torchs_gradient(policy: Policy, mover: Operator, args: Arguments, is_small: bool) -> bool:

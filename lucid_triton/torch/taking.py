@@ -9,6 +9,7 @@ import torch
 
 from ..aten import OPERATORS, Operator
 from ..aten.table import Operands
+from ..base.caches import Cache
 from ..base.own_calls import thread
 from ..compat import dispatcher
 from ..compat.eager import is_eager, unchecked_apply
@@ -23,12 +24,20 @@ from .skipping import counted_as, gradient_name
 from .warm import places_of, warm
 
 _REFUSALS = (ValueError, TypeError, IndexError, OverflowError)
+_verdicts: Cache[bool] = Cache(4096)  # one costs as much as the rest of a call
 
 
 def take(
-    mover: Operator, args: Arguments, kwargs: Keywords, by_torch: Callable[[], Any], at_autograd: bool, waits: bool
+    mover: Operator,
+    args: Arguments,
+    kwargs: Keywords,
+    by_torch: Callable[[], Any],
+    at_autograd: bool,
+    *,
+    waits: bool,
+    is_needed: bool,
 ) -> Any:
-    """With `waits`, torch runs the call until it has recurred."""
+    """With `waits`, torch runs the call until it has recurred. `is_needed` takes it however fast torch is."""
     name, key, thread.busy = counted_as(mover.name), None, True
     try:
         try:
@@ -39,7 +48,9 @@ def take(
                 try:
                     dispatcher.require_readable(tensors)
                     key = running.key_for(mover.name, args, kwargs, tensors)
-                    if not waits or warm.has_waited(key):
+                    if not is_needed and _is_fast(key, mover, args, kwargs):
+                        warm.leave()
+                    elif not waits or warm.has_waited(key):
                         planned = running.plan_of(key, operands, lambda: request_for(mover, args, kwargs))
                 except _REFUSALS:
                     if key:
@@ -65,6 +76,14 @@ def take(
         return _after_failure(name, key, device, failure, by_torch)
     finally:
         thread.busy = False
+
+
+def _is_fast(key: Hashable, mover: Operator, args: Arguments, kwargs: Keywords) -> bool:
+    if (verdict := _verdicts.get(key)) is None:
+        verdict = mover.is_fast is not None and mover.is_fast(*args, **kwargs)
+        if key:
+            _verdicts.keep(key, verdict)
+    return verdict
 
 
 def _run(
