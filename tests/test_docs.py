@@ -11,8 +11,8 @@ from docs.pictures import draw
 from lucid_triton.ops import OPS
 
 ROOT = Path(__file__).parents[1]
-PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), *ROOT.glob("[!.]*/README.md")]
-ON_THE_EMULATOR = ("docs/emulator.md", "docs/latency-model.md", "docs/tuning.md")
+PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md"), *ROOT.glob("[!.]*/README.md")]
+ON_THE_EMULATOR = ("docs/contributing/emulator.md", "docs/contributing/latency-model.md", "docs/tuning.md")
 WITH_EXAMPLES = [path for path in ROOT.glob("lucid_triton/**/*.py") if ">>> " in path.read_text()]
 
 
