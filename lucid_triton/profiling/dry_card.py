@@ -1,11 +1,11 @@
 """Makes the dry card lay out attention and convolutions as a real GPU does."""
 
-import os
 from collections.abc import Sequence
 from typing import Any
 
 import torch
 
+from ..base.card import is_dry
 from ..compat import modes
 from . import convolutions
 from .forms import tensors_of
@@ -14,7 +14,7 @@ _MOST_COMPUTED = 64 << 10  # bytes of a tensor of floats, as in the card's nativ
 
 
 def is_in_use() -> bool:
-    return os.environ.get("LUCID_TRITON_CARD_DRY") == "1" and torch.cuda.is_available()
+    return is_dry() and torch.cuda.is_available()
 
 
 def use_fused_attention() -> None:

@@ -22,6 +22,7 @@ from ..report.measure.cases import dense_bytes, one_per_op
 from ..runner import Device, report_progress
 from ..torch import accelerate
 from ..torch.blocks import blocks
+from ..torch.defaults import WAITS
 from .architectures import MODELS
 from .model_step import ModelStep
 
@@ -129,6 +130,10 @@ def _measure(model: str, device: Device, full: bool, folder: Path) -> ModelResul
         return result
     laps = {context: functools.partial(_lap, step, context) for context in (contextlib.nullcontext, accelerated)}
     race(laps, 1)  # the optimizer's state, and whatever compiles on a later call
+    with accelerated():
+        for _ in range(WAITS if full else 0):  # a small call is taken, and compiled, only once it has come back
+            step()
+            report_progress()
     report_progress()
     plain, ours = race(laps, _ROUNDS).values()
     return replace(result, torch_seconds=plain.samples, accelerated_seconds=ours.samples)

@@ -5,11 +5,12 @@ import os
 
 import torch
 
+from ...base.card import is_dry
 from . import build, cells, kernels, library
 
 
 def attach() -> None:
-    if os.environ.get("LUCID_TRITON_CARD_DRY") != "1":
+    if not is_dry():
         library.hooks.load, library.hooks.run = kernels.load, kernels.run
     if os.environ.get("LUCID_TRITON_CARD_VALUES") != "0":
         cells.register()
