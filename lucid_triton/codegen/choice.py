@@ -16,6 +16,7 @@ _SMALL = 1 << 14  # elements read or written; below this a launch costs more tha
 _NARROW = 192  # bytes in a row; below this, the borders of `rows` take more passes of L1 than all of `staged`
 _GOOD_ENOUGH = 0.965  # of copy speed; nothing could be much better, and looking further costs the host time
 _AS_GOOD = 0.975  # of the best estimate; forecasts cannot tell closer ones apart, and fewer choices compile less
+_CLEARLY_BETTER = 1.12  # a faster GPU hides fewer of a forecast's errors, so a smaller lead is often wrong there
 # A call that moves fewer bytes than this is over in 4 microseconds, and takes about as long again to launch.
 _SHORT_CALL, _AS_GOOD_IF_SHORT = 12_000_000, 0.8
 
@@ -34,11 +35,19 @@ def generate(transfer: Work, config: Config) -> Program:
 
 
 def heuristic(transfer: Work, gpu: Gpu = H100) -> Config:
-    """The first config on offer whose estimate for `gpu` is about as good as any."""
+    """The first config on offer that is about as good as any on an H100, unless another is clearly better on `gpu`."""
     if not isinstance(transfer, Transfer):
         return transfer.configs(gpu)[0]
     if transfer.size * transfer.most_terms < _SMALL:
         return (STRATEGIES["words"].configs(transfer) or STRATEGIES["gather"].configs(transfer))[0]
+    usual = _first_as_good(transfer, H100)
+    if gpu is H100 or (share := estimate(transfer, usual, gpu)) * _CLEARLY_BETTER >= 1:
+        return usual
+    own = _first_as_good(transfer, gpu)
+    return own if estimate(transfer, own, gpu) > share * _CLEARLY_BETTER else usual
+
+
+def _first_as_good(transfer: Transfer, gpu: Gpu) -> Config:
     shares, tolerance = {}, _AS_GOOD if traffic(transfer) >= _SHORT_CALL else _AS_GOOD_IF_SHORT
     for config in (config for strategy in _strategies(transfer) for config in strategy.configs(transfer)):
         shares[config] = estimate(transfer, config, gpu)

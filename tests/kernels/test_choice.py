@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from lucid_triton import ops
-from lucid_triton.base.gpus import GPUS, H100
+from lucid_triton.base.gpus import B200, GPUS, H100
 from lucid_triton.codegen import block_shapes, generate, heuristic
 from lucid_triton.codegen.choice import estimate
 from lucid_triton.codegen.occupancy import Forecast
@@ -44,6 +44,13 @@ def test_every_config_on_offer_has_an_estimate_and_a_kernel(kind):
     for config in block_shapes(transfer):
         assert all(0 < estimate(transfer, config, gpu) <= 1 for gpu in GPUS.values())
         assert generate(transfer, config).kernels
+
+
+def test_a_faster_gpu_gets_another_config_where_that_is_clearly_better():
+    index_map = ops.OPS["tile"].positional(IndexMap.identity((1023, 1021)), (2, 3), False)
+    layouts = [Layout(each, dense_strides(each)) for each in (index_map.shape, (1023, 1021))]
+    transfer = lower(index_map.transpose, *layouts, torch.float16)
+    assert estimate(transfer, heuristic(transfer, B200), B200) > 1.1 * estimate(transfer, heuristic(transfer), B200)
 
 
 @pytest.mark.parametrize(
