@@ -13,6 +13,7 @@ from .writer import Writer, cdiv
 
 Coordinates = Mapping[int, Expr]  # by axis number
 _UNROLLED_TERMS = 8  # of a sum, written out so that their loads share a trip; more would take too many registers
+_LONG_ROW = 96  # bytes; shorter rows that are stored apart from their neighbours share too many sectors with them
 _MOST_LOADS = 128  # that a thread has in flight; each takes at least one of its 255 registers
 
 
@@ -88,6 +89,25 @@ def loops_of(transfer: Transfer, axes: Sequence[int] | None = None) -> dict[int,
     """The sizes of those axes that have a destination coordinate."""
     chosen = range(len(transfer.axes)) if axes is None else axes
     return {i: transfer.axes[i].size for i in chosen if not transfer.axes[i].only_sums}
+
+
+def overlapping(transfer: Transfer, junction: int) -> list[int]:
+    """The loops that add to this junction, if they reach some of its places twice, as sliding windows do."""
+    found = [i for i, axis in enumerate(transfer.axes) if axis.junction == junction and axis.plain]
+    return found if math.prod(transfer.axes[i].size for i in found) > transfer.junctions[junction].size else []
+
+
+def windows_together(transfer: Transfer, sizes: dict[int, int]) -> dict[int, int]:
+    """The loops, with those over the places in a window moved inwards as far as the destination's rows allow.
+
+    One block then makes several copies of a row of the source, and asks L2 for it once.
+    """
+    last, places = len(transfer.axes) - 1, list[int]()
+    for junction in range(len(transfer.junctions)):
+        places += sorted(overlapping(transfer, junction), key=lambda i: transfer.axes[i].size)[:-1]
+    if not places or last in places or transfer.axes[last].size * transfer.dst_itemsize < _LONG_ROW:
+        return sizes
+    return {i: sizes[i] for i in sorted(sizes, key=lambda i: (i == last, i in places))}
 
 
 def stride(w: Writer, name: str, value: int) -> Expr:

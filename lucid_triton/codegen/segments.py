@@ -7,6 +7,8 @@ from itertools import pairwise
 from ..base.integers import gcd, largest, least
 from ..maps import Axis, Run, Transfer, runs
 from .elements import VECTOR, widest_item
+from .indexing import overlapping
+from .units import reach
 from .writer import cdiv
 
 _MOST_SEGMENTS = 4
@@ -37,6 +39,7 @@ class Row:
     size: int
     segments: tuple[Segment, ...]
     in_phase: bool  # every body is aligned in the source wherever it is in the destination, so nothing needs shifting
+    sliding: tuple[int, ...] = ()  # the outer axes that slide the row, as a window, along a padded axis
 
     def lanes(self, unroll: int) -> int:
         return sum(segment.lanes(unroll) for segment in self.segments)
@@ -51,12 +54,13 @@ def plan_row(transfer: Transfer) -> Row | None:
     """None unless the destination's rows are contiguous and mostly copy contiguous runs, or fill."""
     count, last = VECTOR // widest_item(transfer), len(transfer.axes) - 1
     axis = transfer.axes[last]
-    if (axis.dst_stride, axis.src_stride, axis.junction) != (1, 1, None) or count == 1:
+    sliding = _sliding(transfer)
+    if (axis.dst_stride, axis.src_stride) != (1, 1) or (axis.junction is not None and not sliding) or count == 1:
         return None
     if (transfer.sums and transfer.itemsize == 1) or count * transfer.itemsize < 4:
         return None
     above = transfer.axes[last - 1]
-    few_channels = axis.plain and above.dst_stride == above.src_stride == axis.size < 8 * count
+    few_channels = axis.plain and not sliding and above.dst_stride == above.src_stride == axis.size < 8 * count
     joined = last > 0 and few_channels and above.junction is None and "band" not in above.rules
     axes, grain, axis = ((last - 1, last), axis.size, above) if joined else ((last,), 1, axis)
     if "band" in axis.rules and (set(axis.rules) != {"band"} or transfer.sums or len(transfer.fills) > 1):
@@ -64,12 +68,19 @@ def plan_row(transfer: Transfer) -> Row | None:
 
     # An aligned load reaches past the elements that it is for, which must not take it out of the tensor.
     low, high = (least(end % count, 1) * (count - 1) for end in transfer.src_span)
+    # Where the row slides, a column is in a body only if it is so wherever the row lies, from `nearest` to `furthest`.
+    along, (nearest, furthest) = axis, (0, 0)
+    if axis.junction is not None:
+        junction = transfer.junctions[axis.junction]
+        (along,), (nearest, furthest) = junction.axes, reach(junction.offset, [transfer.axes[i] for i in sliding])
     bodies = []
-    for run in unshared_runs(runs(axis) or []):
+    for run in unshared_runs(runs(along) or []):
         first, end = run.begin * grain, run.end * grain
         shift = None if run.source is None else run.source * grain - first
         if shift is not None:
-            first, end = largest(first, low - shift), least(end, axis.length * grain - high - shift)
+            first, end = largest(first, low - shift), least(end, along.length * grain - high - shift)
+        if sliding:
+            first, end = largest(0, first - nearest), least(axis.size, end - furthest)
         bodies.append(Segment(0, 0, first, end, shift, run.layer))
     long = [body for body in bodies if body.last - body.first >= _SHORTEST * count]
     if not 0 < len(long) <= _MOST_SEGMENTS:
@@ -85,7 +96,21 @@ def plan_row(transfer: Transfer) -> Row | None:
         longest = body.last - body.first - -(transfer.dst_offset + body.first) % step
         most, fewest = longest // count, (longest - count + step) // count
         segments.append(replace(body, begin=begin, end=end, vectors=most, border=end - begin - fewest * count))
-    return Row(axes, cuts[-1], tuple(segments), _in_phase(transfer, transfer.axes[: axes[0]], long))
+    return Row(
+        axes, cuts[-1], tuple(segments), not sliding and _in_phase(transfer, transfer.axes[: axes[0]], long), sliding
+    )
+
+
+def _sliding(transfer: Transfer) -> tuple[int, ...]:
+    """The outer axes that add to the inner one's junction, if that is one axis of a row and they overlap along it."""
+    inner = transfer.axes[-1]
+    if inner.junction is None or not inner.plain or transfer.sums:
+        return ()
+    along, *others = transfer.junctions[inner.junction].axes
+    if others or (along.src_stride, along.junction) != (1, None) or "band" in along.rules:
+        return ()
+    found = [i for i, axis in enumerate(transfer.all_axes) if axis.junction == inner.junction]
+    return tuple(found[:-1]) if found == overlapping(transfer, inner.junction) else ()
 
 
 def _in_phase(transfer: Transfer, outer: Sequence[Axis], bodies: Sequence[Segment]) -> bool:

@@ -10,7 +10,7 @@ from ..maps import Transfer
 from .config import Config
 from .expr import ZERO, arange
 from .fetch import Tile, Unit
-from .indexing import decode, destination, loops_of, paths, terms_at_once
+from .indexing import decode, destination, loops_of, paths, terms_at_once, windows_together
 from .occupancy import Forecast, indexing, lines_touched, terms_in_block
 from .program import Program
 from .writer import Writer, cdiv
@@ -21,7 +21,7 @@ _MOST_AT_ONCE = 64  # loads of a thread; of more, the assembler puts some after 
 
 def walk(transfer: Transfer, units: Transfer, unit: Unit, config: Config, method: str) -> Program:
     """`units` is `transfer` counted in `unit`s; `method` is for the docstring."""
-    sizes = loops_of(units)
+    sizes = windows_together(units, loops_of(units))
     walked, steps = _walked_axis(units, unit, config.unroll)
     if walked is not None:
         part = sizes[walked] = cdiv(sizes[walked], steps)
@@ -58,7 +58,7 @@ def walk(transfer: Transfer, units: Transfer, unit: Unit, config: Config, method
 
 
 def walk_forecast(units: Transfer, unit: Unit, config: Config) -> Forecast:
-    sizes = loops_of(units)
+    sizes = windows_together(units, loops_of(units))
     walked, steps = _walked_axis(units, unit, config.unroll)
     if walked is not None:
         sizes[walked] = cdiv(sizes[walked], steps)

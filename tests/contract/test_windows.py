@@ -91,7 +91,7 @@ FUSED = {
     "frames of a padded signal": ((2, 960), lambda x: F.pad(x, (40, 40), "reflect").unfold(-1, 80, 32)),
     "patches": ((2, 3, 8, 12), lambda x: x.unfold(2, 4, 4).unfold(dimension=3, size=4, step=4).flatten(2, 3)),
     "windows beside a join": ((3, 20), lambda x: torch.cat([x, x.flip(0)[:2]]).unfold(1, 5, 2)),
-    "columns": ((2, 3, 9, 16), lambda x: F.unfold(x, 3, padding=1)),
+    "columns": ((2, 3, 5, 40), lambda x: F.unfold(x, 3, padding=1)),
     "dilated columns of one image": ((2, 11, 14), torch.nn.Unfold((2, 3), dilation=(5, 2), padding=2, stride=(1, 3))),
 }
 

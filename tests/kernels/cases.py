@@ -33,6 +33,7 @@ CASES = {
         "triangle": call("tril", (3, 48, 48), "int8", diagonal=-2, value=7),
         "triangle in place": call("triu", (3, 24, 24), "float16", diagonal=3, out="input"),
         "4-byte words": pad((7, 6, 10), "uint8", [[1, 0], [4, 2]], value=200),
+        "sliding windows": call("unfold", (3, 400), "bfloat16", axis=1, size=40, step=16),
     },
     "interleave": {
         "pairs": call("repeat", (9, 24), "bfloat16", repeats=2, axis=1),
@@ -65,6 +66,13 @@ CASES = {
         "triangle in place": call("tril", (2, 75, 75), "int8", value=3, out="input"),
         "two fills": chain(
             (3, 50), "int16", ("pad", {"pad_width": [1, 1, 45, 1], "value": 1}), ("pad", {"pad_width": 3, "value": 2})
+        ),
+        "windows that slide along a padded row": chain(
+            (3, 90),
+            "float16",
+            ("pad", {"pad_width": [[2, 3]], "axes": [1], "value": 4}),
+            ("unfold", {"axis": 1, "size": 88, "step": 3}),
+            ("negative", {}),
         ),
     },
     "staged": {
@@ -115,5 +123,6 @@ CASES = {
         "odd columns": call("tile", (1, 7), "float16", reps=[301, 1], interleave=False),
         "odd columns, folded": call("tile", (1, 7), "float16", reps=[1200, 1], interleave=False),
         "a long edge": pad((3, 2), "complex64", [[0, 299]], "edge"),
+        "many windows": call("unfold", (2, 150), "float32", axis=1, size=70),
     },
 }

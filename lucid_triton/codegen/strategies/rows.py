@@ -29,7 +29,9 @@ from ..indexing import (
     most_terms,
     origin,
     paths,
+    stride,
     terms_at_once,
+    windows_together,
 )
 from ..occupancy import Forecast, indexing, kept_for_last, terms_in_block, traffic
 from ..program import Kernel, Program
@@ -76,7 +78,7 @@ def forecast(transfer: Transfer, config: Config) -> Forecast:
     adding = (terms - 1 + summing) * 2 * VECTOR / elements.widest_item(transfer)
     setup = 25 + indexing(outer) + 20 * (segments - 1) + 40 * summing * unroll / held
     vector += 2 * VECTOR // elements.widest_item(transfer) * bool(transfer.casts)
-    element = indexing(inner) + 2 + 8 * across
+    element = indexing(inner) + 6 * bool(row.sliding) + 2 + 8 * across
 
     spanned = 1 + rows * row.size * transfer.itemsize / LINE
     body_lines = min(spanned, rows * (segments + (lanes - segments) * VECTOR / LINE))
@@ -148,7 +150,7 @@ class _RowKernel:
         index = w.let("index", w.block_id() * config.threads + arange(config.threads))
         self.live = w.let("live", index < w.parameter("threads", self.threads))
         number, lane = w.divmod(index, "row_lanes", sum(widths), ("row", "row_lane"))
-        self.coordinates = decode(w, number, loops_of(transfer, self.outer))
+        self.coordinates = decode(w, number, windows_together(transfer, loops_of(transfer, self.outer)))
         self.target = destination(w, transfer, self.coordinates, (config.threads,))
         firsts = list(accumulate(widths[:-1], initial=0))
         self.past = [w.let(f"past{i}", lane >= w.parameter(f"lanes_to{i}", n)) for i, n in enumerate(firsts[1:])]
@@ -173,8 +175,9 @@ class _RowKernel:
     def write(self) -> Kernel:
         w, transfer = self.w, self.transfer
         start = origin(w, transfer, self.coordinates, (self.config.threads,))
-        for reader in paths(w, transfer, self.live, self.coordinates, self.outer):
-            rows = reader.sources(self.coordinates, start, self.outer)
+        across = [axis for axis in self.outer if axis not in self.row.sliding]
+        for reader in paths(w, transfer, self.live, self.coordinates, across):
+            rows = reader.sources(self.coordinates, start, across)
             parts = cdiv(self.config.unroll, _SUMMED_AT_ONCE) if reader.adds else 1
             with w.loop("part", call("range", w.parameter("parts", parts))) if parts > 1 else nullcontext(ZERO) as part:
                 self.move(rows, self.portion(part, parts), reader.adds)
@@ -251,7 +254,8 @@ class _RowKernel:
         """The source row's share of the body, as words; or as the destination's elements, if it `converts`."""
         w, transfer = self.w, self.transfer
         lanes, per_word, fills = self.words, self.word // transfer.itemsize, self.fills()
-        start = w.let("start", source.offset + self.body + self.own("shift", [s.shift or 0 for s in self.row.segments]))
+        shift = self.own("shift", [s.shift or 0 for s in self.row.segments])
+        start = w.let("start", source.offset + self.body + shift + self.slid())
         skip = w.let("skip", ((start.to("tl.int32") if w.far else start) & self.count - 1) * transfer.itemsize)
         edges = self.edges(source, portion.vector)
         wanted = w.let("wanted", source.mask(portion.in_body, *(edge.any_kept for edge in edges)))
@@ -278,6 +282,14 @@ class _RowKernel:
             return value
         return masked(w.let("shifted", value), fills[0], [e.laid(Expr.by_lane) for e in edges], arange(lanes), per_word)
 
+    def slid(self) -> Expr:
+        """How far along its padded axis a row that slides lies."""
+        w, axes = self.w, self.transfer.axes
+        if (number := axes[-1].junction) is None:
+            return ZERO
+        parts = (self.coordinates[i] * stride(w, f"src_stride{i}", axes[i].src_stride) for i in self.row.sliding)
+        return w.let("slid", sum(parts, w.parameter(f"flat{number}_offset", self.transfer.junctions[number].offset)))
+
     def fills(self) -> list[Expr]:
         return elements.fill_words(self.w, self.transfer, self.transfer.dst_itemsize if self.converts else self.word)
 
@@ -287,7 +299,9 @@ class _RowKernel:
         reader = UnrolledReader if most_terms(transfer, axes) <= _UNROLLED_BORDER else Reader
         fills = self.fills()
         coordinates = decode(w, portion.column, loops_of(transfer, axes))
-        for source in reader(w, transfer, live).sources(coordinates, row, axes):
+        for source in reader(w, transfer, live).sources(
+            self.coordinates | coordinates, row, (*self.row.sliding, *axes)
+        ):
             fill = ZERO if transfer.sums else source.fill(fills, lambda inside: (inside & live).by_lane())
             address = w.let("address", self.src + source.offset)
             mask = source.mask(live).by_lane()
