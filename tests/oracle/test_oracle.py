@@ -123,7 +123,7 @@ def test_a_gradient_sums_the_cells_that_read_each_position():
         ends = np.cumsum([0, *map(math.prod, shapes)])
         sources = graph.moved([1 + np.arange(a, b).reshape(s) for a, b, s in zip(ends, ends[1:], shapes, strict=False)])
         upstream = np.random.default_rng(0).integers(-99, 99, sources.shape).astype(float)
-        expected = np.bincount(np.ravel(sources), upstream.ravel(), ends[-1] + 1)[1:]
+        expected = np.bincount(np.abs(sources).ravel(), (np.sign(sources) * upstream).ravel(), ends[-1] + 1)[1:]
         np.testing.assert_array_equal(np.concatenate(graph.sums(upstream), None), expected, repr(workload))
 
 
