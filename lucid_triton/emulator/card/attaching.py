@@ -16,7 +16,7 @@ def attach() -> None:
         cells.register()
         ctypes.CDLL(str(build.operators())).card_wrap_operators()
     # The card stands in for none of these libraries.
-    torch.backends.cudnn.enabled = False
+    torch.backends.cudnn.set_flags(False, _fp32_precision=None)  # torch's test tools forbid setting `enabled`
     torch.backends.cuda.enable_cudnn_sdp(False)
     torch.backends.cuda.enable_flash_sdp(False)
     torch.backends.cuda.enable_mem_efficient_sdp(False)
