@@ -48,13 +48,14 @@ def _ends(stages: tuple[Stage, ...], shape: Shape, transposed: bool) -> dict[int
 def _around_casts(stages: tuple[Stage, ...]) -> dict[int, str]:
     """A stage that no kernel makes takes in only the reshapes beside it, which would otherwise be bare copies."""
     ends: dict[int, str] = {}
-    last = None
+    last: Stage | None = None
     for i, stage in enumerate(stages):
         if isinstance(stage, Reshape | Lift):
             continue
-        for own in () if last is None else filter(is_torchs_own, (last, stage)):
-            what = f"the cast from {own.source} to {own.target}" if isinstance(own, Cast) else "a complex negation"
-            ends[i] = f"{what} is torch's own, and takes a pass to itself"
+        for own in (last, stage) if last is not None else ():
+            if is_torchs_own(own):
+                what = f"the cast from {own.source} to {own.target}" if isinstance(own, Cast) else "a complex negation"
+                ends[i] = f"{what} is torch's own, and takes a pass to itself"
         last = stage
     return ends
 

@@ -1,4 +1,4 @@
-"""The moves that `accelerate` never takes: those that follow an index or a mask, and sliding windows."""
+"""The moves that `accelerate` never takes: those that follow an index or a mask."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -15,15 +15,11 @@ _SCATTERS = (
     "index_put", "_index_put_impl", "_unsafe_index_put", "index_copy", "index_add", "put", "scatter", "scatter_add",
     "masked_scatter", "embedding_dense_backward",
 )  # fmt: skip
-_VERDICTS = {
-    **dict.fromkeys(_GATHERS, ("gather", _BY_INDEX)),
-    **dict.fromkeys(_SCATTERS, ("scatter", _BY_INDEX)),
-    **dict.fromkeys(("im2col", "col2im", "unfold_backward"), ("windows", "it makes or sums sliding windows")),
-}
+_KINDS = dict.fromkeys(_GATHERS, "gather") | dict.fromkeys(_SCATTERS, "scatter")
 
 
 def is_listed(operator: Any) -> bool:
-    return operator.namespace == "aten" and _name(operator).removesuffix("_") in _VERDICTS
+    return operator.namespace == "aten" and _name(operator).removesuffix("_") in _KINDS
 
 
 def move_of(operator: Any, args: Sequence[Any], kwargs: Mapping[str, Any], result: Any) -> Move:
@@ -31,8 +27,7 @@ def move_of(operator: Any, args: Sequence[Any], kwargs: Mapping[str, Any], resul
     name = _name(operator)
     (written,) = tensors_of(result)
     counted = tensors_in(args, kwargs)[-1] if name.endswith("_") else written
-    kind, refusal = _VERDICTS[name.removesuffix("_")]
-    return Move(kind, counted.numel() * written.itemsize, None, refusal)
+    return Move(_KINDS[name.removesuffix("_")], counted.numel() * written.itemsize, None, _BY_INDEX)
 
 
 def indices_among(tensors: Sequence[torch.Tensor]) -> dict[int, torch.Tensor]:

@@ -34,7 +34,14 @@ def test_values_and_the_fills_before_and_after(device, dtype):
         return F.pad(-F.pad(F.pad(t, (8, 0)), (0, 0, 1, 0), value=5), (0, 0, 0, 1))
 
     x = extremes(dtype)
-    assert_same_bits(lucid.fuse(chain)(x.to(device)), chain(x))
+    assert_same_bits(lucid.fuse(chain)(x.to(device)), chain(x), any_nan=True)
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16], ids=str)
+def test_only_the_sign_bit_changes_even_of_a_nan(device, dtype):
+    """What torch makes of a NaN depends on its place in the tensor, in some versions."""
+    bits = torch.arange(-(2**15), 2**15).to(device, torch.int16)
+    assert torch.equal(lucid.negative(bits.view(dtype)).view(torch.int16), bits ^ -(2**15))
 
 
 @pytest.mark.parametrize("dtype", [torch.uint8, torch.int16], ids=str)
