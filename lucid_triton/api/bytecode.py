@@ -2,6 +2,8 @@
 
 import dis
 import functools
+import itertools
+import re
 from collections.abc import Iterator
 from types import CodeType
 from typing import Literal, NamedTuple
@@ -10,6 +12,25 @@ Path = tuple[str, ...]  # a variable and the attributes that follow it: ("self",
 
 _LOADS_ATTRIBUTE = ("LOAD_ATTR", "LOAD_METHOD")
 _LOADS_VARIABLE = ("LOAD_FAST", "LOAD_DEREF", "LOAD_GLOBAL")  # newer Pythons have longer names that contain these
+_COMPARES = ("IS_OP", "COMPARE_OP", "CONTAINS_OP")
+_PLAIN_TYPES = ("tuple", "list", "dict", "int", "float", "bool", "str")
+# The instructions of Python 3.11 to 3.14 that act only on the function's own values, or whose names `read` follows
+_FOLLOWED = re.compile(
+    r"""NOP | RESUME | EXTENDED_ARG | NOT_TAKEN | COPY | SWAP | PUSH_NULL | POP_TOP | POP_ITER | TO_BOOL
+    | LOAD_(CONST | SMALL_INT | COMMON_CONSTANT | ASSERTION_ERROR | GLOBAL | ATTR | METHOD | DEREF | CLOSURE)
+    | LOAD_FAST(_CHECK | _AND_CLEAR | _BORROW | _LOAD_FAST | _BORROW_LOAD_FAST_BORROW)?
+    | STORE_(FAST(_LOAD_FAST | _STORE_FAST)? | DEREF | SUBSCR | SLICE) | DELETE_(FAST | DEREF | SUBSCR)
+    | UNARY_(POSITIVE | NEGATIVE | NOT | INVERT) | BINARY_(OP | SUBSCR | SLICE) | (COMPARE | CONTAINS | IS)_OP
+    | BUILD_(TUPLE | LIST | SET | MAP | CONST_KEY_MAP | SLICE | STRING) | UNPACK_(SEQUENCE | EX)
+    | LIST_(APPEND | EXTEND | TO_TUPLE) | SET_(ADD | UPDATE) | MAP_ADD | DICT_(UPDATE | MERGE)
+    | FORMAT_(VALUE | SIMPLE | WITH_SPEC) | CONVERT_VALUE
+    | JUMP_(FORWARD | BACKWARD | IF_(TRUE | FALSE)_OR_POP)
+    | POP_JUMP_(FORWARD_ | BACKWARD_)?IF_(TRUE | FALSE | NONE | NOT_NONE) | GET_ITER | FOR_ITER | END_FOR
+    | PRECALL | KW_NAMES | CALL(_KW | _FUNCTION_EX | _INTRINSIC_1)?
+    | MAKE_(FUNCTION | CELL) | SET_FUNCTION_ATTRIBUTE | COPY_FREE_VARS
+    | RETURN_(VALUE | CONST | GENERATOR) | YIELD_VALUE | RAISE_VARARGS | RERAISE""",
+    re.VERBOSE,
+)
 
 
 class Hazard(NamedTuple):
@@ -23,8 +44,9 @@ class Reading(NamedTuple):
     paths: tuple[Path, ...]
     global_paths: tuple[Path, ...]  # those that start at a global or a built-in
     attributes: frozenset[str]  # of anything but a path
-    reaches_out: bool  # it imports, or sets a global, an attribute or a variable of an enclosing function
+    reaches_out: bool  # it may act beyond its own values: it imports, sets a global, or has an unknown instruction
     hazards: dict[int, Hazard]  # by the offset of an instruction
+    methods: frozenset[str]  # the name of each attribute that it reads, and so of each method that it may call
 
 
 def with_nested(code: CodeType) -> Iterator[CodeType]:
@@ -39,7 +61,8 @@ def with_nested(code: CodeType) -> Iterator[CodeType]:
 def read(code: CodeType) -> Reading:
     instructions = list(dis.get_instructions(code))
     loads: list[tuple[dis.Instruction, Path]] = []
-    attributes, reaches_out, in_path = set(), False, False
+    attributes, in_path = set(), False
+    reaches_out = not all(_FOLLOWED.fullmatch(each.opname) for each in instructions)
     for each in instructions:
         if each.opname in _LOADS_ATTRIBUTE and in_path and not each.is_jump_target:
             loads[-1] = loads[-1][0], (*loads[-1][1], each.argval)
@@ -47,7 +70,7 @@ def read(code: CodeType) -> Reading:
             loads += [(each, (name,)) for name in (each.argval if type(each.argval) is tuple else [each.argval])]
         elif each.opname in _LOADS_ATTRIBUTE:
             attributes.add(each.argval)
-        elif each.opcode in dis.hasname or (each.opname.endswith("_DEREF") and each.argval in code.co_freevars):
+        elif each.opname.endswith("_DEREF") and each.argval in code.co_freevars:
             reaches_out = True
     return Reading(
         tuple(path for _, path in loads),
@@ -55,6 +78,7 @@ def read(code: CodeType) -> Reading:
         frozenset(attributes),
         reaches_out,
         dict(_hazards(code, instructions, loads)),
+        frozenset(attributes.union(*[path[1:] for _, path in loads])),
     )
 
 
@@ -69,8 +93,9 @@ def _hazards(
         lines = (start[0],), (end[0] + 1,)  # for what does not span its operands
         if each.opname == "LOAD_GLOBAL" and each.argval in ("type", "id"):
             calls = [call for call in instructions[place:] if call.opname == "CALL" and _span(call)[1] > end]
-            end = next((_span(call)[1] for call in calls if _span(call)[0] <= start), end)
-            yield each.offset, Hazard("type", paths_in(start, end))
+            call = next((call for call in calls if _span(call)[0] <= start), each)
+            if not _compares_with_plain_types(instructions[instructions.index(call) + 1 :]):
+                yield each.offset, Hazard("type", paths_in(start, _span(call)[1]))
         elif each.opname in _LOADS_ATTRIBUTE and each.argval == "__class__":
             yield each.offset, Hazard("type", paths_in(start, end))
         elif each.opname == "IS_OP" and instructions[place - 1].opname != "LOAD_CONST":
@@ -79,6 +104,17 @@ def _hazards(
             yield each.offset, Hazard("identity", paths_in(*lines))
         elif _may_write(code, each):
             yield each.offset, Hazard("write", paths_in(*lines))
+
+
+def _compares_with_plain_types(after: list[dis.Instruction]) -> bool:
+    """As in `type(x) is tuple` or `type(x) in (list, dict)`, where a stand-in gets the answer that a tensor would."""
+
+    def lists_types(each: dis.Instruction) -> bool:
+        is_type = each.opname == "LOAD_GLOBAL" and each.argval in _PLAIN_TYPES
+        return is_type or each.opname in ("BUILD_TUPLE", "BUILD_LIST")
+
+    count = len(list(itertools.takewhile(lists_types, after)))
+    return after[0].opname == "LOAD_GLOBAL" and after[count].opname in _COMPARES
 
 
 def _span(instruction: dis.Instruction) -> tuple[tuple[int, int], tuple[int, int]]:

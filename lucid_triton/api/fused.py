@@ -64,7 +64,10 @@ class Fused:
                 self._is_read, shortcut = True, self._shortcut
             if shortcut and "out" not in kwargs and (result := shortcut.result(args, kwargs, self._traced)) is not None:
                 return result
-            if not (kwargs or self._watcher.has_own_gradient(args)) and (found := plain_places(args)):
+            watcher = self._watcher
+            if not (kwargs or watcher.has_own_gradient(args) or watcher.is_overridden()) and (
+                found := plain_places(args)
+            ):
                 return self._run(found[0], args, found[1], None, True)
         out = self._taken_out(kwargs) if kwargs else None
         tensors = tensors_in(args, kwargs)
@@ -90,10 +93,10 @@ class Fused:
         self._watcher.note(self._fn)
 
     def _needs_real_tensors(self, tensors: list[torch.Tensor], args: tuple[Any, ...]) -> bool:
-        """A subclass may give any op a meaning of its own, and an `autograd.Function` or a hook any gradient."""
+        """A subclass, patch or mode may give an op any meaning, and an `autograd.Function` or a hook any gradient."""
         if [each for each in tensors if type(each) not in TORCHS_OWN]:
             return True
-        if self._watcher.compares and _is_compiling():  # the watcher cannot run there
+        if self._watcher.compares if _is_compiling() else self._watcher.is_overridden():  # nothing watches a compiler
             return True
         return torch.is_grad_enabled() and self._watcher.has_own_gradient(args)
 

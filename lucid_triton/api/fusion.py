@@ -61,12 +61,21 @@ def _fused_class(base: Any) -> Any:
     if is_fused(base.forward):
         return base
 
+    first, fused_for = base.forward, functools.cache(functools.partial(Fused, name=base.__name__))
+    fused = fused_for(first)
+
+    @functools.wraps(first)
+    def forward(*args: Any, **kwargs: Any) -> Any:
+        """The base's may have been replaced since."""
+        return (fused if base.forward is first else fused_for(base.forward))(*args, **kwargs)
+
+    forward.fused = fused  # type: ignore[attr-defined]
+
     def reduced(self: Any, protocol: Any) -> Any:
         """Unless it was made by a decorator, the subclass has only its base's name."""
         return _blank, (base if type(self) is made and not has_its_name(made) else type(self),), self.__getstate__()
 
     names = {"__module__": base.__module__, "__qualname__": base.__qualname__, "__doc__": base.__doc__}
-    forward = _method(Fused(base.forward, base.__name__), base.forward)
     made = type(base)(base.__name__, (base,), {**names, "forward": forward, "__reduce_ex__": reduced})
     return made
 

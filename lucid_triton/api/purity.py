@@ -1,10 +1,9 @@
 """Finds whether a function is pure: whether all that it names is a move, a constant or another pure function."""
 
-import builtins
 import math
 from collections.abc import Callable
 from functools import partial
-from types import CellType, FunctionType, ModuleType
+from types import BuiltinFunctionType, CellType, FunctionType, ModuleType
 from typing import Any
 
 import torch
@@ -14,14 +13,16 @@ from . import bytecode
 from .bytecode import Path
 from .functions import FUNCTIONS
 from .inputs import NUMBERS
+from .overrides import METHODS, ON_TENSOR, is_patched, package_of
 from .stand_in import FACTS, TORCH_FUNCTIONS
 from .torch_calls import CALLS, LIKE_ANOTHER
 
 MISSING = object()
 
 _BUILT_IN = (abs, divmod, enumerate, int, isinstance, len, list, max, min, range, reversed, slice, sum, tuple, zip)
-_PURE = {id(each) for each in (*_BUILT_IN, math.ceil, math.floor, math.prod, *TORCH_FUNCTIONS, *FUNCTIONS.values())}
-_EINOPS = {("einops.einops", "rearrange"), ("einops.einops", "repeat")}
+_TORCHS = [each for each in TORCH_FUNCTIONS if type(each) is BuiltinFunctionType or package_of(each) == "torch"]
+_PURE = {id(each) for each in (*_BUILT_IN, math.ceil, math.floor, math.prod, *_TORCHS, *FUNCTIONS.values())}
+_EINOPS = {("einops", "rearrange"), ("einops", "repeat")}
 _CONSTANTS = NUMBERS | {torch.dtype, torch.memory_format}
 _ATTRIBUTES = {*CALLS, *LIKE_ANOTHER, *OPS, *FACTS, "T", "mT"}  # that a pure function may read, of any value
 
@@ -32,9 +33,13 @@ class Purity:
     def __init__(self, function: Any) -> None:
         self.names: list[tuple[Callable[[], Any], Any]] = []  # how to look each up, and its value
         self.of_self: list[str] = []
-        self.may_write = False  # to a list that it is given
+        self.hazards: set[str] = set()  # the kinds that its code has
+        self._methods: set[str] = set()
         self._functions: list[FunctionType] = []
         self.holds = type(function) is FunctionType and self._is_pure_function(function)
+        for name in self._methods:
+            self.noted(ON_TENSOR.get, name)
+        self.holds &= not is_patched(self._methods)
 
     def noted(self, look_up: Callable[..., Any], *arguments: Any) -> Any:
         value = look_up(*arguments)
@@ -49,7 +54,7 @@ class Purity:
         if type(value) is not FunctionType or "self" in value.__code__.co_varnames[:1]:
             return False
         return (
-            value in self._functions or (value.__module__, value.__name__) in _EINOPS or self._is_pure_function(value)
+            value in self._functions or (package_of(value), value.__name__) in _EINOPS or self._is_pure_function(value)
         )
 
     def _is_pure_function(self, function: FunctionType) -> bool:
@@ -59,7 +64,8 @@ class Purity:
         if not self._is_pure((defaults, *[self.noted(named.get, name, MISSING) for name in named or ()])):  # type: ignore[union-attr]
             return False
         for reading in map(bytecode.read, bytecode.with_nested(code)):
-            self.may_write |= any(hazard.kind == "write" for hazard in reading.hazards.values())
+            self.hazards |= {hazard.kind for hazard in reading.hazards.values()}
+            self._methods |= reading.methods & METHODS
             if reading.reaches_out or not reading.attributes <= _ATTRIBUTES:
                 return False
             if not all(self._is_pure_path(function, path, path in reading.global_paths) for path in set(reading.paths)):
@@ -70,7 +76,7 @@ class Purity:
         (name, *attributes), code = path, function.__code__
         if is_global:
             value = self.noted(function.__globals__.get, name, MISSING)
-            value = self.noted(vars(builtins).get, name, MISSING) if value is MISSING else value
+            value = self.noted(function.__builtins__.get, name, MISSING) if value is MISSING else value
         elif name in code.co_freevars and function.__closure__:
             value = self.noted(_contents, function.__closure__[code.co_freevars.index(name)])
         elif attributes and code.co_argcount and name == code.co_varnames[0] == "self":

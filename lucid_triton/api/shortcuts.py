@@ -4,7 +4,9 @@ What a pure function does is settled by its plain arguments, its tensors' layout
 in the plan cache under those, as the plans of an op are.
 """
 
-from collections.abc import Callable
+import inspect
+import operator
+from collections.abc import Callable, Sequence
 from marshal import dumps
 from typing import Any
 
@@ -12,7 +14,7 @@ import torch
 
 from ..base.caches import Cache
 from ..compat.eager import ORDINARY, is_unwatched
-from ..compat.stand_ins import autocast_state, has_function_modes
+from ..compat.stand_ins import autocast_state, autograd_mode, has_function_modes
 from ..engine import plans
 from ..engine.autograd import run
 from ..engine.context import context
@@ -29,7 +31,8 @@ class Shortcut:
 
     def __init__(self, purity: Purity, is_method: bool) -> None:
         self._purity, self._is_method, self.is_stale = purity, is_method, False
-        self._sequences = (tuple,) if purity.may_write else (tuple, list)
+        # A key holds a sequence's values. That misses a change to it, and what `is` says of it.
+        self._sequences = () if "identity" in purity.hazards else (tuple,) if purity.hazards else (tuple, list)
         self._op = object()  # stands for the function in the plan cache, which so does not keep it alive
         self._endings: Cache[Ending] = Cache(64)  # those that serve every size
         self._classes: Cache[bool] = Cache(64)  # of `self`: whether its `__dict__` gives what the method reads
@@ -37,11 +40,12 @@ class Shortcut:
     def result(self, args: tuple[Any, ...], kwargs: dict[str, Any], traced: Callable[..., Any]) -> Any:
         """None unless the arguments are distinct eager tensors and plain values. `traced` runs the function."""
         tensors: list[torch.Tensor] = []
-        plain: list[Any] = [autocast_state(), tuple(kwargs)] if kwargs else [autocast_state()]
+        plain: list[Any] = [[autocast_state(), *kwargs] if kwargs else autocast_state()]
         values = (*args, *kwargs.values()) if kwargs else args
-        for each in self._with_state(values) if self._is_method and args else values:
+        given = self._with_state(values) if self._is_method and args else values
+        for each in given:
             kind = type(each)
-            if kind in ORDINARY:
+            if kind in ORDINARY and not each.__dict__:
                 tensors.append(each)
                 plain.append(...)
             elif kind in NUMBERS or (kind in self._sequences and NUMBERS.issuperset(map(type, each))):
@@ -69,12 +73,14 @@ class Shortcut:
         plan = _cached(key := _plan_key(self._op, dumped := dumps(plain, 2), fields, others))
         if plan is None:
             every = (fields, *others) if others else (fields,)
-            kinds: tuple[Any, ...] = dumped, torch.is_grad_enabled()
+            kinds: tuple[Any, ...] = dumped, autograd_mode()
             for each in every:
                 kinds += len(each[0]), each[2], each[3]  # the rank, dtype and device
             ending, depends_on = self._endings.get(kinds), "arguments"
             if ending is None:
                 ending, depends_on, _ = traced(tensors, args, kwargs, True)
+                if dumps(plain, 2) != dumped or self._has_changed(values, given):
+                    depends_on = "values"
                 if depends_on == "arguments":
                     self._endings.keep(kinds, ending)
             if depends_on == "values" or not ending.is_plannable:
@@ -82,14 +88,22 @@ class Shortcut:
             plan = ending.new_plan(key, tensors, every)
         return run(plan, tensors)[0] if others or first.requires_grad or context.observers else plan.move(first)
 
+    def _has_changed(self, values: tuple[Any, ...], given: Sequence[Any]) -> bool:
+        """Another thread may have changed what the function reads, between the making of its key and its run."""
+        if given is not values and not all(map(operator.is_, given, self._with_state(values))):
+            return True
+        return any(look_up() is not value for look_up, value in self._purity.names)
+
     def _with_state(self, values: tuple[Any, ...]) -> list[Any]:
         """With the attributes that the method reads in place of `self`. One that cannot be a key is `MISSING`."""
         owner, names = values[0], self._purity.of_self
         kind: Any = type(owner)
         if kind not in self._classes:
             is_usual = kind.__getattribute__ is object.__getattribute__ and hasattr(owner, "__dict__")
-            shadows = [self._purity.noted(getattr, kind, name, MISSING) for name in names]
-            self._classes.keep(kind, is_usual and not any(hasattr(each, "__set__") for each in shadows))
+            for name in names:
+                self._purity.noted(getattr, kind, name, MISSING)
+            shadows = [inspect.getattr_static(kind, name, None) for name in names]
+            self._classes.keep(kind, is_usual and not any(map(inspect.isdatadescriptor, shadows)))
         if not self._classes.get(kind) or isinstance(owner, (torch.Tensor, tuple, list, dict)):
             return [MISSING]
         state = [owner.__dict__.get(name, MISSING) for name in names]

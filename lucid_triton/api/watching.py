@@ -19,6 +19,7 @@ from ..compat.stand_ins import has_backward_hooks, inner_modules
 from . import bytecode
 from .bytecode import Hazard, Path
 from .conversion import Wrapper
+from .overrides import METHODS, has_foreign_mode, is_patched
 from .stand_in import FACTS, StandIn
 from .trace import Trace
 
@@ -38,6 +39,7 @@ class Watcher:
         self.has_run = self.compares = self.writes = self._names_function = False
         self._modules: list[torch.nn.Module] = []  # those that it names as globals or closes over
         self._seen: set[CodeType] = set()
+        self._methods: frozenset[str] = frozenset()  # of tensors, that it may call
 
     def note(self, value: Any) -> None:
         """Takes in something that the function names."""
@@ -65,6 +67,7 @@ class Watcher:
             kinds = {hazard.kind for hazard in reading.hazards.values()}
             self.compares |= bool(kinds - {"write"})
             self.writes |= "write" in kinds
+            self._methods |= reading.methods & METHODS
             for path in reading.paths:
                 for value in _along(path, variables):
                     self.note(value)
@@ -74,6 +77,10 @@ class Watcher:
         if self._names_function or (self._modules and has_backward_hooks(self._modules)):
             return True
         return len(args) > 0 and isinstance(args[0], torch.nn.Module) and has_backward_hooks(inner_modules(args[0]))
+
+    def is_overridden(self) -> bool:
+        """Whether a patch or a mode may change what its moves do."""
+        return is_patched(self._methods) or has_foreign_mode()
 
     def is_needed(self, tensors: list[torch.Tensor]) -> bool:
         return not self.has_run or self.compares or (self.writes and any(map(torch.Tensor.is_inference, tensors)))

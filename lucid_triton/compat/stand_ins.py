@@ -17,6 +17,7 @@ _SPARE, *_CARRIERS = [torch.zeros(1, device="cpu", requires_grad=True) for _ in 
 _untrack = ctypes.PYFUNCTYPE(None, ctypes.py_object)(("PyObject_GC_UnTrack", ctypes.pythonapi))
 has_forward_grad, _is_compiling = torch._C._is_fwd_grad_enabled, torch.compiler.is_dynamo_compiling
 has_function_modes, _is_any_autocast_on = torch._C._is_torch_function_mode_enabled, torch._C._is_any_autocast_enabled
+function_modes = torch.overrides._get_current_function_mode_stack
 
 
 def autocast_state() -> tuple[bool, ...]:

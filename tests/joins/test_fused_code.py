@@ -1,14 +1,17 @@
 """What `fuse` learns from a function's code: when it need not run, and what its stand-ins would miss."""
 
+import functools
 import operator
 import sys
 import types
 
+import einops
 import pytest
 import torch
 import torch.nn.functional as F
 
 import lucid_triton as lucid
+from lucid_triton.api import bytecode
 from lucid_triton.api.remembering import Remembering
 
 from ..torch.helpers import assert_matches, numbered
@@ -98,6 +101,150 @@ def test_a_pure_method_follows_its_instance_and_its_class(runs):
     assert len(runs) == 2
     Shift.shift = property(lambda self: 3)
     agree(fused, module, x)
+
+
+def test_a_module_follows_a_new_forward_of_its_class():
+    class Shift(torch.nn.Module):
+        def forward(self, x):
+            return x.roll(1, 0)
+
+    module, x = Shift(), numbered((4,))
+    fused = lucid.fuse(module)
+    agree(fused, module, x)
+    Shift.forward = lambda self, x: x.flip(0)
+    for each in fused, lucid.fuse(module):
+        agree(each, module, x)
+
+
+def test_a_descriptor_that_gives_its_class_a_default_is_read_on_every_call():
+    class Scaled:
+        def __get__(self, owner, kind):
+            return 0 if owner is None else vars(owner)["shift"] * owner.scale
+
+        def __set__(self, owner, value):
+            vars(owner)["shift"] = value
+
+    class Shift:
+        shift = Scaled()
+
+        def move(self, x):
+            return x.roll(self.shift, 0)
+
+    owner, fused = Shift(), lucid.fuse(Shift.move)
+    owner.shift = 1
+    for owner.scale in 1, 2:
+        agree(fused, Shift.move, owner, numbered((4,)))
+
+
+def test_state_that_changes_during_a_call_is_not_kept_under_its_old_value(monkeypatch):
+    def fn(self, x):
+        return x.roll(self.shift, 0)
+
+    owner, x, fused, start = type("Owner", (), {})(), numbered((4,)), lucid.fuse(fn), Remembering.start
+    owner.shift = 1
+    with monkeypatch.context() as patch:  # as another thread might
+        patch.setattr(Remembering, "start", lambda *given: (setattr(owner, "shift", 2), start(*given))[1])
+        fused(owner, x)
+    owner.shift = 1
+    agree(fused, fn, owner, x)
+
+
+def test_it_follows_an_attribute_of_a_tensor_that_is_named_like_an_op():
+    def fn(x):
+        return x.roll(x.pad, 0)
+
+    fused, x = lucid.fuse(fn), numbered((4,))
+    for x.pad in 1, 2:
+        agree(fused, fn, x)
+
+
+def test_arguments_that_only_look_alike_are_told_apart():
+    usual = (1, 1)
+
+    def fn(x, sizes):
+        return F.pad(x, sizes) if sizes is usual else x
+
+    fused, x = lucid.fuse(fn), numbered((4,))
+    for sizes in usual, tuple(list(usual)):  # noqa: C414  (an equal tuple that is another object)
+        agree(fused, fn, x, sizes)
+
+    def named(a=None, b=None):
+        return b.flip(0) if a else b.roll(1, 0)
+
+    fused = lucid.fuse(named)
+    agree(fused, named, b=x)
+    agree(fused, named, ("b",), x)
+
+
+def test_a_call_in_inference_mode_leaves_later_gradients_alone():
+    def fn(x):
+        return torch.cat([x, x.detach()])
+
+    fused, x = lucid.fuse(fn), numbered((2,)).float()
+    with torch.inference_mode(), torch.enable_grad():
+        fused(x)
+    assert_matches(fused, fn, x)
+
+
+def test_a_wrapper_is_not_taken_for_the_function_that_it_wraps():
+    @functools.wraps(einops.rearrange)
+    def wrapper(x, pattern):
+        return einops.rearrange(x, pattern).roll(shift, 0)
+
+    def fn(x):
+        return wrapper(x, "a b -> b a")
+
+    fused = lucid.fuse(fn)
+    for shift in 1, 2:  # noqa: B007  (`wrapper` reads it)
+        agree(fused, fn, numbered((2, 3)))
+
+
+@pytest.mark.parametrize("name", ["flip", "unflatten"])
+def test_it_follows_a_patched_method_of_tensors(name, monkeypatch):
+    def fn(x):
+        return x.flip(0).unflatten(0, (2, 2))
+
+    fused, x = lucid.fuse(fn), numbered((4,))
+    agree(fused, fn, x)
+    monkeypatch.setattr(torch.Tensor, name, lambda x, *_: x.roll(1, 0))
+    for each in fused, lucid.fuse(fn):
+        agree(each, fn, x)
+
+
+def test_it_follows_a_mode_that_changes_a_method():
+    class Unflipped(torch.overrides.TorchFunctionMode):
+        def __torch_function__(self, function, types, args=(), kwargs=None):
+            return args[0] if function is torch.Tensor.flip else function(*args, **kwargs or {})
+
+    fused, x = lucid.fuse(lambda x: x.flip(0)), numbered((2,))
+    assert fused(x).tolist() == [2, 1]
+    with Unflipped():
+        assert fused(x).tolist() == [1, 2]
+
+
+def test_only_instructions_that_are_known_to_be_harmless_are_pure():
+    def usual(x, *sizes, **named):
+        first, *rest = [size // 2 for size in x.shape if size and not named]
+        if first is None:
+            raise named[f"{first!r:>4}"]
+        return x[1:, ::2].view(*sizes, sum(-each for each in rest), **{"a": first, **named})
+
+    def with_a_manager(x, manager):
+        with manager:
+            return x
+
+    assert not any(bytecode.read(code).reaches_out for code in bytecode.with_nested(usual.__code__))
+    assert bytecode.read(with_a_manager.__code__).reaches_out
+
+
+def test_a_type_may_be_compared_with_plain_types():
+    def fn(x):
+        x = torch.cat(x) if type(x) in (list, tuple) else x
+        return x["a"] if type(x) is dict else x.flip(0)
+
+    fused, x = lucid.fuse(fn), numbered((2,))
+    for given in x, [x, x + 1], {"a": x}:
+        agree(fused, fn, given)
 
 
 def is_plain(x):
