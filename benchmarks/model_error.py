@@ -3,7 +3,7 @@
     lucid-triton emulate --dry -- python benchmarks/model_error.py
 
 A timing counts only on a torch that launches the kernel which was timed, so run it on the oldest and on the newest.
-It prints the rows of the table in docs/contributing/latency-model.md, and exits 1 if a large call on Hopper misses the goal.
+It prints each timing with its source and the model's error, and exits 1 if a large call on Hopper misses the goal.
 """
 
 import sys
