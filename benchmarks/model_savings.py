@@ -2,7 +2,7 @@
 
     lucid-triton emulate --dry -- python benchmarks/model_savings.py [--pages DIR] [MODEL...]
 
-It needs transformers, timm and diffusers, and prints the table in docs/savings.md.
+It needs transformers, timm and diffusers, and prints the figures in docs/savings.md.
 """
 
 import argparse

@@ -76,7 +76,7 @@ def main(argv=None):
         fuse_layers(model)
 
     min_bytes = 8 << 10 if options.tiny else None  # by default, moves as small as the tiny model's stay with torch
-    with lucid.torch.accelerate(min_bytes) if options.accelerate else contextlib.nullcontext() as calls:
+    with lucid.torch.accelerate(min_bytes=min_bytes) if options.accelerate else contextlib.nullcontext() as calls:
         train(model, 2 if options.tiny else 64, options.steps)
     if options.accelerate:
         print(f"accelerate() took {dict(calls.moves)}")
