@@ -15,7 +15,7 @@ from typing import NamedTuple
 from ..base.integers import largest, least, picked
 from ..codegen import Work
 from ..codegen.elements import VECTOR
-from ..codegen.joins import Job, Jobs
+from ..codegen.joins import Assignment, Assignments
 from ..maps import Axis, Transfer
 from ..maps.steps import Step
 from ..maps.transfer import Junction
@@ -112,28 +112,28 @@ class TransferSketch(NamedTuple):
         return axes
 
 
-class JobsSketch(NamedTuple):
-    """A launch's config is for its largest job, with the card as full as all the jobs make it."""
+class AssignmentsSketch(NamedTuple):
+    """A launch's config is for its largest assignment, with the card as full as all the assignments make it."""
 
     largest: tuple[TransferSketch, ...]
     interleaved: bool
     scale: int
 
-    def typical(self) -> Jobs:
+    def typical(self) -> Assignments:
         transfers = tuple(sketch.typical() for sketch in self.largest)
-        return Jobs((Job(1, (0,) * len(transfers), transfers, self.interleaved),) * self.scale, 2)
+        return Assignments((Assignment(1, (0,) * len(transfers), transfers, self.interleaved),) * self.scale, 2)
 
 
-Sketch = TransferSketch | JobsSketch
+Sketch = TransferSketch | AssignmentsSketch
 
 
 def sketch_of(work: Work) -> Sketch | None:
     """None for work that sums nothing, and for a ragged op, whose config is always chosen for the call itself."""
     if isinstance(work, Transfer):
         return _sketched(work) if work.sums else None
-    if isinstance(work, Jobs) and any(transfer.sums for job in work.jobs for transfer in job.transfers):
-        job = work.largest
-        return JobsSketch(tuple(map(_sketched, job.transfers)), job.interleaved, _rounded(work.sizes[0]))
+    if isinstance(work, Assignments) and any(t.sums for each in work.assignments for t in each.transfers):
+        largest = work.largest
+        return AssignmentsSketch(tuple(map(_sketched, largest.transfers)), largest.interleaved, _rounded(work.sizes[0]))
     return None
 
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import torch
 
-from ..codegen.joins import Job
+from ..codegen.joins import Assignment
 from ..maps import Cast, IndexMap, Layout, Shape, as_view, lower
 from ..maps.casts import widens
 from ..maps.layouts import dense_strides
@@ -29,21 +29,25 @@ def _reading(term: Term, sources: Operands) -> tuple[IndexMap, Layout]:
     return (term.on_whole(), whole) if view is None else (term.index_map, view)
 
 
-def job_of(region: Region, sources: Operands, results: Operands) -> Job:
+def assignment_of(region: Region, sources: Operands, results: Operands) -> Assignment:
     target, result, terms = target_of(region, results), len(sources) + region.result, region.terms
     assert target is not None
     if not terms:
         nothing = zeros(IndexMap.identity((0,)), target.shape)
-        return Job(result, (result,), (lower(nothing, Layout((0,), (1,)), target, results[region.result].dtype),))
+        return Assignment(
+            result, (result,), (lower(nothing, Layout((0,), (1,)), target, results[region.result].dtype),)
+        )
     transfers = [lower(*_reading(term, sources), target, sources[term.source].dtype, len(terms) > 1) for term in terms]
-    return Job(result, tuple([term.source for term in terms]), tuple(transfers))
+    return Assignment(result, tuple([term.source for term in terms]), tuple(transfers))
 
 
-def on_cpu(part: Part, jobs: Sequence[Job], sources: Operands, results: Operands) -> Runner:
+def on_cpu(part: Part, assignments: Sequence[Assignment], sources: Operands, results: Operands) -> Runner:
     moves: list[tuple[Runner, tuple[int, ...], int]] = []
-    for job, region in zip(jobs, part.regions, strict=True):
-        move = cpu.prepare(job.transfers[0]) if len(job.sources) == 1 else _adding(region, sources, results)
-        moves.append((move, job.sources, job.result))
+    for assignment, region in zip(assignments, part.regions, strict=True):
+        move = (
+            cpu.prepare(assignment.transfers[0]) if len(assignment.sources) == 1 else _adding(region, sources, results)
+        )
+        moves.append((move, assignment.sources, assignment.result))
 
     def run(*tensors: torch.Tensor) -> None:
         for move, read, result in moves:

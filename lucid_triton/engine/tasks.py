@@ -7,7 +7,7 @@ import torch
 
 from ..base.caches import cached
 from ..codegen import Work
-from ..codegen.joins import Job, Jobs
+from ..codegen.joins import Assignment, Assignments
 from ..maps import CONTIGUOUS, Map, Transfer
 from ..maps.parts import Part
 from ..maps.traffic import bytes_read, held_bytes
@@ -34,9 +34,9 @@ class Task:
         return ragged_of(self.part.ragged, self.sources, self.results) if self.part.ragged else None
 
     @cached
-    def jobs(self) -> list[Job]:
+    def assignments(self) -> list[Assignment]:
         """One for each region. Lowering refuses a fill that the dtype cannot hold."""
-        return [regions.job_of(region, self.sources, self.results) for region in self.part.regions]
+        return [regions.assignment_of(region, self.sources, self.results) for region in self.part.regions]
 
     @cached
     def transfer(self) -> Work:
@@ -44,8 +44,8 @@ class Task:
         if self.ragged:
             return self.ragged.work
         if self.part.path is None:
-            return Jobs.of(self.jobs, len(self.sources) + len(self.results))
-        (transfer,) = self.jobs[0].transfers
+            return Assignments.of(self.assignments, len(self.sources) + len(self.results))
+        (transfer,) = self.assignments[0].transfers
         return replace(transfer, in_place=True) if self.in_place else transfer
 
     def without_kernels(self) -> Runner:
@@ -54,7 +54,7 @@ class Task:
             return self.ragged.without_kernels()
         if self.part.path and isinstance(self.transfer, Transfer):
             return cpu.prepare(self.transfer)
-        return regions.on_cpu(self.part, self.jobs, self.sources, self.results)
+        return regions.on_cpu(self.part, self.assignments, self.sources, self.results)
 
     def skip(self, *tensors: torch.Tensor) -> None:
         """Runs in place of the task where the results are empty, or have no data."""
@@ -79,7 +79,7 @@ class Task:
         )
         if self.ragged:
             return read, written
-        needed = sum(bytes_read(term) for job in self.jobs for term in job.transfers)
+        needed = sum(bytes_read(term) for assignment in self.assignments for term in assignment.transfers)
         return needed if self.part.path else min(read, needed), written
 
     @property
@@ -108,7 +108,7 @@ def task_of(part: Part, sources: Operands, results: Operands | None = None, in_p
     elif part.ragged and part.ragged.plain and (task := _without_table(part.ragged, sources, results)):
         return task
     task = Task(part, sources, results, in_place)
-    task.ragged or task.jobs  # noqa: B018  (each checks its fills)
+    task.ragged or task.assignments  # noqa: B018  (each checks its fills)
     return task
 
 
@@ -124,7 +124,7 @@ def _without_table(concatenation: Map, sources: Operands, results: Operands) -> 
     if others or len(part.reads) < len(sources):
         return None
     task = Task(part, sources, results)
-    return task if isinstance(task.transfer, Jobs) and task.transfer.likely_fits else None
+    return task if isinstance(task.transfer, Assignments) and task.transfer.likely_fits else None
 
 
 def can_write(part: Part, results: Sequence[Operand]) -> bool:

@@ -197,7 +197,7 @@ def _learn(family: _Family, fork: _Fork, made: Plan, numbers: Sequence[int], wri
     try:
         with _recording:
             _record(family, made, numbers, writes)
-    except Exception:  # whatever stops a recording, such as a size handed to NumPy, the planner goes on doing the job
+    except Exception:  # whatever stops a recording, such as a size handed to NumPy, the planner goes on doing the work
         _log.info(
             "no template for %s, so each new shape like it is planned", made.task.transfer.describe(), exc_info=True
         )

@@ -1,7 +1,7 @@
 """The right answers, values and gradients, worked out by NumPy, and by einops for its patterns.
 
 Nothing here shares index logic with the kernels. Where NumPy has the op, it is applied to the positions of one axis at
-a time, and the data follows those positions. Arguments are taken to be valid: refusing bad ones is the library's job.
+a time, and the data follows those positions. Arguments are taken to be valid: the library refuses bad ones.
 """
 
 from collections.abc import Iterable, Sequence

@@ -40,7 +40,7 @@ def processes() -> Iterator[None]:
 
 def _fork() -> Executor:
     pool = ProcessPoolExecutor(count(), multiprocessing.get_context("fork"), _follow_parent)
-    pool.submit(int).result()  # the first job starts them all
+    pool.submit(int).result()  # the first call starts them all
     return pool
 
 
@@ -58,10 +58,10 @@ def _follow_parent() -> None:
 
 
 @contextlib.contextmanager
-def started(job: Callable[[T], R], items: Iterable[T]) -> Iterator[list[Future[R]]]:
+def started(work: Callable[[T], R], items: Iterable[T]) -> Iterator[list[Future[R]]]:
     """One future for each item. Should a worker die, those unfinished raise `BrokenExecutor`."""
     with contextlib.nullcontext(_living()) if _forked else ThreadPoolExecutor(count()) as pool:
-        futures = [pool.submit(job, item) for item in items]
+        futures = [pool.submit(work, item) for item in items]
         try:
             yield futures
         finally:

@@ -1,5 +1,5 @@
 """Kernels that move many pieces in one launch, whichever strategy each piece takes."""
 
-from .jobs import Job, Jobs
+from .assignments import Assignment, Assignments
 
-__all__ = ["Job", "Jobs"]
+__all__ = ["Assignment", "Assignments"]
