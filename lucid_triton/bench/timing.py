@@ -118,7 +118,8 @@ def race(laps: Mapping[_Key, Callable[[], float]], rounds: int = 15) -> dict[_Ke
 class CpuTimer:
     """Times calls by the wall clock. A lap takes as many calls as fill a few milliseconds, or one."""
 
-    def __init__(self) -> None:
+    def __init__(self, clock: Callable[[], float] = time.perf_counter) -> None:
+        self._clock = clock
         self._turns = itertools.count()  # shared, so that no rival reads what the one before it left in the cache
 
     def rotation(self, read: float, written: float, allocated: float = 0) -> Rotation:
@@ -134,10 +135,10 @@ class CpuTimer:
 
         def run(count: int) -> float:
             batch = [calls[next(self._turns) % len(calls)] for _ in range(count)]
-            start = time.perf_counter()
+            start = self._clock()
             for call in batch:
                 call()
-            return (time.perf_counter() - start) / count
+            return (self._clock() - start) / count
 
         def settled() -> float:
             """After a pause, new pages can cost several times the call, above all in a virtual machine."""

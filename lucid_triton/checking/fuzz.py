@@ -2,9 +2,7 @@
 
 import contextlib
 import functools
-import itertools
-import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from random import Random
 from typing import NamedTuple
@@ -28,24 +26,18 @@ class Failure(NamedTuple):
     mismatch: Mismatch
 
 
-def fuzz(
-    seconds: float, device: torch.device | str, seed: int = 0, ops: Sequence[str] = OPS, large: bool | None = None
-) -> Iterator[Failure | None]:
-    """The verdict on one case after another, at least one. Each has its own seed, counting up from `seed`."""
-    deadline = time.monotonic() + seconds
-    for case_seed in itertools.count(seed):
-        rng = Random(case_seed)
-        case = draw(rng, ops, large)
-        with contextlib.ExitStack() as stack:
-            configs = stack.enter_context(drawing(rng)) if rng.random() < 0.75 else []
-            mismatch = caught(functools.partial(case.check, device))
-        if mismatch and context_error(torch.device(device)):
-            # After a fault CUDA refuses every call, so nothing more can run.
-            yield Failure(case_seed, replace(case, config=configs[-1] if configs else None), mismatch)
-            return
-        yield _shrunk(Failure(case_seed, case, mismatch), configs, device) if mismatch else None
-        if time.monotonic() >= deadline:
-            return
+def fuzz(seed: int, device: torch.device | str, ops: Sequence[str] = OPS, large: bool | None = None) -> Failure | None:
+    """Checks the case that this seed draws."""
+    rng = Random(seed)
+    case = draw(rng, ops, large)
+    with contextlib.ExitStack() as stack:
+        configs = stack.enter_context(drawing(rng)) if rng.random() < 0.75 else []
+        mismatch = caught(functools.partial(case.check, device))
+    if not mismatch:
+        return None
+    if context_error(torch.device(device)):  # after a fault CUDA refuses every call, so nothing can be shrunk
+        return Failure(seed, replace(case, config=configs[-1] if configs else None), mismatch)
+    return _shrunk(Failure(seed, case, mismatch), configs, device)
 
 
 def _shrunk(failure: Failure, configs: Sequence[Config], device: torch.device | str) -> Failure:

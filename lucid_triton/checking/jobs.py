@@ -66,7 +66,7 @@ class FuzzJob:
 
     def run(self, device: Device) -> Verdict:
         with _replaying(self.sass) as launches:
-            failure = next(fuzz(0, device.torch, self.seed, self.ops, self.large))
+            failure = fuzz(self.seed, device.torch, self.ops, self.large)
         unreplayed = tuple(each.unreplayed for each in launches)
         return (
             Verdict("wrong", str(failure.mismatch), unreplayed, failure)

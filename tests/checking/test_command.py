@@ -127,9 +127,13 @@ def test_it_runs_as_a_module():
     assert "1 random calls right, 0 wrong (seeds 5 to 5)" in result.stdout
 
 
+def first_failure(device, **choices):
+    return next(filter(None, (fuzz(seed, device, **choices) for seed in range(1000))))
+
+
 def test_the_fuzzer_shrinks_a_failure_to_a_line_that_shows_it_again(run, monkeypatch):
     plant(monkeypatch, spoil_long_reflections)
-    failure = next(failure for failure in fuzz(60, "cpu", ops=["pad"], large=True) if failure)
+    failure = first_failure("cpu", ops=["pad"], large=True)
     workload = failure.case.workload
     assert 5 <= workload.empty().numel() <= 8
     assert (workload.dtype, workload.offset, workload.empty().is_contiguous()) == ("float32", 0, True)
@@ -153,13 +157,13 @@ def test_the_fuzzer_catches_a_write_beside_out(monkeypatch):
             result.as_strided((1,), (1,), 0).zero_()
 
     plant(monkeypatch, write_before)
-    failure = next(failure for failure in fuzz(60, "cpu", ops=["pad"], large=False) if failure)
+    failure = first_failure("cpu", ops=["pad"], large=False)
     assert "storage of `out`" in str(failure.mismatch)
 
 
 def test_the_fuzzer_reports_an_exception(monkeypatch):
     plant(monkeypatch, lambda x, result, args: 1 / (x.ndim - 2))
-    failure = next(failure for failure in fuzz(60, "cpu", ops=["pad"], large=False) if failure)
+    failure = first_failure("cpu", ops=["pad"], large=False)
     assert failure.mismatch.raised is ZeroDivisionError
     assert failure.case.workload.shape == (1, 1)
 
@@ -180,7 +184,7 @@ def test_a_failure_of_some_configs_comes_with_its_config(monkeypatch, kernel_dev
         return real(transfer, heuristic(transfer))
 
     monkeypatch.setattr(passes, "generate", generate)
-    failure = next(failure for failure in fuzz(60, kernel_device, ops=["flip"], large=False) if failure)
+    failure = first_failure(kernel_device, ops=["flip"], large=False)
     assert failure.case.config.exact
     with pytest.raises(ZeroDivisionError):
         exec(f"{IMPORTS}\n{failure.case.line(kernel_device)}", {})

@@ -2,7 +2,6 @@ import gc
 import time
 import weakref
 from functools import partial
-from types import SimpleNamespace
 
 import pytest
 import torch
@@ -99,9 +98,8 @@ def test_a_call_that_cannot_be_captured_is_timed_by_events_and_harms_no_other():
 
 
 @pytest.mark.parametrize(("seconds", "sample"), [([5, 5.5, 1], 5), ([9, 4, 4.2, 1], 4), ([27, 9, 3, 2, 1], 2)])
-def test_a_large_cpu_call_is_repeated_until_it_settles(monkeypatch, seconds, sample):
+def test_a_large_cpu_call_is_repeated_until_it_settles(seconds, sample):
     clock, script = [0.0], iter([30, *seconds])
-    monkeypatch.setattr("lucid_triton.bench.timing.time", SimpleNamespace(perf_counter=lambda: clock[0]))
-    lap = CpuTimer().prepare([lambda: clock.__setitem__(0, clock[0] + next(script))], LARGE)
+    lap = CpuTimer(lambda: clock[0]).prepare([lambda: clock.__setitem__(0, clock[0] + next(script))], LARGE)
     assert lap() == pytest.approx(sample)
     assert list(script) == [1]
