@@ -1,5 +1,6 @@
 """Finds whether a function is pure: whether all that it names is a move, a constant or another pure function."""
 
+import builtins
 import math
 from collections.abc import Callable
 from functools import partial
@@ -76,7 +77,7 @@ class Purity:
         (name, *attributes), code = path, function.__code__
         if is_global:
             value = self.noted(function.__globals__.get, name, MISSING)
-            value = self.noted(function.__builtins__.get, name, MISSING) if value is MISSING else value
+            value = self.noted(vars(builtins).get, name, MISSING) if value is MISSING else value
         elif name in code.co_freevars and function.__closure__:
             value = self.noted(_contents, function.__closure__[code.co_freevars.index(name)])
         elif attributes and code.co_argcount and name == code.co_varnames[0] == "self":
