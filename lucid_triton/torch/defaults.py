@@ -11,7 +11,7 @@ from ..engine.tasks import MOST_IN_ARGUMENTS
 # smaller call would save less than the few tenths of a microsecond that a warm launch can add on the host.
 GPU_MIN_BYTES = 1 << 20
 # A copy of this size takes an H100 11 µs, which is about what a call through Python costs the host. By default a
-# smaller call is taken only if the gate can launch it, and only after torch has run it `WAITS` times.
+# smaller call is taken only if its launch needs no table from the host, and only after torch has run it `WAITS` times.
 AT_ONCE_BYTES = 16 << 20
 WAITS = 16
 

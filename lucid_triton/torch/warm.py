@@ -43,7 +43,6 @@ class Warm:
 
     def __init__(self) -> None:
         self.gate: Gate | None = None
-        self._epoch: tuple[list[Any], int] = ([], 0)  # what the gate watches, and its number
         self._sightings: Cache[int] = Cache(8192)
 
     def has_waited(self, key: Hashable) -> bool:
@@ -92,11 +91,7 @@ class Warm:
             (context, "observers", ()),
             (thread, "busy", False),
         ]
-        known, epoch = self._epoch
-        if watched != known:
-            epoch = gate.new_epoch(watched)
-            self._epoch = watched, epoch
-        return epoch
+        return gate.epoch_of(watched)
 
 
 def places_of(mover: Operator, args: Arguments, kwargs: Keywords) -> list[int]:

@@ -163,6 +163,30 @@ def test_every_threads_calls_are_right_and_counted(x, calls):
     assert calls.moves == {"flip": 40}
 
 
+def test_a_thread_with_no_context_yet_can_make_a_warm_call(x, calls):
+    flip(x)  # its result's memory is then cached, so the next call needs nothing of CUDA before its launch
+    with ThreadPoolExecutor(1) as pool:
+        assert_flipped(pool.submit(flip, x).result(), x)
+    assert calls.moves == {"flip": 2} and not blocks.failed
+
+
+def test_threads_that_begin_an_epoch_together_leave_calls_warm(x, calls, monkeypatch):
+    gate, other = warm.warm.gate, x[:1]
+    epoch_of = gate.epoch_of
+
+    def overtaken(watched):
+        monkeypatch.undo()
+        epoch = epoch_of(watched)
+        with ThreadPoolExecutor(1) as pool:
+            pool.submit(flip, other).result()
+        return epoch
+
+    plans.cache.clear()
+    monkeypatch.setattr(gate, "epoch_of", overtaken)
+    flip(x)
+    assert not goes_to_python(flip, x) and not goes_to_python(flip, other)
+
+
 def test_a_source_that_overlaps_the_result_is_torchs_to_refuse():
     memory = numbered((64,), "cuda")
 

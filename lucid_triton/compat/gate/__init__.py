@@ -25,7 +25,7 @@ _FUNCTIONS: dict[str, tuple[Any, ...]] = {  # the result's type, then those of t
     "set_skipped": (None, c_char_p, c_bool),
     "forget": (None,),
     "calls_kept": (c_size_t,),
-    "new_epoch": (c_int64, py_object),
+    "epoch_of": (c_int64, py_object),
     "is_asking": (c_bool,),
     "add_launch": (None, c_void_p, c_void_p, *[c_uint] * 5, ctypes.POINTER(c_int64), c_size_t, c_size_t),
     "set_verdict": (None, c_int, c_int64, c_int64),
@@ -85,12 +85,12 @@ class Gate:
     def calls_kept(self) -> int:
         return self._code.calls_kept()
 
-    def new_epoch(self, watched: Sequence[tuple[object, str | bytes, object]]) -> int:
-        """Ends the last. Its records are used only while each holder has that value under that name.
+    def epoch_of(self, watched: Sequence[tuple[object, str | bytes, object]]) -> int:
+        """Its records are used only while each holder has that value under that name. Other watches end it.
 
         A dictionary is asked for an item, which is None if it is missing, and any other holder for an attribute.
         """
-        return self._code.new_epoch(tuple((*each, isinstance(each[0], dict)) for each in watched))
+        return self._code.epoch_of(tuple((*each, isinstance(each[0], dict)) for each in watched))
 
     def is_asking(self) -> bool:
         """Whether the call that this thread's kernel has in hand can get a record, from `leave` or `launch`."""

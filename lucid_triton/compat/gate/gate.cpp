@@ -174,8 +174,9 @@ size_t calls_kept() {
   return Records::all().size();
 }
 
-// Takes a tuple of watches, each a tuple.
-int64_t new_epoch(PythonObject* watches) {
+// Takes a tuple of watches, each a tuple. Other watches than the last begin a new epoch.
+int64_t epoch_of(PythonObject* watches) {
+  if (python::watched && PyObject_RichCompareBool(watches, python::watched, python::EQUALS) > 0) return python::epoch;
   python::watches.clear();
   for (ssize_t i = 0; i < PyTuple_Size(watches); ++i) {
     const auto field = [&](int place) { return PyTuple_GetItem(PyTuple_GetItem(watches, i), place); };
