@@ -27,7 +27,7 @@ def skipped_by(names: Iterable[str]) -> frozenset[str]:
             known = ", ".join(sorted({_names_of(operator)[-1] for operator in _operators()}))
             raise ValueError(
                 f"skip names {name!r}, which accelerate does not take. It takes {known}; "
-                "copy_ stands for contiguous, clone, reshape and to"
+                "copy_ stands for contiguous, clone, reshape and to, im2col for F.unfold, and col2im for F.fold"
             )
         skipped |= covered
     return frozenset(skipped)
@@ -42,6 +42,6 @@ def _names_of(operator: str) -> list[str]:
     """Its own, then those that include it. The last is the widest."""
     name = counted_as(operator)
     family = re.sub(r"^(constant_pad_nd|(reflection|replication)_pad\dd)", "pad", name)
-    if name in ("slice_backward", "select_backward"):  # whose forward calls are views
+    if name in ("slice_backward", "select_backward", "unfold_backward"):  # whose forward calls are views
         return [name]
     return [name, family, name.removesuffix("_backward"), re.sub(r"_backward$|(?<=tri[ul])_$", "", family)]

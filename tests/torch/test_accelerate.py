@@ -178,7 +178,12 @@ def test_enable_takes_skip_until_it_is_replaced():
 
 @pytest.mark.parametrize(
     ("skip", "error", "text"),
-    [(["contiguous"], ValueError, "copy_ stands for"), ([torch.roll], TypeError, "'roll'"), (None, TypeError, "list")],
+    [
+        (["contiguous"], ValueError, "copy_ stands for"),
+        (["unfold"], ValueError, "im2col for F.unfold"),
+        ([torch.roll], TypeError, "'roll'"),
+        (None, TypeError, "list"),
+    ],
 )
 def test_a_bad_skip_is_refused(skip, error, text):
     with pytest.raises(error, match=text), accelerate(skip=skip):
