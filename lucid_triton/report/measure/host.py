@@ -10,9 +10,10 @@ import torch
 import triton
 import triton.language as tl
 
-import lucid_triton
-
 from ... import emulator
+from ...api.functions import pad, pad_stack, roll, tile, triu
+from ...api.fusion import fuse
+from ...api.tensor import Tensor
 from ...bench.timing import Call, race
 from ..records import PLAIN_ROUTE, HostTime
 
@@ -48,18 +49,18 @@ class _StockFunction(torch.autograd.Function):
 
 
 def _pad_then_roll(x: Any) -> Any:
-    return lucid_triton.roll(lucid_triton.pad(x, _WIDTHS), (-3, -3), (0, 1))
+    return roll(pad(x, _WIDTHS), (-3, -3), (0, 1))
 
 
 def host_times() -> list[HostTime]:
     """The emulator must be installed, with `LUCID_TRITON_BACKEND=triton`."""
     x, leaf = torch.zeros(_SHAPE), torch.zeros(_SHAPE, requires_grad=True)
-    inputs = {PLAIN_ROUTE: x, _AUTOGRAD: leaf, "through Tensor": lucid_triton.Tensor(x)}
+    inputs = {PLAIN_ROUTE: x, _AUTOGRAD: leaf, "through Tensor": Tensor(x)}
     ops: dict[str, tuple] = {
-        "pad": (lucid_triton.pad, _WIDTHS),
-        "tile": (lucid_triton.tile, (2, 2)),
-        "triu": (lucid_triton.triu, 1),
-        "fused pad + roll": (lucid_triton.fuse(_pad_then_roll),),
+        "pad": (pad, _WIDTHS),
+        "tile": (tile, (2, 2)),
+        "triu": (triu, 1),
+        "fused pad + roll": (fuse(_pad_then_roll),),
     }
     calls: dict[tuple[str, str], Call] = {
         (op, route): partial(function, tensor, *arguments)
@@ -67,7 +68,7 @@ def host_times() -> list[HostTime]:
         for op, (function, *arguments) in ops.items()
     }
     calls |= {(op, _NEW_SHAPE): _on_new_shapes(*call) for op, call in ops.items()}
-    calls["pad_stack of 8", "on a list"] = partial(lucid_triton.pad_stack, [x[n:] for n in range(8)])
+    calls["pad_stack of 8", "on a list"] = partial(pad_stack, [x[n:] for n in range(8)])
     calls[_STOCK] = partial(stock_launch, x)
     calls[_STOCK[0], _AUTOGRAD] = partial(_StockFunction.apply, leaf)
     with emulator.install().idle():
