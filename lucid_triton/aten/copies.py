@@ -64,7 +64,8 @@ def _as_copy_into(source: torch.Tensor, *, non_blocking: bool = False, **options
     return out, source
 
 
-add(add(Operator("clone", _copy, _copy_format, kind="copy", accept=_as_copy_into, through_copy=True)), name="_to_copy")
+_CLONE = add(Operator("clone", _copy, _copy_format, kind="copy", accept=_as_copy_into, through_copy=True))
+add(_CLONE, name="_to_copy", size=sizes.CONVERTED)
 
 
 # Joins

@@ -19,6 +19,10 @@ def _first(tensor: torch.Tensor, *_: Any, **__: Any) -> int:
     return tensor.nbytes
 
 
+def _converted(tensor: torch.Tensor, *, dtype: torch.dtype | None = None, **_: Any) -> int:
+    return tensor.numel() * (dtype or tensor.dtype).itemsize
+
+
 def _pieces(tensors: Sequence[torch.Tensor], *_: Any) -> int:
     return sum([tensor.nbytes for tensor in tensors])
 
@@ -58,6 +62,7 @@ def _windows(tensor: torch.Tensor, kernel: list[int], dilation: Any, padding: An
 
 
 FIRST = Size(0, _first)
+CONVERTED = Size(0, _converted)  # the gate meets only the `copy_` into its result
 PIECES = Size(1, _pieces)
 PADDED = Size(2, _padded)
 SHAPED = Size(3, _shaped)

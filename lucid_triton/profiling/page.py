@@ -145,7 +145,8 @@ class Profile:
             f"model, in which a plain copy moves {roofline.COPY_SPEED / 1e9:,.0f} GB/s. That was done for the "
             f"{savings.MOST_MODELLED} weightiest distinct calls that are taken, and for as many others. The model is "
             f"within 25% of the published timings of torch's calls that move {units.size(estimate.TRUSTED_BYTES)} or "
-            "more on such a GPU. The low end of the saving leaves out the gains of smaller calls.",
+            "more on such a GPU. The ranges do not include that error, which weighs most on calls that torch already "
+            "runs fast. The low end of the saving leaves out the gains of smaller calls.",
             "The code of the other operators is not modelled. At the low end of the run's time, each takes its "
             "traffic at copy speed or, if that is longer, its arithmetic at the card's rated speed: "
             f"{roofline.HALF_FLOPS / 1e12:.0f} TFLOP/s in 16 bits, {roofline.TF32_FLOPS / 1e12:.0f} in TF32 and "

@@ -2,7 +2,6 @@
 
 import functools
 import importlib.util
-import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
@@ -11,12 +10,14 @@ import torch
 
 from ..bench.timing import race, timer_for
 from ..codegen import heuristic
+from ..maps.traffic import held_bytes
 from ..runner import Device, Incident, Runner, Workers, one_by_one
 from ..runtime.faults import one_line
 from ..runtime.targets import target_named
 from ..torch import running
 from ..torch.moves import describe
 from ..torch.running import tensors_in
+from ..workloads import TensorSpec
 from .forms import Form
 from .roofline import copying_seconds
 from .tally import Tally
@@ -41,13 +42,14 @@ class Times:
 
 def traffic(seen: SeenMove) -> float:
     """The bytes that a call must read and write."""
-    if seen.plan is None:
-        if seen.move.kind != "copy":
-            return 2 * seen.move.nbytes
-        source = seen.form.args[seen.form.name.startswith("copy_")]  # a cast reads another size than it writes
-        written = seen.form.kwargs.get("dtype") or seen.form.args[0].torch_dtype
-        return math.prod(source.shape) * (source.torch_dtype.itemsize + written.itemsize)
-    return sum(seen.plan.task.traffic)
+    if seen.plan is not None:
+        return sum(seen.plan.task.traffic)
+    if seen.move.kind != "copy":
+        return 2 * seen.move.nbytes
+    source = seen.form.args[seen.form.name.startswith("copy_")]  # it may be a number, be broadcast or be cast
+    if not isinstance(source, TensorSpec):
+        return seen.move.nbytes
+    return seen.move.nbytes + held_bytes(source.shape, source.layout[0], source.torch_dtype.itemsize)
 
 
 def modelled(tally: Tally) -> dict[SeenMove, Times]:

@@ -70,6 +70,24 @@ def test_a_cuda_script_too_large_for_any_machine_runs_on_the_meta_device(profile
     assert "flip at" not in page  # its result has two readers, and it follows a product
 
 
+@pytest.mark.parametrize(
+    ("copy", "written", "read"),
+    [
+        (lambda x: x.copy_(2), 400, 0),
+        (lambda x: x.copy_(x.new_empty(10, dtype=torch.complex64)), 400, 80),
+        (lambda x: x.to(torch.int8), 100, 400),
+        (lambda x: x.double(), 800, 400),
+    ],
+)
+@pytest.mark.filterwarnings("ignore:Casting complex")
+def test_a_copy_counts_what_it_writes_and_what_it_reads(copy, written, read):
+    x, tally = torch.empty(10, 10, device="meta"), Tally()
+    with script.tallying(tally):
+        copy(x)
+    ((seen,),) = tally.sites.values()
+    assert (seen.move.nbytes, savings.traffic(seen)) == (written, written + read)
+
+
 def test_small_meta_tensors_can_serve_as_sizes(profile):
     output, _ = profile(
         """\
