@@ -1,6 +1,7 @@
 """Registers a linear operator with torch, for every transform. Checked on torch 2.11 and 2.16."""
 
 import functools
+import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -125,6 +126,11 @@ def constant(value: Any) -> Any:
 
         return guard_scalar(value)
     return value
+
+
+def inductor_is_loaded() -> bool:
+    """Whether torch has imported the passes that `compat.inductor` extends."""
+    return "torch._inductor.fx_passes.joint_graph" in sys.modules
 
 
 def suggested_format(tensor: torch.Tensor) -> torch.memory_format:

@@ -114,13 +114,15 @@ def test_a_bad_argument_keeps_its_error():
         torch.compile(lambda x: lucid.pad(x, (-4, -4)), backend="eager")(torch.ones(3))
 
 
-def test_inductor_launches_our_kernels(kernel_device):
-    def twice(x):
-        return lt.pad(lt.pad(x, (2, 1, 1, 2), "reflect"), (1, 1))
+def test_inductor_launches_our_kernels(kernel_device, monkeypatch):
+    def padded(x):
+        return lt.pad(x, (2, 1, 1, 2), "reflect")
+
+    monkeypatch.setattr("lucid_triton.engine.compiling.choice.LEAST_BYTES", 0)
 
     x = numbered((2, 3, 4, 5), kernel_device).contiguous(memory_format=torch.channels_last)
     with torch._inductor.config.patch({"cpp.vec_isa_ok": False}):  # spares compiling its probes for vector units
-        assert_matches(torch.compile(twice, fullgraph=True), twice, x)
+        assert_matches(torch.compile(padded, fullgraph=True), padded, x)
 
 
 class Model(torch.nn.Module):

@@ -1,0 +1,205 @@
+"""The bytes that a compiled function moves with our ops, over those that it moves in torch's own spelling.
+
+    python benchmarks/compiled_bytes.py [--dynamic] [--device cpu] [NAME ...]
+    lucid-triton emulate --dry -- python benchmarks/compiled_bytes.py       # without a GPU
+
+The figures are counted by Inductor, for the forward and the backward pass together. Inductor's kernels are neither
+built nor run. It exits 1 if a ratio is over the goal.
+"""
+
+import argparse
+import sys
+from collections.abc import Callable
+from typing import NamedTuple
+from unittest import mock
+
+import torch
+import torch.nn.functional as F
+from torch._inductor import metrics
+from torch._inductor.async_compile import AsyncCompile
+from torch._inductor.utils import run_and_get_code
+
+import lucid_triton as lucid
+import lucid_triton.torch as lt
+
+GOAL = 1.02
+IMAGE, TOKENS, HEADS = (16, 96, 64, 64), (32, 56, 56, 96), (8, 16, 1024, 64)
+
+
+class Case(NamedTuple):
+    model: Callable  # takes the move, and then the tensors
+    ours: Callable
+    torchs: Callable
+    shapes: tuple
+
+
+def fused(model, function, *shapes):
+    return Case(model, lucid.fuse(function), function, shapes)
+
+
+def after_silu(move, *tensors):
+    return move(*map(F.silu, tensors))
+
+
+def between_activations(move, *tensors):
+    return F.gelu(move(*map(F.silu, tensors)))
+
+
+def alone(move, *tensors):
+    return move(*tensors)
+
+
+def after_layer_norm(move, x, weight):
+    return move(F.layer_norm(x, weight.shape, weight))
+
+
+def before_convolution(move, x, weight):
+    return F.conv2d(move(F.silu(x)), weight)
+
+
+def between_products(move, x, first, second):
+    return move(x @ first) @ second
+
+
+def rotary(rotate, x, cos, sin):
+    return x * cos + rotate(x) * sin
+
+
+def shifted_windows(x):
+    batch, height, width, channels = x.shape
+    x = torch.roll(x, (-3, -3), (1, 2)).view(batch, height // 7, 7, width // 7, 7, channels)
+    return x.transpose(2, 3).reshape(-1, 49, channels)
+
+
+def merged_patches(x):
+    return torch.cat([x[:, 0::2, 0::2], x[:, 1::2, 0::2], x[:, 0::2, 1::2], x[:, 1::2, 1::2]], -1)
+
+
+def repeated_heads(x):
+    batch, heads, length, width = x.shape
+    return x[:, :, None].expand(batch, heads, 4, length, width).reshape(batch, 4 * heads, length, width)
+
+
+def rotate_half(x, cat=torch.cat):
+    half = x.shape[-1] // 2
+    return cat((-x[..., half:], x[..., :half]), -1)
+
+
+def rotate_every_two(x):
+    return torch.stack((-x[..., 1::2], x[..., ::2]), -1).flatten(-2)
+
+
+def causal_frames(cache, x):
+    return F.pad(torch.cat([cache, x], 2), (1, 1, 1, 1))
+
+
+def padded_and_doubled(x):
+    return F.pad(x, (1, 1, 1, 1), "reflect").repeat_interleave(2, 2).repeat_interleave(2, 3)
+
+
+def split_heads(x):
+    return x.unflatten(-1, (3, 4, -1)).permute(3, 0, 4, 1, 2, 5).contiguous().unbind()
+
+
+def padded_stack(*pieces):
+    longest = max(piece.shape[0] for piece in pieces)
+    return torch.stack([F.pad(piece, (0, 0, 0, longest - piece.shape[0])) for piece in pieces])
+
+
+def by_counts(repeat):
+    def move(x):
+        counts = torch.arange(x.shape[0], device=x.device) % 2 * 2 + 1
+        return repeat(x, counts, 0, output_size=2 * x.shape[0])
+
+    return move
+
+
+def padding(model, widths, mode, *shapes):
+    return Case(model, lambda x: lt.pad(x, widths, mode), lambda x: F.pad(x, widths, mode), shapes)
+
+
+def op(ours, torchs, *shapes):
+    return Case(between_activations, ours, torchs, shapes)
+
+
+CASES = {
+    "layer norm, shifted windows": fused(after_layer_norm, shifted_windows, TOKENS, (96,)),
+    "SiLU, reflect pad": padding(after_silu, (1, 1, 1, 1), "reflect", IMAGE),
+    "rotary with cat": Case(rotary, lambda x: rotate_half(x, lt.cat), rotate_half, (HEADS, HEADS[2:], HEADS[2:])),
+    "rotary, fused halves": fused(rotary, rotate_half, HEADS, HEADS[2:], HEADS[2:]),
+    "rotary, fused pairs": fused(rotary, rotate_every_two, HEADS, HEADS[2:], HEADS[2:]),
+    "constant pad": padding(between_activations, (1, 2, 3, 0), "constant", IMAGE),
+    "reflect pad of 3": padding(between_activations, (3, 3, 3, 3), "reflect", IMAGE),
+    "edge pad": padding(between_activations, (1, 1, 1, 1), "replicate", IMAGE),
+    "wide edge pad": padding(between_activations, (8, 8, 8, 8), "replicate", IMAGE),
+    "edge pad of three axes": padding(between_activations, (1, 1, 1, 1, 2, 0), "replicate", (2, 64, 8, 64, 64)),
+    "wrap pad": padding(between_activations, (2, 2, 2, 2), "circular", IMAGE),
+    "reflect pad, convolution": padding(before_convolution, (1, 1, 1, 1), "reflect", IMAGE, (96, 96, 3, 3)),
+    "pad with a fill": op(lambda x: lt.pad(x, (0, 3), value=-1.5), lambda x: F.pad(x, (0, 3), value=-1.5), IMAGE),
+    "tile": op(lambda x: lt.tile(x, (2, 3)), lambda x: torch.tile(x, (2, 3)), IMAGE),
+    "long repeat": op(lambda x: lt.repeat(x, 64, 1, 1), lambda x: x.repeat(64, 1, 1), (1, 900, 256)),
+    "repeat_interleave": op(lambda x: lucid.repeat(x, 4, 1), lambda x: x.repeat_interleave(4, 1), HEADS),
+    "a count for each row": op(by_counts(lt.repeat_interleave), by_counts(torch.repeat_interleave), (8192, 1024)),
+    "triu": op(lucid.triu, torch.triu, (32, 512, 512)),
+    "roll": op(lambda x: lt.roll(x, (3, 3), (1, 2)), lambda x: x.roll((3, 3), (1, 2)), TOKENS),
+    "flip": op(lambda x: lt.flip(x, (1, 3)), lambda x: x.flip(1, 3), IMAGE),
+    "transpose": fused(between_activations, lambda x: x.permute(0, 2, 3, 1).contiguous(), IMAGE),
+    "cast": op(lambda x: lucid.copy(x, dtype=torch.float16), lambda x: x.half(), IMAGE),
+    "stack": op(lambda *x: lt.stack(x, 1), lambda *x: torch.stack(x, 1), IMAGE, IMAGE),
+    "pad_stack": op(lambda *x: lucid.pad_stack(x), padded_stack, (3000, 1024), (4096, 1024), (1000, 1024)),
+    "strided slice": fused(between_activations, lambda x: x[:, :, 1::2, ::2].contiguous(), IMAGE),
+    "pixel shuffle": fused(between_activations, lambda x: F.pixel_shuffle(x, 2), IMAGE),
+    "merged patches": fused(between_activations, merged_patches, TOKENS),
+    "repeated heads": fused(between_activations, repeated_heads, HEADS),
+    "causal frames": fused(between_activations, causal_frames, (1, 96, 2, 120, 208), (1, 96, 4, 120, 208)),
+    "reflect pad, upsampling": fused(between_activations, padded_and_doubled, IMAGE),
+    "split heads": fused(after_silu, split_heads, TOKENS),
+    "sliding windows": fused(between_activations, lambda x: x.unfold(1, 400, 160).contiguous(), (64, 48000)),
+    "image patches": fused(between_activations, lambda x: F.unfold(x, 3, padding=1), IMAGE),
+    "windows between products": fused(between_products, shifted_windows, TOKENS, (96, 96), (96, 96)),
+    "transpose between products": fused(between_products, lambda x: x.T, (4096, 512), (512, 4096), (4096, 512)),
+    "reflect pad alone": padding(alone, (1, 1, 1, 1), "reflect", (64, 96, 64, 64)),
+    "slice alone": fused(alone, lambda x: x[:, :48].contiguous(), (64, 96, 64, 64)),
+}
+
+
+def counted(case, move, device, dynamic):
+    """The bytes, and how many calls of our operator the two passes keep."""
+    tensors = [torch.empty(shape, dtype=torch.bfloat16, device=device, requires_grad=True) for shape in case.shapes]
+
+    def both_passes():
+        results = torch.compile(lambda *x: case.model(move, *x), fullgraph=True, dynamic=dynamic)(*tensors)
+        results = results if isinstance(results, tuple) else (results,)
+        torch.autograd.backward(results, [torch.empty_like(result) for result in results])
+
+    torch.compiler.reset()
+    metrics.reset()
+    _, sources = run_and_get_code(both_passes)
+    lines = [line for source in sources for line in source.splitlines()]
+    return metrics.num_bytes_accessed, sum("= torch.ops.lucid_triton." in line and "#" not in line for line in lines)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("names", nargs="*", metavar="NAME", help="count only the cases whose names hold one of these")
+    parser.add_argument("--dynamic", action="store_true", help="compile one graph for all sizes")
+    parser.add_argument("--device", default="cuda")
+    options = parser.parse_args()
+    torch._inductor.config.fx_graph_cache = torch._functorch.config.enable_autograd_cache = False
+    torch._logging.set_logs(inductor_metrics=True)  # without which Inductor does not count
+    torch._logging.getArtifactLogger("torch._inductor.compile_fx", "inductor_metrics").handle = lambda record: None
+    print(f"Counted by Inductor of torch {torch.__version__}, in bfloat16 on {options.device}\n")
+    print("| Function | torch, MB | Ours, MB | Ratio | Calls of our kernels |\n|---|---|---|---|---|")
+    worst = 0
+    with mock.patch.multiple(AsyncCompile, triton=mock.DEFAULT, cpp_pybinding=mock.DEFAULT):
+        for name, case in CASES.items():
+            if not options.names or any(part in name for part in options.names):
+                torchs, _ = counted(case, case.torchs, options.device, options.dynamic)
+                ours, kept = counted(case, case.ours, options.device, options.dynamic)
+                worst = max(worst, ours / torchs)
+                print(f"| {name} | {torchs / 1e6:.1f} | {ours / 1e6:.1f} | {ours / torchs:.3f} | {kept} |", flush=True)
+    return int(worst > GOAL)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,64 @@
+"""Rewrites nodes of the graphs that Inductor compiles. Checked on torch 2.11 and 2.16.
+
+Importing this module imports Inductor, which is slow.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch._guards import detect_fake_mode
+from torch._inductor.fx_passes.joint_graph import early_patterns
+from torch._inductor.pattern_matcher import CallFunctionVarArgs, fwd_only, register_graph_pattern
+from torch.fx import Node
+from torch.fx.node import map_arg
+from torch.fx.proxy import _COPY_META_FIELDS
+
+
+def visit_calls(operator: Any, visit: Callable[[Node], None]) -> None:
+    """From now on, Inductor hands `visit` each call of the operator, from the last to the first.
+
+    The graph then holds the forward and the backward pass together, so what is saved between them is chosen later.
+    """
+    register = register_graph_pattern(CallFunctionVarArgs(operator), pass_dict=early_patterns)  # type: ignore[arg-type]
+    register(lambda match, *_, **__: visit(match.output_node()))
+
+
+def inserted(function: Callable[..., Sequence[torch.Tensor]], arguments: Sequence[Any], before: Node) -> list[Node]:
+    """Traces `function` into the graph of `before`, and gives the nodes of its results.
+
+    The arguments are nodes and plain values. The new nodes take the tags of `before`, such as checkpointing's.
+    """
+    nodes: dict[Node, None] = {}
+    map_arg(tuple(arguments), nodes.setdefault)
+
+    def of_nodes(*values: Any) -> Sequence[torch.Tensor]:
+        return function(*map_arg(tuple(arguments), dict(zip(nodes, values, strict=True)).__getitem__))
+
+    values = [node.meta["val"] for node in nodes]
+    with detect_fake_mode(values):  # type: ignore[union-attr]
+        traced = fwd_only(of_nodes, values).graph
+    tags = {key: before.meta[key] for key in (*_COPY_META_FIELDS, "stack_trace") if key in before.meta}
+    for node in traced.nodes:
+        node.meta.update(tags)
+    with before.graph.inserting_before(before):
+        given = dict(zip(traced.find_nodes(op="placeholder"), nodes, strict=True))
+        return list(before.graph.graph_copy(traced, given))  # type: ignore[arg-type]
+
+
+def example(number: Any) -> Any:
+    """The value that a size had when it was traced, which adds no guard. None if it depends on a tensor's data."""
+    return number.node.hint if isinstance(number, torch.SymInt) else number
+
+
+def gathered(tensor: torch.Tensor, indices: Sequence[Any], mask: torch.Tensor | None = None) -> torch.Tensor:
+    """`tensor[indices]` with no check of bounds. Where `mask` is false, nothing is loaded and the result is 0."""
+    if mask is None:
+        return torch.ops.aten._unsafe_index(tensor, list(indices))
+    shape = torch.broadcast_shapes(*(index.shape for index in indices))
+    return torch.ops.aten._unsafe_masked_index(tensor, mask.expand(shape), list(indices), 0)
+
+
+def require_on_device(condition: torch.Tensor, message: str) -> None:
+    """Fails where the condition lives, with no wait for the device."""
+    torch._assert_async(condition, message)

@@ -1,0 +1,98 @@
+"""Puts torch's own ops in the place of a call of the operator."""
+
+import functools
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch.fx import Node
+from torch.fx.node import map_arg
+from torch.utils.checkpoint import CheckpointPolicy
+
+from ...base.dtypes import name_of
+from ...compat.inductor import example, inserted
+from ...maps import Map, encoding
+from ...maps.ragged import PerElement
+from .choice import can_dissolve, is_better_kept
+from .dissolving import dissolved
+from .neighbours import is_product, maker_of, readers_of, reads_overwritten
+
+Tensor = torch.Tensor
+_aten = torch.ops.aten
+_ANY_STRIDES = (_aten.permute.default, _aten.expand.default, _aten.unsqueeze.default, _aten.slice.Tensor)
+_VIEWS = {_aten.view.default: _aten.reshape.default} | {view: view for view in _ANY_STRIDES}  # each for any strides
+
+
+def visit(call: Node) -> None:
+    sources: Any = call.args[0]
+    values: Any = map_arg(call.args, lambda node: node.meta["val"])
+    traced = _as_traced(*values)
+    if traced is None or any(user.target is not operator.getitem for user in call.users):
+        return
+    if can_dissolve(traced, sources[0].meta["val"].device) and not is_better_kept(traced, call, sources):
+        _dissolve(call, sources)
+
+
+def decoded(tensors: Sequence[Tensor], counts: Tensor | None, text: str, numbers: Sequence[int]) -> Map:
+    return encoding.decode(text, numbers, name_of(tensors[0].dtype), PerElement(counts))
+
+
+def _as_traced(tensors: Sequence[Tensor], counts: Tensor | None, text: str, numbers: Sequence[int]) -> Map | None:
+    """The map with plain sizes. None if one depends on data, or if the operator is going to refuse these tensors."""
+    plain = [example(number) for number in numbers]
+    if None in plain:
+        return None
+    linear_map = decoded(tensors, counts, text, plain)
+    given = [(tuple(map(example, tensor.shape)), name_of(tensor.dtype)) for tensor in tensors]
+    return linear_map if given == [(m.shape, m.dtype) for m in linear_map.sources] else None
+
+
+def _dissolve(call: Node, sources: Sequence[Node]) -> None:
+    """Each result ends in a copy with the operator's strides, which Inductor fuses or drops."""
+    values = inserted(lambda tensors, *recipe: dissolved(decoded(tensors, *recipe), tensors), call.args, call)
+    overwritten, makers = reads_overwritten(call), {_origin_of(source) for source in sources}
+    for result in list(call.users):
+        value = values[result.args[1]]  # type: ignore[index]
+        # Inductor drops an ordinary clone too readily, and two outputs can then end up as one tensor.
+        visible = overwritten or any(reader.op == "output" for reader in readers_of(result))
+        clone = torch.ops.prims.clone if visible and _origin_of(value) in makers else _aten.clone
+        (copy,) = inserted(functools.partial(_copied, clone, _order_of(result.meta["val"])), [value], call)
+        result.replace_all_uses_with(copy)
+        call.graph.erase_node(result)
+        if overwritten:  # so the backward pass could not compute it again
+            maker_of(copy).meta["recompute"] = CheckpointPolicy.MUST_SAVE
+        else:
+            _bypass(copy, value)
+    call.graph.erase_node(call)
+
+
+def _origin_of(node: Node) -> Node:
+    """Its maker, if every clone on the way were dropped."""
+    while (node := maker_of(node)).target is _aten.clone.default:
+        node = node.all_input_nodes[0]
+    return node
+
+
+def _order_of(dense: Tensor) -> list[int]:
+    """Its axes from outermost to innermost. An axis of length 1 has the stride of the next longer one outside it."""
+    return sorted(range(dense.ndim), key=lambda n: (example(dense.stride(n)), example(dense.size(n))), reverse=True)
+
+
+def _copied(clone: Any, order: list[int], x: Tensor) -> list[Tensor]:
+    copy = clone(x.permute(order), memory_format=torch.contiguous_format)
+    return [copy.permute([order.index(axis) for axis in range(x.ndim)])]
+
+
+def _bypass(copy: Node, value: Node) -> None:
+    """Has matrix products read `value` itself, since they would make Inductor write the copy to memory."""
+    for user in list(copy.users):
+        if is_product(user):
+            user.replace_input_with(copy, value)
+        elif user.target in _VIEWS and any(map(is_product, readers_of(user))):
+            (view,) = inserted(functools.partial(_viewed, _VIEWS[user.target]), [value, *user.args[1:]], user)
+            _bypass(user, view)
+
+
+def _viewed(view: Any, *arguments: Any) -> list[Tensor]:
+    return [view(*arguments)]

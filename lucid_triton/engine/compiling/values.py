@@ -1,0 +1,36 @@
+"""Fills, casts and negation, written so that Inductor gives the bits that a kernel of ours does."""
+
+import torch
+
+from ...base.dtypes import fill_bits, name_of
+from ...maps import Number
+from ...maps.casts import widens
+
+Tensor = torch.Tensor
+_WORDS = {2: torch.int16, 4: torch.int32, 8: torch.int64}
+
+
+def constant(fill: Number, like: Tensor) -> Tensor:
+    """With no axes. It is made from its bits, since a literal can lose the sign of a zero or the payload of a NaN."""
+    dtype = like.dtype
+    bits = fill_bits(fill, dtype).to_bytes(dtype.itemsize, "little")
+    number = int.from_bytes(bits, "little", signed=dtype.is_signed)
+    if number and dtype.is_floating_point:
+        return like.new_full((), number, dtype=_WORDS[dtype.itemsize]).view(dtype)
+    return like.new_full((), number)
+
+
+def converted(x: Tensor, dtype: torch.dtype) -> Tensor:
+    """Inductor skips a rounding whose result stays in registers, unless its bits are asked for."""
+    if x.dtype == dtype or not dtype.is_floating_point or widens(name_of(x.dtype), name_of(dtype)):
+        return x.to(dtype)
+    return x.to(dtype).view(_WORDS[dtype.itemsize]).view(dtype)
+
+
+def negated(x: Tensor) -> Tensor:
+    """Triton's minus subtracts from 0, which would leave 0.0 as it is."""
+    return x * -1 if x.is_floating_point() else -x
+
+
+def summable(x: Tensor) -> Tensor:
+    return x.to(torch.promote_types(x.dtype, torch.float32)) if x.is_floating_point() else x

@@ -1,0 +1,100 @@
+"""Maps in torch's own ops, run eagerly against plain torch."""
+
+import itertools
+from random import Random
+
+import pytest
+import torch
+
+import lucid_triton as lucid
+from lucid_triton.engine.compiling.dissolving import dissolved
+from lucid_triton.maps import IndexMap, Map, Unfold
+
+from ..joins import programs
+from ..maps.chains import by_torch, draw
+from ..torch.helpers import FULL
+from .helpers import Dissolving
+
+
+def check(index_map, reference=by_torch):
+    """The gradient's terms are -1, 0 or 1, so no order of sums changes it."""
+    generator = torch.Generator().manual_seed(0)
+    x = 100 * torch.randn(index_map.input_shape, generator=generator, dtype=torch.float64)
+    x = x.to(getattr(torch, index_map.input_dtype)).requires_grad_()
+    expected = reference(index_map, x)
+    upstream = torch.randint(-1, 2, expected.shape, generator=generator).to(expected.dtype)
+    (gradient,) = torch.autograd.grad(expected, x, upstream)
+    whole = Map.along(index_map)
+    for linear_map, source, wanted in ((whole, x, expected), (whole.transpose, upstream, gradient)):
+        (got,) = dissolved(linear_map, [source.detach()])
+        assert got.dtype == wanted.dtype and torch.equal(got, wanted), linear_map
+
+
+@pytest.mark.parametrize("casts", [False, True])
+def test_random_chains(casts):
+    random = Random(casts)
+    for _ in range(3000 if FULL else 150):
+        check(draw(random, "float32", casts))
+
+
+@pytest.mark.parametrize("rule", ["fill", "edge", "wrap", "reflect", "symmetric"])
+def test_small_resamplings(rule):
+    every = list(itertools.product((1, 2, 3), (1, 2, 3, 6, 9), range(-5, 6), (-2, -1, 0, 1, 1, 3)))
+    for length, size, start, stride in every if FULL else Random(0).sample(every, 150):
+        check(IndexMap.identity((length,), "float32").resample(0, size, start, stride, rule, 0.1))
+
+
+def test_small_windows():
+    for size, step in itertools.product(range(10), (1, 2, 3, 10)):
+        windows = IndexMap.identity((9, 5), "float32").then(Unfold(0, size, step)).then(Unfold(1, 3, 2))
+        check(windows.negate(), lambda _, x, size=size, step=step: -x.unfold(0, size, step).unfold(1, 3, 2))
+
+
+@pytest.mark.filterwarnings("ignore:Casting complex", "ignore:ComplexHalf")
+def test_random_functions_with_joins():
+    seeds = range(2000 if FULL else 60)
+    with Dissolving() as mode:
+        for seed in seeds:
+            programs.check(*programs.draw(seed))
+    assert mode.count > len(seeds)
+
+
+@pytest.mark.parametrize(
+    "move",
+    [
+        lambda x: lucid.tile(x, 257),
+        lambda x: lucid.pad(x, (0, 256), "edge"),
+        lambda x: lucid.pad(x, (0, 256), "symmetric"),
+        lambda x: torch.cat([x.repeat(128), x.repeat(128), x]),
+    ],
+)
+def test_a_gradient_is_summed_in_float32_and_rounded_once(move):
+    """In bfloat16, 256 + 1 is 256."""
+    x = torch.ones(1, dtype=torch.bfloat16, requires_grad=True)
+    with Dissolving():
+        y = lucid.fuse(lambda x: move(x.repeat(3)[:1]).reshape(-1, 1).repeat(1, 3))(x)
+        (gradient,) = torch.autograd.grad(y, x, torch.ones_like(y))
+    assert gradient.dtype == torch.bfloat16 and gradient.item() == 772  # the nearest to 771; rounding first gives 768
+
+
+@pytest.mark.parametrize("align", ["start", "center", "end"])
+def test_a_padded_stack(align):
+    def both_ways(*pieces):
+        stack = lucid.pad_stack(pieces, value=0.1, align=align)
+        return stack, *torch.autograd.grad(stack, pieces, torch.arange(float(stack.numel())).view(stack.shape))
+
+    pieces = [torch.full(shape, 2.0, requires_grad=True) for shape in ((2, 5), (5, 1), (0, 3))]
+    expected = both_ways(*pieces)
+    with Dissolving() as mode:
+        torch.testing.assert_close(both_ways(*pieces), expected, rtol=0, atol=0)
+    assert mode.count == 2
+
+
+def test_a_count_for_each_element():
+    x, counts = torch.arange(8.0).view(2, 4), torch.tensor([2, 0, 3, 0])
+    with Dissolving() as mode:
+        assert torch.equal(lucid.torch.repeat_interleave(x, counts, 1, output_size=5), x.repeat_interleave(counts, 1))
+        for bad in ([2, 0, 2, 0], [3, -1, 3, 0]):
+            with pytest.raises(RuntimeError, match="repeats must be at least 0, and add up to output_size"):
+                lucid.torch.repeat_interleave(x, torch.tensor(bad), 1, output_size=5)
+    assert mode.count == 3

@@ -1,0 +1,88 @@
+"""Inductor's own kernels, on a GPU. Each test is one compile, since that is what takes the time."""
+
+import math
+
+import pytest
+import torch
+from torch._inductor.utils import run_and_get_code
+
+import lucid_triton as lucid
+import lucid_triton.torch as lt
+
+from ..torch.helpers import assert_same, numbered
+
+pytestmark = pytest.mark.gpu
+
+
+@pytest.fixture(autouse=True)
+def _no_stored_graphs():
+    """torch's key for a stored graph does not cover the code that edits it."""
+    with (
+        torch._functorch.config.patch(enable_autograd_cache=False),
+        torch._inductor.config.patch({"compile_threads": 1, "triton.autotune_pointwise": False}),
+    ):
+        yield
+
+
+def dissolved_results(function, *tensors):
+    results, sources = run_and_get_code(torch.compile(function, fullgraph=True), *tensors)
+    assert not any(
+        "= torch.ops.lucid_triton" in line for source in sources for line in source.splitlines() if "#" not in line
+    )
+    return results
+
+
+def test_fills_casts_and_signs_keep_their_bits():
+    def function(x, wide, small):
+        x = x * 2
+        return (
+            lucid.pad(x, 2, value=-0.0),
+            lucid.pad(x, 2, value=math.nan),
+            lucid.pad(x.half(), 2, value=1 + 2**-11 + 2**-40),
+            lucid.pad(wide * 2, 2, value=0.1),
+            lucid.pad(small * 2, 2, value=-3),
+            lucid.pad(small.long(), 2, value=-(2**63)),
+            lucid.pad(x > 1, 2, value=True),
+            lucid.pad(lucid.copy(x, dtype=torch.bfloat16), 2).float(),
+            lucid.pad(lucid.copy(wide, dtype=torch.float32), 2).double(),
+            lucid.negative(lucid.pad(x, 2)),
+        )
+
+    x = numbered((12,), "cuda") / 7
+    tensors = x, x.double() / 3, numbered((12,), "cuda", torch.int8)
+    for number, pair in enumerate(zip(dissolved_results(function, *tensors), function(*tensors), strict=True)):
+        assert torch.equal(*[each.view(torch.uint8) for each in pair]), number
+
+
+def test_results_have_eager_strides_and_memory_of_their_own():
+    def function(x):
+        doubled = x * 2
+        same = lucid.copy(x), lucid.copy(doubled), lucid.copy(doubled), lucid.roll(doubled, 0, 0)
+        return (
+            *same,
+            lt.pad(x, (1, 1)),
+            lucid.copy(x.permute(0, 3, 1, 2), memory_format=torch.channels_last),
+            lt.pad(x, (0, 0, 0, 0, 0, 0, 0, -1)),
+        )
+
+    x = numbered((2, 3, 4, 5), "cuda").contiguous(memory_format=torch.channels_last)
+    results = dissolved_results(function, x)
+    for pair in zip(results, function(x), strict=True):
+        assert_same(*pair)
+    assert len({each.untyped_storage().data_ptr() for each in (x, *results)}) == 1 + len(results)
+
+
+def test_a_step_with_a_cache_that_it_overwrites():
+    def step(x, weight, cache):
+        y = lt.pad(lt.cat([lt.flip(cache, [0]), x + 1]), (1, 1), "reflect") * weight
+        z = lucid.copy(cache) * weight[:4]
+        cache.copy_(x.detach())
+        return y, z
+
+    def both_ways(run):
+        x, weight = (numbered(shape, "cuda").requires_grad_() for shape in ((2, 4), (6,)))
+        cache = -numbered((2, 4), "cuda")
+        results = run(x, weight, cache)
+        return *results, cache, *torch.autograd.grad(results, (x, weight), [torch.ones_like(r) for r in results])
+
+    torch.testing.assert_close(both_ways(lambda *x: dissolved_results(step, *x)), both_ways(step), rtol=0, atol=0)
