@@ -157,10 +157,16 @@ def _summed_at_edges(stage: Resample, shape: Shape, gradient: Tensor) -> Tensor:
     element = Places.of(shape, gradient.device, gradient=True).coordinates[axis]
     for edge, width, from_end in ((0, -stage.start, False), (length - 1, stage.start + size - length, True)):
         if not known(width <= 0):
-            count = torch.sym_min(width, size)
-            # A symbolic size that may be 0 or 1 would get a guard.
-            places = Places.of(resized(gradient.shape, axis, torch.sym_max(count, 2)), gradient.device, gradient=True)
-            index = places.coordinates[axis]
-            border = places.moved(axis, size - 1 - index if from_end else index, index < count).read(gradient)
+            border = _border(gradient, axis, torch.sym_min(width, size), from_end)
             total = total + torch.where(element == edge, border.sum(axis, keepdim=True, dtype=total.dtype), 0)
     return total
+
+
+def _border(gradient: Tensor, axis: int, count: Any, from_end: bool) -> Tensor:
+    """The first or last `count` positions. A symbolic count may get zeros beside them, since 0 or 1 adds a guard."""
+    size = gradient.shape[axis]
+    if is_fixed(count):
+        return gradient.narrow(axis, size - count if from_end else 0, count)
+    places = Places.of(resized(gradient.shape, axis, torch.sym_max(count, 2)), gradient.device, gradient=True)
+    index = places.coordinates[axis]
+    return places.moved(axis, size - 1 - index if from_end else index, index < count).read(gradient)
