@@ -1,4 +1,4 @@
-"""From the tensor that a fused function returns to the one call that makes it."""
+"""From the tensors that a fused function returns to the one call that makes them."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -7,10 +7,12 @@ import torch
 
 from ..base.caches import Cache
 from ..base.chains import Chain, Link
+from ..compat.operators import suggested_format
 from ..engine import plans
+from ..engine.autograd import apply
 from ..engine.calls import Call, key_of
 from ..engine.passes import Plan
-from .dispatch import call, call_listed
+from .dispatch import call, call_listed, call_of
 from .errors import explained
 from .replaying import Replay
 from .values import Value, has_gradient
@@ -19,58 +21,97 @@ _replays: Cache[Replay] = Cache(4096)  # functions that do the same share one, a
 
 
 class Ending:
-    """The chain that leads to the value numbered `result`, and the inputs that it reads.
+    """The chain that leads to the values numbered `results`, and the inputs that it reads.
 
     An input that some path reaches with no gradient is read detached there, so the chain may take it twice.
+    `channels_last` is as for a `Replay`.
     """
 
-    def __init__(self, name: str, values: Sequence[Value], result: int, channels_last: bool, eager: bool) -> None:
-        self.grad_enabled = None if values[result].link is None else values[result].grad_enabled
-        needed = _needed(values, result)
+    def __init__(
+        self,
+        name: str,
+        values: Sequence[Value],
+        results: Sequence[int],
+        channels_last: tuple[bool | None, ...],
+        eager: bool,
+    ) -> None:
+        last = [values[number] for number in results]
+        modes = [torch.is_grad_enabled() if value.link is None else value.grad_enabled for value in last]
+        self.grad_enabled = True in modes
+        needed = _needed(values, results, self.grad_enabled)
         self.inputs = [(values[each // 2].source, each % 2 == 1) for each in sorted(needed) if needed[each] is None]
-        replay = Replay(name, Chain.of(needed), values[result].device.type == "cpu", channels_last)
+        chain = Chain.of(needed, [2 * number for number in results])
+        replay = Replay(name, chain, last[0].device.type == "cpu", channels_last)
         identity, integers = replay.identified() if eager else (None, None)
         self.replay = replay if identity is None else _replays.get(identity) or _replays.keep(identity, replay)
-        # Under tracing and batching, strides are not those that the tensors will have.
-        self.arguments, self.checks_views = (integers, None if eager else False), eager and replay.has_view
+        # Under tracing and batching, strides may not be those that the tensors will have, so views go unchecked.
+        self.arguments, self.is_eager = (integers, None, eager), eager
+        self.reads_strides = replay.follows_strides or (eager and replay.has_view)
         self.known = None if identity is None else key_of(self.replay, self.arguments)
         self.reads_all = self.inputs == [(value.source, False) for value in values if value.link is None]
         self.is_plannable = self.reads_all and self.known is not None and len(self.inputs) <= plans.MOST_CACHED_SOURCES
 
     def run(self, tensors: Sequence[torch.Tensor], out: Any = None) -> Any:
-        if self.grad_enabled is not None and self.grad_enabled != torch.is_grad_enabled():
+        """For one result."""
+        if self.grad_enabled != torch.is_grad_enabled():
             with torch.set_grad_enabled(self.grad_enabled):
                 return self.run(tensors, out)
-        inputs = tensors if self.reads_all else [tensors[n].detach() if cut else tensors[n] for n, cut in self.inputs]
-        if self.replay.joins:
-            return call_listed(self.replay, list(inputs), self._arguments_for(inputs), out)
-        return call(self.replay, inputs[0], self._arguments_for(inputs), out)
+        inputs = tensors if self.reads_all else self._read(tensors)
+        arguments = self._arguments_for(inputs) if self.reads_strides else self.arguments
+        if self.replay.listed:
+            return call_listed(self.replay, list(inputs), arguments, out)
+        return call(self.replay, inputs[0], arguments, out)
+
+    def run_all(self, tensors: Sequence[torch.Tensor]) -> Sequence[torch.Tensor]:
+        """For any number of results."""
+        if len(self.replay.chain.results) == 1:
+            return [self.run(tensors)]
+        if self.grad_enabled != torch.is_grad_enabled():
+            with torch.set_grad_enabled(self.grad_enabled):
+                return self.run_all(tensors)
+        inputs = self._read(tensors)
+        arguments = self._arguments_for(inputs) if self.reads_strides else self.arguments
+        try:
+            return apply(call_of(self.replay, inputs, arguments, listed=True), inputs)
+        except (ValueError, TypeError) as error:
+            raise explained(error, self.replay.__name__, inputs[0], "first input") from None
+
+    def _read(self, tensors: Sequence[torch.Tensor]) -> list[torch.Tensor]:
+        return [tensors[number].detach() if cut else tensors[number] for number, cut in self.inputs]
 
     def new_plan(self, key: Any, tensors: Sequence[torch.Tensor], fields: Sequence[Any]) -> Plan:
         """If it `is_plannable`: the plan for eager tensors with these operands' fields, which is kept under `key`."""
         replay, known = self.replay, self.known
-        arguments = self._arguments_for(tensors) if self.checks_views else self.arguments
+        arguments = self._arguments_for(tensors) if self.reads_strides else self.arguments
         if arguments is not self.arguments:
             known = key_of(replay, arguments)
-        inputs = tuple([(each[0], each[2]) for each in fields]) if replay.joins else ((fields[0][0], fields[0][2]),)
+        inputs = tuple([(each[0], each[2]) for each in fields]) if replay.listed else ((fields[0][0], fields[0][2]),)
         try:
-            return plans.new_plan(key, Call(replay, arguments, inputs, known, replay.joins), fields)
+            return plans.new_plan(key, Call(replay, arguments, inputs, known, replay.listed), fields)
         except (ValueError, TypeError) as error:
             raise explained(error, replay.__name__, tensors[0]) from None
 
     def _arguments_for(self, inputs: Sequence[torch.Tensor]) -> tuple[Any, ...]:
-        if self.checks_views and not all(map(torch.Tensor.is_contiguous, inputs)):
-            return self.arguments[0], [tensor.stride() for tensor in inputs]
-        return self.arguments
+        """With the inputs' strides. A graph is tied to those only where it has a channels-last format to keep."""
+        if self.is_eager:
+            if all(map(torch.Tensor.is_contiguous, inputs)):
+                return self.arguments
+        elif not has_channels_last(inputs):
+            return self.arguments
+        return self.arguments[0], [tensor.stride() for tensor in inputs], self.is_eager
 
 
-def _needed(values: Sequence[Value], result: int) -> dict[int, Link | None]:
-    """The link of each value that leads to the result.
+def has_channels_last(tensors: Sequence[torch.Tensor]) -> bool:
+    return bool([1 for each in tensors if each.ndim in (4, 5) and suggested_format(each) != torch.contiguous_format])
+
+
+def _needed(values: Sequence[Value], results: Sequence[int], tracks: bool) -> dict[int, Link | None]:
+    """The link of each value that leads to a result, in a call that `tracks` gradients or does not.
 
     Each goes by twice its number, plus 1 where it is cut off from the gradient.
     """
     needed: dict[int, Link | None] = {}
-    waiting, tracks = [2 * result], values[result].grad_enabled
+    waiting = [2 * number for number in results]
     while waiting:
         each = waiting.pop()
         value = values[each // 2]

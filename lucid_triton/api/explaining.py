@@ -82,13 +82,14 @@ def explain(op: Callable[..., Any] | str, tensor: Any, /, *args: Any, **kwargs: 
     if plan is None:
         raise TypeError(f"explain: {name} makes no plan for this input, which is not a real dense tensor")
     floats = [n for n, each in enumerate(plan.sources) if each.dtype.is_floating_point or each.dtype.is_complex]
-    viewed = gradients.viewed(plan, plan.results[0]) if floats and kwargs.get("out") is None else ()
+    may_view = floats and len(plan.results) == 1 and kwargs.get("out") is None
+    viewed = gradients.viewed(plan, plan.results[0]) if may_view else ()
     only_views = bool(viewed) and all(viewed[number] for number in floats)
     gradient = plans.gradient_of(plan) if kwargs.get("out") is None and not only_views else None
     source, more = plan.sources[0], len(plan.sources) - 1
     inputs = f"{name_of(source.dtype)}{list(source.shape)}" + (f" and {more} more" if more else "")
     return Explanation(
-        f"{name}: {inputs} to {list(plan.results[0].shape)}",
+        f"{name}: {inputs} to {', '.join(str(list(each.shape)) for each in plan.results)}",
         tuple(map(_pass, plan.passes)),
         (Pass("views"),) if only_views else tuple(map(_pass, gradient.passes if gradient else ())),
         tuple(split for each in (plan, gradient) if each for split in each.call.map.splits),

@@ -1,10 +1,10 @@
-"""One call of a fused function: from its arguments, by a shortcut or a trace, to its result."""
+"""One call of a fused function: from its arguments, by a shortcut or a trace, to its results."""
 
 import functools
 import inspect
 import sys
 from collections.abc import Callable, Mapping
-from typing import Any, overload
+from typing import Any
 
 import torch
 
@@ -16,6 +16,7 @@ from .endings import Ending
 from .errors import explained
 from .functions import FUNCTIONS
 from .inputs import Replacing, plain_places, tensors_in, with_tensors
+from .packing import Packing, is_stand_in, unpacked
 from .purity import Purity
 from .remembering import Remembering, idle
 from .shortcuts import Shortcut
@@ -50,12 +51,6 @@ class Fused:
         if not _is_compiling():
             self._read_code()
 
-    @overload
-    def __call__(self, a: torch.Tensor, /, *args: Any, **kwargs: Any) -> torch.Tensor: ...
-    @overload
-    def __call__(self, a: Tensor, /, *args: Any, **kwargs: Any) -> Tensor: ...
-    @overload
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Any: ...
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if not _is_compiling():
             shortcut = self._shortcut
@@ -107,12 +102,25 @@ class Fused:
         return kwargs.pop("out", None)
 
     def _run(self, tensors: list[torch.Tensor], args: Any, kwargs: Any, out: Any, eager: bool) -> Any:
-        ending, _, wraps = self._traced(tensors, args, kwargs, eager)
+        ending, _, packing = self._traced(tensors, args, kwargs, eager)
+        if packing is None:
+            return ending.run(tensors, out)
+        if out is None:
+            return packing.filled(ending.run_all(tensors))
+        self._require_bare(packing)
         made = ending.run(tensors, out)
-        return Tensor.wrap(made) if wraps and not isinstance(made, Tensor) else made
+        return made if isinstance(made, Tensor) else packing.filled([made])
 
-    def _traced(self, tensors: list[torch.Tensor], args: Any, kwargs: Any, eager: bool) -> tuple[Ending, str, bool]:
-        """Runs the function on stand-ins. Gives what makes its result, what that depends on, and if it is a `Tensor`.
+    def _require_bare(self, packing: Packing) -> None:
+        if packing.kind not in (torch.Tensor, Tensor):
+            kind = packing.kind.__name__
+            raise TypeError(f"{self._name}: out= is for a function that returns one tensor, and this returns a {kind}")
+
+    def _traced(
+        self, tensors: list[torch.Tensor], args: Any, kwargs: Any, eager: bool
+    ) -> tuple[Ending, str, Packing | None]:
+        """Runs the function on stand-ins. Gives what makes its results, what those depend on, and their packing,
+        which is None for one torch tensor by itself.
 
         `kwargs` may be a list, of the tensors' places among `args`. Other tensors that it joins are added to `tensors`.
         """
@@ -126,11 +134,13 @@ class Fused:
                 result = self._watcher.watched(trace, self._called, tensors, stand_ins, args, kwargs)
             else:
                 result = self._called(tensors, stand_ins, args, kwargs)
-            is_own = type(result) is Hollow and result._trace is trace
-            wraps = not is_own and isinstance(result, Tensor)
-            ending = trace.ending(self._name, result._number if is_own else _number(trace, result))
+            if type(result) is Hollow and result._trace is trace:
+                ending, packing = trace.ending(self._name, (result._number,)), None
+            else:
+                numbers, packing = _numbered(trace, result)
+                ending = trace.ending(self._name, numbers)
             del result, stand_ins  # so that the trace can tell whether anything else holds them
-            return ending, trace.depends_on(count), wraps
+            return ending, trace.depends_on(count), packing
         except Exception:
             if trace.failure is None:
                 raise
@@ -156,26 +166,28 @@ class Fused:
         return result
 
     def _inlined(self, x: StandIn, args: tuple[Any, ...], kwargs: dict[str, Any], out: Any) -> Any:
-        """Inside another fused function. The result is no view, and so takes any `view`."""
+        """Inside another fused function. A result is no view, and so takes any `view`."""
         if out is not None:
             x._refuse(f"{self._name} with out=")
-        result = self._fn(*args, **kwargs)
-        given = result._torch if isinstance(result, Tensor) else result
-        if not isinstance(given, StandIn):
-            return result
-        channels_last = given._trace.gives_channels_last(given._number)
-        new = given.clone(memory_format=_CHANNELS_LAST[given.ndim] if channels_last else torch.contiguous_format)
-        return Tensor.wrap(new) if isinstance(result, Tensor) else new
+        first_made = len(x._trace.values)
+        returned = self._fn(*args, **kwargs)
+        try:
+            results, packing = unpacked(returned, is_stand_in)
+        except TypeError as error:
+            x._trace.refuse(error)
+        return packing.filled([_made_new(each, first_made) for each in results])
 
     def _as_written(self, args: tuple[Any, ...], kwargs: dict[str, Any], out: Any) -> Any:
         """Unfused, on the tensors themselves."""
-        result = self._fn(*args, **kwargs)
-        if not isinstance(result, (torch.Tensor, Tensor)):
-            raise TypeError(f"{self._name}: the function must return one tensor, not {type(result).__name__}")
+        returned = self._fn(*args, **kwargs)
+        results, packing = unpacked(returned, lambda _: True)
+        if not results:
+            raise TypeError(f"{self._name}: {_no_result(returned)}")
         if out is not None:
-            return FUNCTIONS["copy"](result, dtype=result.dtype, out=out)
-        is_plain = type(result) is torch.Tensor
-        return torch.clone(result, memory_format=suggested_format(result) if is_plain else None)  # type: ignore[arg-type]
+            self._require_bare(packing)
+            return FUNCTIONS["copy"](returned, dtype=returned.dtype, out=out)
+        formats = [suggested_format(each) if type(each) is torch.Tensor else None for each in results]
+        return packing.filled([torch.clone(each, memory_format=formats[n]) for n, each in enumerate(results)])
 
     def __reduce__(self) -> str | tuple[Any, ...]:
         """As a decorator it has taken its function's name, and goes by that."""
@@ -188,13 +200,22 @@ def has_its_name(thing: Any) -> bool:
     return functools.reduce(lambda at, part: getattr(at, part, None), parts, module) is thing
 
 
-def _number(trace: Trace, result: Any) -> int:
-    """Of the stand-in that a function has returned."""
-    result = result._torch if isinstance(result, Tensor) else result
+def _numbered(trace: Trace, returned: Any) -> tuple[tuple[int, ...], Packing]:
+    """The numbers of the stand-ins that a function has returned, and their packing."""
     try:
-        if not isinstance(result, StandIn):
-            found = "an unrelated one" if isinstance(result, torch.Tensor) else type(result).__name__
-            raise TypeError(f"the function must return one tensor made from its arguments, not {found}")
-        return trace.number_of(result)
+        results, packing = unpacked(returned, is_stand_in)
+        if not results:
+            raise TypeError(_no_result(returned))
+        return tuple([trace.number_of(each) for each in results]), packing
     except TypeError as error:
         trace.refuse(error)
+
+
+def _no_result(returned: Any) -> str:
+    found = "an unrelated one" if isinstance(returned, (torch.Tensor, Tensor)) else type(returned).__name__
+    return f"the function must return a tensor made from its arguments, alone or in a tuple, list or dict, not {found}"
+
+
+def _made_new(result: StandIn, first_made: int) -> torch.Tensor:
+    channels_last = result._trace.gives_channels_last(result._number, first_made)
+    return result.clone(memory_format=_CHANNELS_LAST[result.ndim] if channels_last else torch.contiguous_format)

@@ -23,9 +23,9 @@ def fuse(fn: Any) -> Any:
     >>> causal(torch.tensor([[1, 2]]), torch.tensor([[3, 4, 5]]), skip=1).tolist()
     [[0, 1, 2, 4, 5]]
 
-    `fn` takes tensors and plain values, and returns one tensor. It may use this library's ops, and torch's views, pads,
-    repeats, joins and casts. It runs over stand-ins for its tensors, and may depend on any state. The result also takes
-    `out=`.
+    `fn` takes tensors and plain values. It returns a tensor, or tensors and plain values in tuples, lists and dicts. It
+    may use this library's ops, and torch's views, pads, repeats, joins and casts. It runs over stand-ins for its
+    tensors, and may depend on any state. If it returns one tensor, the fused function also takes `out=`.
     """
     if isinstance(fn, torch.nn.Module):
         module = _blank(type(fn))

@@ -52,11 +52,11 @@ class Remembering(Trace):
             self.node, self.values = node, [*node.values]
         return self.stand_ins
 
-    def ending(self, name: str, number: int) -> Ending:
-        ending = self.node.endings.get((name, number))
+    def ending(self, name: str, numbers: tuple[int, ...]) -> Ending:
+        ending = self.node.endings.get((name, numbers))
         if ending is None or self.failure or have_changed(self.tensors, self.versions):
-            ending = super().ending(name, number)
-            self.node.endings[name, number] = ending
+            ending = super().ending(name, numbers)
+            self.node.endings[name, numbers] = ending
         return ending
 
     def depends_on(self, count: int) -> str:
@@ -64,9 +64,9 @@ class Remembering(Trace):
             return "values"
         return "sizes" if self.node.sized else "arguments"
 
-    def gives_channels_last(self, number: int) -> bool:
+    def _channels_last(self, number: int, base: int | None) -> bool | None:
         self.asks_format = self.node.asks_format
-        return super().gives_channels_last(number)
+        return super()._channels_last(number, base)
 
     def finish(self) -> None:
         self.node, self.thread, count = _CLOSED, 0, len(self.values)

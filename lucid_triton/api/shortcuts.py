@@ -21,6 +21,7 @@ from ..engine.context import context
 from ..engine.operands import fields_of
 from .endings import Ending
 from .inputs import NUMBERS
+from .packing import Packing
 from .purity import MISSING, Purity
 
 _cached, _plan_key = plans.cache.get, plans.plan_key
@@ -34,7 +35,9 @@ class Shortcut:
         # A key holds a sequence's values. That misses a change to it, and what `is` says of it.
         self._sequences = () if "identity" in purity.hazards else (tuple,) if purity.hazards else (tuple, list)
         self._op = object()  # stands for the function in the plan cache, which so does not keep it alive
-        self._endings: Cache[Ending] = Cache(64)  # those that serve every size
+        self._packed_op = object()  # the same, for a call that returns more than one bare tensor
+        self._packings: Cache[Packing] = Cache(1024)  # of those calls, whose plain values may follow from the sizes
+        self._endings: Cache[tuple[Ending, Packing | None]] = Cache(64)  # those that serve every size
         self._classes: Cache[bool] = Cache(64)  # of `self`: whether its `__dict__` gives what the method reads
 
     def result(self, args: tuple[Any, ...], kwargs: dict[str, Any], traced: Callable[..., Any]) -> Any:
@@ -72,19 +75,26 @@ class Shortcut:
             return None
         plan = _cached(key := _plan_key(self._op, dumped := dumps(plain, 2), fields, others))
         if plan is None:
+            packing, packed_key = self._packings.get(key), (self._packed_op, *key[1:])
+            if packing and (plan := _cached(packed_key)):
+                return packing.filled(run(plan, tensors))
             every = (fields, *others) if others else (fields,)
             kinds: tuple[Any, ...] = dumped, autograd_mode()
             for each in every:
                 kinds += len(each[0]), each[2], each[3]  # the rank, dtype and device
-            ending, depends_on = self._endings.get(kinds), "arguments"
-            if ending is None:
-                ending, depends_on, _ = traced(tensors, args, kwargs, True)
-                if dumps(plain, 2) != dumped or self._has_changed(values, given):
+            if known := self._endings.get(kinds):
+                (ending, packing), depends_on = known, "arguments"
+            else:
+                ending, depends_on, packing = traced(tensors, args, kwargs, True)
+                has_changed = dumps(plain, 2) != dumped or self._has_changed(values, given)
+                if has_changed or (packing and not packing.is_constant):
                     depends_on = "values"
                 if depends_on == "arguments":
-                    self._endings.keep(kinds, ending)
+                    self._endings.keep(kinds, (ending, packing))
             if depends_on == "values" or not ending.is_plannable:
-                return ending.run(tensors)
+                return packing.filled(ending.run_all(tensors)) if packing else ending.run(tensors)
+            if packing:
+                return self._packings.keep(key, packing).filled(run(ending.new_plan(packed_key, tensors, every), tensors))
             plan = ending.new_plan(key, tensors, every)
         return run(plan, tensors)[0] if others or first.requires_grad or context.observers else plan.move(first)
 

@@ -14,9 +14,9 @@ from ..maps import IndexMap, Layout
 from ..maps.index_map import MOST_STAGES
 from ..maps.layouts import is_channels_last
 from .conversion import Wrapper, plain
-from .endings import Ending
+from .endings import Ending, has_channels_last
 from .errors import explained, require_dense
-from .replaying import alone, next_layout
+from .replaying import alone, keeps_channels_last, new_base, next_layout
 from .stand_in import Hollow, StandIn
 from .values import Value, has_gradient
 
@@ -63,10 +63,16 @@ class Trace:
                 vars(stand_in).update(vars(tensor))
                 self._lent = True
 
-    def ending(self, name: str, number: int) -> Ending:
-        """What makes the tensor that has this number."""
+    def ending(self, name: str, numbers: tuple[int, ...]) -> Ending:
+        """What makes the tensors that have these numbers."""
         self._require_sound()
-        return Ending(name, self.values, number, self.gives_channels_last(number), self.remembers)
+        device = self.values[numbers[0]].device
+        for number in numbers:
+            if (other := self.values[number].device) != device:
+                self.refuse(ValueError(f"its results must be on one device, not on both {device} and {other}"))
+        makers = [value.link for value in self.values]
+        formats = tuple([self._channels_last(number, new_base(number, makers)) for number in numbers])
+        return Ending(name, self.values, numbers, formats, self.remembers)
 
     def depends_on(self, count: int) -> str:
         """What has decided this run on `count` tensors: its plain `arguments` alone, also `sizes`, or also `values`."""
@@ -81,9 +87,20 @@ class Trace:
         if self.versions != [version(tensor) for tensor in self.tensors]:
             self.refuse(TypeError("changing a tensor in place, while the function reads it, cannot be fused"))
 
-    def gives_channels_last(self, number: int) -> bool:
-        if not (self.asks_format and self.values[number].rank in (4, 5)):
+    def gives_channels_last(self, number: int, first_made: int) -> bool:
+        """For a result of a fused function inside this one, which has made the tensors from `first_made` on."""
+        base = new_base(number, [*[None] * first_made, *[value.link for value in self.values[first_made:]]])
+        is_last = self._channels_last(number, base)
+        if is_last is None and (self.remembers or has_channels_last(self.tensors)):
+            return keeps_channels_last(number, base, self.layout)
+        return bool(is_last)
+
+    def _channels_last(self, number: int, base: int | None) -> bool | None:
+        """Whether a result has that format. None if the inputs' strides decide, which this does not read for that."""
+        if self.values[number].rank not in (4, 5):
             return False
+        if not self.asks_format:
+            return False if base is None or self.values[base].rank not in (4, 5) else None
         layout = self.layout(number)
         return is_channels_last(layout.shape, layout.strides)
 
@@ -246,7 +263,7 @@ class Trace:
         if value.link is None:
             return self.tensors[value.source]
         self._require_sound()
-        return Ending("fuse", self.values, number, False, self.remembers).run(self.tensors)
+        return Ending("fuse", self.values, (number,), (False,), self.remembers).run(self.tensors)
 
     def _mapped(self, count: int) -> list[IndexMap]:
         for number in range(len(self._maps), count):

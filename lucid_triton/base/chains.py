@@ -32,19 +32,21 @@ class Link(NamedTuple):
 
 
 class Chain(NamedTuple):
-    """It knows no shapes. Its result is that of the last link."""
+    """It knows no shapes."""
 
     inputs: int
     links: tuple[Link, ...]
+    results: tuple[int, ...] = (-1,)  # the tensors that it gives, by default the last
 
     @staticmethod
-    def of(tensors: Mapping[int, Link | None]) -> "Chain":
+    def of(tensors: Mapping[int, Link | None], results: Sequence[int] = ()) -> "Chain":
         """From tensors that are numbered in the order of their making. Each has its link, or None for an input."""
         inputs = [number for number in sorted(tensors) if tensors[number] is None]
         made = [number for number in sorted(tensors) if tensors[number] is not None]
         places = {number: place for place, number in enumerate([*inputs, *made])}
         links: list[Any] = [tensors[number] for number in made]
-        return Chain(len(inputs), tuple([link.taking([places[each] for each in link.taken]) for link in links]))
+        links = [link.taking([places[each] for each in link.taken]) for link in links]
+        return Chain(len(inputs), tuple(links), tuple([places[each] for each in results]) or (-1,))
 
     def follow(self, inputs: Sequence[T], apply: Callable[[Link, Any], T]) -> list[T]:
         """Every tensor, where `apply` makes one from a link and what that takes."""
@@ -54,10 +56,14 @@ class Chain(NamedTuple):
         return tensors
 
     def connected(self, functions: Sequence[Callable[[Any], Any]]) -> Callable[..., Any]:
-        """A function of the inputs, from one for each link. It lets go of each tensor after its last use."""
+        """A function of the inputs, from one for each link. Several results come in a tuple.
+
+        It lets go of each other tensor after its last use.
+        """
         last_uses = {number: place for place, link in enumerate(self.links) for number in link.taken}
+        last_uses |= dict.fromkeys(self.results, -1)
         spent = [[n for n in link.taken if last_uses[n] == place] for place, link in enumerate(self.links)]
-        links = self.links
+        links, results = self.links, self.results
 
         def chain(*inputs: Any) -> Any:
             tensors = list(inputs)
@@ -65,6 +71,6 @@ class Chain(NamedTuple):
                 tensors.append(function(link.picked(tensors)))
                 for number in done:
                     tensors[number] = None
-            return tensors[-1]
+            return tensors[results[0]] if len(results) == 1 else tuple([tensors[number] for number in results])
 
         return chain

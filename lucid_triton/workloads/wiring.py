@@ -40,7 +40,7 @@ def chain_of(steps: Sequence[Mapping[str, Any]], inputs: int) -> Chain:
 
 def steps_of(chain: Chain) -> list[dict[str, Any]]:
     """With only the names that are needed."""
-    inputs, links = chain
+    inputs, links, _ = chain
     names = [f"x{number}" for number in range(inputs)] + [f"s{place}" for place in range(1, len(links) + 1)]
     unusual = {place: link for place, link in enumerate(links, 1) if link.taken != _usual(place, inputs, link.joins)}
     named = {number for link in unusual.values() for number in link.taken}

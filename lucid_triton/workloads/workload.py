@@ -132,11 +132,11 @@ class Workload:
     @cached
     def chain(self) -> Chain:
         """With all the arguments that this shape needs."""
-        (inputs, links), shapes = self.written_chain, self.input_shapes
+        (inputs, links, results), shapes = self.written_chain, self.input_shapes
         if any(map(short_forms.needs_shape, links[1:])):
             shapes += [spec.shape for spec in self.results]
         completed = [short_forms.completed(x, x.picked(shapes) if short_forms.needs_shape(x) else ()) for x in links]
-        return Chain(inputs, tuple(completed))
+        return Chain(inputs, tuple(completed), results)
 
     def each_result(self) -> Iterator[TensorSpec]:
         """The shape and dtype after each link, in a time that does not grow with the sizes."""
