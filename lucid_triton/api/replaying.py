@@ -6,8 +6,9 @@ from typing import Any
 from ..aten import OPERATORS
 from ..base.chains import Chain, Link
 from ..engine.calls import filled, key_of
-from ..maps import CONTIGUOUS, KEEP_CHANNELS_LAST, IndexMap, Join, Layout, Map, Read, as_view, channels_last
+from ..maps import CONTIGUOUS, KEEP_CHANNELS_LAST, IndexMap, Join, Layout, Map, Read, channels_last
 from ..maps.layouts import dense_strides, is_channels_last
+from ..maps.view_strides import view_strides
 
 _VIEW = OPERATORS["view"]
 
@@ -134,10 +135,10 @@ def next_layout(
     if not op.is_view:
         format = op.format(link.picked(maps), on_cpu, *link.positional, **link.args) if op.format else m.result_format
         return Layout(m.shape, format.strides(m.shape, sources))
-    view = as_view(m, sources[0])
-    if view is None and op is _VIEW and checks_views:
+    strides = view_strides(m, sources[0].strides)
+    if strides is None and op is _VIEW and checks_views:
         raise ValueError(
             f"view: the size {m.shape} is not compatible with a tensor of size {sources[0].shape} and stride "
             f"{sources[0].strides}, so torch would refuse it; use reshape, or contiguous first"
         )
-    return Layout(m.shape, dense_strides(m.shape) if view is None else view.strides)
+    return Layout(m.shape, dense_strides(m.shape) if strides is None else strides)

@@ -94,7 +94,9 @@ class Shortcut:
             if depends_on == "values" or not ending.is_plannable:
                 return packing.filled(ending.run_all(tensors)) if packing else ending.run(tensors)
             if packing:
-                return self._packings.keep(key, packing).filled(run(ending.new_plan(packed_key, tensors, every), tensors))
+                return self._packings.keep(key, packing).filled(
+                    run(ending.new_plan(packed_key, tensors, every), tensors)
+                )
             plan = ending.new_plan(key, tensors, every)
         return run(plan, tensors)[0] if others or first.requires_grad or context.observers else plan.move(first)
 

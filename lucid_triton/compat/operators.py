@@ -41,12 +41,21 @@ def _define(name: str, schema: str, *tags: torch.Tag) -> Any:
 
 
 def define_linear(
-    name: str, schema: str, run: Rule, fake: Rule, batch: Rule, backward: Rule, tangent: Rule, capturable: bool
+    name: str,
+    schema: str,
+    run: Rule,
+    fake: Rule,
+    batch: Rule,
+    backward: Rule,
+    tangent: Rule,
+    constant: Rule,
+    capturable: bool,
 ) -> None:
     """Registers `torch.ops.lucid_triton.<name>`, from a list of tensors to a list. It is linear, but for a constant.
 
     Each rule takes a list of tensors and then the operator's other arguments. `batch` gets and gives the batch axis
     first. `backward` and `tangent` get None for zeros, and `backward` also gets, second, which gradients are needed.
+    So does `constant`, which gives the numbers of the results that read none of those tensors.
     torch's compiler keeps an operator that is not `capturable` out of its CUDA graphs.
     """
     operator = _define(
@@ -61,7 +70,10 @@ def define_linear(
             ctx.others = others
             ctx.set_materialize_grads(False)
             with torch.set_grad_enabled(modes[0]), forward_ad._set_fwd_grad_enabled(modes[1]):  # for the levels below
-                return tuple(below_autograd(list(tensors), others))
+                results, needed = tuple(below_autograd(list(tensors), others)), ctx.needs_input_grad[2:]
+            if len(results) > 1 and not all(needed) and forward_ad._current_level < 0:
+                ctx.mark_non_differentiable(*[results[number] for number in constant(tensors, needed, *others)])
+            return results
 
         @staticmethod
         def backward(ctx: Any, *gradients: torch.Tensor) -> tuple[torch.Tensor | None, ...]:

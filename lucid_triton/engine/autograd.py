@@ -49,8 +49,7 @@ class Linear(torch.autograd.Function):
             return plan.move(tensors[0])
         results, needed = tuple(plan(*tensors)), ctx.needs_input_grad[1:]
         if len(results) > 1 and not all(needed):
-            constant = [n for n in range(len(results)) if not any(needed[i] for i in plan.call.map.sources_of([n]))]
-            ctx.mark_non_differentiable(*[results[n] for n in constant])
+            ctx.mark_non_differentiable(*[results[n] for n in plan.call.map.constant_outputs(needed)])
         return results
 
     @staticmethod

@@ -127,6 +127,10 @@ def _tangent(given: Gradients, *recipe: Any) -> Gradients:
     return [made.get(number) for number in range(len(linear_map.outputs))]
 
 
-define_linear("map", _SCHEMA, _run, _fake, _batch, _backward, _tangent, capturable=True)
+def _constant(tensors: Tensors, needed: Sequence[bool], *recipe: Any) -> list[int]:
+    return _decode(tensors[0], *recipe).constant_outputs(needed)
+
+
+define_linear("map", _SCHEMA, _run, _fake, _batch, _backward, _tangent, _constant, capturable=True)
 # The same, where the host may read the counts, which a CUDA graph's replay would not do again.
-define_linear("map_uncaptured", _SCHEMA, _run, _fake, _batch, _backward, _tangent, capturable=False)
+define_linear("map_uncaptured", _SCHEMA, _run, _fake, _batch, _backward, _tangent, _constant, capturable=False)

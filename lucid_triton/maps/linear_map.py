@@ -86,6 +86,10 @@ class Map:
             return sorted(self._inputs_of(outputs))
         return [number for number in range(len(self.results)) if self._inputs_of([number]) & set(outputs)]
 
+    def constant_outputs(self, varies: Sequence[bool]) -> list[int]:
+        """The numbers of those that read no source which varies."""
+        return [n for n in range(len(self.outputs)) if not any(varies[source] for source in self.sources_of([n]))]
+
     def _inputs_of(self, results: Collection[int]) -> set[int]:
         count, read = len(self.inputs), {self.results[number].source for number in results}
         if self.ragged:

@@ -78,6 +78,43 @@ def test_each_way_is_one_launch_that_reads_only_the_gradients_in_use(kernel_devi
     assert len(backward.sources) == len(forward.results[used])
 
 
+def test_sam_s_partition_fuses_as_it_is():
+    pytest.importorskip("transformers")
+    from transformers.models.sam.modeling_sam import SamVisionLayer
+
+    fused = lucid.fuse(SamVisionLayer.window_partition)
+    for shape in (1, 5, 7, 3), (2, 4, 4, 3), (1, 5, 7, 3):
+        assert_acts_like(
+            lambda x: fused(None, x, 4), lambda x: SamVisionLayer.window_partition(None, x, 4), whole(shape)
+        )
+
+
+def causal_input(x, cache):
+    """What Wan's video VAE does before a 3x3x3 convolution: the next cache, and the input joined and padded."""
+    kept = x[:, :, -2:, :, :].clone()
+    if kept.shape[2] < 2 and cache is not None:
+        kept = torch.cat([cache[:, :, -1, :, :].unsqueeze(2).to(kept.device), kept], dim=2)
+    padding = [1, 1, 1, 1, 2, 0]
+    if cache is not None:
+        x = torch.cat([cache.to(x.device), x], dim=2)
+        padding[4] -= cache.shape[2]
+    return F.pad(x, padding), kept
+
+
+@pytest.mark.parametrize("memory_format", [torch.contiguous_format, torch.channels_last_3d], ids=str)
+def test_a_causal_convolution_s_pad_join_and_next_cache_are_one_kernel(kernel_device, memory_format):
+    fused, cache = lucid.fuse(causal_input), None
+    for frames in 1, 1, 4:
+        x = whole((1, 8, frames, 3, 5), kernel_device).clone(memory_format=memory_format)
+        with plans.capture() as passes:
+            results = fused(x, cache)
+        expected = causal_input(x, cache)
+        torch.testing.assert_close(results, expected, rtol=0, atol=0)
+        assert formats(results) == formats(expected) == [memory_format == torch.channels_last_3d] * 2
+        assert [len(each.program.kernels) for each in passes] == [1]
+        cache = results[1]
+
+
 def test_a_tensor_that_is_returned_twice_is_made_once():
     fused, x = lucid.fuse(lambda x: (y := x.flip(0), [y])), whole((3,))
     for _ in range(2):
