@@ -11,6 +11,7 @@ from ..maps.layouts import dense_strides, is_channels_last
 from ..maps.view_strides import view_strides
 
 _VIEW = OPERATORS["view"]
+_RESHAPES = ("view", "reshape", "flatten", "unflatten")
 
 
 class Replay:
@@ -135,7 +136,7 @@ def next_layout(
     if not op.is_view:
         format = op.format(link.picked(maps), on_cpu, *link.positional, **link.args) if op.format else m.result_format
         return Layout(m.shape, format.strides(m.shape, sources))
-    strides = view_strides(m, sources[0].strides)
+    strides = view_strides(m, sources[0].strides, op.name in _RESHAPES)
     if strides is None and op is _VIEW and checks_views:
         raise ValueError(
             f"view: the size {m.shape} is not compatible with a tensor of size {sources[0].shape} and stride "

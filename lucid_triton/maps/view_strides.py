@@ -8,22 +8,25 @@ from .layouts import dense_strides
 from .stages import Permute, Repeat, Resample, Shape, Stage, Unfold, shape_after
 
 
-def view_strides(index_map: IndexMap, strides: Shape) -> Shape | None:
-    """For the map of an op that makes views, on a tensor with these strides. None where a reshape has to copy."""
+def view_strides(index_map: IndexMap, strides: Shape, reshapes: bool) -> Shape | None:
+    """For the map of an op that makes views, on a tensor with these strides. None where it has to copy.
+
+    Unless the op `reshapes`, it only adds and drops axes of length 1.
+    """
     shape = index_map.input_shape
     for stage in index_map.stages:
-        following = _after(stage, shape, strides)
+        following = _after(stage, shape, strides, reshapes)
         if following is None:
             return None
         shape, strides = shape_after(stage, shape), following
     return strides
 
 
-def _after(stage: Stage, shape: Shape, strides: Shape) -> Shape | None:
+def _after(stage: Stage, shape: Shape, strides: Shape, reshapes: bool) -> Shape | None:
     if isinstance(stage, Permute):
         return tuple([strides[axis] for axis in stage.order])
     if not isinstance(stage, (Resample, Repeat, Unfold)):
-        return _reshaped(shape, strides, shape_after(stage, shape))
+        return (_reshaped if reshapes else _squeezed)(shape, strides, shape_after(stage, shape))
     axis, stride = stage.axis, strides[stage.axis]
     if isinstance(stage, Unfold):
         return *strides[:axis], stride * stage.step, *strides[axis + 1 :], stride
@@ -32,6 +35,20 @@ def _after(stage: Stage, shape: Shape, strides: Shape) -> Shape | None:
     elif isinstance(stage, Resample):
         stride = stride * stage.stride
     return *strides[:axis], stride, *strides[axis + 1 :]
+
+
+def _squeezed(shape: Shape, strides: Shape, wanted: Shape) -> Shape:
+    """Each axis that stays keeps its stride, and a new one steps over the axis after it."""
+    found, axis, rank = [], 0, len(shape)
+    for size in wanted:
+        while size != 1 and shape[axis] == 1:
+            axis += 1
+        if axis < rank and shape[axis] == size:
+            found.append(strides[axis])
+            axis += 1
+        else:
+            found.append(shape[axis] * strides[axis] if axis < rank else 1)
+    return tuple(found)
 
 
 def _reshaped(shape: Shape, strides: Shape, wanted: Shape) -> Shape | None:

@@ -91,7 +91,7 @@ def _spelled_path(index_map: IndexMap, plan: Plan, inputs: list[TensorSpec]) -> 
         links.append(Link("copy", {"memory_format": "preserve_format"}))
     elif memory_format := _format_of(order):
         links.append(Link("copy", {"memory_format": memory_format}))
-    elif only_pads and channels_last and rule == "fixed":
+    elif rule == "fixed" and _may_be_channels_last(links, index_map, channels_last):
         links.append(Link("copy", {}))
     if [link.op for link in links] == ["copy", "copy"] and "dtype" not in links[1].args:
         links = [Link("copy", {**links[0].args, **links[1].args})]
@@ -141,6 +141,13 @@ def _spelled_stack(stack: PaddedStack, plan: Plan, inputs: list[TensorSpec]) -> 
     args = {"value": stack.fill, "align": stack.align} if args is None else args
     workload = Workload.on([TensorSpec((len(inputs), *largest), inputs[0].dtype)], "pad_stack", args)
     return replace(workload, smallest=tuple(map(min, zip(*shapes, strict=True))))
+
+
+def _may_be_channels_last(links: list[Link], index_map: IndexMap, source_is: bool) -> bool:
+    """Whether a chain that ends in these links may need a `copy` to give a contiguous result."""
+    copies = [link.op for link in links if not OPS[link.op].view]
+    is_turned = any(link.op == "transpose" for link in links)
+    return copies[-1:] == ["pad"] and index_map.rank in (4, 5) and (source_is or is_turned)
 
 
 def _format_of(order: Shape | None) -> str | None:

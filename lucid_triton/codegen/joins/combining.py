@@ -107,7 +107,7 @@ class _Joined:
     def source(self) -> str:
         functions: list[str] = []
         for number, (body, _, _) in enumerate(self.branches):
-            functions += [*map(device_function, body.calls), body.as_function(f"{body.name}_{number}")]
+            functions += [*map(device_function, body.calls), body.as_function(_function_name(body, number))]
         functions.append(device_function("opaque"))
         constants = constants_of(["opaque", *(name for each in self.branches for name in each.body.calls)])
         entry = [
@@ -124,6 +124,11 @@ class _Joined:
 
 
 _joined = functools.lru_cache(maxsize=256)(_Joined)  # so that new sizes do not print the source again
+
+
+def _function_name(body: Body, number: int) -> str:
+    """Unlike every parameter's, which ends in an underscore and its slot."""
+    return f"{body.name}_body{number}"
 
 
 def _comes_before(slot: int) -> Expr:
@@ -143,7 +148,7 @@ def _calls(branches: tuple[_Branch, ...], numbers: range) -> list[str]:
 
     picked = [name for name in (*body.parameters, "block") if name not in shared and slots > 1]
     given = {name: f"{name}{tag}" if name in picked else argument(name, first) for name in ("block", *body.parameters)}
-    call = f"{body.name}_{numbers[0]}({', '.join(given.values())})"
+    call = f"{_function_name(body, numbers[0])}({', '.join(given.values())})"
     if not picked:
         return [call]
     own = range(first, first + slots)
