@@ -112,9 +112,26 @@ def torch_function(workload: Workload, device: torch.device) -> Function:
     ops = [step.op for each in steps for step, _ in each]
     if workload.out is not None:
         return _torch_into(workload, call, device)
+    if len(workload.outputs) > 1:
+        return _chain([call, _torch_dense(workload, call)])
     if set(ops) <= set(_VIEWS) and call(x := workload.empty("meta")).untyped_storage() is x.untyped_storage():
-        return _chain([call, lambda x: x.clone(memory_format=torch.contiguous_format)])
+        return _chain([call, _contiguous_clone])
     return _chain([call, lambda x: x.contiguous()]) if ops[-1] in _VIEWS else call
+
+
+def _contiguous_clone(x: torch.Tensor) -> torch.Tensor:
+    return x.clone(memory_format=torch.contiguous_format)
+
+
+def _torch_dense(workload: Workload, call: Function) -> Function:
+    """Gives each of several results memory of its own, without gaps."""
+    x, finishers = workload.empty("meta"), list[Function]()
+    taken = leaves(x)
+    for y in call(x):
+        is_shared = any(y.untyped_storage() is each.untyped_storage() for each in taken)
+        finishers.append(_contiguous_clone if is_shared else torch.Tensor.contiguous)
+        taken.append(y)
+    return lambda results: tuple([finish(results[number]) for number, finish in enumerate(finishers)])
 
 
 def _torch_into(workload: Workload, call: Function, device: torch.device) -> Function:
@@ -246,11 +263,12 @@ def array_function(workload: Workload, xp: ModuleType) -> Function:
     ]
     call, ops = _whole(workload, list(map(_chain, functions))), [step.op for each in steps for step, _ in each]
 
-    def dense(x: Any) -> Any:
-        y = call(x)
+    def dense(x: Any, y: Any) -> Any:
         return y.copy() if not y.flags.c_contiguous or any(xp.may_share_memory(y, each) for each in leaves(x)) else y
 
-    return dense if not ops or ops[-1] in (*_VIEWS, "flip") else call
+    if len(workload.outputs) > 1:
+        return lambda x: tuple([dense(x, y) for y in call(x)])
+    return (lambda x: dense(x, call(x))) if not ops or ops[-1] in (*_VIEWS, "flip") else call
 
 
 def _array_pad(xp: ModuleType, pairs: list[tuple[int, int]], mode: str, value: Any) -> Function:

@@ -41,8 +41,10 @@ class Case:
         mismatch = self._check_out(reference) if self.out else reference.check_values()
         if mismatch or not workload.differentiable:
             return mismatch
-        upstream = randomize(self._laid_out(self.upstream).empty(device), 1, whole_up_to=2) if self.upstream else None
-        return reference.check_gradients(upstream=upstream)
+        if not self.upstream:
+            return reference.check_gradients()
+        given = [randomize(spec.empty(device), 1 + n, whole_up_to=2) for n, spec in enumerate(self._upstream_specs())]
+        return reference.check_gradients(upstream=tuple(given) if len(given) > 1 else given[0])
 
     def line(self, device: torch.device | str = "cpu") -> str:
         """The case as one line of Python, to run after `IMPORTS`."""
@@ -50,7 +52,7 @@ class Case:
             return f"with preferring({self.config!r}): {replace(self, config=None).line(device)}"
         workload = self.workload
         tensors = [_tensor(spec, device) for spec in workload.inputs]
-        out = self.out and ("x" if self.out == "input" else _tensor(self._laid_out(self.out), device))
+        out = self.out and ("x" if self.out == "input" else _tensor(_laid_out(workload.outputs[0], self.out), device))
         keyword = f", out={out}" if out else ""
         if workload.op == "fuse":
             call = f"lucid.fuse({_function(workload)})({'*' * workload.takes_list}x{keyword})"
@@ -58,15 +60,18 @@ class Case:
             call = f"{_call(workload.chain.links[0], 'x')[:-1]}{keyword})"
         if workload.differentiable and not self.out:
             tensors = [f"{tensor}.requires_grad_()" for tensor in tensors]
-            upstream = self.upstream and _tensor(self._laid_out(self.upstream), device)
-            call += f"; y.backward({upstream or 'torch.ones_like(y)'})"
+            given = ", ".join(_tensor(spec, device) for spec in self._upstream_specs()) if self.upstream else ""
+            if len(workload.outputs) > 1:
+                call += f"; torch.autograd.backward(y, [{given or '*map(torch.ones_like, y)'}])"
+            else:
+                call += f"; y.backward({given or 'torch.ones_like(y)'})"
         return f"x = {'[' + ', '.join(tensors) + ']' if workload.takes_list else tensors[0]}; y = {call}"
 
     def _check_out(self, reference: Reference) -> Mismatch | None:
         """The result is right, and the storage around it is as it was."""
         expected, out, any_nan = reference.output.clone(), reference.input, self.workload.converts
         if self.out != "input":
-            out = self._laid_out(self.out).empty(reference.device)
+            out = _laid_out(self.workload.outputs[0], self.out).empty(reference.device)
             poison(whole_storage(out))
         storage = whole_storage(out).clone()
         storage.as_strided(out.shape, out.stride(), out.storage_offset()).copy_(expected)
@@ -75,15 +80,18 @@ class Case:
         mismatch = compare(out, expected, any_nan=any_nan)
         return mismatch or compare(whole_storage(out), storage, "cells of the storage of `out`", any_nan)
 
-    def _laid_out(self, layout: str | None) -> TensorSpec:
-        shape = self.workload.output_shape
-        layouts: dict[str | None, dict[str, Any]] = {
-            "offset": {"offset": 1},
-            "reversed": {"order": tuple(reversed(range(len(shape))))},
-            "gaps": {"row": (shape[-1] + 5, 2) if shape else None},
-            "expanded": {"strides": (0,) * len(shape)},
-        }
-        return self.workload.laid_out(layouts.get(layout, {}))
+    def _upstream_specs(self) -> list[TensorSpec]:
+        return [_laid_out(spec, self.upstream) for spec in self.workload.outputs]
+
+
+def _laid_out(spec: TensorSpec, layout: str | None) -> TensorSpec:
+    layouts: dict[str | None, dict[str, Any]] = {
+        "offset": {"offset": 1},
+        "reversed": {"order": tuple(reversed(range(len(spec.shape))))},
+        "gaps": {"row": (spec.shape[-1] + 5, 2) if spec.shape else None},
+        "expanded": {"strides": (0,) * len(spec.shape)},
+    }
+    return replace(spec, **layouts.get(layout, {}))
 
 
 def _tensor(spec: TensorSpec, device: torch.device | str) -> str:
@@ -98,6 +106,7 @@ def _tensor(spec: TensorSpec, device: torch.device | str) -> str:
 def _function(workload: Workload) -> str:
     """A chain as a lambda. A result that is taken more than once gets a name."""
     count, uses = len(workload.inputs), [number for link in workload.chain.links for number in link.taken]
+    uses += workload.chain.results
     texts, named = [f"x{number}" for number in range(count)] if count > 1 else ["x"], list[str]()
     for link in workload.chain.links:
         text = _call(link, f"[{', '.join(link.picked(texts))}]" if link.joins else link.picked(texts))
@@ -105,6 +114,8 @@ def _function(workload: Workload) -> str:
             named.append(f"s{len(named)} := {text}")
             text = named[-1].split()[0]
         texts.append(text)
+    if len(results := workload.chain.results) > 1:
+        text = f"({', '.join(texts[number] for number in results)})"
     return f"lambda {', '.join(texts[:count])}: " + (f"({', '.join([*named, text])})[-1]" if named else text)
 
 

@@ -3,7 +3,7 @@
 import contextlib
 import math
 from collections.abc import Callable, Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 
@@ -23,10 +23,14 @@ class Mismatch(NamedTuple):
         return f"{self.summary}: {cells}" if cells else self.summary
 
 
-def compare(
-    result: torch.Tensor, expected: torch.Tensor, what: str = "values", any_nan: bool = False
-) -> Mismatch | None:
-    """None if the two have the same shape, dtype and bits. With `any_nan`, as after a cast, all NaNs are alike."""
+def compare(result: Any, expected: Any, what: str = "values", any_nan: bool = False) -> Mismatch | None:
+    """None if two tensors, or tuples of them, have the same shapes, dtypes and bits.
+
+    With `any_nan`, as after a cast, all NaNs are alike.
+    """
+    if isinstance(expected, tuple):
+        pairs = enumerate(zip(result, expected, strict=True))
+        return next(filter(None, (compare(*pair, f"{what} of result {n}", any_nan) for n, pair in pairs)), None)
     if (result.shape, result.dtype) != (expected.shape, expected.dtype):
         found, wanted = (f"{t.dtype} of shape {tuple(t.shape)}" for t in (result, expected))
         return Mismatch(f"{what} are {found}, not {wanted}")

@@ -37,7 +37,7 @@ def draw(rng: Random, choices: Sequence[str] = OPS, large: bool | None = None) -
     else:
         workload = _call(rng, op, TensorSpec(shape, dtype, **_layout(rng, shape)))
     out = None
-    if rng.random() < 0.3:
+    if rng.random() < 0.3 and len(workload.written_chain.results) == 1:
         in_place = needs and needs.in_place and workload.strides is None
         out = "input" if in_place and rng.random() < 0.5 else rng.choice(LAYOUTS)
     upstream = rng.choice((*LAYOUTS, "expanded")) if rng.random() < 0.3 else None
@@ -90,7 +90,10 @@ def _call(rng: Random, op: str, first: TensorSpec) -> Workload:
         drawn.add(op, alone=True)
         return Workload.on(drawn.inputs, op, drawn.chain.links[0].args, "fuzz")
     while True:
-        for _ in range(rng.choice([2, 2, 3, 4])):
+        branches = rng.random() < 0.25
+        for step in range(rng.choice([2, 2, 3, 4])):
+            if branches and step and rng.random() < 0.7:
+                drawn.branch()
             drawn.add(rng.choice([name for name in _NAMES if DRAWS[name].fuses and DRAWS[name].fits(drawn.last)]))
         workload = Workload.on(drawn.inputs, op, {"steps": wiring.steps_of(drawn.chain)}, "fuzz")
         if _has_one_gradient(workload):
@@ -102,11 +105,11 @@ def _has_one_gradient(workload: Workload) -> bool:
     """Within a chain, a cast or a tensor that is stored between passes may round a sum. Short sums stay exact."""
     inner = {spec.dtype for spec in workload.results}
     joins = any(link.joins for link in workload.chain.links)
-    if len(inner) == 1 and not joins:
+    if len(inner) == 1 and not joins and len(workload.outputs) == 1:
         return True
     narrow = any("float8" in spec.dtype for spec in workload.inputs + workload.results)
     graph = workload.oracle
-    terms = max(each.max(initial=0) for each in graph.sums(np.ones(graph.shape, np.uint64)))
+    terms = max(each.max(initial=0) for each in graph.sums(graph.ones(np.uint64)))
     return terms <= (1 if narrow else _MOST_EXACT_TERMS)
 
 
@@ -115,10 +118,11 @@ class _Drawing:
 
     def __init__(self, rng: Random, first: TensorSpec) -> None:
         self._rng, self._specs, self._links = rng, [first], list[Link | None]([None])
+        self._last, self._results = 0, list[int]()  # what the next link takes, and the results before the last
 
     @property
     def chain(self) -> Chain:
-        return Chain.of(dict(enumerate(self._links)))
+        return Chain.of(dict(enumerate(self._links)), [*self._results, self._last])
 
     @property
     def inputs(self) -> list[TensorSpec]:
@@ -126,7 +130,12 @@ class _Drawing:
 
     @property
     def last(self) -> TensorSpec:
-        return self._specs[-1]
+        return self._specs[self._last]
+
+    def branch(self) -> None:
+        """Makes the last tensor a result, and goes on from any so far."""
+        self._results.append(self._last)
+        self._last = self._rng.randrange(len(self._specs))
 
     def add(self, op: str, alone: bool = False) -> None:
         """The bound on the result is eased until some arguments meet it."""
@@ -140,11 +149,11 @@ class _Drawing:
             small = math.prod(max(size, 1) for size in result.shape) <= _MOST_ELEMENTS * (1 + attempt // 20)
             if small and (alone or not short_forms.is_pattern(link)):
                 break
-        taken = [len(self._specs) - 1]
+        taken = [self._last]
         taken += [self._input(spec) if alone or rng.random() < 0.5 else self._like(spec) for spec in others]
         if not alone:
             rng.shuffle(taken)
-        self._append(link._replace(takes=tuple(taken) if ops.OPS[op].listed else taken[0]))
+        self._last = self._append(link._replace(takes=tuple(taken) if ops.OPS[op].listed else taken[0]))
 
     def _other(self, link: Link) -> TensorSpec:
         rng, last = self._rng, self.last

@@ -8,11 +8,11 @@ import torch
 
 from ..base import host
 from ..base.caches import cached
-from ..workloads import TensorSpec, Workload, leaves, random_like
-from ..workloads.tensors import duplicate, random_whole
+from ..workloads import TensorSpec, Workload, leaves
+from ..workloads.tensors import Output, duplicate, for_each, random_whole
 from .compare import Mismatch, compare, poisoned
 
-Call = Callable[[Any], torch.Tensor]
+Call = Callable[[Any], Output]
 
 
 def fits(workload: Workload, device: torch.device) -> bool:
@@ -20,7 +20,7 @@ def fits(workload: Workload, device: torch.device) -> bool:
     itemsize = max(spec.torch_dtype.itemsize for spec in workload.written_inputs + workload.results)
     # The oracle makes every step's result, and the positions along each axis even of an empty one.
     given = sum(spec.count * max(spec.storage_size, _cells(spec)) for spec in workload.written_inputs)
-    elements = given + max(map(_cells, workload.results))
+    elements = given + max(sum(map(_cells, workload.outputs)), *map(_cells, workload.results))
     if device.type == "cuda" and 4 * elements * itemsize > torch.cuda.get_device_properties(device).total_memory:
         return False
     return 5 * elements * max(itemsize, 4) <= host.memory_bytes()
@@ -38,18 +38,19 @@ class Reference:
         self.input = workload.random(device, seed)
 
     @cached
-    def output(self) -> torch.Tensor:
-        return self.workload.expected(self.input).to(self.device)
+    def output(self) -> Output:
+        return for_each(lambda y: y.to(self.device), self.workload.expected(self.input))
 
     @cached
-    def upstream(self) -> torch.Tensor:
-        if self.workload.upstream is None:
-            return random_like(self.output.contiguous(), self.seed + 1)
-        return random_whole(self.workload.empty_upstream(self.output), self.seed + 1)
+    def upstream(self) -> Output:
+        empty = self.workload.empty_upstream(for_each(torch.Tensor.contiguous, self.output))
+        return for_each(random_whole, empty, [self.seed + 1 + n for n in range(len(leaves(empty)))])
 
-    def upstream_for(self, result: torch.Tensor) -> torch.Tensor:
+    def upstream_for(self, result: Output) -> Output:
         """`upstream`, laid out as the workload says, or else like this result."""
-        return torch.empty_like(result).copy_(self.upstream) if self.workload.upstream is None else self.upstream
+        if self.workload.upstream is not None:
+            return self.upstream
+        return for_each(lambda y, values: torch.empty_like(y).copy_(values), result, self.upstream)
 
     @cached
     def gradients(self) -> list[torch.Tensor]:
@@ -61,13 +62,13 @@ class Reference:
             result = (call or self.workload.call())(x)
         return compare(result, self.output, any_nan=self.workload.converts)
 
-    def check_gradients(self, call: Call | None = None, upstream: torch.Tensor | None = None) -> Mismatch | None:
+    def check_gradients(self, call: Call | None = None, upstream: Output = None) -> Mismatch | None:
         """For a differentiable workload. Unless one is given, the upstream gradient is laid out like the result."""
         expected = self.gradients if upstream is None else self.workload.expected_gradients(upstream)
         inputs = [tensor.detach().requires_grad_() for tensor in leaves(self.input)]
         with poisoned(), torch.enable_grad():
             result = (call or self.workload.call())(inputs if isinstance(self.input, list) else inputs[0])
-            if result.shape != self.output.shape:
+            if [y.shape for y in leaves(result)] != [y.shape for y in leaves(self.output)]:
                 return compare(result, self.output)
             upstream = self.upstream_for(result) if upstream is None else upstream
             found = torch.autograd.grad(result, inputs, upstream)

@@ -87,7 +87,9 @@ def _profile(script: "Script", out: Path, min_bytes: int | None, on_meta: bool, 
         times, gpu = savings.modelled(tally), None
     found = Profile(printable(str(script)), printable(ending.cause), tally, times, gpu)
     write_atomically(out / "profile.md", found.markdown())
-    if calls := sorted(tally.calls.workloads(), key=lambda call: -call.count * call.results[-1].nbytes):
+    if calls := sorted(
+        tally.calls.workloads(), key=lambda call: -call.count * sum(spec.nbytes for spec in call.outputs)
+    ):
         workloads.write(out / "calls.toml", calls)
     else:
         (out / "calls.toml").unlink(missing_ok=True)

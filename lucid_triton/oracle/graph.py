@@ -11,6 +11,8 @@ from .formats import converted, encode, has_gradient, negated, promoted, widened
 from .moves import Convert, Move, Negate, Shape, SideBySide, fill_of, sums
 from .ops import OPS
 
+Arrays = Any  # an array, or a tuple with one for each of several results
+
 
 class _Node(NamedTuple):
     """A tensor: an input, one `move` of its only operand, or its operands concatenated along `axis`."""
@@ -23,19 +25,28 @@ class _Node(NamedTuple):
 
 
 class Graph:
-    """`inputs` are shapes with the names of their dtypes. The last link gives the result.
+    """`inputs` are shapes with the names of their dtypes. `results` are as in a `Chain`, and `shape` and `dtype` are
+    those of the last.
 
     >>> joined = Graph([((2,), "int8"), ((1,), "float16")], [Link("concatenate", {}, (1, 0, 1))])
     >>> joined.values([np.int8([1, 2]), np.float16([3])])
     array([3., 1., 2., 3.], dtype=float16)
     """
 
-    def __init__(self, inputs: Sequence[tuple[Sequence[int], str]], links: Iterable[Link]) -> None:
+    def __init__(
+        self, inputs: Sequence[tuple[Sequence[int], str]], links: Iterable[Link], results: Sequence[int] = (-1,)
+    ) -> None:
         self._nodes = [_Node(tuple(shape), dtype) for shape, dtype in inputs]
         self._inputs = len(inputs)
-        self._result = Chain(len(inputs), tuple(links)).follow(range(len(inputs)), self._node_after)[-1]
-        self._readers = Counter(operand for node in self._nodes for operand in node.operands)
-        self.shape, self.dtype = self._nodes[self._result][:2]
+        made = Chain(len(inputs), tuple(links)).follow(range(len(inputs)), self._node_after)
+        self._results = [made[number] for number in results]
+        self._readers = Counter([*self._results, *(operand for node in self._nodes for operand in node.operands)])
+        self.shape, self.dtype = self._nodes[self._results[-1]][:2]
+        self.dtypes = [self._nodes[number].dtype for number in self._results]
+
+    def ones(self, dtype: Any) -> Arrays:
+        """In the shape of each result."""
+        return _packed([np.ones(self._nodes[number].shape, dtype) for number in self._results])
 
     def _node_after(self, link: Link, taken: Any) -> int:
         if link.joins:
@@ -60,26 +71,27 @@ class Graph:
         self._nodes.append(_Node(shape, dtype, tuple(numbers), axis=axis))
         return len(self._nodes) - 1
 
-    def values(self, arrays: Sequence[np.ndarray]) -> np.ndarray:
+    def values(self, arrays: Sequence[np.ndarray]) -> Arrays:
         """The result. A dtype that NumPy lacks, such as bfloat16, travels as unsigned integers of its size."""
         return self._forward(arrays, bare=False)
 
-    def gradients(self, upstream: np.ndarray) -> list[np.ndarray]:
+    def gradients(self, upstream: Arrays) -> list[np.ndarray]:
         """For each input, in its dtype. Sums take float32 or wider, and no cast between two of them rounds."""
-        totals = self._backward(widened(upstream, self.dtype), bare=False)
+        wide = [widened(x, self._nodes[n].dtype) for x, n in zip(_listed(upstream), self._results, strict=True)]
+        totals = self._backward(wide, bare=False)
         return [
             converted(total, total.dtype.name, node.dtype) for total, node in zip(totals, self._nodes, strict=False)
         ]
 
-    def moved(self, arrays: Sequence[np.ndarray]) -> np.ndarray:
+    def moved(self, arrays: Sequence[np.ndarray]) -> Arrays:
         """Where the links take these arrays, which may have any one dtype: nothing is cast, and every fill is 0."""
         return self._forward(arrays, bare=True)
 
-    def sums(self, upstream: np.ndarray) -> list[np.ndarray]:
+    def sums(self, upstream: Arrays) -> list[np.ndarray]:
         """The transpose of `moved`."""
-        return self._backward(upstream, bare=True)
+        return self._backward(_listed(upstream), bare=True)
 
-    def _forward(self, arrays: Sequence[np.ndarray], bare: bool) -> np.ndarray:
+    def _forward(self, arrays: Sequence[np.ndarray], bare: bool) -> Arrays:
         last_use = {operand: number for number, node in enumerate(self._nodes) for operand in node.operands}
         made = dict(enumerate(arrays))
         for number, (_, dtype, operands, move, axis) in enumerate(self._nodes[len(arrays) :], len(arrays)):
@@ -96,14 +108,16 @@ class Graph:
                 x = converted(x, self._nodes[operands[0]].dtype, dtype)
                 made[number] = move.forward(x, encode(fill_of(move), dtype))
             for operand in operands:
-                if last_use[operand] == number and operand != self._result:
+                if last_use[operand] == number and operand not in self._results:
                     made.pop(operand, None)
-        return made[self._result]
+        return _packed([made[number] for number in self._results])
 
-    def _backward(self, upstream: np.ndarray, bare: bool) -> list[np.ndarray]:
-        if upstream.shape != self.shape:
-            raise ValueError(f"the upstream gradient has shape {upstream.shape}, but the result has shape {self.shape}")
-        totals = {self._result: upstream}
+    def _backward(self, upstream: Sequence[np.ndarray], bare: bool) -> list[np.ndarray]:
+        totals: dict[int, np.ndarray] = {}
+        for number, given in zip(self._results, upstream, strict=True):
+            if given.shape != (shape := self._nodes[number].shape):
+                raise ValueError(f"the upstream gradient has shape {given.shape}, but the result has shape {shape}")
+            totals[number] = np.asarray(totals[number] + given if number in totals else given)
         for number in reversed(range(self._inputs, len(self._nodes))):
             if number not in totals:
                 continue
@@ -120,7 +134,9 @@ class Graph:
             for operand, term in zip(operands, terms, strict=True):
                 totals[operand] = np.asarray(totals[operand] + term if operand in totals else term)
         inputs = enumerate(self._nodes[: self._inputs])
-        return [totals[number] if number in totals else np.zeros(node.shape, upstream.dtype) for number, node in inputs]
+        return [
+            totals[number] if number in totals else np.zeros(node.shape, upstream[0].dtype) for number, node in inputs
+        ]
 
     def _cast_back(self, total: np.ndarray, dtype: str, operand: int) -> np.ndarray:
         """The gradient of the tensor numbered `operand`, from that of its cast to `dtype`."""
@@ -140,6 +156,14 @@ class Graph:
                 return True
             waiting += node.operands
         return False
+
+
+def _packed(arrays: Sequence[np.ndarray]) -> Arrays:
+    return arrays[0] if len(arrays) == 1 else tuple(arrays)
+
+
+def _listed(arrays: Arrays) -> Sequence[np.ndarray]:
+    return arrays if isinstance(arrays, tuple) else [arrays]
 
 
 def _subtracted(x: np.ndarray) -> np.ndarray:

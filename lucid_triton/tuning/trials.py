@@ -19,7 +19,7 @@ from ..engine.tasks import Task
 from ..runtime import launch
 from ..runtime.faults import DeviceLost, context_error, one_line
 from ..workloads.answers import answers
-from ..workloads.tensors import duplicate, randomize
+from ..workloads.tensors import duplicate, leaves, randomize
 from . import screening
 from .search import Lap, Screening
 
@@ -90,7 +90,8 @@ class KernelBench:
             return None
         rival = self._rival
         try:
-            if compare(torch.as_tensor(rival(_as_input(list(map(duplicate, self._sources))))), self._expected[0]):
+            given = leaves(rival(_as_input(list(map(duplicate, self._sources)))))
+            if compare(tuple(given), tuple(self._expected)):
                 return None
             return self.timer.prepare([partial(rival, _as_input(each)) for each, _ in self._sets], self._rotation)
         except (RuntimeError, TypeError, ValueError):

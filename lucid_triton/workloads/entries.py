@@ -133,15 +133,24 @@ def _others(tables: Any, dtype: str) -> tuple[TensorSpec, ...]:
 
 
 def _like_result(field: str, table: Any, workload: Workload) -> Any:
-    """The layout of a tensor that has the result's shape."""
+    """The layout of a tensor that has the result's shape. For several results, a list of those."""
     if (field, table) == ("out", "input"):
         return table
     validate(workload)
     if field == "upstream" and not workload.differentiable:
         raise mistake(field, "is for a gradient, and this call has none")
+    if (count := len(outputs := workload.outputs)) == 1:
+        return _like(field, table, outputs[0])
+    if field == "out":
+        raise mistake(field, f"is for a call with one result, and this has {count}")
+    if not isinstance(table, list) or len(table) != count:
+        raise mistake(field, f"expected a list with a table for each of the {count} results, got {table!r}")
+    return [_like(f"{field}[{number}]", each, outputs[number - 1]) for number, each in enumerate(table, 1)]
+
+
+def _like(field: str, table: Any, result: TensorSpec) -> dict[str, Any]:
     with _table(field, table, _LAYOUT_FIELDS):
-        shape = workload.output_shape
-        spec = workload.laid_out(_layout(table, len(shape), shape[-1:]))
+        spec = replace(result, **_layout(table, len(result.shape), result.shape[-1:]))
         _check_memory("shape", spec)
     return spec.layout_fields
 
@@ -269,6 +278,8 @@ def _step(step: dict[str, Any], field: str) -> dict[str, Any]:
     for key, given in names.items():
         if not all(isinstance(name, str) for name in (given if key == "of" and isinstance(given, list) else [given])):
             raise mistake(f"{field}.{key}", f"expected a name, such as 'x0', got {given!r}")
+    if _argument(f"{field}.result", step.get("result", False), {bool}):
+        names["result"] = True
     args = _arguments(op, wiring.arguments_of(step), field)
     return {"op": op, **names, **args}
 

@@ -29,9 +29,10 @@ def planned(workload: Workload) -> WorkloadPlans:
     wanted = workload.gradient and workload.out is None
     if not wanted or not all(has_gradient(spec.dtype) for spec in workload.results):
         return WorkloadPlans(forward, None)
-    given = workload.upstream
-    upstream = plan.results[0] if given is None else operand(fields_of(workload.laid_out(given).empty("meta")))
-    views = viewed(plan, upstream)
+    upstream = plan.results
+    if workload.upstream is not None:
+        upstream = tuple(operand(fields_of(spec.empty("meta"))) for spec in workload.upstream_specs)
+    views, every = viewed(plan, upstream[0]), tuple(range(len(upstream)))
     written = tuple(n for n, spec in enumerate(workload.inputs) if has_gradient(spec.dtype) and not views[n])
-    gradient = plan.call.gradient(None if len(written) == len(views) else (written, (0,))) if written else None
-    return WorkloadPlans(forward, plans.plan_for(gradient, [upstream]) if gradient else None, written)
+    gradient = plan.call.gradient(None if len(written) == len(views) else (written, every)) if written else None
+    return WorkloadPlans(forward, plans.plan_for(gradient, upstream) if gradient else None, written)

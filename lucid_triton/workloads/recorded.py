@@ -1,7 +1,6 @@
 """A call that was made, as the workload that repeats it."""
 
 import functools
-import itertools
 from collections.abc import Collection
 from dataclasses import replace
 from typing import Any
@@ -11,7 +10,7 @@ from ..base.dtypes import name_of
 from ..configs.keys import key_of
 from ..engine.operands import Operand, results_of
 from ..engine.passes import Plan
-from ..maps import CONTIGUOUS, IndexMap, Map, Shape
+from ..maps import CONTIGUOUS, Format, IndexMap, Map, Shape
 from ..maps.layouts import is_channels_last
 from ..maps.ragged import PaddedStack, RepeatEach
 from ..ops import OPS
@@ -31,21 +30,24 @@ _MOST_COUNTS = 4096  # that a file lists for one call; a sweep repeats them alon
 def workloads_of(plan: Plan) -> list[Workload]:
     """One, or none if no file can hold the call. That of a gradient has an `upstream`, and so covers it alone."""
     linear_map, transposed = plan.call.map, plan.call.map.transposed
-    inputs, (result, *_) = (plan.results, plan.sources) if transposed else (plan.sources, plan.results)
+    inputs, results = (plan.results, plan.sources) if transposed else (plan.sources, plan.results)
     workload = _spelled(linear_map, plan, list(map(_spec, inputs)))
     if workload is None or len(inputs) > MOST_INPUTS or len(workload.file_steps) > MOST_STEPS:
         return []
     casts = {step.get("dtype", workload.dtype) for step in workload.file_steps}
-    dtypes = casts | {name_of(each.dtype) for each in (*inputs, result)}
+    dtypes = casts | {name_of(each.dtype) for each in (*inputs, *results)}
     if not dtypes <= set(DTYPES) or (transposed and not all(map(has_gradient, dtypes))):
         return []
-    layout = _spec(result).layout_fields
+    layout, *others = [_spec(result).layout_fields for result in results]
+    if others:  # each has its format from a step
+        return [replace(workload, upstream=[layout, *others]) if transposed else workload]
     if transposed:
         return [replace(workload, upstream=layout)]
     if any(each.in_place for each in plan.passes):
         return [replace(workload, out="input")]
     usual = {}  # the layout that the workload gives its result
-    if (path := linear_map.path) and ((order := path.result_format.order) is None or _format_of(order)):
+    format = linear_map.results[0].index_map.result_format
+    if _named_format(format) or (linear_map.path and (format.order is None or _format_of(format.order))):
         usual = _spec(results_of(linear_map, inputs)[0]).layout_fields
     return [workload if layout == usual else replace(workload, out=layout)]
 
@@ -69,8 +71,6 @@ def _spec(operand: Operand) -> TensorSpec:
 
 def _spelled(linear_map: Map, plan: Plan, inputs: list[TensorSpec]) -> Workload | None:
     """The forward call. For a gradient, `inputs` are laid out as its results are."""
-    if len(linear_map.results) > 1:
-        return None
     if isinstance(linear_map.ragged, RepeatEach):
         return _spelled_repeat(linear_map.ragged, inputs)
     if isinstance(linear_map.ragged, PaddedStack):
@@ -112,14 +112,22 @@ def _spelled_joins(linear_map: Map, plan: Plan, inputs: list[TensorSpec]) -> Wor
         tensors[len(tensors)] = link._replace(takes=takes)
         return len(tensors) - 1
 
-    def read(source: int, index_map: IndexMap, exact: bool = True) -> int:
-        return functools.reduce(lambda number, link: add(link, number), links_of(index_map, exact), numbers[source])
+    def followed(source: int, links: list[Link]) -> int:
+        return functools.reduce(lambda number, link: add(link, number), links, numbers[source])
 
     for reads, axis, stacked in linear_map.joins:
-        taken = tuple(itertools.starmap(read, reads))
+        taken = tuple(followed(source, links_of(m, exact=True)) for source, m in reads)
         numbers.append(add(Link("stack" if stacked else "concatenate", {"axis": axis}), taken))
-    read(*linear_map.results[0], exact=False)
-    first, *others = steps = wiring.steps_of(Chain.of(tensors))
+    results = []
+    for source, m in linear_map.results:
+        links, layout = links_of(m), inputs[source] if source < len(inputs) else None
+        source_is_last = layout is not None and is_channels_last(layout.shape, layout.layout[0])
+        if memory_format := _named_format(m.result_format):
+            links.append(Link("copy", {"memory_format": memory_format}))
+        elif _may_be_channels_last(links, m, source_is_last) or (not links and len(linear_map.results) > 1):
+            links.append(Link("copy", {}))
+        results.append(followed(source, links))
+    first, *others = steps = wiring.steps_of(Chain.of(tensors, results))
     if others or "of" in first:
         return Workload.on(inputs, "fuse", {"steps": steps})
     return Workload.on(inputs, first.pop("op"), first)
@@ -148,6 +156,10 @@ def _may_be_channels_last(links: list[Link], index_map: IndexMap, source_is: boo
     copies = [link.op for link in links if not OPS[link.op].view]
     is_turned = any(link.op == "transpose" for link in links)
     return copies[-1:] == ["pad"] and index_map.rank in (4, 5) and (source_is or is_turned)
+
+
+def _named_format(format: Format) -> str | None:
+    return _format_of(format.order) if format.rule == "fixed" else None
 
 
 def _format_of(order: Shape | None) -> str | None:

@@ -1,5 +1,8 @@
 """Test data, and its passage between torch and the oracle."""
 
+from collections.abc import Callable
+from typing import Any
+
 import numpy as np
 import torch
 
@@ -7,6 +10,7 @@ from ..base.dtypes import name_of
 from ..oracle.formats import FORMATS
 
 Input = torch.Tensor | list[torch.Tensor]  # a list for an op that takes one, or a chain of several inputs
+Output = Any  # a tensor, or a tuple of them for a chain with several results
 
 DTYPES = (
     *("bool", "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64"),
@@ -15,9 +19,15 @@ DTYPES = (
 _PERIOD = 1_000_003  # Random data repeats, to be quick to make. The period is prime, so no stride lines up with it.
 
 
-def leaves(x: Input) -> list[torch.Tensor]:
-    """The tensors in a workload's input, as a list."""
-    return x if isinstance(x, list) else [x]
+def leaves(x: Input | Output) -> list[Any]:
+    """The tensors in a workload's input or output, as a list."""
+    return list(x) if isinstance(x, list | tuple) else [x]
+
+
+def for_each(function: Callable[..., Any], first: Output, *others: Any) -> Output:
+    """Like `map`, over one result or a tuple of them. `others` have an entry for each."""
+    made = [function(*each) for each in zip(leaves(first), *map(leaves, others), strict=True)]
+    return tuple(made) if isinstance(first, tuple) else made[0]
 
 
 def to_numpy(tensor: torch.Tensor) -> np.ndarray:

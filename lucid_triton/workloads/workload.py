@@ -20,7 +20,7 @@ from ..oracle import Graph
 from ..oracle.formats import has_gradient
 from . import short_forms, wiring
 from .specs import Shape, TensorSpec, is_addressable
-from .tensors import Input, leaves, randomize, to_numpy, to_torch
+from .tensors import Input, Output, for_each, leaves, randomize, to_numpy, to_torch
 
 _SMALL_ELEMENTS = 1 << 19  # about what the emulator runs whole in a second
 
@@ -48,7 +48,7 @@ class Workload:
     group: str = ""
     others: tuple[TensorSpec, ...] = ()  # the inputs after the first
     out: Mapping[str, Any] | Literal["input"] | None = None  # the layout of `out=`; such a call has no gradient
-    upstream: Mapping[str, Any] | None = None  # the layout of the upstream gradient, where only the gradient matters
+    upstream: Any = None  # where only the gradient matters: the upstream one's layout, or one for each result
     gradient: bool = True  # whether the call's gradient is wanted, if it has one
     count: int = 0  # how often a recorded run made the call
     source: tuple[str, ...] = ()  # from which lines, the most frequent first
@@ -158,7 +158,14 @@ class Workload:
         return list(self.each_result())
 
     @property
+    def outputs(self) -> list[TensorSpec]:
+        """Those of `results` that the call gives."""
+        inputs, _, numbers = self.written_chain
+        return [self.results[number - inputs] for number in numbers[:-1]] + self.results[-1:]
+
+    @property
     def output_shape(self) -> Shape:
+        """Of the last, if there are several."""
         return self.results[-1].shape
 
     @property
@@ -179,13 +186,20 @@ class Workload:
         """A tensor like the result, with these fields of a layout."""
         return replace(self.results[-1], **layout)
 
-    def empty_upstream(self, result: torch.Tensor) -> torch.Tensor:
+    @property
+    def upstream_specs(self) -> list[TensorSpec]:
+        """For a workload that has an `upstream`."""
+        return [replace(spec, **layout) for spec, layout in zip(self.outputs, leaves(self.upstream), strict=True)]
+
+    def empty_upstream(self, result: Output) -> Output:
         """An uninitialised upstream gradient, which by default is laid out like the result."""
-        return torch.empty_like(result) if self.upstream is None else self.laid_out(self.upstream).empty(result.device)
+        if self.upstream is None:
+            return for_each(torch.empty_like, result)
+        return for_each(lambda y, spec: spec.empty(y.device), result, self.upstream_specs)
 
     # The call and its answer
 
-    def call(self, fused: bool = True) -> Callable[..., torch.Tensor]:
+    def call(self, fused: bool = True) -> Callable[..., Output]:
         """The library's call, as a function of the input. Unless `fused`, a chain runs op by op."""
         call: Any = _bound(self.chain.links[0])
         if self.op == "fuse":
@@ -201,16 +215,17 @@ class Workload:
 
     @property
     def oracle(self) -> Graph:
-        return Graph([(spec.shape, spec.dtype) for spec in self.inputs], self.chain.links)
+        return Graph([(spec.shape, spec.dtype) for spec in self.inputs], self.chain.links, self.chain.results)
 
-    def expected(self, x: Input) -> torch.Tensor:
+    def expected(self, x: Input) -> Output:
         """The oracle's result for this input, on the CPU."""
         graph = self.oracle
-        return to_torch(graph.values(list(map(to_numpy, leaves(x)))), getattr(torch, graph.dtype))
+        dtypes = [getattr(torch, dtype) for dtype in graph.dtypes]
+        return for_each(to_torch, graph.values(list(map(to_numpy, leaves(x)))), dtypes)
 
-    def expected_gradients(self, upstream: torch.Tensor) -> list[torch.Tensor]:
+    def expected_gradients(self, upstream: Output) -> list[torch.Tensor]:
         """The oracle's gradient of each input tensor, on the CPU: summed in float32 or wider, and rounded once."""
-        gradients = self.oracle.gradients(to_numpy(upstream))
+        gradients = self.oracle.gradients(for_each(to_numpy, upstream))
         return [to_torch(each, spec.torch_dtype) for each, spec in zip(gradients, self.inputs, strict=True)]
 
     # Smaller forms
@@ -242,7 +257,7 @@ class Workload:
 
     def _elements(self) -> int:
         given = sum(math.prod(spec.shape) * spec.count for spec in self.written_inputs)
-        return max(given, math.prod(self.output_shape))
+        return max(given, sum(math.prod(spec.shape) for spec in self.outputs))
 
     def _halved(self, axis: int) -> Self | None:
         """With one axis about half as long, if the call stays valid. A long one tries to keep its remainder by 16."""
@@ -250,7 +265,7 @@ class Workload:
         for half in (size // 32 * 16 + size % 16,) * (size >= 32) + (size // 2,):
             smaller = self.resized((*self.shape[:axis], half, *self.shape[axis + 1 :]))
             try:
-                if half > 1 and all(smaller.output_shape):
+                if half > 1 and all(all(spec.shape) for spec in smaller.outputs):
                     return smaller
             except ValueError:
                 continue

@@ -22,7 +22,7 @@ from lucid_triton.cli import app
 from lucid_triton.codegen import heuristic
 from lucid_triton.codegen.strategies import STRATEGIES
 from lucid_triton.engine import passes, plans
-from lucid_triton.workloads import builtin
+from lucid_triton.workloads import builtin, leaves
 
 
 @pytest.fixture
@@ -172,7 +172,7 @@ def test_every_line_runs():
     for seed in range(150):
         case, scope = draw(Random(seed), large=False), {"torch": torch, "lucid": lucid}
         exec(case.line(), scope)
-        assert scope["y"].shape == case.workload.output_shape
+        assert [y.shape for y in leaves(scope["y"])] == [spec.shape for spec in case.workload.outputs]
 
 
 def test_a_failure_of_some_configs_comes_with_its_config(monkeypatch, kernel_device):

@@ -71,13 +71,13 @@ def test_the_gradient_is_the_adjoint_and_its_gradient_is_the_op_again(for_all, d
         x = workload.empty(device)
         inputs = [randomize(tensor, i, whole_up_to=9).requires_grad_() for i, tensor in enumerate(leaves(x))]
         with poisoned():
-            y = workload.call()(x)
-            upstream = random_like(y).requires_grad_()
+            y = leaves(workload.call()(x))
+            upstream = [random_like(each).requires_grad_() for each in y]
             gradients = torch.autograd.grad(y, inputs, upstream, create_graph=True)
-            (second,) = torch.autograd.grad(gradients, upstream, [tensor.detach() for tensor in inputs])
+            second = torch.autograd.grad(gradients, upstream, [tensor.detach() for tensor in inputs])
         pulled_back = sum((g.double() * tensor).sum() for g, tensor in zip(gradients, inputs, strict=True))
-        assert (y.double() * upstream).sum() == pulled_back
-        assert torch.equal(second, y)
+        assert sum((each.double() * given).sum() for each, given in zip(y, upstream, strict=True)) == pulled_back
+        assert all(map(torch.equal, second, y))
 
     for_all(check, cpu=80, kernels=4)
 

@@ -17,7 +17,7 @@ from lucid_triton.checking.arguments import PROMOTED
 from lucid_triton.checking.generate import draw
 from lucid_triton.oracle import Link
 from lucid_triton.oracle.formats import FORMATS, converted, encode, promoted
-from lucid_triton.workloads.tensors import DTYPES, randomize, to_numpy, to_torch
+from lucid_triton.workloads.tensors import DTYPES, for_each, leaves, randomize, to_numpy, to_torch
 
 X = np.arange(1, 25).reshape(2, 3, 4)
 
@@ -122,8 +122,9 @@ def test_a_gradient_sums_the_cells_that_read_each_position():
         graph, shapes = workload.oracle, workload.input_shapes
         ends = np.cumsum([0, *map(math.prod, shapes)])
         sources = graph.moved([1 + np.arange(a, b).reshape(s) for a, b, s in zip(ends, ends[1:], shapes, strict=False)])
-        upstream = np.random.default_rng(0).integers(-99, 99, sources.shape).astype(float)
-        expected = np.bincount(np.abs(sources).ravel(), (np.sign(sources) * upstream).ravel(), ends[-1] + 1)[1:]
+        upstream = for_each(lambda y: np.random.default_rng(y.size).integers(-99, 99, y.shape).astype(float), sources)
+        sources, weights = (np.concatenate(leaves(each), None) for each in (sources, upstream))
+        expected = np.bincount(np.abs(sources), np.sign(sources) * weights, ends[-1] + 1)[1:]
         np.testing.assert_array_equal(np.concatenate(graph.sums(upstream), None), expected, repr(workload))
 
 

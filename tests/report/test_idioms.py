@@ -12,7 +12,7 @@ from lucid_triton.checking import Reference, compare
 from lucid_triton.report.measure import cases, floors
 from lucid_triton.report.records import OURS, RunRecord
 from lucid_triton.workloads import TensorSpec, Workload
-from lucid_triton.workloads.tensors import to_numpy, to_torch
+from lucid_triton.workloads.tensors import for_each, to_numpy, to_torch
 
 
 def made(op, shape=(2, 3, 5, 6), dtype="bfloat16", /, **args):
@@ -54,8 +54,8 @@ def test_torch_and_numpy_give_the_oracles_answer_in_new_memory(workload):
         return  # NumPy lacks it
     arrays = [to_numpy(x) for x in workloads.leaves(reference.input)]
     result = idioms.array_function(workload, np)(arrays if workload.takes_list else arrays[0])
-    assert compare(to_torch(result, workload.result_dtype), reference.output) is None
-    assert not np.shares_memory(result, arrays[0])
+    assert compare(for_each(to_torch, result, [s.torch_dtype for s in workload.outputs]), reference.output) is None
+    assert not any(np.shares_memory(each, arrays[0]) for each in workloads.leaves(result))
     if workload.op == "pad_stack":
         assert compare(idioms.pad_sequence(workload)(reference.input), reference.output) is None
 

@@ -113,6 +113,16 @@ def test_an_upstream_gradient_unlike_the_result_gets_an_entry(h100, tmp_path):
     assert [cases_of(whole)[0].key, cases_of(gradient)[0].key] == [key_of(plan.transfer) for plan in ran]
 
 
+def test_several_results_get_an_entry_and_so_does_the_gradient_of_only_some(h100, tmp_path):
+    x = images()
+    with lucid.record(tmp_path / "calls.toml"), plans.capture() as ran:
+        first, _, last = lucid.fuse(lambda x: (x.flip(3), x, x[:, 1:]))(x.requires_grad_())
+        (first.sum() + last.sum()).backward()
+    whole, gradient = workloads.read(tmp_path / "calls.toml")
+    assert len(whole.outputs) == 3 and gradient.upstream == [{"strides": (0, 0, 0, 0)}] * 2
+    assert [cases_of(whole)[0].key, cases_of(gradient)[0].key] == [key_of(plan.transfer) for plan in ran]
+
+
 @pytest.mark.parametrize("kind", ["cpu", "meta", "fake"])
 def test_entries_have_counts_lines_and_only_the_gradients_that_are_needed(tmp_path, kind):
     def model(x):

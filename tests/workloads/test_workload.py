@@ -15,7 +15,7 @@ BUILTIN = {workload.name: workload for workload in workloads.builtin()}
 
 def test_the_built_in_workloads_are_valid_and_grouped():
     sizes = {group: len(workloads.builtin(group)) for group in workloads.GROUPS}
-    assert sizes == {"core": 24, "chains": 3, "extra": 10, "layout": 16, "hard": 16, "launch": 3}
+    assert sizes == {"core": 24, "chains": 3, "extra": 10, "layout": 17, "hard": 16, "launch": 3}
     assert len(BUILTIN) == sum(sizes.values())
     for workload in BUILTIN.values():
         validate(workload)

@@ -83,7 +83,7 @@ def directions(workload: Workload) -> tuple[Direction, ...]:
 
 def dense_bytes(workload: Workload) -> int:
     """Input and output together."""
-    return sum(spec.nbytes for spec in (*workload.inputs, workload.results[-1]))
+    return sum(spec.nbytes for spec in (*workload.inputs, *workload.outputs))
 
 
 def group(workload: Workload) -> Group:
@@ -96,7 +96,7 @@ def group(workload: Workload) -> Group:
 
 def obstacle(workload: Workload, device_bytes: float = math.inf) -> str | None:
     """Why this workload cannot be measured here, if it cannot."""
-    if not any(map(math.prod, workload.input_shapes)) or not math.prod(workload.output_shape):
+    if not any(map(math.prod, workload.input_shapes)) or not any(spec.nbytes for spec in workload.outputs):
         return "an empty tensor leaves nothing to measure"
     if workload.upstream is not None and planned(workload).gradient is None:
         return "its gradient is only views of the upstream one, which leaves nothing to measure"

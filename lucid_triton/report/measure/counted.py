@@ -98,7 +98,7 @@ def _passes(workload: Workload, x: Input, reference: Reference | None = None, sa
     forward = partial(workload.call(), inputs if isinstance(x, list) else inputs[0])
     with record() as launches:
         y = forward()
-    passes = {"forward": _Pass(forward, launches, [y])}
+    passes = {"forward": _Pass(forward, launches, leaves(y))}
     if workload.differentiable:
         gradient = reference.upstream_for(y) if reference else workload.empty_upstream(y)
         backward = partial(torch.autograd.grad, y, inputs, gradient, retain_graph=True)
@@ -119,7 +119,7 @@ def _runs(workload: Workload, gpu: Gpu) -> dict[Direction, tuple[float, RunRecor
     found = {}
     for direction in cases.directions(workload):
         few, many, floor = whole[direction], sampled[direction], real_floors[direction].total
-        expected = [reference.output] if direction == "forward" else reference.gradients
+        expected = leaves(reference.output) if direction == "forward" else reference.gradients
         what = "values" if direction == "forward" else "gradients"
         mismatches = filter(
             None, (compare(*pair, what, small.converts) for pair in zip(few.results, expected, strict=True))

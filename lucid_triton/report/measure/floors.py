@@ -49,8 +49,8 @@ def _ends(workload: Workload) -> dict[Direction, tuple[list[torch.Tensor], list[
     result = workload.call()(x)
     gradients = [inputs[number] for number in planned(workload).written]
     ends: dict[Direction, tuple] = {
-        "forward": (inputs, [result]),
-        "backward": ([workload.empty_upstream(result)], gradients),
+        "forward": (inputs, leaves(result)),
+        "backward": (leaves(workload.empty_upstream(result)), gradients),
     }
     return {direction: ends[direction] for direction in directions(workload)}
 
@@ -72,9 +72,9 @@ def _needed(workload: Workload, direction: Direction) -> list[np.ndarray]:
     """The oracle on booleans: an input is needed where it has a gradient, and a gradient where the input lands."""
     graph = workload.oracle
     if direction == "forward":
-        return graph.sums(np.ones(graph.shape, bool))
+        return graph.sums(graph.ones(bool))
     written = set(planned(workload).written or range(len(workload.inputs)))
-    return [graph.moved([np.full(shape, number in written) for number, shape in enumerate(workload.input_shapes)])]
+    return leaves(graph.moved([np.full(shape, n in written) for n, shape in enumerate(workload.input_shapes)]))
 
 
 def _sectors(tensor: torch.Tensor, mask: np.ndarray) -> int:

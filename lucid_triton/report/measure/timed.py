@@ -24,7 +24,7 @@ from ...engine import plans
 from ...engine.tasks import Task
 from ...runtime.faults import DeviceLost, context_error
 from ...workloads import Input, Workload, leaves
-from ...workloads.tensors import duplicate, randomize
+from ...workloads.tensors import Output, duplicate, for_each, randomize
 from ..records import COPY, CaseRecord, Direction, RunRecord
 from . import cases, floors, kernels, probes
 from .contenders import Contender, contenders
@@ -65,12 +65,12 @@ class _Bench:
         self.absent = {contender.name: run for contender in self.contenders if (run := absent(contender))}
         self.floors = floors.exact(workload)
         self.launched: dict[tuple[Direction, str], list[tuple[Task, Config]]] = {}  # by our runs
-        self.upstreams: dict[tuple, torch.Tensor] = {}  # by input and layout: contenders share them
+        self.upstreams: dict[tuple, Output] = {}  # by input and layout: contenders share them
 
     def _rotation(self, direction: Direction) -> Rotation:
         floor = self.floors[direction]
         if direction == "backward":
-            return self.timer.rotation(*floor, self.reference.output.nbytes)
+            return self.timer.rotation(*floor, sum(spec.nbytes for spec in self.workload.outputs))
         allocated = sum(tensor.untyped_storage().nbytes() for tensor in leaves(self.reference.input))
         read = floor.written if self.workload.out == "input" else floor.read  # in place, the sources are the results
         return self.timer.rotation(read, floor.written, allocated)
@@ -83,7 +83,7 @@ class _Bench:
 
     def case(self, direction: Direction) -> CaseRecord:
         # Worked out first, so that neither the oracle's time nor its errors fall on a contender.
-        expected = [self.reference.output] if direction == "forward" else self.reference.gradients
+        expected = leaves(self.reference.output) if direction == "forward" else self.reference.gradients
         if direction == "forward":
             self.inputs  # noqa: B018  (made now, and not within a contender's first call)
         runs: dict[str, RunRecord] = {}
@@ -149,7 +149,7 @@ class _Bench:
                 result = first()
             self.timer.synchronize()
             seconds = time.perf_counter() - start
-            results = result if isinstance(result, tuple) else (contender.release(result, self.workload.result_dtype),)
+            results = list(map(contender.release, leaves(result), [each.dtype for each in expected]))
         run = self._checked(contender, function, direction, zip(results, expected, strict=True))
         only_views = direction == "backward" and all(map(self._is_view_of_upstream, results))
         del result, results
@@ -179,13 +179,14 @@ class _Bench:
         x = _each(lambda tensor: tensor.detach().requires_grad_(), self.reference.input)
         y = function(x)
         for index in range(self._rotation("backward").sources):
-            if (key := (index, y.stride())) not in self.upstreams:
-                self.upstreams[key] = duplicate(self.reference.upstream_for(y))
+            if (key := (index, *[each.stride() for each in leaves(y)])) not in self.upstreams:
+                self.upstreams[key] = for_each(duplicate, self.reference.upstream_for(y))
             yield partial(torch.autograd.grad, y, leaves(x), self.upstreams[key], retain_graph=True)
 
     def _is_view_of_upstream(self, gradient: torch.Tensor) -> bool:
         address = gradient.untyped_storage().data_ptr()
-        return any(upstream.untyped_storage().data_ptr() == address for upstream in self.upstreams.values())
+        given = [each for upstream in self.upstreams.values() for each in leaves(upstream)]
+        return any(each.untyped_storage().data_ptr() == address for each in given)
 
     def _checked(self, contender: Contender, function: Function, direction: Direction, pairs: Iterator) -> RunRecord:
         """Runs outside the contender's context, which may replace the torch ops that do the checking."""
