@@ -83,7 +83,7 @@ def _spelled_path(index_map: IndexMap, plan: Plan, inputs: list[TensorSpec]) -> 
     """A public op's call as it was made. A fused chain, or one of torch's ops, is spelled out from its map."""
     if (args := _as_given(plan)) is not None:
         return Workload.on(inputs, plan.call.op.__name__, args)
-    links, source = links_of(index_map), plan.sources[0]
+    links, source = links_of(index_map, exact=index_map.left_to_torch), plan.sources[0]
     channels_last = is_channels_last(source.shape, source.strides)
     only_pads = {link.op for link in links} == {"pad"}  # which by themselves keep that format
     rule, order = index_map.format or CONTIGUOUS

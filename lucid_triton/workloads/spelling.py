@@ -12,8 +12,8 @@ _SLICE_MODES = {"edge": "clamp"}
 def links_of(index_map: IndexMap, exact: bool = False) -> list[Link]:
     """Those of the forward direction, whether or not the map is transposed.
 
-    Stages that change nothing are left out unless `exact`, which is for a piece of a join: they decide which pieces
-    are alike.
+    Stages that change nothing are left out unless `exact`, which is for where they matter: they decide which
+    pieces of a join are alike, and take a pass beside a cast that is torch's.
     """
     links = list[Link]()
     only_pads = index_map.result_format.rule == "keep_channels_last"
