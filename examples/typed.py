@@ -18,3 +18,4 @@ assert_type(lucid.tensorrt.slice(x, (0, 0), (1, 1), (1, 1), mode="clamp"), torch
 assert_type(lucid.torch.pad(x, (1, 1)), torch.Tensor)
 assert_type(lucid.fuse(lambda t: t.flip(0))(x), torch.Tensor)
 assert_type(lucid.fuse(lambda t: t.flip(0))(a), Tensor)
+assert_type(lucid.fuse(torch.unbind)(x)[0], torch.Tensor)

@@ -4,7 +4,7 @@ import functools
 import inspect
 import sys
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, Generic, TypeVar, overload
 
 import torch
 
@@ -25,6 +25,8 @@ from .tensor import Tensor
 from .trace import Trace
 from .watching import Watcher
 
+R_co = TypeVar("R_co", covariant=True)  # what the function returns
+
 _is_compiling = torch.compiler.is_dynamo_compiling
 _CHANNELS_LAST = {4: torch.channels_last, 5: torch.channels_last_3d}
 
@@ -36,12 +38,12 @@ def parameters_of(fn: Callable[..., Any]) -> Mapping[str, inspect.Parameter]:
         return {}
 
 
-class Fused:
+class Fused(Generic[R_co]):
     """What `fuse` makes of a function. In a class it acts like a static method."""
 
     __name__: str
 
-    def __init__(self, fn: Callable[..., Any], name: str | None = None) -> None:
+    def __init__(self, fn: Callable[..., R_co], name: str | None = None) -> None:
         self.__name__ = type(fn).__name__
         functools.update_wrapper(self, fn, updated=())
         self._fn, self._name, out = fn, f"fuse({name or self.__name__})", parameters_of(fn).get("out")
@@ -51,6 +53,14 @@ class Fused:
         if not _is_compiling():
             self._read_code()
 
+    @overload
+    def __call__(
+        self: "Fused[torch.Tensor | Tensor]", a: torch.Tensor, /, *args: Any, **kwargs: Any
+    ) -> torch.Tensor: ...
+    @overload
+    def __call__(self: "Fused[torch.Tensor | Tensor]", a: Tensor, /, *args: Any, **kwargs: Any) -> Tensor: ...
+    @overload
+    def __call__(self, /, *args: Any, **kwargs: Any) -> R_co: ...
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if not _is_compiling():
             shortcut = self._shortcut

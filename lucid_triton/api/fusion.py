@@ -9,12 +9,13 @@ import torch
 from .fused import Fused, has_its_name, parameters_of
 
 M = TypeVar("M", bound=torch.nn.Module | type[torch.nn.Module])
+R = TypeVar("R")
 
 
 @overload
 def fuse(fn: M) -> M: ...  # type: ignore[overload-overlap]
 @overload
-def fuse(fn: Callable[..., Any]) -> Fused: ...
+def fuse(fn: Callable[..., R]) -> Fused[R]: ...
 def fuse(fn: Any) -> Any:
     """Run a function, a method or a module that only moves data in one launch each way, with no intermediate tensor.
 
@@ -38,7 +39,7 @@ def fuse(fn: Any) -> Any:
     return _method(Fused(fn), fn) if next(iter(parameters_of(fn)), None) in ("self", "cls") else Fused(fn)
 
 
-def _method(fused: Fused, fn: Callable[..., Any]) -> Any:
+def _method(fused: Fused[Any], fn: Callable[..., Any]) -> Any:
     """A plain function, which a class binds, and which torch's compiler takes as a module's `forward`."""
 
     @functools.wraps(fn)

@@ -40,7 +40,7 @@ def tensors_in(args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[torch.Tens
         _collect(kwargs.values(), found)
     if len(found) > _FEW:
         return list({id(tensor): tensor for tensor in found}.values())
-    return found if len(found) < 2 else [each for place, each in enumerate(found) if _place(each, found) == place]
+    return found if len(found) < 2 else [each for place, each in enumerate(found) if place_of(each, found) == place]
 
 
 def _collect(values: Any, found: list[torch.Tensor]) -> None:
@@ -56,7 +56,7 @@ def _collect(values: Any, found: list[torch.Tensor]) -> None:
             found.append(value._torch)
 
 
-def _place(value: Any, values: list[Any]) -> int:
+def place_of(value: Any, values: list[Any]) -> int:
     """By `is`, since `id` would tie a compiled graph to these very tensors."""
     for place, each in enumerate(values):
         if each is value:
@@ -78,7 +78,7 @@ class Replacing:
         if kind in _CONTAINERS:
             return self._of_container(value)
         if isinstance(value, torch.Tensor):
-            return self._stand_ins[self._places[id(value)] if self._places else _place(value, self._tensors)]
+            return self._stand_ins[self._places[id(value)] if self._places else place_of(value, self._tensors)]
         if isinstance(value, Tensor):
             return self._wrapped.setdefault(id(value), kind.wrap(self.of(value._torch)))
         return value

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from .inputs import NUMBERS
+from .inputs import NUMBERS, place_of
 from .stand_in import StandIn
 from .tensor import Tensor
 
@@ -51,40 +51,50 @@ class Packing(NamedTuple):
 
 def unpacked(returned: Any, is_result: Callable[[torch.Tensor], bool]) -> tuple[list[Any], Packing]:
     """The tensors that are results, each once, and how to put others in their places."""
-    results: list[Any] = []
-    return results, _packing(returned, is_result, results, _DEPTH)
+    unpacking = _Unpacking(is_result)
+    return unpacking.results, unpacking.packing(returned, _DEPTH)
 
 
 def is_stand_in(tensor: torch.Tensor) -> bool:
     return isinstance(tensor, StandIn)
 
 
-def _packing(value: Any, is_result: Callable[[torch.Tensor], bool], results: list[Any], depth: int) -> Packing:
-    kind = type(value)
-    if isinstance(value, (torch.Tensor, Tensor)):
-        tensor = value._torch if isinstance(value, Tensor) else value
-        if not is_result(tensor):
+class _Unpacking:
+    def __init__(self, is_result: Callable[[torch.Tensor], bool]) -> None:
+        self._is_result = is_result
+        self._places: dict[int, int] = {}
+        self.results: list[Any] = []
+
+    def packing(self, value: Any, depth: int) -> Packing:
+        kind = type(value)
+        if isinstance(value, (torch.Tensor, Tensor)):
+            tensor = value._torch if isinstance(value, Tensor) else value
+            if not self._is_result(tensor):
+                return Packing(None, value)
+            return Packing(Tensor if isinstance(value, Tensor) else torch.Tensor, self._placed(tensor))
+        is_dict = kind is dict or kind is OrderedDict
+        is_named = isinstance(value, tuple) and kind not in (tuple, torch.Size) and hasattr(value, "_fields")
+        if not (is_dict or is_named or kind is tuple or kind is list):
+            if _hides_stand_in(value, 3):
+                raise TypeError(f"return tensors in tuples, named tuples, lists or dicts, not in a {kind.__name__}")
             return Packing(None, value)
-        return Packing(Tensor if isinstance(value, Tensor) else torch.Tensor, _placed(tensor, results))
-    is_dict = kind is dict or kind is OrderedDict
-    if not (is_dict or kind is tuple or kind is list or (isinstance(value, tuple) and hasattr(kind, "_fields"))):
-        if _hides_stand_in(value, 3):
-            raise TypeError(f"return tensors in tuples, named tuples, lists or dicts, not in a {kind.__name__}")
-        return Packing(None, value)
-    if depth == 0:
-        raise TypeError(f"the function returns containers that are nested more than {_DEPTH} deep")
-    items = [_packing(item, is_result, results, depth - 1) for item in (value.values() if is_dict else value)]
-    if not [1 for item in items if item.kind is not None]:
-        return Packing(None, value)
-    return Packing(kind, items, tuple(value) if is_dict else ())
+        if depth == 0:
+            raise TypeError(f"the function returns containers that are nested more than {_DEPTH} deep")
+        items = [self.packing(item, depth - 1) for item in (value.values() if is_dict else value)]
+        if not [1 for item in items if item.kind is not None]:
+            return Packing(None, value)
+        return Packing(kind, items, tuple(value) if is_dict else ())
 
-
-def _placed(tensor: torch.Tensor, results: list[Any]) -> int:
-    for place, each in enumerate(results):
-        if each is tensor:
-            return place
-    results.append(tensor)
-    return len(results) - 1
+    def _placed(self, tensor: torch.Tensor) -> int:
+        count = len(self.results)
+        if torch.compiler.is_dynamo_compiling():
+            place = place_of(tensor, self.results)
+        else:
+            place = self._places.setdefault(id(tensor), count)
+        if place in (-1, count):
+            self.results.append(tensor)
+            return count
+        return place
 
 
 def _hides_stand_in(value: Any, depth: int) -> bool:
