@@ -16,6 +16,13 @@ assert_type(a.triu(1).roll(1, 0), Tensor)
 assert_type(lucid.pad_stack([x, x[1:]]), torch.Tensor)
 assert_type(lucid.tensorrt.slice(x, (0, 0), (1, 1), (1, 1), mode="clamp"), torch.Tensor)
 assert_type(lucid.torch.pad(x, (1, 1)), torch.Tensor)
-assert_type(lucid.fuse(lambda t: t.flip(0))(x), torch.Tensor)
-assert_type(lucid.fuse(lambda t: t.flip(0))(a), Tensor)
+assert_type(lucid.fuse(torch.flipud)(x), torch.Tensor)
 assert_type(lucid.fuse(torch.unbind)(x)[0], torch.Tensor)
+
+
+@lucid.fuse
+def mirrored(t: Tensor) -> Tensor:
+    return lucid.flip(t, 0)
+
+
+assert_type(mirrored(a), Tensor)

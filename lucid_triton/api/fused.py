@@ -189,7 +189,7 @@ class Fused(Generic[R_co]):
 
     def _as_written(self, args: tuple[Any, ...], kwargs: dict[str, Any], out: Any) -> Any:
         """Unfused, on the tensors themselves."""
-        returned = self._fn(*args, **kwargs)
+        returned: Any = self._fn(*args, **kwargs)
         results, packing = unpacked(returned, lambda _: True)
         if not results:
             raise TypeError(f"{self._name}: {_no_result(returned)}")
