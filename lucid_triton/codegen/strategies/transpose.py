@@ -2,6 +2,9 @@
 
 Each side moves the widest words that line up there. The destination's side of a tile runs through all the inner axes
 that are dense there, as if they were one. Any map will do, but a side that does not line up goes by element.
+
+Where a roll or a reshape breaks up the source's side, the tiles may be those of the inverse transfer. The kernel then
+reads through the source's dense axes, and works out where each row goes.
 """
 
 import math
@@ -16,7 +19,8 @@ from ..config import Config, Unsupported
 from ..elements import VECTOR
 from ..expr import Expr, arange, call
 from ..fetch import Tile, Unit
-from ..indexing import Reader, decode, loops_of, stride
+from ..indexing import Coordinates, Reader, decode, loops_of, origin, stride
+from ..inverse import inverse
 from ..occupancy import Forecast, indexing, kept_for_last
 from ..program import Program
 from ..tile_order import tile_of_block
@@ -33,6 +37,7 @@ class _Sides(NamedTuple):
     units: Transfer  # for reading: `across` is moved to the end, and counted in words
     src_count: int  # elements in a word
     dst_count: int
+    inverted: bool = False  # all this is of the inverse transfer, so the kernel reads its destination
 
     @property
     def rows(self) -> int:
@@ -41,6 +46,13 @@ class _Sides(NamedTuple):
     @property
     def columns(self) -> int:
         return math.prod(self.inner.values())
+
+    @property
+    def merit(self) -> tuple[int, int]:
+        """The bytes of the narrower word, and then those of the shorter side, up to a line."""
+        read, written = self.transfer.itemsize, self.transfer.dst_itemsize
+        word = min(self.src_count * read, self.dst_count * written)
+        return word, min(self.rows * read, self.columns * written, LINE)
 
     def tiles(self, depth: int, width: int) -> dict[int, int]:
         """How many lie along each axis. The last stands for the destination's whole side."""
@@ -73,7 +85,16 @@ def _sides(transfer: Transfer, most: int = VECTOR) -> _Sides | None:
     return _Sides(transfer, across, inner, replace(transfer, axes=(*others, axes[across])), 1, dst_count)
 
 
-_widest_sides = kept_for_last(_sides)
+def _better_sides(transfer: Transfer) -> _Sides | None:
+    """Those of the transfer or of its inverse. A plain permutation that does not line up is left to `permute`."""
+    sides = _sides(transfer)
+    if sides is None or sides.merit == (VECTOR, LINE) or (transfer.strided and not any(transfer.steps())):
+        return sides
+    turned = _sides(back) if (back := inverse(transfer)) else None
+    return turned._replace(inverted=True) if turned and turned.merit > sides.merit else sides
+
+
+_widest_sides = kept_for_last(_better_sides)
 
 
 def configs(transfer: Transfer) -> list[Config]:
@@ -81,6 +102,7 @@ def configs(transfer: Transfer) -> list[Config]:
     sides = _widest_sides(transfer)
     if sides is None:
         return []
+    transfer = sides.transfer
     line, options = LINE // transfer.itemsize, []
     blocks = {1: ((8, 64), (4, 32)), 2: ((4, 32), (8, 32), (4, 16))}.get(transfer.itemsize, ((4, 16), (4, 32), (4, 8)))
     # Many terms, or float8's long conversions, for each of many elements would take long to compile.
@@ -99,6 +121,7 @@ def _power_above(n: int) -> int:
 def forecast(transfer: Transfer, config: Config) -> Forecast:
     sides, cells = _widest_sides(transfer), config.threads * config.unroll
     assert sides is not None
+    transfer = sides.transfer
     depth, width, terms = config.tile, cells // config.tile, transfer.most_terms if sides.units.sums else 1
     read, written = sides.src_count * transfer.itemsize, sides.dst_count * transfer.dst_itemsize
     loads, stores = cdiv(config.unroll, sides.src_count), cdiv(config.unroll, sides.dst_count)
@@ -126,32 +149,28 @@ def forecast(transfer: Transfer, config: Config) -> Forecast:
 
 def generate(transfer: Transfer, config: Config) -> Program:
     depth, width = config.tile, config.threads * config.unroll // config.tile
-    sides = _sides(transfer, min(depth, width, config.unroll)) if width else None
-    if sides is None:
+    widest = _better_sides(transfer) if width else None
+    sides = _sides(widest.transfer, min(depth, width, config.unroll)) if widest else None
+    if widest is None or sides is None:
         raise Unsupported("the source's fastest axis is the destination's, or the tile is too short for the block")
     tiles = sides.tiles(depth, width)
     w = Writer(transfer, config, max(math.prod(tiles.values()), sides.rows, sides.columns))
-    corner = tile_of_block(w, tiles, sides.across, depth * transfer.itemsize)
-    tile = _read(w, sides, corner, depth, width)
-    _write(w, sides, corner, w.let("turned", call("tl.trans", tile)), depth, width)
+    corner = tile_of_block(w, tiles, sides.across, depth * sides.transfer.itemsize)
+    if widest.inverted:
+        _scatter(w, transfer, sides, corner, depth, width)
+    else:
+        tile = _read(w, sides, corner, depth, width)
+        _write(w, sides, corner, w.let("turned", call("tl.trans", tile)), depth, width)
     method = f"Turns tiles of {depth} by {width} elements through shared memory, so that both sides are coalesced."
     return Program((w.finish("transpose", method, math.prod(tiles.values())),))
 
 
 def _read(w: Writer, sides: _Sides, corner: dict[int, Expr], depth: int, width: int) -> Expr:
     """The tile as the destination holds its elements, with the source's fastest axis last."""
-    units, across, last, words = sides.units, sides.across, max(sides.inner), depth // sides.src_count
-    w.comment(f"Read {sides.src_count} at a time along the source's fastest axis, which is numbered last here.")
-    place = w.let("place", arange(width * words))
-    word = w.let("word", corner[across] * words + place % words)
-    column = w.let("column", corner[last] * width + place // words)
-    inside = (word < w.parameter("words", units.axes[-1].size)) & (column < w.parameter("columns", sides.columns))
-    outer = {i - (i > across): coordinate for i, coordinate in corner.items() if i not in (across, last)}
-    coordinates = outer | decode(w, column, {i - 1: size for i, size in sides.inner.items()}) | {last: word}
-    tile, reader = (
-        Tile(w, units, Unit(sides.src_count, sides.src_count), width * words),
-        Reader(w, units, w.let("live", inside)),
-    )
+    units, count = sides.units, sides.src_count
+    w.comment(f"Read {count} at a time along the source's fastest axis, which is numbered last here.")
+    coordinates, live = _mapped_side(w, sides, corner, depth, width)
+    tile, reader = Tile(w, units, Unit(count, count), width * depth // count), Reader(w, units, live)
     value = tile.stored(reader, tile.fetch(reader, coordinates, w.pointer("src", tile.pointee))[0])
     if tile.word > units.itemsize:
         value = call("elements_of", value, f"tl.int{8 * units.itemsize}")
@@ -159,8 +178,47 @@ def _read(w: Writer, sides: _Sides, corner: dict[int, Expr], depth: int, width: 
 
 
 def _write(w: Writer, sides: _Sides, corner: dict[int, Expr], tile: Expr, depth: int, width: int) -> None:
-    transfer, across, last, count = sides.transfer, sides.across, max(sides.inner), sides.dst_count
+    transfer, count = sides.transfer, sides.dst_count
     w.comment(f"Write {count} at a time along the destination's.")
+    target, inside = _dense_side(w, sides, corner, depth, width)
+    dst = w.pointer("dst", elements.pointee(transfer, transfer.dst_itemsize))
+    value = call("tl.reshape", tile, str((depth * width // count, count)))
+    w.store(dst + target.along(0, 2) * count + arange(count), value, inside.along(0, 2))
+
+
+def _scatter(w: Writer, transfer: Transfer, sides: _Sides, corner: dict[int, Expr], depth: int, width: int) -> None:
+    """Runs the `sides` of the inverse of `transfer` backwards."""
+    src = w.pointer("src", elements.pointee(transfer))
+    dst = w.pointer("dst", elements.pointee(transfer, transfer.dst_itemsize))
+    read, written = sides.dst_count, sides.src_count
+    w.comment("The axes are numbered as the source has them. Parameters are named for the move back to it.")
+    offset, inside = _dense_side(w, sides, corner, depth, width)
+    value = w.let("value", w.load(src + offset.along(0, 2) * read + arange(read), inside.along(0, 2)))
+    tile = w.let("tile", call("tl.reshape", elements.converted(transfer, value), str((depth, width))))
+
+    w.comment(f"Find where each row goes, and write {written} at a time.")
+    coordinates, live = _mapped_side(w, sides, corner, depth, width)
+    words = depth * width // written
+    (place,) = Reader(w, sides.units, live).sources(coordinates, origin(w, sides.units, coordinates, (words,)))
+    turned = w.let("turned", call("tl.reshape", call("tl.trans", tile), str((words, written))))
+    w.store(dst + w.let("goal", place.offset).along(0, 2) * written + arange(written), turned, live.along(0, 2))
+
+
+def _mapped_side(w: Writer, sides: _Sides, corner: dict[int, Expr], depth: int, width: int) -> tuple[Coordinates, Expr]:
+    """The coordinates in `sides.units` of each word of the tile, and whether it exists."""
+    across, last, words = sides.across, max(sides.inner), depth // sides.src_count
+    place = w.let("place", arange(width * words))
+    word = w.let("word", corner[across] * words + place % words)
+    column = w.let("column", corner[last] * width + place // words)
+    inside = (word < w.parameter("words", sides.units.axes[-1].size)) & (column < w.parameter("columns", sides.columns))
+    outer = {i - (i > across): coordinate for i, coordinate in corner.items() if i not in (across, last)}
+    coordinates = outer | decode(w, column, {i - 1: size for i, size in sides.inner.items()}) | {last: word}
+    return coordinates, w.let("live", inside)
+
+
+def _dense_side(w: Writer, sides: _Sides, corner: dict[int, Expr], depth: int, width: int) -> tuple[Expr, Expr]:
+    """The offset, in words, of each word of the turned tile, and whether it exists."""
+    transfer, across, last, count = sides.transfer, sides.across, max(sides.inner), sides.dst_count
     place, words = w.let("place", arange(depth * width // count)), width // count
     row = w.let("row", corner[across] * depth + place // words)
     word = w.let("word", corner[last] * words + place % words)
@@ -169,6 +227,4 @@ def _write(w: Writer, sides: _Sides, corner: dict[int, Expr], tile: Expr, depth:
         apart = transfer.axes[i].dst_stride // (1 if i == last else count)
         target += w.scaled(coordinate, stride(w, f"dst_stride{i}", apart))
     inside = (row < w.parameter("rows", sides.rows)) & (word < w.parameter("dst_words", sides.columns // count))
-    dst = w.pointer("dst", elements.pointee(transfer, transfer.dst_itemsize))
-    address = dst + w.let("target", target).along(0, 2) * count + arange(count)
-    w.store(address, call("tl.reshape", tile, str((depth * words, count))), w.let("inside", inside).along(0, 2))
+    return w.let("target", target), w.let("inside", inside)
