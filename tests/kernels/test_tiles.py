@@ -9,7 +9,7 @@ import torch.nn.functional as F
 
 import lucid_triton as lucid
 from lucid_triton.checking.races import written_once
-from lucid_triton.codegen import Config, block_shapes, heuristic, tile_order
+from lucid_triton.codegen import Config, block_shapes, generate, heuristic, tile_order
 from lucid_triton.codegen.tiling import Tiler, source_chain
 from lucid_triton.engine import plans
 from lucid_triton.maps import Axis, Transfer
@@ -22,6 +22,10 @@ def patches(x):
     return x.view(2, 3, 2, 7, 9, 7).permute(0, 2, 4, 1, 3, 5).contiguous()
 
 
+def shifted_windows(x):
+    return x.roll((-3, -2), (2, 3)).view(2, 24, 2, 7, 4, 3).permute(0, 2, 4, 3, 5, 1).contiguous()
+
+
 # The strategy, the input's shape and dtype, and the call. Floats are checked in both directions.
 CALLS = {
     "pixel shuffle by 3": ("interleave", (2, 9, 5, 16), HALF, lambda x: F.pixel_shuffle(x, 3)),
@@ -29,6 +33,13 @@ CALLS = {
     "a fourth channel": ("interleave", (5, 16, 3), BYTE, lambda x: F.pad(x.flip(1), (0, 1), value=-7)),
     "a turned and narrowed matrix": ("transpose", (40, 72), SINGLE, lambda x: x.t().flip(0).contiguous().bfloat16()),
     "a turned triangle": ("transpose", (48, 80), BYTE, lambda x: x.t().tril(3).contiguous()),
+    "shifted windows": ("transpose", (2, 24, 14, 12), HALF, shifted_windows),
+    "shifted windows, flipped and widened": (
+        "transpose",
+        (2, 24, 14, 12),
+        torch.int16,
+        lambda x: shifted_windows(x.flip(0, 2)).flip(1, 3).float(),
+    ),
     "tiles that overlap": ("permute", (1001, 47), torch.int16, lambda x: x.t().contiguous()),
     "three odd planes": ("permute", (2, 3, 5003), BYTE, lambda x: x.mT.contiguous()),
     "patches of 7": ("permute", (2, 3, 14, 63), torch.int16, patches),
@@ -85,6 +96,13 @@ def test_tiles_in_groups_along_the_source_cover_the_result_once(kernel_device, m
     ran_with(lambda transfer: config, call)
 
 
+def test_a_roll_does_not_make_a_tile_load_by_element():
+    with plans.capture() as used:
+        lucid.fuse(shifted_windows)(torch.zeros(2, 24, 14, 12, dtype=HALF))
+    (kernel,) = generate(used[0].transfer, Config("transpose", 4, 32, tile=64)).kernels
+    assert "tl.arange(0, 8)" in next(line for line in kernel.source.splitlines() if "tl.load" in line)
+
+
 @pytest.mark.parametrize(
     ("strategy", "rows", "widths", "dtype"),
     [
@@ -138,6 +156,20 @@ def permuting(shape, order, itemsize=2):
 def test_each_kind_and_its_inverse_go_to_the_strategy_that_is_meant_for_it(strategy, shape, order):
     inverse = permuting([shape[i] for i in order], [order.index(i) for i in range(len(order))])
     assert heuristic(permuting(shape, order)).strategy == heuristic(inverse).strategy == strategy
+
+
+@pytest.mark.parametrize(("dtype", "copies"), [(HALF, (2, 3)), (BYTE, (5, 1)), (torch.float64, (1, 2))], ids=str)
+def test_an_odd_row_is_loaded_once_for_several_copies(kernel_device, dtype, copies):
+    """Five copies make a short last group. The roll gives a row two bodies, and the pad gives rows of fill."""
+    x = torch.randint(0, 120, (3, 203), generator=torch.Generator().manual_seed(0)).to(kernel_device, dtype)
+
+    def function(x):
+        return F.pad(x.roll(70, 1), (0, 0, 1, 1), value=-3).repeat(*copies)
+
+    def call():
+        assert torch.equal(lucid.fuse(function)(x), function(x))
+
+    assert len(ran_with(lambda _: Config("rows", unroll=2, tile=4), call)) == 1
 
 
 def test_any_tile_fits_its_block_and_has_rows_of_a_cache_line():

@@ -2,8 +2,11 @@
 
 Several lanes share a row. Each finds the source row and the shift once, and moves a few vectors of the row's body and
 a few elements of its border. A row with several long stretches gives each its own lanes.
+
+A row that the destination holds several times, as a tile does, can be loaded once and shifted anew for each copy.
 """
 
+import math
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
@@ -46,7 +49,21 @@ _MANY_WAVES = 1 << 24  # bytes written: two waves of threads that take four vect
 _planned = kept_for_last(plan_row)
 
 
+def _copying_axes(transfer: Transfer, row: Row) -> dict[int, int]:
+    """The sizes of the outer axes along which a row recurs, if its copies need nothing but a shift each."""
+    if transfer.sums or transfer.casts or not transfer.strided or row.in_phase or "band" in transfer.axes[-1].rules:
+        return {}
+    outer = transfer.axes[: row.axes[0]]
+    return {i: axis.size for i, axis in enumerate(outer) if axis.plain and not axis.src_stride and axis.size > 1}
+
+
+def _with_spare_vector(row: Row) -> Row:
+    """The bodies of a row's copies start in either of two vectors of the source."""
+    return replace(row, segments=tuple(replace(segment, vectors=segment.vectors + 1) for segment in row.segments))
+
+
 def configs(transfer: Transfer) -> list[Config]:
+    """`tile` is the most copies of a row that a thread stores."""
     row = _planned(transfer)
     if row is None:
         return []
@@ -54,12 +71,15 @@ def configs(transfer: Transfer) -> list[Config]:
     # Four vectors a thread take fewer instructions than two, but need lanes enough to fill a line, and many waves.
     long = row.lanes(4) * VECTOR >= LINE and transfer.size * transfer.itemsize >= _MANY_WAVES
     long = long and all(axis.src_stride for axis in transfer.axes)  # a tile moves too little for so many registers
-    return [Config("rows", warps, unroll) for unroll in ((4, 2, 8, 1) if long else (2, 4, 1))]
+    single = [Config("rows", warps, unroll) for unroll in ((4, 2, 8, 1) if long else (2, 4, 1))]
+    return single + [Config("rows", warps, unroll, tile=4) for unroll in (2, 1) if _copying_axes(transfer, row)]
 
 
 def forecast(transfer: Transfer, config: Config) -> Forecast:
     row, unroll = _planned(transfer), config.unroll
     assert row is not None
+    if config.tile > 1:
+        return _forecast_with_copies(transfer, row, config)
     outer, inner = transfer.axes[: row.axes[0]], transfer.axes[row.axes[0] :]
     lanes, turns, segments = row.lanes(unroll), row.turns(unroll), len(row.segments)
     rows, loads = 32 / lanes, 1 if row.in_phase else 2  # in a warp; for a vector
@@ -105,11 +125,27 @@ def forecast(transfer: Transfer, config: Config) -> Forecast:
     )
 
 
+def _forecast_with_copies(transfer: Transfer, row: Row, config: Config) -> Forecast:
+    """From that for one copy. Each further one takes no loads for its body, and finds no source row."""
+    one, copies = forecast(transfer, replace(config, tile=1)), math.prod(_copying_axes(transfer, row).values())
+    groups, lanes = cdiv(copies, config.tile), _with_spare_vector(row).lanes(config.unroll)
+    each = cdiv(copies, groups)
+    return one._replace(
+        blocks=cdiv(transfer.size // row.size // copies * groups * lanes, config.threads),
+        registers=one.registers + 8 * config.unroll,
+        trips=one.trips + 0.2,  # some borders lie in sectors that their block has not loaded with the body
+        instructions=one.instructions * (0.4 + 0.7 * each),
+        passes=one.passes * (0.5 + 0.5 * each),
+    )
+
+
 def generate(transfer: Transfer, config: Config) -> Program:
     row = plan_row(transfer)
     if row is None:
         raise Unsupported("the rows are not mostly contiguous runs")
-    kernel = _RowKernel(transfer, config, row).write()
+    if config.tile > 1 and not _copying_axes(transfer, row):
+        raise Unsupported("the destination has no copies of a row that differ only in their alignment")
+    kernel = _RowKernel(transfer, config, _with_spare_vector(row) if config.tile > 1 else row).write()
     return Program((replace(kernel, registers=_most_registers(transfer, row, config)),))
 
 
@@ -142,27 +178,44 @@ class _RowKernel:
         self.converts = bool(transfer.casts) and not transfer.sums
         self.outer = range(row.axes[0])
         widths = [segment.lanes(config.unroll) for segment in row.segments]
-        self.threads, self.turns = transfer.size // row.size * sum(widths), row.turns(config.unroll)
-        self.w = w = Writer(transfer, config, max(self.threads, 2 * row.size))
+        self.copying = _copying_axes(transfer, row) if config.tile > 1 else {}
+        self.copies = math.prod(self.copying.values())
+        self.groups = cdiv(self.copies, config.tile)  # of the copies of one row
+        self.threads = transfer.size // row.size // self.copies * self.groups * sum(widths)
+        self.turns = row.turns(config.unroll)
+        self.w = w = Writer(transfer, config, max(self.threads, 2 * row.size, self.copies))
         self.src = w.pointer("src", elements.pointee(transfer))
         self.dst = w.pointer("dst", elements.pointee(transfer, transfer.dst_itemsize))
 
         index = w.let("index", w.block_id() * config.threads + arange(config.threads))
         self.live = w.let("live", index < w.parameter("threads", self.threads))
         number, lane = w.divmod(index, "row_lanes", sum(widths), ("row", "row_lane"))
-        self.coordinates = decode(w, number, windows_together(transfer, loops_of(transfer, self.outer)))
+        self.group = ZERO
+        if self.groups > 1:
+            number, self.group = w.divmod(number, "groups", self.groups, ("distinct_row", "group"))
+        loops = loops_of(transfer, [axis for axis in self.outer if axis not in self.copying])
+        self.coordinates = decode(w, number, windows_together(transfer, loops))
         self.target = destination(w, transfer, self.coordinates, (config.threads,))
         firsts = list(accumulate(widths[:-1], initial=0))
         self.past = [w.let(f"past{i}", lane >= w.parameter(f"lanes_to{i}", n)) for i, n in enumerate(firsts[1:])]
         self.lane = w.let("lane", lane - self.own("first_lane", firsts)) if self.past else lane
         self.lanes = self.own("lanes", widths)
+        if not self.copying:
+            self.find_body()
 
+    def find_body(self) -> None:
+        """In the row of the destination that starts at `target`."""
+        w, segments = self.w, self.row.segments
         w.comment("The body is the aligned vectors that lie wholly in one run.")
-        first = self.own("first", [s.first for s in row.segments])
+        first = self.own("first", [s.first for s in segments])
         head = -(self.target + first) & self.count - 1
         self.body = w.let("body", first + (head.to("tl.int32") if w.far else head))
-        last = self.own("last", [s.last for s in row.segments])
+        last = self.own("last", [s.last for s in segments])
         self.vectors = w.let("vectors", last - self.body >> self.count.bit_length() - 1)
+
+    def in_vector(self, offset: Expr) -> Expr:
+        """How many elements of its aligned vector come before this one."""
+        return (offset.to("tl.int32") if self.w.far else offset) & self.count - 1
 
     def own(self, name: str, values: Sequence[int]) -> Expr:
         """A figure of the segment that this thread works on. Those after the first are passed as changes to it."""
@@ -178,6 +231,9 @@ class _RowKernel:
         across = [axis for axis in self.outer if axis not in self.row.sliding]
         for reader in paths(w, transfer, self.live, self.coordinates, across):
             rows = reader.sources(self.coordinates, start, across)
+            if self.copying:
+                self.move_to_copies(*rows)
+                continue
             parts = cdiv(self.config.unroll, _SUMMED_AT_ONCE) if reader.adds else 1
             with w.loop("part", call("range", w.parameter("parts", parts))) if parts > 1 else nullcontext(ZERO) as part:
                 self.move(rows, self.portion(part, parts), reader.adds)
@@ -223,9 +279,41 @@ class _RowKernel:
             words = elements.from_total(transfer, body if adds else self.terms_in(words, shape))
         address = self.address(self.dst, self.target + self.body, portion.vector, words=not (adds or transfer.casts))
         w.store_steps(address, words, portion.in_body.by_lane())
-        border = elements.from_total(transfer, border) if transfer.sums else element
-        address = w.let("address", self.dst + (self.target + portion.column))
-        w.store_steps(address.by_lane(), border.by_lane(), portion.on_border.by_lane())
+        self.store_border(elements.from_total(transfer, border) if transfer.sums else element, portion)
+
+    def store_border(self, border: Expr, portion: _Portion) -> None:
+        address = self.w.let("address", self.dst + (self.target + portion.column))
+        self.w.store_steps(address.by_lane(), border.by_lane(), portion.on_border.by_lane())
+
+    def move_to_copies(self, row: Source) -> None:
+        """A thread keeps pairs of the source's vectors. For each copy it stores the vector that starts in the first."""
+        w, segments, bits, live = self.w, self.row.segments, self.count.bit_length() - 1, self.live
+        first, last = self.own("first", [s.first for s in segments]), self.own("last", [s.last for s in segments])
+        row = replace(row, offset=w.let("source_row", row.offset))
+        source = self.in_segment(row)
+        start = w.let("start", row.offset + first + self.own("shift", [s.shift or 0 for s in segments]))
+        phase = w.let("phase", self.in_vector(start))
+        final = w.let("final", phase + last - first - 1 >> bits)
+        pair = w.let("pair", arange(self.config.unroll).along(0, 2) * self.lanes + self.lane)
+        address, fill = self.address(self.src, start, pair), source.fill(self.fills(), lambda e: e.along(1, 3))
+        low = w.let("low", w.load_steps(address, source.mask(live, pair <= final).by_lane(), fill))
+        high = w.let("high", w.load_steps(address + self.words, source.mask(live, pair < final).by_lane(), fill))
+
+        each = w.parameter("group_copies", cdiv(self.copies, self.groups))
+        with w.loop("turn", call("range", each)) as turn:
+            copy = w.let("copy", self.group * each + turn + call("tl.zeros_like", self.lane))
+            self.live = w.let("live", live & (copy < w.parameter("copies", self.copies)))
+            coordinates = self.coordinates | decode(w, copy, self.copying)
+            self.target = destination(w, self.transfer, coordinates, (self.config.threads,))
+            self.find_body()
+            ahead = w.let("ahead", phase + self.body - first)
+            vector = w.let("vector", pair - (ahead >> bits))
+            in_body = w.let("in_body", self.live & (vector >= 0) & (vector < self.vectors))
+            portion = self.portion(ZERO, 1)
+            (border,) = self.load_border(row, portion)
+            words = self.shifted(low, high, w.let("skip", (ahead & self.count - 1) * self.transfer.itemsize))
+            w.store_steps(self.address(self.dst, self.target + self.body, vector), words, in_body.by_lane())
+            self.store_border(border, portion)
 
     def terms_in(self, words: Expr, shape: str) -> Expr:
         """The elements of a source row's words, ready to add."""
@@ -256,7 +344,7 @@ class _RowKernel:
         lanes, per_word, fills = self.words, self.word // transfer.itemsize, self.fills()
         shift = self.own("shift", [s.shift or 0 for s in self.row.segments])
         start = w.let("start", source.offset + self.body + shift + self.slid())
-        skip = w.let("skip", ((start.to("tl.int32") if w.far else start) & self.count - 1) * transfer.itemsize)
+        skip = w.let("skip", self.in_vector(start) * transfer.itemsize)
         edges = self.edges(source, portion.vector)
         wanted = w.let("wanted", source.mask(portion.in_body, *(edge.any_kept for edge in edges)))
         fill = source.fill(fills, lambda e: e.along(1, 3))
@@ -264,16 +352,7 @@ class _RowKernel:
         other = ZERO if self.converts else fill
         low = w.let("low", w.load_steps(address, wanted.by_lane(), other))
         high = w.let("high", w.load_steps(address + lanes, (wanted & skip.differs(0)).by_lane(), other))
-        if self.row.in_phase:
-            value = low
-        elif self.word == 8:
-            value = call("realign_wide", low, high, skip.along(1, 2))
-        elif lanes == 4:
-            value = call("realign", low, high, skip.along(1, 2), per_word > 1)
-        elif lanes == 2:
-            value = call("realign_narrow", low, high, skip.along(1, 2))
-        else:
-            value = call("funnel", low, high, (skip * 8).along(1, 3))
+        value = low if self.row.in_phase else self.shifted(low, high, skip)
         if self.converts:
             bits = self.elements_in(w.let("shifted", value), str((portion.steps, self.config.threads, self.count)))
             value = elements.converted_or_filled(transfer, bits, wanted.by_lane(), fill)
@@ -281,6 +360,16 @@ class _RowKernel:
         if not edges:
             return value
         return masked(w.let("shifted", value), fills[0], [e.laid(Expr.by_lane) for e in edges], arange(lanes), per_word)
+
+    def shifted(self, low: Expr, high: Expr, skip: Expr) -> Expr:
+        """The vectors that start `skip` bytes into `low`, and end in `high`."""
+        if self.word == 8:
+            return call("realign_wide", low, high, skip.along(1, 2))
+        if self.words == 4:
+            return call("realign", low, high, skip.along(1, 2), self.word > self.transfer.itemsize)
+        if self.words == 2:
+            return call("realign_narrow", low, high, skip.along(1, 2))
+        return call("funnel", low, high, (skip * 8).along(1, 3))
 
     def slid(self) -> Expr:
         """How far along its padded axis a row that slides lies."""
