@@ -422,3 +422,28 @@ def test_a_number_that_a_cache_kept_from_an_earlier_tape_is_a_constant():
     replay = replay_of(tape, (kept * n, gcd(kept, n), kept > n))
     assert replay([3]) == (18, 3, True)
     assert replay([7]) == 0
+
+
+@pytest.mark.parametrize("kind", ["shifted windows", "copies of a row"])
+def test_a_bound_plan_inverts_and_shares_loads_as_the_planner_does(kind, monkeypatch):
+    def windows(m):
+        batch, channels, height, width = m.shape
+        rolled = m.resample(2, height, 3, rule="wrap").resample(3, width, 3, rule="wrap")
+        return rolled.reshape((batch, channels, height // 7, 7, width // 7, 7)).then(Permute((0, 2, 4, 3, 5, 1)))
+
+    def copies(m):
+        return m.resample(3, m.shape[3] * (m.shape[0] - 18), rule="wrap")
+
+    def choose(work, device):
+        return lookup.Choice(next(c for c in block_shapes(work) if c.tile > 1), "heuristic")
+
+    monkeypatch.setattr(lookup, "choose", choose)
+    rng, op, bound = Random(0), windows if kind == "shifted windows" else copies, []
+    for _ in range(60):
+        shape = rng.randint(20, 27), 8 * rng.randint(9, 12), 28 * rng.randint(1, 2), 7 * rng.randrange(9, 15, 2)
+        call = Call(op, (), ((shape, torch.float16),), key_of(op, ()))
+        made = plans.plan_for(call, [Operand(shape, dense_strides(shape), torch.float16, CPU)])
+        bound += [made] * isinstance(made, templates.Bound)
+    for made in bound:
+        assert_is_the_planners(made)
+    assert len(bound) >= 10

@@ -169,8 +169,9 @@ def _read(w: Writer, sides: _Sides, corner: dict[int, Expr], depth: int, width: 
     """The tile as the destination holds its elements, with the source's fastest axis last."""
     units, count = sides.units, sides.src_count
     w.comment(f"Read {count} at a time along the source's fastest axis, which is numbered last here.")
-    coordinates, live = _mapped_side(w, sides, corner, depth, width)
-    tile, reader = Tile(w, units, Unit(count, count), width * depth // count), Reader(w, units, live)
+    coordinates, inside = _mapped_side(w, sides, corner, depth, width)
+    tile = Tile(w, units, Unit(count, count), width * depth // count)
+    reader = Reader(w, units, w.let("live", inside))
     value = tile.stored(reader, tile.fetch(reader, coordinates, w.pointer("src", tile.pointee))[0])
     if tile.word > units.itemsize:
         value = call("elements_of", value, f"tl.int{8 * units.itemsize}")
@@ -197,8 +198,8 @@ def _scatter(w: Writer, transfer: Transfer, sides: _Sides, corner: dict[int, Exp
     tile = w.let("tile", call("tl.reshape", elements.converted(transfer, value), str((depth, width))))
 
     w.comment(f"Find where each row goes, and write {written} at a time.")
-    coordinates, live = _mapped_side(w, sides, corner, depth, width)
-    words = depth * width // written
+    coordinates, inside = _mapped_side(w, sides, corner, depth, width)
+    live, words = w.let("live", inside), depth * width // written
     (place,) = Reader(w, sides.units, live).sources(coordinates, origin(w, sides.units, coordinates, (words,)))
     turned = w.let("turned", call("tl.reshape", call("tl.trans", tile), str((words, written))))
     w.store(dst + w.let("goal", place.offset).along(0, 2) * written + arange(written), turned, live.along(0, 2))
@@ -213,7 +214,7 @@ def _mapped_side(w: Writer, sides: _Sides, corner: dict[int, Expr], depth: int, 
     inside = (word < w.parameter("words", sides.units.axes[-1].size)) & (column < w.parameter("columns", sides.columns))
     outer = {i - (i > across): coordinate for i, coordinate in corner.items() if i not in (across, last)}
     coordinates = outer | decode(w, column, {i - 1: size for i, size in sides.inner.items()}) | {last: word}
-    return coordinates, w.let("live", inside)
+    return coordinates, inside
 
 
 def _dense_side(w: Writer, sides: _Sides, corner: dict[int, Expr], depth: int, width: int) -> tuple[Expr, Expr]:
