@@ -1,6 +1,5 @@
 """Arithmetic on shapes and strides, which count in elements."""
 
-import itertools
 import operator
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -40,11 +39,22 @@ def dense_strides(shape: Sequence[int], order: Sequence[int] | None = None) -> S
 
 
 def cloned_strides(shape: Sequence[int], strides: Sequence[int]) -> Shape:
-    """The strides that `clone` gives a view with these."""
-    plain = not isinstance(sum(shape) + sum(strides), torch.SymInt) and all(size > 1 for size in shape)
-    if plain and all(outer > inner > 0 for outer, inner in itertools.pairwise(strides)):
-        return dense_strides(shape)
-    return torch.empty_strided(shape, strides, device="meta").clone().stride()
+    """The strides that `clone` gives a view with these. Asking torch ties a template to the sizes, so it comes last."""
+    if isinstance(sum(shape) + sum(strides), torch.SymInt) or 0 in shape or 0 in strides:
+        return torch.empty_strided(shape, strides, device="meta").clone().stride()
+    inner_first: list[int] = []
+    for axis in reversed(range(len(shape))):  # by stride and then by length, in a way that torch's compiler can follow
+        place = len(inner_first)
+        while place and _is_inside(axis, inner_first[place - 1], shape, strides):
+            place -= 1
+        inner_first.insert(place, axis)
+    dense = dense_strides(shape, inner_first[::-1])
+    has_gaps = [axis for axis in inner_first if dense[axis] != strides[axis] and shape[axis] != 1]
+    return dense if has_gaps else tuple(strides)
+
+
+def _is_inside(axis: int, other: int, shape: Sequence[int], strides: Sequence[int]) -> bool:
+    return strides[axis] < strides[other] or (strides[axis] == strides[other] and shape[axis] < shape[other])
 
 
 def channels_last_order(rank: int) -> Shape:

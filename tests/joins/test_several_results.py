@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+import random
 
 import pytest
 import torch
@@ -10,6 +11,7 @@ from torch.utils._pytree import tree_flatten, tree_leaves
 
 import lucid_triton as lucid
 from lucid_triton.engine import plans
+from lucid_triton.maps.layouts import cloned_strides
 
 Pair = collections.namedtuple("Pair", "first rest")
 
@@ -186,6 +188,14 @@ def test_channels_last_is_kept_where_the_function_s_new_result_has_it(name):
         for x in whole(shape), whole(shape).movedim(1, -1).contiguous().movedim(-1, 1):
             assert_acts_like(fused, fn, x)
             assert formats(fused(x)) == formats(lucid.fuse(lambda x: fused(x))(x)) == formats(fn(x))
+
+
+def test_a_clone_has_torch_s_strides():
+    rng = random.Random(0)
+    for _ in range(3000):
+        shape = rng.choices([1, 1, 2, 3], k=rng.randint(0, 5))
+        strides = rng.choices([1, 2, 3, 4, 6, 12, 0], [5, 5, 5, 5, 5, 5, 1], k=len(shape))
+        assert cloned_strides(shape, strides) == torch.empty_strided(shape, strides).clone().stride(), (shape, strides)
 
 
 def test_a_view_of_an_argument_or_of_a_contiguous_tensor_comes_out_contiguous():
