@@ -94,7 +94,8 @@ class TorchrunRanks(Ranks):
     def send(self, message: str) -> None:
         key = f"mail/{self._rank}/{next(self._sent)}"
         self._store.set(key, message)
-        self._store.wait([key])  # `set` does not wait for the server, and `finish` goes another way
+        # `set` does not wait for the server, and `finish` goes another way. The leader may have taken the key by now.
+        self._store.check([key])
 
     def receive(self) -> Iterator[str]:
         for rank in range(len(self._received)):
