@@ -5,6 +5,7 @@ by `|`: the inputs, then each join after its reads, and last the reads that are 
 `("map1 forward | input float32 1 | read 0 fixed; resample 0 fill 0.5", [3, 6, -1, 1])`.
 """
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from itertools import islice
 from typing import Any
@@ -26,7 +27,7 @@ def encode(linear_map: Map, constant: Callable[[Any], Any] = lambda word: word) 
     numbers = [size for m in linear_map.inputs for size in m.shape]
 
     def add(*lines: list[Any]) -> None:
-        entries.append("; ".join([" ".join([f"{constant(word)}" for word in line]) for line in lines]))
+        entries.append("; ".join([" ".join([_spelled(constant(word)) for word in line]) for line in lines]))
 
     def add_reads(reads: Sequence[Read]) -> None:
         for source, m in reads:
@@ -46,6 +47,11 @@ def encode(linear_map: Map, constant: Callable[[Any], Any] = lambda word: word) 
             add(["stack" if join.stacked else "concatenate", join.axis])
     add_reads(linear_map.results)
     return " | ".join(entries), numbers
+
+
+def _spelled(word: Any) -> str:
+    """Python prints every NaN without its sign."""
+    return "-nan" if isinstance(word, float) and word != word and math.copysign(1, word) < 0 else f"{word}"
 
 
 def _words(stage: Stage, numbers: list[int]) -> list[Any]:

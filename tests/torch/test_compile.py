@@ -154,3 +154,9 @@ def test_a_jit_trace_holds_for_its_shape_and_says_so_for_another():
     assert_same(traced(numbered((2, 3, 2, 2))), lucid.pad(numbered((2, 3, 2, 2)), 1, "edge"))
     with pytest.raises(RuntimeError, match="traced for the shape"):
         traced(torch.ones(3, 3, 2, 2))
+
+
+def test_a_nan_fill_keeps_its_sign():
+    fill = -float("nan")
+    padded = torch.compile(lambda x: lucid.pad(x, (1, 0), value=fill), backend="eager", fullgraph=True)(torch.ones(1))
+    assert padded[0].isnan() and padded[0].signbit()
