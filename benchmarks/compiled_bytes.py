@@ -85,12 +85,20 @@ def rotate_half(x, cat=torch.cat):
     return cat((-x[..., half:], x[..., :half]), -1)
 
 
+def rotate_every_two(x):
+    return torch.stack((-x[..., 1::2], x[..., ::2]), -1).flatten(-2)
+
+
 def causal_frames(cache, x):
     return F.pad(torch.cat([cache, x], 2), (1, 1, 1, 1))
 
 
 def padded_and_doubled(x):
     return F.pad(x, (1, 1, 1, 1), "reflect").repeat_interleave(2, 2).repeat_interleave(2, 3)
+
+
+def split_heads(x):
+    return x.unflatten(-1, (3, 4, -1)).permute(3, 0, 4, 1, 2, 5).contiguous().unbind()
 
 
 def padded_stack(*pieces):
@@ -118,6 +126,8 @@ CASES = {
     "layer norm, shifted windows": fused(after_layer_norm, shifted_windows, TOKENS, (96,)),
     "SiLU, reflect pad": padding(after_silu, (1, 1, 1, 1), "reflect", IMAGE),
     "rotary with cat": Case(rotary, lambda x: rotate_half(x, lt.cat), rotate_half, (HEADS, HEADS[2:], HEADS[2:])),
+    "rotary, fused halves": fused(rotary, rotate_half, HEADS, HEADS[2:], HEADS[2:]),
+    "rotary, fused pairs": fused(rotary, rotate_every_two, HEADS, HEADS[2:], HEADS[2:]),
     "constant pad": padding(between_activations, (1, 2, 3, 0), "constant", IMAGE),
     "reflect pad of 3": padding(between_activations, (3, 3, 3, 3), "reflect", IMAGE),
     "edge pad": padding(between_activations, (1, 1, 1, 1), "replicate", IMAGE),
@@ -143,6 +153,7 @@ CASES = {
     "repeated heads": fused(between_activations, repeated_heads, HEADS),
     "causal frames": fused(between_activations, causal_frames, (1, 96, 2, 120, 208), (1, 96, 4, 120, 208)),
     "reflect pad, upsampling": fused(between_activations, padded_and_doubled, IMAGE),
+    "split heads": fused(after_silu, split_heads, TOKENS),
     "sliding windows": fused(between_activations, lambda x: x.unfold(1, 400, 160).contiguous(), (64, 48000)),
     "image patches": fused(between_activations, lambda x: F.unfold(x, 3, padding=1), IMAGE),
     "windows between products": fused(between_products, shifted_windows, TOKENS, (96, 96), (96, 96)),

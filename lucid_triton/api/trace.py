@@ -52,7 +52,9 @@ class Trace:
         self.versions = [version(tensor) for tensor in tensors]
         self.values = [self._input(tensor, number) for number, tensor in enumerate(tensors)]
         self._grown()
-        if not torch.compiler.is_dynamo_compiling():
+        if torch.compiler.is_dynamo_compiling():
+            modes.find_stand_ins_in_tuples()
+        else:
             self._lend_attributes()
         return self.stand_ins
 

@@ -23,7 +23,8 @@ from .overrides import METHODS, has_foreign_mode, is_patched
 from .stand_in import FACTS, StandIn
 from .trace import Trace
 
-_LIBRARIES = {"torch", "numpy", "einops", "lucid_triton", *sys.stdlib_module_names}  # which take stand-ins as they are
+# These take stand-ins as they are.
+_LIBRARIES = {"torch", "numpy", "sympy", "einops", "lucid_triton", *sys.stdlib_module_names}
 _DEPTH = 4  # of the containers and attributes that are searched for tensors
 _REFUSALS = {
     "type": "type() or id() of a tensor cannot be fused; use isinstance, or `is`",
@@ -87,7 +88,7 @@ class Watcher:
 
     def watched(self, trace: Trace, function: Callable[..., Any], *arguments: Any) -> Any:
         def on_call(frame: FrameType, event: str, _: Any) -> Any:
-            if _is_library(frame.f_globals):
+            if _is_library(frame.f_globals) or _is_importing(frame):
                 return None
             if not self.has_run or frame.f_code not in self._seen:
                 self._note_code(frame.f_code, frame.f_globals | dict(frame.f_locals))
@@ -113,6 +114,15 @@ class Watcher:
 
 def _is_library(variables: Mapping[str, Any]) -> bool:
     return str(variables.get("__name__")).partition(".")[0] in _LIBRARIES
+
+
+def _is_importing(frame: FrameType | None) -> bool:
+    """Whether the watched function has caused an import, whose half-built objects are not safe to look at."""
+    while frame is not None and frame.f_code is not Watcher.watched.__code__:
+        if frame.f_code.co_name == "<module>":
+            return True
+        frame = frame.f_back
+    return False
 
 
 def _check(trace: Trace, hazard: Hazard, frame: FrameType) -> None:

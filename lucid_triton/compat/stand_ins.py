@@ -47,6 +47,32 @@ def _is_compiling_function() -> bool:
 _is_compiling_function._dynamo_marked_constant = True  # type: ignore[attr-defined]  # so it is run, and not traced
 
 
+def find_stand_ins_in_tuples() -> bool:
+    """The compiler looks for tensor subclasses in lists alone, so it would miss those in `torch.cat((a, b))`.
+
+    This has it look in tuples too, for our own class and no other.
+    """
+    from torch._dynamo.variables import TupleVariable, torch_function
+
+    usual = torch_function._get_all_args
+
+    def is_stand_in(item: Any) -> bool:
+        overrides = item.is_realized() and isinstance(item, torch_function.TensorWithTFOverrideVariable)
+        return overrides and item.class_type.__module__.startswith("lucid_triton.")
+
+    def all_arguments(args: Any, kwargs: Any) -> list[Any]:
+        found = list(usual(args, kwargs))
+        tuples: list[Any] = [each for each in found if each.is_realized() and isinstance(each, TupleVariable)]
+        return found + [item for each in tuples for item in each.items if is_stand_in(item)]
+
+    if usual.__module__ != __name__:
+        torch_function._get_all_args = all_arguments
+    return True
+
+
+find_stand_ins_in_tuples._dynamo_marked_constant = True  # type: ignore[attr-defined]
+
+
 def carrier(number: int) -> torch.Tensor:
     """What a stand-in is another name for in torch's compiler, which cannot make a tensor without memory.
 

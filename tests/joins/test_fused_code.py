@@ -311,3 +311,22 @@ def test_an_inference_tensor_that_changes_while_it_is_read_is_refused(change):
         for x in cache, cache[1:]:
             with pytest.raises(TypeError, match="in place"):
                 fused(x)
+
+
+def test_a_join_of_a_tuple_is_followed_when_compiled():
+    def rotate_half(x):
+        return torch.cat((-x[..., 2:], x[..., :2]), -1)
+
+    fused, x = lucid.fuse(rotate_half), torch.arange(8.0).view(2, 4)
+    torch.compiler.reset()
+    assert torch.compile(lambda x: fused(x), backend="eager", fullgraph=True)(x).equal(rotate_half(x))
+
+
+def test_what_a_first_call_imports_is_not_watched(python):
+    script = """
+        import torch, lucid_triton as lucid
+        flipped = lucid.fuse(lambda x: x.flip(2).permute(0, 3, 1, 2).flip(1).contiguous())
+        print(flipped(torch.zeros(1, 8, 4, 17)[..., :16]).shape[1])
+        import sympy
+        """
+    assert python(script) == "16\n"

@@ -82,7 +82,7 @@ def test_calls_that_have_no_config(op, tensor, args, origin):
 
 
 def test_refuses_what_it_cannot_explain():
-    with pytest.raises(ValueError, match=r"no op named 'padd'; there are concatenate, .*flip, pad,"):
+    with pytest.raises(ValueError, match=r"no op named 'padd'; there are concatenate, .*flip, .*pad,"):
         lucid.explain("padd", torch.ones(3), 1)
     with pytest.raises(TypeError, match="one of this library's ops"):
         lucid.explain(torch.triu, torch.ones(3, 3))
