@@ -70,10 +70,17 @@ def _strategies(transfer: Transfer) -> list[ModuleType]:
         # Each width of word is another kernel, where `rows` serves every length with one.
         names.remove("words")
         names.insert(names.index("rows") + 1, "words")
-    if "rows" in names and "staged" in names and transfer.axes[-1].size * transfer.itemsize < _NARROW:
-        names.remove("staged")
-        names.insert(names.index("rows"), "staged")
+    if "rows" in names and transfer.axes[-1].size * transfer.itemsize < _NARROW:
+        # Most of a narrow row is its ends, and `rows` reads those by element, once for each term of a sum.
+        for name in filter(names.__contains__, ("staged", "gather") if _adds_copies(transfer) else ("staged",)):
+            names.remove(name)
+            names.insert(names.index("rows"), name)
     return [STRATEGIES[name] for name in names]
+
+
+def _adds_copies(transfer: Transfer) -> bool:
+    """Whether it is the gradient of a tile or a repeat, in which every element is a sum."""
+    return any(axis.only_sums for axis in transfer.all_axes)
 
 
 def block_shapes(transfer: Work, gpu: Gpu = H100) -> list[Config]:
