@@ -1,6 +1,7 @@
 """Inductor's own kernels, on a GPU. Each test is one compile, since that is what takes the time."""
 
 import math
+import re
 
 import pytest
 import torch
@@ -26,9 +27,8 @@ def _no_stored_graphs():
 
 def dissolved_results(function, *tensors):
     results, sources = run_and_get_code(torch.compile(function, fullgraph=True), *tensors)
-    assert not any(
-        "= torch.ops.lucid_triton" in line for source in sources for line in source.splitlines() if "#" not in line
-    )
+    unfused = re.compile(r"^[^#\n]*= torch\.ops\.(?:lucid_triton|prims)\..*", re.MULTILINE)
+    assert not [line for source in sources for line in unfused.findall(source)]
     return results
 
 
@@ -55,11 +55,18 @@ def test_fills_casts_and_signs_keep_their_bits():
 
 
 def test_results_have_eager_strides_and_memory_of_their_own():
+    @lucid.fuse
+    def with_next_cache(cache, x):
+        frames = torch.cat([cache, x])
+        return frames[-1:], frames, frames.flatten(0, 1)
+
     def function(x):
         doubled = x * 2
         same = lucid.copy(x), lucid.copy(doubled), lucid.copy(doubled), lucid.roll(doubled, 0, 0)
         return (
             *same,
+            lucid.unfold(doubled[1:], 3, 3, 2),
+            *with_next_cache(x[0], doubled[1]),
             lt.pad(x, (1, 1)),
             lucid.copy(x.permute(0, 3, 1, 2), memory_format=torch.channels_last),
             lt.pad(x, (0, 0, 0, 0, 0, 0, 0, -1)),
@@ -70,6 +77,7 @@ def test_results_have_eager_strides_and_memory_of_their_own():
     for pair in zip(results, function(x), strict=True):
         assert_same(*pair)
     assert len({each.untyped_storage().data_ptr() for each in (x, *results)}) == 1 + len(results)
+    assert all(each.untyped_storage().nbytes() == each.nbytes for each in results)
 
 
 def test_a_step_with_a_cache_that_it_overwrites():

@@ -51,13 +51,12 @@ def _as_traced(tensors: Sequence[Tensor], counts: Tensor | None, text: str, numb
 def _dissolve(call: Node, sources: Sequence[Node]) -> None:
     """Each result ends in a copy with the operator's strides, which Inductor fuses or drops."""
     values = inserted(lambda tensors, *recipe: dissolved(decoded(tensors, *recipe), tensors), call.args, call)
-    overwritten, makers = reads_overwritten(call), {_origin_of(source) for source in sources}
+    overwritten, taken = reads_overwritten(call), {_origin_of(source) for source in sources}
     for result in list(call.users):
         value = values[result.args[1]]  # type: ignore[index]
-        # Inductor drops an ordinary clone too readily, and two outputs can then end up as one tensor.
         visible = overwritten or any(reader.op == "output" for reader in readers_of(result))
-        clone = torch.ops.prims.clone if visible and _origin_of(value) in makers else _aten.clone
-        (copy,) = inserted(functools.partial(_copied, clone, _order_of(result.meta["val"])), [value], call)
+        lasting = visible and not _claim(value, taken)
+        (copy,) = inserted(functools.partial(_copied, lasting, _order_of(result.meta["val"])), [value], call)
         result.replace_all_uses_with(copy)
         call.graph.erase_node(result)
         if overwritten:  # so the backward pass could not compute it again
@@ -65,6 +64,18 @@ def _dissolve(call: Node, sources: Sequence[Node]) -> None:
         else:
             _bypass(copy, value)
     call.graph.erase_node(call)
+
+
+def _claim(value: Node, taken: set[Node]) -> bool:
+    """Whether `value` is all of a tensor that is not yet `taken`, which it then is.
+
+    Only then may its copy be dropped. Otherwise two outputs could share memory, or a small one keep a large one alive.
+    """
+    origin = _origin_of(value)
+    if origin in taken or example(value.meta["val"].numel()) != example(origin.meta["val"].numel()):
+        return False
+    taken.add(origin)
+    return True
 
 
 def _origin_of(node: Node) -> Node:
@@ -79,8 +90,10 @@ def _order_of(dense: Tensor) -> list[int]:
     return sorted(range(dense.ndim), key=lambda n: (example(dense.stride(n)), example(dense.size(n))), reverse=True)
 
 
-def _copied(clone: Any, order: list[int], x: Tensor) -> list[Tensor]:
-    copy = clone(x.permute(order), memory_format=torch.contiguous_format)
+def _copied(lasting: bool, order: list[int], x: Tensor) -> list[Tensor]:
+    """Inductor may drop a clone. A flip of no axes is a `lasting` copy, which it fuses but never drops."""
+    copy = x.permute(order).clone(memory_format=torch.contiguous_format)
+    copy = torch.ops.prims.rev(copy, []) if lasting else copy
     return [copy.permute([order.index(axis) for axis in range(x.ndim)])]
 
 
