@@ -80,6 +80,23 @@ def test_results_have_eager_strides_and_memory_of_their_own():
     assert all(each.untyped_storage().nbytes() == each.nbytes for each in results)
 
 
+def test_equal_results_have_memory_of_their_own_in_a_graph_with_gradients():
+    @lucid.fuse
+    def twice(x):
+        padded = torch.nn.functional.pad(x, (1, 1))
+        return padded, padded.clone()
+
+    def function(x):
+        doubled = x * 2
+        return *twice(doubled), lt.pad(doubled, (1, 1)), lucid.copy(doubled), lucid.copy(doubled)
+
+    x = torch.randn(4, 6, device="cuda", requires_grad=True)
+    results = dissolved_results(function, x)
+    for pair in zip(results, function(x), strict=True):
+        assert_same(*pair)
+    assert len({each.data_ptr() for each in results}) == len(results)
+
+
 def test_a_step_with_a_cache_that_it_overwrites():
     def step(x, weight, cache):
         y = lt.pad(lt.cat([lt.flip(cache, [0]), x + 1]), (1, 1), "reflect") * weight

@@ -1,12 +1,14 @@
 """Puts torch's own ops in the place of a call of the operator."""
 
 import functools
+import itertools
 import operator
+import weakref
 from collections.abc import Sequence
 from typing import Any
 
 import torch
-from torch.fx import Node
+from torch.fx import Graph, Node
 from torch.fx.node import map_arg
 from torch.utils.checkpoint import CheckpointPolicy
 
@@ -51,11 +53,12 @@ def _as_traced(tensors: Sequence[Tensor], counts: Tensor | None, text: str, numb
 def _dissolve(call: Node, sources: Sequence[Node]) -> None:
     """Each result ends in a copy with the operator's strides, which Inductor fuses or drops."""
     values = inserted(lambda tensors, *recipe: dissolved(decoded(tensors, *recipe), tensors), call.args, call)
-    overwritten, taken = reads_overwritten(call), {_origin_of(source) for source in sources}
+    overwritten, origins = reads_overwritten(call), {_origin_of(source) for source in sources}
+    outputs = _outputs.setdefault(call.graph, _Outputs())
     for result in list(call.users):
         value = values[result.args[1]]  # type: ignore[index]
         visible = overwritten or any(reader.op == "output" for reader in readers_of(result))
-        lasting = visible and not _claim(value, taken)
+        lasting = next(outputs.copies) if visible and not outputs.claim(value, origins) else 0
         (copy,) = inserted(functools.partial(_copied, lasting, _order_of(result.meta["val"])), [value], call)
         result.replace_all_uses_with(copy)
         call.graph.erase_node(result)
@@ -66,16 +69,36 @@ def _dissolve(call: Node, sources: Sequence[Node]) -> None:
     call.graph.erase_node(call)
 
 
-def _claim(value: Node, taken: set[Node]) -> bool:
-    """Whether `value` is all of a tensor that is not yet `taken`, which it then is.
+class _Outputs:
+    """Keeps one graph's visible results in memory of their own, although torch merges nodes that compute the same."""
 
-    Only then may its copy be dropped. Otherwise two outputs could share memory, or a small one keep a large one alive.
-    """
-    origin = _origin_of(value)
-    if origin in taken or example(value.meta["val"].numel()) != example(origin.meta["val"].numel()):
-        return False
-    taken.add(origin)
-    return True
+    def __init__(self) -> None:
+        self.copies = itertools.count(1)  # numbers the lasting copies
+        self._claimed: set[int] = set()
+
+    def claim(self, value: Node, sources: set[Node]) -> bool:
+        """Whether `value` is all of a new tensor that no earlier result is.
+
+        Only then may its copy be dropped. Otherwise two outputs could share memory, or a small one keep a large one.
+        """
+
+        @functools.cache
+        def computation(node: Node) -> int:
+            if node.target is _aten.clone.default:
+                return computation(node.all_input_nodes[0])
+            if node in sources or node.op != "call_function":
+                return hash(node)
+            return hash((node.target, repr(map_arg((node.args, node.kwargs), computation))))
+
+        origin = _origin_of(value)
+        if origin in sources or example(value.meta["val"].numel()) != example(origin.meta["val"].numel()):
+            return False
+        is_first = computation(origin) not in self._claimed
+        self._claimed.add(computation(origin))
+        return is_first
+
+
+_outputs: weakref.WeakKeyDictionary[Graph, _Outputs] = weakref.WeakKeyDictionary()
 
 
 def _origin_of(node: Node) -> Node:
@@ -90,10 +113,14 @@ def _order_of(dense: Tensor) -> list[int]:
     return sorted(range(dense.ndim), key=lambda n: (example(dense.stride(n)), example(dense.size(n))), reverse=True)
 
 
-def _copied(lasting: bool, order: list[int], x: Tensor) -> list[Tensor]:
-    """Inductor may drop a clone. A flip of no axes is a `lasting` copy, which it fuses but never drops."""
+def _copied(lasting: int, order: list[int], x: Tensor) -> list[Tensor]:
+    """Inductor may drop a clone. A flip of no axes is a `lasting` copy, which it fuses but never drops.
+
+    A view that spells out the copy's number keeps torch from merging it with another copy of the same tensor.
+    """
     copy = x.permute(order).clone(memory_format=torch.contiguous_format)
-    copy = torch.ops.prims.rev(copy, []) if lasting else copy
+    if lasting:
+        copy = torch.ops.prims.rev(copy.expand(lasting, *copy.shape)[0], [])
     return [copy.permute([order.index(axis) for axis in range(x.ndim)])]
 
 
