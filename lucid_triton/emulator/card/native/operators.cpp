@@ -180,6 +180,7 @@ c10::Stack run_on_cpu(const c10::OperatorHandle& op, const c10::Stack& arguments
     for (size_t i = 0; i < declared.size(); ++i) {
       if (declared[i].is_out()) stack[i] = stack[i].toTensor().new_empty({0});  // an alias cannot be resized
     }
+    const c10::Stack held = stack;  // torch 2.11 drops several outs from the stack before it returns them
     op.callBoxed(stack);
   }
   for (size_t i = 0; i < stack.size(); ++i) {
