@@ -175,7 +175,7 @@ def adopt(
 
 
 def training_step(
-    model: Annotated[str, typer.Argument(help="encodec, swin, sam or llama.")],
+    model: Annotated[str, typer.Argument(help="A model that qualify runs, such as swin or encodec.")],
     out: Annotated[Path, typer.Option(metavar="DIR", help="Gets the result, and the largest calls as a sweep file.")],
     device: DeviceOption = DeviceKind.auto,
     quick: QuickOption = False,
