@@ -43,8 +43,9 @@ class Plan:
         raise NotImplementedError
 
     def require_storage(self, sources: Tensors) -> None:
-        for tensor, reach in zip(sources, self.reaches, strict=True):
-            if tensor.untyped_storage().nbytes() < tensor.storage_offset() * tensor.itemsize + reach:
+        for number, tensor in enumerate(sources):
+            offset, reach = tensor.storage_offset(), self.reaches[number]
+            if tensor.untyped_storage().nbytes() < (offset and offset * tensor.itemsize) + reach:
                 require_storage(tensor, reach)
 
 
@@ -83,8 +84,10 @@ class SinglePass(Plan):
 
     def __call__(self, *sources: torch.Tensor) -> Tensors:
         self.require_storage(sources)
-        results = [self._allocate(result.shape, result.strides, result.dtype) for result in self.results]
-        self.launch(self.sizes, *sources, *results)
+        results, allocate, start = [], self._allocate, self.launch
+        for like in self.results:
+            results.append(allocate(like[0], like[1], like[2]))
+        start(self.sizes, *sources, *results)
         return results
 
     def move(self, source: torch.Tensor) -> torch.Tensor:
