@@ -137,8 +137,8 @@ def test_plain_values_are_never_stale():
 
 
 def test_results_are_of_the_kind_that_the_function_gives():
-    mask = torch.ones(1)
-    a, b, same = lucid.fuse(lambda x, y: (x.flip(), y.flip(0), mask))(lucid.Tensor([1, 2]), torch.tensor([3.0, 4]))
+    mask, x, y = torch.ones(1), lucid.Tensor([1, 2], device="cpu"), torch.tensor([3.0, 4])
+    a, b, same = lucid.fuse(lambda x, y: (x.flip(), y.flip(0), mask))(x, y)
     assert (type(a), a.tolist(), type(b), b.tolist()) == (lucid.Tensor, [2, 1], torch.Tensor, [4, 3]) and same is mask
 
 
