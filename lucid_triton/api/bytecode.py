@@ -1,5 +1,6 @@
-"""What `fuse` reads from a function's bytecode: the names that it uses, and the lines that no stand-in can follow."""
+"""What `fuse` reads from a function's bytecode: the names that it uses, and where it could get past a stand-in."""
 
+import builtins
 import dis
 import functools
 import itertools
@@ -8,10 +9,23 @@ from collections.abc import Iterator
 from types import CodeType
 from typing import Literal, NamedTuple
 
-Path = tuple[str, ...]  # a variable and the attributes that follow it: ("self", "cache") for `self.cache`
+from ..ops import OPS
+from .stand_in import FACTS
+from .torch_calls import CALLS, LIKE_ANOTHER
 
+Path = tuple[str, ...]  # a variable and the attributes that follow it: ("self", "cache") for `self.cache`
+Span = tuple[tuple[int, int], tuple[int, int]]  # the line and column at which an expression starts, and ends
+
+OF_TENSORS = frozenset({*CALLS, *LIKE_ANOTHER, *OPS, *FACTS, "T", "mT"})  # attributes that stand-ins answer
+# These treat a stand-in as they treat a tensor, and call nothing that they are given.
+BUILT_IN = (abs, all, any, bool, divmod, enumerate, float, int, isinstance, len, list, max, min, range, reversed, round)
+BUILT_IN += (slice, sum, tuple, zip, *[kind for name, kind in vars(builtins).items() if name.endswith("Error")])
+
+_BUILT_IN_NAMES = frozenset(each.__name__ for each in BUILT_IN)
+_CALLS = ("CALL", "CALL_KW", "CALL_FUNCTION_EX")
 _LOADS_ATTRIBUTE = ("LOAD_ATTR", "LOAD_METHOD")
 _LOADS_VARIABLE = ("LOAD_FAST", "LOAD_DEREF", "LOAD_GLOBAL")  # newer Pythons have longer names that contain these
+_STORES_VARIABLE = re.compile("STORE_(FAST|DEREF)")
 _COMPARES = ("IS_OP", "COMPARE_OP", "CONTAINS_OP")
 _PLAIN_TYPES = ("tuple", "list", "dict", "int", "float", "bool", "str")
 # The instructions of Python 3.11 to 3.14 that act only on the function's own values, or whose names `read` follows
@@ -33,11 +47,14 @@ _FOLLOWED = re.compile(
 )
 
 
-class Hazard(NamedTuple):
-    """An expression that asks for an object's type or identity, or may change one in place, with the paths in it."""
+class Site(NamedTuple):
+    """An instruction that may ask for an object's type or identity, or change one in place. Any call may ask."""
 
-    kind: Literal["type", "identity", "write"]
-    paths: tuple[Path, ...]
+    kind: Literal["call", "identity", "write"]
+    paths: tuple[Path, ...]  # in its expression
+    callee: tuple[Path, ...] = ()  # those that lead to what it calls
+    passed: tuple[Path, ...] = ()  # those among its arguments, outside other calls
+    is_computed: bool = False  # what it calls is an item or a result, and not the end of a path
 
 
 class Reading(NamedTuple):
@@ -45,8 +62,9 @@ class Reading(NamedTuple):
     global_paths: tuple[Path, ...]  # those that start at a global or a built-in
     attributes: frozenset[str]  # of anything but a path
     reaches_out: bool  # it may act beyond its own values: it imports, sets a global, or has an unknown instruction
-    hazards: dict[int, Hazard]  # by the offset of an instruction
-    methods: frozenset[str]  # the name of each attribute that it reads, and so of each method that it may call
+    sites: dict[int, Site]  # by the offset of an instruction
+    site_lines: frozenset[int]
+    methods: frozenset[str]  # the name of each attribute that it uses, and so of each method that it may call
 
 
 def with_nested(code: CodeType) -> Iterator[CodeType]:
@@ -64,46 +82,123 @@ def read(code: CodeType) -> Reading:
     attributes, in_path = set(), False
     reaches_out = not all(_FOLLOWED.fullmatch(each.opname) for each in instructions)
     for each in instructions:
+        if each.opname == "COPY" and each.arg == 1 and not each.is_jump_target:  # as in `self.count += 1`
+            continue
         if each.opname in _LOADS_ATTRIBUTE and in_path and not each.is_jump_target:
             loads[-1] = loads[-1][0], (*loads[-1][1], each.argval)
         elif in_path := any(name in each.opname for name in _LOADS_VARIABLE):
-            loads += [(each, (name,)) for name in (each.argval if type(each.argval) is tuple else [each.argval])]
-        elif each.opname in _LOADS_ATTRIBUTE:
+            loads += [(each, (name,)) for name in _names(each)]
+        elif each.opname in (*_LOADS_ATTRIBUTE, "STORE_ATTR"):
             attributes.add(each.argval)
         elif each.opname.endswith("_DEREF") and each.argval in code.co_freevars:
             reaches_out = True
+    sites = dict(_sites(code, instructions, loads))
     return Reading(
         tuple(path for _, path in loads),
         tuple(path for load, path in loads if load.opname == "LOAD_GLOBAL"),
         frozenset(attributes),
         reaches_out,
-        dict(_hazards(code, instructions, loads)),
+        sites,
+        frozenset(_span(each)[0][0] for each in instructions if each.offset in sites),
         frozenset(attributes.union(*[path[1:] for _, path in loads])),
     )
 
 
-def _hazards(
-    code: CodeType, instructions: list[dis.Instruction], loads: list[tuple[dis.Instruction, Path]]
-) -> Iterator[tuple[int, Hazard]]:
-    def paths_in(start: tuple[int, ...], end: tuple[int, ...]) -> tuple[Path, ...]:
-        return tuple(path for load, path in loads if start <= _span(load)[0] <= end)
+@functools.lru_cache(256)
+def passes_on(code: CodeType) -> bool:
+    """For a mode's `handler(self, function, types, args, kwargs)`: whether it can only return what
+    `function(*args, **kwargs)` gives, with those as it got them."""
+    if code.co_argcount != 5:
+        return False
+    _, function, _, args, kwargs = code.co_varnames[:5]
+    instructions, reading = list(dis.get_instructions(code)), read(code)
+    stores = [(at, _names(each)) for at, each in enumerate(instructions) if _STORES_VARIABLE.match(each.opname)]
 
+    def takes_that_call(place: int) -> bool:
+        last = instructions[place - 1]
+        site = reading.sites.get(last.offset) if last.opname == "CALL_FUNCTION_EX" else None
+        return site is not None and site.paths == ((function,), (args,), (kwargs,))
+
+    def is_that_result(place: int) -> bool:
+        last = instructions[place - 1]
+        name = _names(last)[-1] if "LOAD_FAST" in last.opname else None
+        places = [at for at, names in stores if name in names] or [place]
+        return all(takes_that_call(at) and not instructions[at].is_jump_target for at in places)
+
+    held = {args, kwargs, *[names[0] for at, names in stores if takes_that_call(at)]}
+    targets = [_root_of(each, instructions) for each in instructions if _may_write(code, each)]
+    works_in_place = not held.isdisjoint(targets)
+    changes_call = any(function in names or args in names for _, names in stores)
+    returns = [at for at, each in enumerate(instructions) if each.opname.startswith("RETURN_")]
+    return not (works_in_place or changes_call) and all(map(is_that_result, returns))
+
+
+def _root_of(step: dis.Instruction, instructions: list[dis.Instruction]) -> str | None:
+    """The variable with which the step's expression starts."""
+    loads = [each for each in instructions if "LOAD_FAST" in each.opname or each.opname == "LOAD_DEREF"]
+    return next((_names(each)[0] for each in loads if _span(each)[0] == _span(step)[0]), None)
+
+
+def _names(instruction: dis.Instruction) -> tuple[str, ...]:
+    """Of the variables that it loads or stores. Newer Pythons take two at once."""
+    return instruction.argval if type(instruction.argval) is tuple else (instruction.argval,)
+
+
+def _sites(
+    code: CodeType, instructions: list[dis.Instruction], loads: list[tuple[dis.Instruction, Path]]
+) -> Iterator[tuple[int, Site]]:
     for place, each in enumerate(instructions):
         start, end = _span(each)
-        lines = (start[0],), (end[0] + 1,)  # for what does not span its operands
-        if each.opname == "LOAD_GLOBAL" and each.argval in ("type", "id"):
-            calls = [call for call in instructions[place:] if call.opname == "CALL" and _span(call)[1] > end]
-            call = next((call for call in calls if _span(call)[0] <= start), each)
-            if not _compares_with_plain_types(instructions[instructions.index(call) + 1 :]):
-                yield each.offset, Hazard("type", paths_in(start, _span(call)[1]))
-        elif each.opname in _LOADS_ATTRIBUTE and each.argval == "__class__":
-            yield each.offset, Hazard("type", paths_in(start, end))
+        if each.opname in _CALLS:
+            if site := _call(place, instructions, loads):
+                yield each.offset, site
         elif each.opname == "IS_OP" and instructions[place - 1].opname != "LOAD_CONST":
-            yield each.offset, Hazard("identity", paths_in(start, end))
-        elif each.opcode in dis.hasname and each.argval in ("is_", "is_not"):
-            yield each.offset, Hazard("identity", paths_in(*lines))
-        elif _may_write(code, each):
-            yield each.offset, Hazard("write", paths_in(*lines))
+            yield each.offset, Site("identity", _paths_in((start, end), loads))
+        elif _may_write(code, each):  # these instructions do not span their operands
+            yield each.offset, Site("write", _paths_in(((start[0], 0), (end[0] + 1, -1)), loads))
+
+
+def _call(place: int, instructions: list[dis.Instruction], loads: list[tuple[dis.Instruction, Path]]) -> Site | None:
+    """None for a call that a stand-in takes as a tensor would."""
+    start, end = span = _span(instructions[place])
+    inner = [(each, at) for each in instructions[:place] if start <= (at := _span(each))[0] and at[1] < end]
+    heads = [(each, at) for each, at in inner if at[0] == start and each.opname != "PUSH_NULL"]
+    head, head_span = heads[-1] if heads else (instructions[place], span)  # the last step to what it calls
+    path = _path_ending_at(head, instructions, loads)
+    if head.opname in _LOADS_ATTRIBUTE and head.argval in OF_TENSORS:
+        if path is None or (len(path) == 2 and path[0] not in ("self", "cls")) or path[0] == "torch":
+            return None
+    elif head.opname == "LOAD_GLOBAL" and head.argval in _BUILT_IN_NAMES:
+        return None
+    elif path == ("type",) and _compares_with_plain_types(instructions[place + 1 :]):
+        return None
+    nested = [head_span, *[at for each, at in inner if each.opname in _CALLS]]
+    passed = [(load, path) for load, path in loads if not any(_is_in(load, each) for each in nested)]
+    # In `type(self).helper(x)`, what is called is not `type`.
+    starts = {at[0] for each, at in inner if each.opname in _CALLS}
+    heading = [(load, path) for load, path in loads if path != ("type",) or _span(load)[0] not in starts]
+    callee = (path,) if path else _paths_in(head_span, heading)
+    return Site("call", _paths_in(span, loads), callee, _paths_in(span, passed), path is None)
+
+
+def _path_ending_at(
+    last: dis.Instruction, instructions: list[dis.Instruction], loads: list[tuple[dis.Instruction, Path]]
+) -> Path | None:
+    before = [(load, path) for load, path in loads if load.offset <= last.offset]
+    if not before:
+        return None
+    load, path = before[-1]
+    steps = [each for each in instructions if load.offset < each.offset <= last.offset]
+    steps = [each for each in steps if each.opname not in ("EXTENDED_ARG", "PUSH_NULL")]
+    return path if len(steps) == len(path) - 1 and all(each.opname in _LOADS_ATTRIBUTE for each in steps) else None
+
+
+def _is_in(load: dis.Instruction, span: Span) -> bool:
+    return span[0] <= _span(load)[0] <= span[1]
+
+
+def _paths_in(span: Span, loads: list[tuple[dis.Instruction, Path]]) -> tuple[Path, ...]:
+    return tuple(path for load, path in loads if _is_in(load, span))
 
 
 def _compares_with_plain_types(after: list[dis.Instruction]) -> bool:
@@ -117,17 +212,17 @@ def _compares_with_plain_types(after: list[dis.Instruction]) -> bool:
     return after[0].opname == "LOAD_GLOBAL" and after[count].opname in _COMPARES
 
 
-def _span(instruction: dis.Instruction) -> tuple[tuple[int, int], tuple[int, int]]:
-    """The line and column at which its expression starts, and those at which it ends."""
+def _span(instruction: dis.Instruction) -> Span:
     line, last_line, column, last_column = (number or 0 for number in instruction.positions or dis.Positions())
     return (line, column), (last_line, last_column)
 
 
 def _may_write(code: CodeType, instruction: dis.Instruction) -> bool:
     if instruction.opname in _LOADS_ATTRIBUTE:
-        return instruction.argval.endswith("_")
+        return instruction.argval.endswith("_") or instruction.argval == "numpy"  # whose arrays change in many ways
     if instruction.opcode in dis.hasconst:  # the names of a call's keywords
         names = code.co_consts[instruction.arg or 0]
         return type(names) is tuple and ("out" in names or "inplace" in names)
     is_augmented = instruction.opname == "BINARY_OP" and instruction.argrepr.endswith("=")
-    return is_augmented or instruction.opname in ("STORE_SUBSCR", "STORE_SLICE", "DELETE_SUBSCR", "STORE_ATTR")
+    sets_values = instruction.opname == "STORE_ATTR" and instruction.argval in ("data", "real", "imag")
+    return is_augmented or sets_values or instruction.opname in ("STORE_SUBSCR", "STORE_SLICE", "DELETE_SUBSCR")

@@ -16,6 +16,7 @@ from .endings import Ending
 from .errors import explained
 from .functions import FUNCTIONS
 from .inputs import Replacing, plain_places, tensors_in, with_tensors
+from .overrides import follow_patches, has_foreign_mode
 from .packing import Packing, is_stand_in, unpacked
 from .purity import Purity
 from .remembering import Remembering, idle
@@ -69,8 +70,7 @@ class Fused(Generic[R_co]):
                 self._is_read, shortcut = True, self._shortcut
             if shortcut and "out" not in kwargs and (result := shortcut.result(args, kwargs, self._traced)) is not None:
                 return result
-            watcher = self._watcher
-            if not (kwargs or watcher.has_own_gradient(args) or watcher.is_overridden()) and (
+            if not (kwargs or self._watcher.has_own_gradient(args) or has_foreign_mode()) and (
                 found := plain_places(args)
             ):
                 return self._run(found[0], args, found[1], None, True)
@@ -98,10 +98,10 @@ class Fused(Generic[R_co]):
         self._watcher.note(self._fn)
 
     def _needs_real_tensors(self, tensors: list[torch.Tensor], args: tuple[Any, ...]) -> bool:
-        """A subclass, patch or mode may give an op any meaning, and an `autograd.Function` or a hook any gradient."""
+        """A subclass or a mode may give an op any meaning, and an `autograd.Function` or a hook any gradient."""
         if [each for each in tensors if type(each) not in TORCHS_OWN]:
             return True
-        if self._watcher.compares if _is_compiling() else self._watcher.is_overridden():  # nothing watches a compiler
+        if not _is_compiling() and has_foreign_mode():
             return True
         return torch.is_grad_enabled() and self._watcher.has_own_gradient(args)
 
@@ -127,20 +127,22 @@ class Fused(Generic[R_co]):
             raise TypeError(f"{self._name}: out= is for a function that returns one tensor, and this returns a {kind}")
 
     def _traced(
-        self, tensors: list[torch.Tensor], args: Any, kwargs: Any, eager: bool
+        self, tensors: list[torch.Tensor], args: Any, kwargs: Any, eager: bool, is_pure: bool = False
     ) -> tuple[Ending, str, Packing | None]:
         """Runs the function on stand-ins. Gives what makes its results, what those depend on, and their packing,
         which is None for one torch tensor by itself.
 
         `kwargs` may be a list, of the tensors' places among `args`. Other tensors that it joins are added to `tensors`.
+        A call that `is_pure` can reach nothing that needs watching.
         """
+        follow_patches()
         try:
             trace = idle.pop() if eager else Trace()
         except IndexError:
             trace = Remembering()
         try:
             count, stand_ins = len(tensors), trace.start(tensors)
-            if not _is_compiling() and self._watcher.is_needed(tensors):
+            if not (is_pure or _is_compiling()) and self._watcher.is_needed(tensors):
                 result = self._watcher.watched(trace, self._called, tensors, stand_ins, args, kwargs)
             else:
                 result = self._called(tensors, stand_ins, args, kwargs)

@@ -1,16 +1,22 @@
-"""Finds where a program has given torch's moves a meaning of its own, which stand-ins would not follow."""
+"""Where a program has given torch's moves a meaning of its own, by a patch or by a mode."""
 
-from collections.abc import Iterable
-from types import MethodDescriptorType
+import inspect
+from types import FunctionType, MethodDescriptorType, WrapperDescriptorType
 from typing import Any
 
 import torch
 
-from ..compat.stand_ins import function_modes, has_function_modes
-from .torch_calls import CALLS, LIKE_ANOTHER
+from ..compat.dynamo import runs_while_compiling
+from ..compat.stand_ins import dispatch_modes, function_modes, has_modes
+from . import bytecode
+from .functions import FUNCTIONS  # noqa: F401  (it gives stand-ins the last of their methods)
+from .stand_in import TENSOR_METHODS, TORCH_FUNCTIONS
 
-METHODS = frozenset(name for name in (*CALLS, *LIKE_ANOTHER) if hasattr(torch.Tensor, name))  # that stand-ins replace
-ON_TENSOR = vars(torch.Tensor)  # has a method only if it is written in Python, or has been patched
+_ON_TENSOR = vars(torch.Tensor)  # has a method only if it is written in Python, or has been patched
+_MEMBERS = _ON_TENSOR.values()
+_OURS = {name: vars(kind)[name] for name, kind in TENSOR_METHODS.items()}
+_members_followed: list[Any] = []
+_patches: dict[str, Any] = {}
 
 
 def package_of(function: Any) -> str:
@@ -18,17 +24,48 @@ def package_of(function: Any) -> str:
     return str(getattr(function, "__globals__", {}).get("__name__")).partition(".")[0]
 
 
-def is_patched(names: Iterable[str]) -> bool:
-    """Whether one of these methods of `torch.Tensor` is not torch's own."""
-    for name in names:
-        if name in ON_TENSOR and type(method := ON_TENSOR[name]) is not MethodDescriptorType:  # noqa: SIM102
-            if package_of(method) != "torch":
-                return True
-    return False
+@runs_while_compiling
+def follow_patches() -> bool:
+    """Gives stand-ins the patches that `torch.Tensor` has on its moves, and says whether there are any.
+
+    A patch that goes on to call torch's own method comes back through `__torch_function__`.
+    """
+    global _members_followed, _patches
+    if (members := [*_MEMBERS]) != _members_followed:
+        patches = {name: _ON_TENSOR[name] for name in _OURS if name in _ON_TENSOR and not _is_torchs(name)}
+        for name in patches.keys() | _patches.keys():
+            setattr(TENSOR_METHODS[name], name, _calling(patches[name]) if name in patches else _OURS[name])
+        # torch's methods in Python report themselves by whatever now has their name.
+        TORCH_FUNCTIONS.update({patch: name for name, patch in patches.items() if type(patch) is FunctionType})
+        _members_followed, _patches = members, patches
+    return bool(_patches)
+
+
+def _calling(patch: Any) -> Any:
+    """torch's compiler would take the patch itself for a method that the class has not overridden."""
+    return lambda x, /, *arguments, **keywords: patch(x, *arguments, **keywords)
+
+
+def _is_torchs(name: str) -> bool:
+    method = _ON_TENSOR[name]
+    if type(method) in (MethodDescriptorType, WrapperDescriptorType):
+        return method.__name__ == name or (name, method.__name__) == ("__neg__", "neg")
+    return package_of(method) == "torch"
 
 
 def has_foreign_mode() -> bool:
-    """Whether a `TorchFunctionMode` is on that is neither torch's own nor this library's."""
-    return has_function_modes() and any(
-        type(mode).__module__.partition(".")[0] not in ("torch", "lucid_triton") for mode in function_modes()
-    )
+    """Whether a mode of the program's own is on that may change an op. A dispatch mode that only looks on sees our
+    operator, as it would any other."""
+    if not has_modes():
+        return False
+    handlers = [type(mode).__torch_dispatch__ for mode in dispatch_modes() if _is_foreign(mode)]
+    return any(map(_is_foreign, function_modes())) or not all(map(_only_looks, handlers))
+
+
+def _is_foreign(mode: Any) -> bool:
+    return type(mode).__module__.partition(".")[0] not in ("torch", "lucid_triton")
+
+
+def _only_looks(handler: Any) -> bool:
+    handler = inspect.unwrap(handler, stop=lambda each: package_of(each) != "torch")
+    return package_of(handler) == "torch" or (type(handler) is FunctionType and bytecode.passes_on(handler.__code__))

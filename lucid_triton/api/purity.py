@@ -9,23 +9,19 @@ from typing import Any
 
 import torch
 
-from ..ops import OPS
 from . import bytecode
-from .bytecode import Path
+from .bytecode import BUILT_IN, OF_TENSORS, Path
 from .functions import FUNCTIONS
 from .inputs import NUMBERS
-from .overrides import METHODS, ON_TENSOR, is_patched, package_of
-from .stand_in import FACTS, TORCH_FUNCTIONS
-from .torch_calls import CALLS, LIKE_ANOTHER
+from .overrides import package_of
+from .stand_in import TORCH_FUNCTIONS
 
 MISSING = object()
 
-_BUILT_IN = (abs, divmod, enumerate, int, isinstance, len, list, max, min, range, reversed, slice, sum, tuple, zip)
 _TORCHS = [each for each in TORCH_FUNCTIONS if type(each) is BuiltinFunctionType or package_of(each) == "torch"]
-_PURE = {id(each) for each in (*_BUILT_IN, math.ceil, math.floor, math.prod, *_TORCHS, *FUNCTIONS.values())}
+_PURE = {id(each) for each in (*BUILT_IN, math.ceil, math.floor, math.prod, *_TORCHS, *FUNCTIONS.values())}
 _EINOPS = {("einops", "rearrange"), ("einops", "repeat")}
 _CONSTANTS = NUMBERS | {torch.dtype, torch.memory_format}
-_ATTRIBUTES = {*CALLS, *LIKE_ANOTHER, *OPS, *FACTS, "T", "mT"}  # that a pure function may read, of any value
 
 
 class Purity:
@@ -34,13 +30,9 @@ class Purity:
     def __init__(self, function: Any) -> None:
         self.names: list[tuple[Callable[[], Any], Any]] = []  # how to look each up, and its value
         self.of_self: list[str] = []
-        self.hazards: set[str] = set()  # the kinds that its code has
-        self._methods: set[str] = set()
+        self.sites: set[str] = set()  # the kinds that its code has
         self._functions: list[FunctionType] = []
         self.holds = type(function) is FunctionType and self._is_pure_function(function)
-        for name in self._methods:
-            self.noted(ON_TENSOR.get, name)
-        self.holds &= not is_patched(self._methods)
 
     def noted(self, look_up: Callable[..., Any], *arguments: Any) -> Any:
         value = look_up(*arguments)
@@ -65,9 +57,8 @@ class Purity:
         if not self._is_pure((defaults, *[self.noted(named.get, name, MISSING) for name in named or ()])):  # type: ignore[union-attr]
             return False
         for reading in map(bytecode.read, bytecode.with_nested(code)):
-            self.hazards |= {hazard.kind for hazard in reading.hazards.values()}
-            self._methods |= reading.methods & METHODS
-            if reading.reaches_out or not reading.attributes <= _ATTRIBUTES:
+            self.sites |= {site.kind for site in reading.sites.values()}
+            if reading.reaches_out or not reading.attributes <= OF_TENSORS:
                 return False
             if not all(self._is_pure_path(function, path, path in reading.global_paths) for path in set(reading.paths)):
                 return False
@@ -82,9 +73,9 @@ class Purity:
             value = self.noted(_contents, function.__closure__[code.co_freevars.index(name)])
         elif attributes and code.co_argcount and name == code.co_varnames[0] == "self":
             self.of_self.append(attributes[0])
-            return _ATTRIBUTES.issuperset(attributes[1:])
+            return OF_TENSORS.issuperset(attributes[1:])
         else:
-            return name != "self" and _ATTRIBUTES.issuperset(attributes)
+            return name != "self" and OF_TENSORS.issuperset(attributes)
         while type(value) is ModuleType and attributes:
             value = self.noted(vars(value).get, attributes.pop(0), MISSING)
         return not attributes and self._is_pure(value)

@@ -21,6 +21,7 @@ from ..engine.context import context
 from ..engine.operands import fields_of
 from .endings import Ending
 from .inputs import NUMBERS
+from .overrides import follow_patches
 from .packing import Packing
 from .purity import MISSING, Purity
 
@@ -33,7 +34,7 @@ class Shortcut:
     def __init__(self, purity: Purity, is_method: bool) -> None:
         self._purity, self._is_method, self.is_stale = purity, is_method, False
         # A key holds a sequence's values. That misses a change to it, and what `is` says of it.
-        self._sequences = () if "identity" in purity.hazards else (tuple,) if purity.hazards else (tuple, list)
+        self._sequences = () if "identity" in purity.sites else (tuple,) if "write" in purity.sites else (tuple, list)
         self._op = object()  # stands for the function in the plan cache, which so does not keep it alive
         self._packed_op = object()  # the same, for a call that returns more than one bare tensor
         self._packings: Cache[Packing] = Cache(1024)  # of those calls, whose plain values may follow from the sizes
@@ -55,7 +56,7 @@ class Shortcut:
                 plain.append(each)
             else:
                 return None
-        if not (tensors and is_unwatched(first := tensors[0])) or has_function_modes():
+        if not (tensors and is_unwatched(first := tensors[0])) or has_function_modes() or follow_patches():
             return None
         for look_up, value in self._purity.names:
             if look_up() is not value:
@@ -85,7 +86,7 @@ class Shortcut:
             if known := self._endings.get(kinds):
                 (ending, packing), depends_on = known, "arguments"
             else:
-                ending, depends_on, packing = traced(tensors, args, kwargs, True)
+                ending, depends_on, packing = traced(tensors, args, kwargs, eager=True, is_pure=True)
                 has_changed = dumps(plain, 2) != dumped or self._has_changed(values, given)
                 if has_changed or (packing and not packing.is_constant):
                     depends_on = "values"

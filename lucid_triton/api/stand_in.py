@@ -162,6 +162,8 @@ class Hollow(StandIn):
 
     __slots__ = ("_number", "_trace")
 
+    __class__: Any = property(lambda self: torch.nn.Parameter if self._is_param else torch.Tensor)
+
     @classmethod
     def numbered(cls, trace: Trace, number: int) -> Hollow:
         self = without_memory(cls)
@@ -355,9 +357,13 @@ TORCH_FUNCTIONS = {
 TORCH_FUNCTIONS[torch.nn.functional.unfold] = "im2col"  # the method of that name is another op
 
 # `api.functions` adds this library's ops. torch's meaning comes first, but our triangles take all that its own do.
-for _key in _METHODS.keys() - {"triu", "tril"}:
-    if hasattr(torch.Tensor, _key) and _key not in vars(Hollow):
-        setattr(Hollow if _key.startswith("__") or _key == "size" else StandIn, _key, _METHODS[_key])
+TENSOR_METHODS = {  # each with the class that answers it
+    name: Hollow if name.startswith("__") or name == "size" else StandIn
+    for name in _METHODS
+    if hasattr(torch.Tensor, name)
+}
+for _key in TENSOR_METHODS.keys() - {"triu", "tril"}:
+    setattr(TENSOR_METHODS[_key], _key, _METHODS[_key])
 # torch's own operators take a `TypeError` to mean that the other operand should be asked.
 for _key in (*[f"{side}{name}" for side in ("", "r", "i") for name in _OPERATORS], *_OTHER_USES):
     setattr(Hollow, f"__{_key}__", lambda x, *_, what=f"__{_key}__": x._refuse(what))

@@ -7,6 +7,7 @@ import torch
 
 from ..base.chains import Link
 from ..base.dtypes import name_of
+from ..compat import dynamo
 from ..compat import stand_ins as modes
 from ..compat.eager import ORDINARY
 from ..compat.stand_ins import autograd_mode, version
@@ -53,7 +54,7 @@ class Trace:
         self.values = [self._input(tensor, number) for number, tensor in enumerate(tensors)]
         self._grown()
         if torch.compiler.is_dynamo_compiling():
-            modes.find_stand_ins_in_tuples()
+            dynamo.teach_compiler()
         else:
             self._lend_attributes()
         return self.stand_ins
@@ -85,7 +86,7 @@ class Trace:
             raise self.failure
         if torch.compiler.is_dynamo_compiling():
             for stand_in in self.stand_ins:
-                modes.break_graph_if_used(stand_in)
+                dynamo.break_graph_if_used(stand_in)
         if self.versions != [version(tensor) for tensor in self.tensors]:
             self.refuse(TypeError("changing a tensor in place, while the function reads it, cannot be fused"))
 
@@ -229,8 +230,10 @@ class Trace:
     def _stand_in(self, number: int) -> StandIn:
         if not torch.compiler.is_dynamo_compiling():
             return Hollow.numbered(self, number)
-        stand_in = modes.carrier(number).as_subclass(StandIn)
+        carrier, value = dynamo.carrier(number), self.values[number]
+        stand_in = carrier.as_subclass(StandIn)
         stand_in._trace, stand_in._number = self, number
+        dynamo.stand_for(stand_in, self.tensors[value.source] if value.link is None else carrier)
         return stand_in
 
     # What the function may read

@@ -1,31 +1,29 @@
 """Refuses what a function can do without its stand-ins noticing.
 
-Python answers `type(x)` and `x is y` by itself, and an inference tensor keeps no count of its changes. So a function's
-first call runs under a trace function, which looks at the values in each such expression. Later calls do so only if
-the function's code has one.
+Python answers `type(x)` and `x is y` by itself, and some changes to a tensor do not show in its version. So a run
+stops at each instruction that could be one of these, and looks at the values there. A call is such an instruction,
+which is also how code that no earlier run reached is found before it runs.
 """
 
-import contextlib
-import inspect
-import sys
-from collections.abc import Callable, Iterator, Mapping
-from types import CodeType, FrameType, FunctionType, ModuleType
+import functools
+import operator
+from collections.abc import Callable
+from types import CodeType, FrameType
 from typing import Any
 
 import torch
 
 from ..compat.eager import is_eager
 from ..compat.stand_ins import has_backward_hooks, inner_modules
-from . import bytecode
-from .bytecode import Hazard, Path
+from . import bytecode, reach, sites
+from .bytecode import Path, Site
 from .conversion import Wrapper
-from .overrides import METHODS, has_foreign_mode, is_patched
-from .stand_in import FACTS, StandIn
+from .reach import Scopes, found
+from .stand_in import StandIn
 from .trace import Trace
 
-# These take stand-ins as they are.
-_LIBRARIES = {"torch", "numpy", "sympy", "einops", "lucid_triton", *sys.stdlib_module_names}
-_DEPTH = 4  # of the containers and attributes that are searched for tensors
+_QUESTIONS = {id(type): "type", id(id): "type", id(operator.is_): "identity", id(operator.is_not): "identity"}
+_UNCOUNTED = frozenset({"data", "numpy", "untyped_storage"})  # a change through one of these leaves the version alone
 _REFUSALS = {
     "type": "type() or id() of a tensor cannot be fused; use isinstance, or `is`",
     "identity": "`is` between an argument and the same tensor, held elsewhere, cannot be fused; pass both as arguments",
@@ -37,40 +35,43 @@ class Watcher:
     """What has been found in one fused function, and in the functions that it names or has called."""
 
     def __init__(self) -> None:
-        self.has_run = self.compares = self.writes = self._names_function = False
+        self._has_run = self._asks = self._writes = self._hides_writes = self._names_function = False
         self._modules: list[torch.nn.Module] = []  # those that it names as globals or closes over
-        self._seen: set[CodeType] = set()
-        self._methods: frozenset[str] = frozenset()  # of tensors, that it may call
+        self._seen: dict[int, CodeType] = {}
+        self._visited: dict[int, Site] = {}
 
-    def note(self, value: Any) -> None:
-        """Takes in something that the function names."""
-        value = getattr(value, "__func__", value) if inspect.ismethod(value) else value
-        if isinstance(value, type) and issubclass(value, torch.autograd.Function):
-            self._names_function = True
-        elif isinstance(value, FunctionType) and not _is_library(value.__globals__):
-            variables = dict(value.__globals__)
-            for name, cell in zip(value.__code__.co_freevars, value.__closure__ or (), strict=True):
-                with contextlib.suppress(ValueError):  # it has no value yet
-                    variables[name] = cell.cell_contents
-            if value.__code__ not in self._seen:
-                self._note_modules(value.__code__, variables)
-                self._note_code(value.__code__, variables)
+    # Learning the code
 
-    def _note_modules(self, code: CodeType, variables: Mapping[str, Any]) -> None:
-        for reading in map(bytecode.read, bytecode.with_nested(code)):
-            outside = [path for path in reading.paths if path in reading.global_paths or path[0] in code.co_freevars]
-            named = [list(_along(path, variables))[-1] for path in outside]
-            self._modules += [each for each in named if isinstance(each, torch.nn.Module)]
+    def note(self, value: Any) -> list[Any]:
+        """Takes in something that the function may call. Gives all that this may run."""
+        values = reach.run_by(value)
+        for each in values:
+            if isinstance(each, type):
+                self._names_function |= issubclass(each, torch.autograd.Function)
+            elif reach.is_programs(each) and id(each.__code__) not in self._seen:
+                self._note_code(each.__code__, reach.function_scopes(each))
+        return values
 
-    def _note_code(self, code: CodeType, variables: Mapping[str, Any]) -> None:
-        self._seen.add(code)
-        for reading in map(bytecode.read, bytecode.with_nested(code)):
-            kinds = {hazard.kind for hazard in reading.hazards.values()}
-            self.compares |= bool(kinds - {"write"})
-            self.writes |= "write" in kinds
-            self._methods |= reading.methods & METHODS
+    def _note_frame(self, frame: FrameType) -> None:
+        if not (reach.is_library(frame.f_globals) or _is_importing(frame)):
+            self._note_code(frame.f_code, reach.frame_scopes(frame))
+
+    def _note_code(self, outermost: CodeType, scopes: Scopes) -> None:
+        is_new, codes = id(outermost) not in self._seen, list(bytecode.with_nested(outermost))
+        self._seen.update({id(code): code for code in codes})
+        for code in codes:
+            sites.mark(code)
+            reading = bytecode.read(code)
+            kinds = {site.kind for site in reading.sites.values()}
+            self._asks |= bool(kinds - {"write"})
+            self._writes |= "write" in kinds
+            self._hides_writes |= not _UNCOUNTED.isdisjoint(reading.methods)
             for path in reading.paths:
-                for value in _along(path, variables):
+                values = found(path, scopes)
+                is_outside = path in reading.global_paths or path[0] in outermost.co_freevars
+                if is_new and is_outside:
+                    self._modules += [each for each in values[-1:] if isinstance(each, torch.nn.Module)]
+                for value in _callables(values) if is_outside or len(path) > 1 else ():
                     self.note(value)
 
     def has_own_gradient(self, args: tuple[Any, ...]) -> bool:
@@ -79,41 +80,48 @@ class Watcher:
             return True
         return len(args) > 0 and isinstance(args[0], torch.nn.Module) and has_backward_hooks(inner_modules(args[0]))
 
-    def is_overridden(self) -> bool:
-        """Whether a patch or a mode may change what its moves do."""
-        return is_patched(self._methods) or has_foreign_mode()
+    # Watching a run
 
     def is_needed(self, tensors: list[torch.Tensor]) -> bool:
-        return not self.has_run or self.compares or (self.writes and any(map(torch.Tensor.is_inference, tensors)))
+        return self._asks or not self._has_run or (self._writes and self._may_miss_writes(tensors))
+
+    def _may_miss_writes(self, tensors: list[torch.Tensor]) -> bool:
+        return self._hides_writes or any(map(torch.Tensor.is_inference, tensors))
 
     def watched(self, trace: Trace, function: Callable[..., Any], *arguments: Any) -> Any:
-        def on_call(frame: FrameType, event: str, _: Any) -> Any:
-            if _is_library(frame.f_globals) or _is_importing(frame):
-                return None
-            if not self.has_run or frame.f_code not in self._seen:
-                self._note_code(frame.f_code, frame.f_globals | dict(frame.f_locals))
-            frame.f_trace_lines, frame.f_trace_opcodes = False, True
-            return on_instruction if bytecode.read(frame.f_code).hazards else None
-
-        def on_instruction(frame: FrameType, event: str, _: Any) -> Any:
-            if event == "opcode" and (hazard := bytecode.read(frame.f_code).hazards.get(frame.f_lasti)):
-                _check(trace, hazard, frame)
-            return on_instruction
-
-        before = sys.gettrace()
-        sys._getframe().f_trace_opcodes = True  # Python 3.12 reports instructions only if some frame has asked before
-        sys.settrace(on_call)
-        try:
-            result = function(*arguments)
-        finally:
-            if sys.gettrace() in (on_call, None):  # and not a debugger that the function has started
-                sys.settrace(before)
-        self.has_run = True
+        """A run that goes where none has gone also meets every frame, and so finds code that no name leads to."""
+        observer = sites.Observer(functools.partial(self._check, trace), self._note_frame)
+        result = observer.run(function, arguments, meets_frames=not self._has_run)
+        self._has_run = True
         return result
 
+    def _check(self, trace: Trace, observer: sites.Observer, site: Site, frame: FrameType) -> None:
+        if id(site) not in self._visited:
+            self._visited[id(site)] = site
+            observer.meet_frames()
+        if site.kind == "write" and not self._may_miss_writes(trace.tensors):
+            return
+        scopes = reach.frame_scopes(frame)
+        for kind in self._asked_by(site, scopes) if site.kind == "call" else (site.kind,):
+            if _IS_WRONG[kind](trace, _values(site.paths, scopes)):
+                trace.refuse(TypeError(f"{_REFUSALS[kind]} ({frame.f_code.co_filename}, line {frame.f_lineno})"))
 
-def _is_library(variables: Mapping[str, Any]) -> bool:
-    return str(variables.get("__name__")).partition(".")[0] in _LIBRARIES
+    def _asked_by(self, call: Site, scopes: Scopes) -> list[str]:
+        """The kinds of question that a call may put to Python, under whatever name."""
+        if call.is_computed:  # perhaps by a function, which can give whatever it names
+            callees = _values(call.callee, scopes)
+            callees += [value for each in callees if reach.is_programs(each) for value in reach.named_by(each)]
+        else:
+            callees = list(found(call.callee[0], scopes)[-1:])
+        if call.is_computed or not (callees and reach.is_programs(callees[0])):  # whose own calls are checked
+            callees += [value for path in call.passed for value in found(path, scopes)[-1:] if callable(value)]
+        return [_QUESTIONS[id(each)] for callee in callees for each in self.note(callee) if id(each) in _QUESTIONS]
+
+
+def _callables(values: tuple[Any, ...]) -> list[Any]:
+    """Of what a path has `found`. An owner counts only if it is a class, as in `Reverse.apply`."""
+    owners = [each for each in values[:-1] if isinstance(each, type)]
+    return [each for each in (*owners, *values[-1:]) if callable(each) or isinstance(each, property)]
 
 
 def _is_importing(frame: FrameType | None) -> bool:
@@ -125,58 +133,30 @@ def _is_importing(frame: FrameType | None) -> bool:
     return False
 
 
-def _check(trace: Trace, hazard: Hazard, frame: FrameType) -> None:
-    variables = frame.f_globals | dict(frame.f_locals)
-    values = [_operand(path, variables) for path in hazard.paths]
-    found = [tensor for value in values for tensor in _tensors_in(value, hazard.kind != "type", _DEPTH)]
-    stand_ins = [each for each in found if isinstance(each, StandIn) and each._trace is trace]
-    others = [each for each in found if not isinstance(each, StandIn)]
-    if hazard.kind == "type":
-        is_wrong = bool(stand_ins)
-    elif hazard.kind == "identity":
-        given = {id(trace.tensors[each._value.source]) for each in stand_ins if each._value.link is None}
-        is_wrong = not given.isdisjoint(map(id, others))
-    else:
-        is_wrong = not _memory_of(trace.tensors).isdisjoint(_memory_of(others))
-    if is_wrong:
-        trace.refuse(TypeError(f"{_REFUSALS[hazard.kind]} ({frame.f_code.co_filename}, line {frame.f_lineno})"))
+def _values(paths: tuple[Path, ...], scopes: Scopes) -> list[Any]:
+    return [value for path in paths for value in found(path, scopes)]
+
+
+def _stand_ins(trace: Trace, values: list[Any]) -> list[StandIn]:
+    return [each for each in reach.tensors_in(values) if isinstance(each, StandIn) and each._trace is trace]
+
+
+def _asks_type(trace: Trace, values: list[Any]) -> bool:
+    return bool(_stand_ins(trace, values))
+
+
+def _compares_with_itself(trace: Trace, values: list[Any]) -> bool:
+    stand_ins = _stand_ins(trace, [each._torch if isinstance(each, Wrapper) else each for each in values])
+    given = {id(trace.tensors[each._value.source]) for each in stand_ins if each._value.link is None}
+    return bool(given) and not given.isdisjoint(map(id, reach.tensors_behind(values)))
+
+
+def _changes_input(trace: Trace, values: list[Any]) -> bool:
+    return not _memory_of(trace.tensors).isdisjoint(_memory_of(reach.tensors_behind(values)))
 
 
 def _memory_of(tensors: list[torch.Tensor]) -> set[int]:
-    """Of inference tensors. A change to any other shows in its version."""
-    dense = [each for each in tensors if is_eager(each) and each.is_inference()]
-    return {each.untyped_storage().data_ptr() for each in dense} - {0}
+    return {each.untyped_storage().data_ptr() for each in tensors if is_eager(each)} - {0}
 
 
-def _along(path: Path, variables: Mapping[str, Any]) -> Iterator[Any]:
-    """The objects on a path, as far as they can be found without running any code."""
-    value = variables.get(path[0])
-    yield value
-    for name in path[1:]:
-        if value is None or isinstance(value, (torch.Tensor, Wrapper)):
-            return
-        owner, value = value, inspect.getattr_static(value, name, None)
-        if value is None and isinstance(owner, torch.nn.Module):
-            with contextlib.suppress(AttributeError):
-                value = torch.nn.Module.__getattr__(owner, name)
-        yield value
-
-
-def _operand(path: Path, variables: Mapping[str, Any]) -> Any:
-    """What a path stands for. Where it ends in a method or a property, the owner stands for what that may give."""
-    *owners, value = _along(path, variables)
-    if isinstance(value, (torch.Tensor, Wrapper)):
-        return None if FACTS.intersection(path[len(owners) + 1 :]) else value
-    return owners[-1] if owners and hasattr(type(value), "__get__") else value
-
-
-def _tensors_in(value: Any, in_objects: bool, depth: int) -> Iterator[torch.Tensor]:
-    if isinstance(value, torch.Tensor):
-        yield value
-    elif in_objects and isinstance(value, Wrapper):
-        yield value._torch
-    elif depth and isinstance(value, (tuple, list, dict)):
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from _tensors_in(item, in_objects, depth - 1)
-    elif depth and in_objects and not isinstance(value, (type, ModuleType)):
-        yield from _tensors_in(getattr(value, "__dict__", ()), in_objects, depth - 1)
+_IS_WRONG = {"type": _asks_type, "identity": _compares_with_itself, "write": _changes_input}

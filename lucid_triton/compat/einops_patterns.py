@@ -1,9 +1,12 @@
 """Has einops parse a pattern. Checked on einops 0.8.0 and 0.8.2, and on torch 2.11 and 2.14."""
 
+from .dynamo import runs_while_compiling
+
 Groups = tuple[tuple[int, ...], ...]
 Parsed = tuple[Groups, Groups, tuple[tuple[int, int], ...], tuple[int, ...]]
 
 
+@runs_while_compiling
 def parse(pattern: str, names: tuple[str, ...], rank: int) -> Parsed | str:
     """A pattern of `rearrange` or `repeat`, with its elementary axes numbered, or what is wrong with it.
 
@@ -25,7 +28,3 @@ def parse(pattern: str, names: tuple[str, ...], rank: int) -> Parsed | str:
         tuple((axis, size) for axis, size in enumerate(recipe.elementary_axes_lengths) if size > 0),
         tuple(recipe.axis_name2elementary_axis[name] for name in names),
     )
-
-
-# As `torch.compiler.assume_constant_result` does, which would import the compiler.
-parse._dynamo_marked_constant = True  # type: ignore[attr-defined]

@@ -8,16 +8,24 @@ import torch
 from torch._subclasses.fake_tensor import FakeTensor
 from torch._subclasses.functional_tensor import FunctionalTensor
 from torch.autograd import forward_ad
+from torch.nn.modules import module as all_modules
+from torch.utils._python_dispatch import _get_current_dispatch_mode_stack
+
+from .dynamo import is_in_autograd_function
 
 # The types whose ops mean what torch's own do. torch traces with the last two.
 TORCHS_OWN = (torch.Tensor, torch.nn.Parameter, FakeTensor, FunctionalTensor)
 NO_GRAD, GRAD, INFERENCE, FUNCTION_WITH_GRAD, FUNCTION = range(5)  # the first two equal `torch.is_grad_enabled()`
 
-_SPARE, *_CARRIERS = [torch.zeros(1, device="cpu", requires_grad=True) for _ in range(33)]
 _untrack = ctypes.PYFUNCTYPE(None, ctypes.py_object)(("PyObject_GC_UnTrack", ctypes.pythonapi))
 has_forward_grad, _is_compiling = torch._C._is_fwd_grad_enabled, torch.compiler.is_dynamo_compiling
 has_function_modes, _is_any_autocast_on = torch._C._is_torch_function_mode_enabled, torch._C._is_any_autocast_enabled
-function_modes = torch.overrides._get_current_function_mode_stack
+function_modes, dispatch_modes = torch.overrides._get_current_function_mode_stack, _get_current_dispatch_mode_stack
+_count_dispatch_modes = torch._C._len_torch_dispatch_stack
+
+
+def has_modes() -> bool:
+    return has_function_modes() or _count_dispatch_modes() > 0
 
 
 def autocast_state() -> tuple[bool, ...]:
@@ -28,70 +36,12 @@ def autocast_state() -> tuple[bool, ...]:
 def autograd_mode() -> int:
     """Outside inference mode, only the `forward` of an `autograd.Function` runs with forward gradients off."""
     if _is_compiling():
-        return FUNCTION if _is_compiling_function() else GRAD if torch.is_grad_enabled() else NO_GRAD
+        return FUNCTION if is_in_autograd_function() else GRAD if torch.is_grad_enabled() else NO_GRAD
     if has_forward_grad():
         return GRAD if torch.is_grad_enabled() else NO_GRAD
     if torch.is_inference_mode_enabled():
         return INFERENCE
     return FUNCTION_WITH_GRAD if torch.is_grad_enabled() else FUNCTION
-
-
-def _is_compiling_function() -> bool:
-    from torch._dynamo.symbolic_convert import InstructionTranslator
-
-    return any(
-        tracer.source_target == "autograd.Function" for tracer in InstructionTranslator.current_tx().output.tracers
-    )
-
-
-_is_compiling_function._dynamo_marked_constant = True  # type: ignore[attr-defined]  # so it is run, and not traced
-
-
-def find_stand_ins_in_tuples() -> bool:
-    """The compiler looks for tensor subclasses in lists alone, so it would miss those in `torch.cat((a, b))`.
-
-    This has it look in tuples too, for our own class and no other.
-    """
-    from torch._dynamo.variables import TupleVariable, torch_function
-
-    usual = torch_function._get_all_args
-
-    def is_stand_in(item: Any) -> bool:
-        overrides = item.is_realized() and isinstance(item, torch_function.TensorWithTFOverrideVariable)
-        return overrides and item.class_type.__module__.startswith("lucid_triton.")
-
-    def all_arguments(args: Any, kwargs: Any) -> list[Any]:
-        found = list(usual(args, kwargs))
-        tuples: list[Any] = [each for each in found if each.is_realized() and isinstance(each, TupleVariable)]
-        return found + [item for each in tuples for item in each.items if is_stand_in(item)]
-
-    if usual.__module__ != __name__:
-        torch_function._get_all_args = all_arguments
-    return True
-
-
-find_stand_ins_in_tuples._dynamo_marked_constant = True  # type: ignore[attr-defined]
-
-
-def carrier(number: int) -> torch.Tensor:
-    """What a stand-in is another name for in torch's compiler, which cannot make a tensor without memory.
-
-    The first few add nothing to its graph. They differ, since `is` compares them, and they need a gradient, since the
-    compiler otherwise inlines an `autograd.Function` unseen.
-    """
-    return _CARRIERS[number] if number < len(_CARRIERS) else _SPARE.clone()
-
-
-def break_graph_if_used(stand_in: torch.Tensor) -> None:
-    """The compiler does some things to a tensor, such as looping over it, without asking its class."""
-    from torch._dynamo.comptime import comptime
-
-    comptime(_break_if_used)
-
-
-def _break_if_used(context: Any) -> None:
-    if context.get_local("stand_in").as_proxy().node.users:
-        context.graph_break("fuse cannot follow a loop over a tensor or an autograd.Function under torch.compile")
 
 
 def has_tangents() -> bool:
@@ -107,6 +57,13 @@ def has_backward_hooks(modules: Iterable[torch.nn.Module | None]) -> bool:
         ):
             return True
     return False
+
+
+def forward_hooks(module: torch.nn.Module) -> list[Any]:
+    """Those that run before and after its `forward`, with those that all modules have."""
+    own = module._forward_pre_hooks, module._forward_hooks
+    shared = all_modules._global_forward_pre_hooks, all_modules._global_forward_hooks
+    return [hook for hooks in (*own, *shared) if hooks for hook in hooks.values()]
 
 
 def inner_modules(module: torch.nn.Module) -> Iterable[torch.nn.Module | None]:

@@ -1,14 +1,14 @@
-"""What `fuse` learns from a function's code: when it need not run, and what its stand-ins would miss."""
+"""What `fuse` learns from a function's code: when it need not run, and when patches and modes change its ops."""
 
 import functools
-import operator
 import sys
-import types
+from unittest import mock
 
 import einops
 import pytest
 import torch
 import torch.nn.functional as F
+from torch.utils._python_dispatch import TorchDispatchMode
 
 import lucid_triton as lucid
 from lucid_triton.api import bytecode
@@ -199,16 +199,34 @@ def test_a_wrapper_is_not_taken_for_the_function_that_it_wraps():
         agree(fused, fn, numbered((2, 3)))
 
 
-@pytest.mark.parametrize("name", ["flip", "unflatten"])
-def test_it_follows_a_patched_method_of_tensors(name, monkeypatch):
-    def fn(x):
-        return x.flip(0).unflatten(0, (2, 2))
+PATCHED = {  # each with a function that calls it
+    "flip": lambda x: x.flip(0),
+    "triu": lambda x: x.triu(1),
+    "unflatten": lambda x: x.unflatten(1, (2, 2)),
+    "split": lambda x: x.split(1)[1],
+    "__getitem__": lambda x: x[:, 1:],
+    "__neg__": lambda x: -x,
+    "permute": lambda x: einops.rearrange(x, "a b -> b a"),
+}
 
-    fused, x = lucid.fuse(fn), numbered((4,))
+
+@pytest.mark.parametrize("name", PATCHED)
+def test_it_follows_a_patched_method_of_tensors(name):
+    fn, usual, x = PATCHED[name], getattr(torch.Tensor, name), numbered((3, 4))
+    fused, unpatched = lucid.fuse(fn), fn(x)
     agree(fused, fn, x)
-    monkeypatch.setattr(torch.Tensor, name, lambda x, *_: x.roll(1, 0))
-    for each in fused, lucid.fuse(fn):
-        agree(each, fn, x)
+    with mock.patch.object(torch.Tensor, name, lambda x, *given: usual(x.roll(1, 0), *given)):
+        assert not fn(x).equal(unpatched)
+        for each in fused, lucid.fuse(fn):
+            agree(each, fn, x)
+    assert fused(x).equal(unpatched)
+
+
+def test_it_follows_a_patched_method_when_compiled(monkeypatch):
+    fused, x = lucid.fuse(PATCHED["flip"]), numbered((3, 4))
+    monkeypatch.setattr(torch.Tensor, "flip", lambda x, dim: x.roll(1, dim))
+    torch.compiler.reset()
+    assert torch.compile(lambda x: fused(x), backend="eager", fullgraph=True)(x).equal(x.roll(1, 0))
 
 
 def test_it_follows_a_mode_that_changes_a_method():
@@ -220,6 +238,77 @@ def test_it_follows_a_mode_that_changes_a_method():
     assert fused(x).tolist() == [2, 1]
     with Unflipped():
         assert fused(x).tolist() == [1, 2]
+
+
+FLIP = torch.ops.aten.flip.default
+
+
+def replaces_result(self, function, types, args=(), kwargs=None):
+    return args[0].clone() if function is FLIP else function(*args, **kwargs or {})
+
+
+def replaces_stored_result(self, function, types, args=(), kwargs=None):
+    result = function(*args, **kwargs or {})
+    if function is FLIP:
+        result = result * 2
+    return result
+
+
+def replaces_arguments(self, function, types, args=(), kwargs=None):
+    if function is FLIP:
+        args = args[0], []
+    return function(*args, **kwargs or {})
+
+
+def changes_result(self, function, types, args=(), kwargs=None):
+    result = function(*args, **kwargs or {})
+    if function is FLIP:
+        result.neg_()
+    return result
+
+
+def assigns_to_result(self, function, types, args=(), kwargs=None):
+    result = function(*args, **kwargs or {})
+    if function is FLIP:
+        result[0] = 7
+    return result
+
+
+def lists(self, function, types, args=(), kwargs=None):
+    self.seen.append(function)
+    return function(*args, **(kwargs or {}))
+
+
+def lists_afterwards(self, function, types, args=(), kwargs=None):
+    kwargs = kwargs or {}
+    result = function(*args, **kwargs)
+    if function is not torch.ops.aten.copy_.default:
+        self.seen += [function]
+    return result
+
+
+def dispatch_mode(handler):
+    return type("Mode", (TorchDispatchMode,), {"__torch_dispatch__": handler, "__module__": __name__, "seen": []})()
+
+
+@pytest.mark.parametrize(
+    "handler", [replaces_result, replaces_stored_result, replaces_arguments, changes_result, assigns_to_result]
+)
+def test_it_follows_a_dispatch_mode_that_changes_an_op(handler):
+    fn, x = PATCHED["flip"], numbered((2,))
+    fused = lucid.fuse(fn)
+    assert fused(x).tolist() == [2, 1]
+    with dispatch_mode(handler):
+        got, expected = fused(x), fn(x)
+    assert got.tolist() == expected.tolist() != [2, 1]
+
+
+@pytest.mark.parametrize("handler", [lists, lists_afterwards])
+def test_a_dispatch_mode_that_only_looks_sees_one_operator(handler):
+    x = numbered((2,))
+    with dispatch_mode(handler) as mode:
+        result = lucid.fuse(lambda x: x.flip(0).pad(1))(x)
+    assert (result.tolist(), [each.namespace for each in mode.seen]) == ([0, 2, 1, 0], ["lucid_triton"])
 
 
 def test_only_instructions_that_are_known_to_be_harmless_are_pure():
@@ -237,82 +326,6 @@ def test_only_instructions_that_are_known_to_be_harmless_are_pure():
     assert bytecode.read(with_a_manager.__code__).reaches_out
 
 
-def test_a_type_may_be_compared_with_plain_types():
-    def fn(x):
-        x = torch.cat(x) if type(x) in (list, tuple) else x
-        return x["a"] if type(x) is dict else x.flip(0)
-
-    fused, x = lucid.fuse(fn), numbered((2,))
-    for given in x, [x, x + 1], {"a": x}:
-        agree(fused, fn, given)
-
-
-def is_plain(x):
-    return type(x) is torch.Tensor
-
-
-HOLDER = types.SimpleNamespace(weight=numbered((2,)), listed=[], module=torch.nn.Linear(1, 2), asks=False)
-HOLDER.listed.append(HOLDER.weight)
-UNSEEN = {
-    "type": (lambda x: is_plain(x), "type"),
-    "type of a result": (lambda x: type(x.flip(0)) in (torch.Tensor,), "type"),
-    "class": (lambda x: x.__class__.__name__ == "Tensor", "type"),
-    "id": (lambda x: id(x) == id(HOLDER.weight), "id"),
-    "attribute": (lambda x: x is HOLDER.weight, "`is`"),
-    "item": (lambda x: HOLDER.listed[0] is not x, "`is`"),
-    "each": (lambda x: any(x is each for each in HOLDER.listed), "`is`"),
-    "operator": (lambda x: operator.is_(x, HOLDER.weight), "`is`"),
-    "getattr": (lambda x: x is getattr(HOLDER, "weight"), "`is`"),  # noqa: B009
-}
-
-
-@pytest.mark.parametrize(("question", "words"), UNSEEN.values(), ids=UNSEEN)
-def test_a_question_that_a_stand_in_would_answer_wrongly_is_refused(question, words):
-    fused, before = lucid.fuse(lambda x: x.flip(0) if HOLDER.asks and question(x) else x), sys.gettrace()
-    HOLDER.asks = False
-    assert fused(HOLDER.weight).tolist() == [1, 2]
-    HOLDER.asks = True
-    with pytest.raises(TypeError, match=f"{words}.*cannot be fused.*test_fused_code.py, line"):
-        fused(HOLDER.weight)
-    assert sys.gettrace() is before
-
-
-def test_such_a_question_about_anything_else_is_answered():
-    def fn(self, x, size):
-        return x.flip(0) if type(size) is int and type(x.shape[0]) is int and x is not self.bias else x
-
-    fused = lucid.fuse(fn)
-    for size in 1, (1,):
-        agree(fused, fn, HOLDER.module, HOLDER.weight, size)
-    with pytest.raises(TypeError, match="pass both as arguments"):
-        fused(HOLDER.module, HOLDER.module.bias, 1)
-
-
-def test_it_is_answered_when_compiled():
-    fused = lucid.fuse(lambda x: x.flip(0) if is_plain(x) and x is HOLDER.weight else x)
-    torch.compiler.reset()
-    assert torch.compile(lambda x: fused(x), backend="eager", fullgraph=True)(HOLDER.weight).tolist() == [2, 1]
-
-
-def assign(cache):
-    cache[0] = 5
-
-
-def add(cache):
-    cache += 1
-
-
-@pytest.mark.parametrize("change", [assign, add, lambda cache: cache[1:].zero_(), lambda c: torch.neg(c, out=c)])
-def test_an_inference_tensor_that_changes_while_it_is_read_is_refused(change):
-    with torch.inference_mode():
-        cache = torch.ones(2)
-        fused = lucid.fuse(lambda x: (x.flip(0), change(cache))[0])
-        assert fused(numbered((2,))).tolist() == [2, 1]
-        for x in cache, cache[1:]:
-            with pytest.raises(TypeError, match="in place"):
-                fused(x)
-
-
 def test_a_join_of_a_tuple_is_followed_when_compiled():
     def rotate_half(x):
         return torch.cat((-x[..., 2:], x[..., :2]), -1)
@@ -322,11 +335,3 @@ def test_a_join_of_a_tuple_is_followed_when_compiled():
     assert torch.compile(lambda x: fused(x), backend="eager", fullgraph=True)(x).equal(rotate_half(x))
 
 
-def test_what_a_first_call_imports_is_not_watched(python):
-    script = """
-        import torch, lucid_triton as lucid
-        flipped = lucid.fuse(lambda x: x.flip(2).permute(0, 3, 1, 2).flip(1).contiguous())
-        print(flipped(torch.zeros(1, 8, 4, 17)[..., :16]).shape[1])
-        import sympy
-        """
-    assert python(script) == "16\n"

@@ -22,7 +22,7 @@ class Gather:
         values = None
         if all(step.length for step in transfer.steps()):
             source = View.of(((axis.length, axis.src_stride) for axis in transfer.axes), transfer.src_offset)
-            values = source.read(src).flip(source.flips) if source.flips else source.read(src)
+            values = torch.flip(source.read(src), source.flips) if source.flips else source.read(src)
         if transfer.dtype is None:
             self._read(values, target)
         elif values is None:

@@ -153,4 +153,4 @@ def _oriented(tensor: torch.Tensor, tile: tuple[slice, ...], flips: tuple[int, .
         return tensor[tile]
     sizes = tensor.shape
     mirrored = (slice(sizes[i] - s.stop, sizes[i] - s.start) if i in flips else s for i, s in enumerate(tile))
-    return tensor[tuple(mirrored)].flip(flips)
+    return torch.flip(tensor[tuple(mirrored)], flips)

@@ -77,7 +77,7 @@ def _converting(transfer: Transfer, prepare: Callable[[Transfer], Executor]) -> 
     def run(src: torch.Tensor, dst: torch.Tensor) -> None:
         converted = src.new_empty(source.shape, dtype=dtypes[-1])
         _change(transfer, source.read(_as_real(src) if transfer.sums else src.detach()), dtypes[:-1], converted)
-        converted = converted.flip(source.flips) if source.flips else converted
+        converted = torch.flip(converted, source.flips) if source.flips else converted
         if transfer.sums:
             totals = converted.new_empty(results)
             move(converted, totals)
