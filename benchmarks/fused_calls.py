@@ -51,12 +51,21 @@ class Windows(torch.nn.Module):
         return x.contiguous().view(-1, self.size**2, 8)
 
 
+class Block(Windows):
+    def partition(self, x):
+        return x.view(-1, 2, self.size, 2, self.size, 8).transpose(2, 3).contiguous().view(-1, self.size**2, 8)
+
+    def forward(self, x):
+        return self.partition(torch.roll(x, (self.shift, self.shift), (1, 2)))
+
+
 CASES = {  # each with the number of its tensors, and its other arguments
     shifted_windows: (1, ()),
     padded_windows: (1, (2,)),
     repeated_heads: (1, (2,)),
     joined_frames: (2, ()),
     Windows(): (1, ()),
+    Block(): (1, ()),
 }
 
 

@@ -7,7 +7,7 @@ import itertools
 import re
 from collections.abc import Iterator
 from types import CodeType
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from ..ops import OPS
 from .stand_in import FACTS
@@ -17,9 +17,11 @@ Path = tuple[str, ...]  # a variable and the attributes that follow it: ("self",
 Span = tuple[tuple[int, int], tuple[int, int]]  # the line and column at which an expression starts, and ends
 
 OF_TENSORS = frozenset({*CALLS, *LIKE_ANOTHER, *OPS, *FACTS, "T", "mT"})  # attributes that stand-ins answer
-# These treat a stand-in as they treat a tensor, and call nothing that they are given.
-BUILT_IN = (abs, all, any, bool, divmod, enumerate, float, int, isinstance, len, list, max, min, range, reversed, round)
-BUILT_IN += (slice, sum, tuple, zip, *[kind for name, kind in vars(builtins).items() if name.endswith("Error")])
+_ON_NUMBERS = (abs, bool, divmod, float, int, max, min, range, round, slice, sum)
+_ON_SEQUENCES = (all, any, enumerate, len, list, reversed, tuple, zip)
+_ERRORS = [kind for name, kind in vars(builtins).items() if name.endswith("Error")]
+# These treat a stand-in as they treat a tensor.
+BUILT_IN: tuple[Any, ...] = (isinstance, *_ON_NUMBERS, *_ON_SEQUENCES, *_ERRORS)
 
 _BUILT_IN_NAMES = frozenset(each.__name__ for each in BUILT_IN)
 _CALLS = ("CALL", "CALL_KW", "CALL_FUNCTION_EX")
@@ -165,12 +167,7 @@ def _call(place: int, instructions: list[dis.Instruction], loads: list[tuple[dis
     heads = [(each, at) for each, at in inner if at[0] == start and each.opname != "PUSH_NULL"]
     head, head_span = heads[-1] if heads else (instructions[place], span)  # the last step to what it calls
     path = _path_ending_at(head, instructions, loads)
-    if head.opname in _LOADS_ATTRIBUTE and head.argval in OF_TENSORS:
-        if path is None or (len(path) == 2 and path[0] not in ("self", "cls")) or path[0] == "torch":
-            return None
-    elif head.opname == "LOAD_GLOBAL" and head.argval in _BUILT_IN_NAMES:
-        return None
-    elif path == ("type",) and _compares_with_plain_types(instructions[place + 1 :]):
+    if _is_known(head, path) or (path == ("type",) and _compares_with_plain_types(instructions[place + 1 :])):
         return None
     nested = [head_span, *[at for each, at in inner if each.opname in _CALLS]]
     passed = [(load, path) for load, path in loads if not any(_is_in(load, each) for each in nested)]
@@ -179,6 +176,14 @@ def _call(place: int, instructions: list[dis.Instruction], loads: list[tuple[dis
     heading = [(load, path) for load, path in loads if path != ("type",) or _span(load)[0] not in starts]
     callee = (path,) if path else _paths_in(head_span, heading)
     return Site("call", _paths_in(span, loads), callee, _paths_in(span, passed), path is None)
+
+
+def _is_known(head: dis.Instruction, path: Path | None) -> bool:
+    """Whether what is called is a built-in, or is named like a tensor's method and is no attribute of `self`."""
+    if head.opname not in _LOADS_ATTRIBUTE:
+        return head.opname == "LOAD_GLOBAL" and head.argval in _BUILT_IN_NAMES
+    is_of_a_variable = path is None or path[0] == "torch" or (len(path) == 2 and path[0] not in ("self", "cls"))
+    return is_of_a_variable and head.argval in OF_TENSORS
 
 
 def _path_ending_at(

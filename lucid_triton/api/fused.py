@@ -8,6 +8,7 @@ from typing import Any, Generic, TypeVar, overload
 
 import torch
 
+from ..base.caches import Cache
 from ..compat.eager import are_eager
 from ..compat.frames import never_compiled
 from ..compat.operators import suggested_format
@@ -47,10 +48,12 @@ class Fused(Generic[R_co]):
     def __init__(self, fn: Callable[..., R_co], name: str | None = None) -> None:
         self.__name__ = type(fn).__name__
         functools.update_wrapper(self, fn, updated=())
-        self._fn, self._name, out = fn, f"fuse({name or self.__name__})", parameters_of(fn).get("out")
+        parameters = parameters_of(fn)
+        self._fn, self._name, out = fn, f"fuse({name or self.__name__})", parameters.get("out")
         self._has_out, self._owns_out = out is not None, out is not None and out.default is not None
-        self._shortcut: Shortcut | None = None
-        self._watcher, self._is_read = Watcher(), False
+        self._is_method = next(iter(parameters), None) == "self"
+        self._shortcuts: Cache[Shortcut | None] = Cache(64)  # by the class of `self`
+        self._watcher = Watcher()
         if not _is_compiling():
             self._read_code()
 
@@ -64,10 +67,14 @@ class Fused(Generic[R_co]):
     def __call__(self, /, *args: Any, **kwargs: Any) -> R_co: ...
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if not _is_compiling():
-            shortcut = self._shortcut
-            if not self._is_read or (shortcut and shortcut.is_stale):
+            kind: Any = type(args[0]) if self._is_method and args else None
+            try:
+                shortcut = self._shortcuts[kind]
+            except KeyError:
+                shortcut = self._new_shortcut(kind, args)
+            if shortcut and shortcut.is_stale:  # a name that has changed once may do so often
+                shortcut = self._shortcuts.keep(kind, None)
                 self._read_code()
-                self._is_read, shortcut = True, self._shortcut
             if shortcut and "out" not in kwargs and (result := shortcut.result(args, kwargs, self._traced)) is not None:
                 return result
             if not (kwargs or self._watcher.has_own_gradient(args) or has_foreign_mode()) and (
@@ -86,16 +93,19 @@ class Fused(Generic[R_co]):
         return self._run(tensors, args, kwargs, out, are_eager(tensors))
 
     def _read_code(self) -> None:
-        """When the function is wrapped, and again at its first call, by when all the names that it uses exist.
-
-        If one of them changes later, it may do so often, so the function then runs on every call.
-        """
-        for eager_only in Fused._read_code, Fused._run, Fused._traced, Shortcut.result:
+        """When the function is wrapped, and again whenever the names that it uses may have come to mean more."""
+        for eager_only in Fused._read_code, Fused._new_shortcut, Fused._run, Fused._traced, Shortcut.result:
             never_compiled(eager_only)  # where the compiler has given up on a call, it would try each by itself
-        purity, self._shortcut, self._watcher = Purity(self._fn), None, Watcher()
-        if purity.holds and not self._is_read:
-            self._shortcut = Shortcut(purity, self._fn.__code__.co_varnames[:1] == ("self",))
-        self._watcher.note(self._fn)
+        watcher = Watcher()
+        watcher.note(self._fn)
+        self._watcher = watcher
+
+    def _new_shortcut(self, kind: Any, args: tuple[Any, ...]) -> Shortcut | None:
+        """At the first call for this class of `self`, by when all the names that the function uses exist."""
+        if not self._shortcuts:
+            self._read_code()
+        purity = Purity(self._fn, args[0]) if kind else Purity(self._fn)
+        return self._shortcuts.keep(kind, Shortcut(purity) if purity.holds else None)
 
     def _needs_real_tensors(self, tensors: list[torch.Tensor], args: tuple[Any, ...]) -> bool:
         """A subclass or a mode may give an op any meaning, and an `autograd.Function` or a hook any gradient."""

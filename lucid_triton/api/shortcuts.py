@@ -4,9 +4,8 @@ What a pure function does is settled by its plain arguments, its tensors' layout
 in the plan cache under those, as the plans of an op are.
 """
 
-import inspect
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from marshal import dumps
 from typing import Any
 
@@ -23,31 +22,39 @@ from .endings import Ending
 from .inputs import NUMBERS
 from .overrides import follow_patches
 from .packing import Packing
-from .purity import MISSING, Purity
+from .purity import Purity
 
 _cached, _plan_key = plans.cache.get, plans.plan_key
+_NO_STATE: list[Any] = []
 
 
 class Shortcut:
     """For one pure function. It `is_stale` once a name that the function uses has another value."""
 
-    def __init__(self, purity: Purity, is_method: bool) -> None:
-        self._purity, self._is_method, self.is_stale = purity, is_method, False
+    def __init__(self, purity: Purity) -> None:
+        self._purity, self._has_state, self.is_stale = purity, bool(purity.of_self or purity.of_named), False
         # A key holds a sequence's values. That misses a change to it, and what `is` says of it.
         self._sequences = () if "identity" in purity.sites else (tuple,) if "write" in purity.sites else (tuple, list)
         self._op = object()  # stands for the function in the plan cache, which so does not keep it alive
         self._packed_op = object()  # the same, for a call that returns more than one bare tensor
         self._packings: Cache[Packing] = Cache(1024)  # of those calls, whose plain values may follow from the sizes
         self._endings: Cache[tuple[Ending, Packing | None]] = Cache(64)  # those that serve every size
-        self._classes: Cache[bool] = Cache(64)  # of `self`: whether its `__dict__` gives what the method reads
 
     def result(self, args: tuple[Any, ...], kwargs: dict[str, Any], traced: Callable[..., Any]) -> Any:
         """None unless the arguments are distinct eager tensors and plain values. `traced` runs the function."""
         tensors: list[torch.Tensor] = []
         plain: list[Any] = [[autocast_state(), *kwargs] if kwargs else autocast_state()]
         values = (*args, *kwargs.values()) if kwargs else args
-        given = self._with_state(values) if self._is_method and args else values
-        for each in given:
+        owner, state = None, _NO_STATE
+        if self._has_state:
+            if self._purity.of_self:
+                owner, values = values[0], values[1:]
+            plain.append(state := self._purity.state(owner))
+            for each in state:
+                kind = type(each)
+                if not (kind in NUMBERS or (kind in self._sequences and NUMBERS.issuperset(map(type, each)))):
+                    return None
+        for each in values:
             kind = type(each)
             if kind in ORDINARY and not each.__dict__:
                 tensors.append(each)
@@ -87,7 +94,7 @@ class Shortcut:
                 (ending, packing), depends_on = known, "arguments"
             else:
                 ending, depends_on, packing = traced(tensors, args, kwargs, eager=True, is_pure=True)
-                has_changed = dumps(plain, 2) != dumped or self._has_changed(values, given)
+                has_changed = dumps(plain, 2) != dumped or self._has_changed(owner, state)
                 if has_changed or (packing and not packing.is_constant):
                     depends_on = "values"
                 if depends_on == "arguments":
@@ -101,23 +108,8 @@ class Shortcut:
             plan = ending.new_plan(key, tensors, every)
         return run(plan, tensors)[0] if others or first.requires_grad or context.observers else plan.move(first)
 
-    def _has_changed(self, values: tuple[Any, ...], given: Sequence[Any]) -> bool:
+    def _has_changed(self, owner: Any, state: list[Any]) -> bool:
         """Another thread may have changed what the function reads, between the making of its key and its run."""
-        if given is not values and not all(map(operator.is_, given, self._with_state(values))):
+        if not all(map(operator.is_, state, self._purity.state(owner))):
             return True
         return any(look_up() is not value for look_up, value in self._purity.names)
-
-    def _with_state(self, values: tuple[Any, ...]) -> list[Any]:
-        """With the attributes that the method reads in place of `self`. One that cannot be a key is `MISSING`."""
-        owner, names = values[0], self._purity.of_self
-        kind: Any = type(owner)
-        if kind not in self._classes:
-            is_usual = kind.__getattribute__ is object.__getattribute__ and hasattr(owner, "__dict__")
-            for name in names:
-                self._purity.noted(getattr, kind, name, MISSING)
-            shadows = [inspect.getattr_static(kind, name, None) for name in names]
-            self._classes.keep(kind, is_usual and not any(map(inspect.isdatadescriptor, shadows)))
-        if not self._classes.get(kind) or isinstance(owner, (torch.Tensor, tuple, list, dict)):
-            return [MISSING]
-        state = [owner.__dict__.get(name, MISSING) for name in names]
-        return [*[MISSING if type(each) in ORDINARY else each for each in state], *values[1:]]

@@ -93,7 +93,7 @@ class Observer:
         self._before, self._is_tracing = sys.gettrace(), True
         sys.settrace(self._on_call)
 
-    def _on_call(self, frame: FrameType, event: str, argument: Any) -> Any:
+    def _on_call(self, frame: FrameType, event: Any, argument: Any) -> Any:
         theirs = None
         if self._before:
             theirs = self._before(frame, event, argument)

@@ -8,7 +8,7 @@ which is also how code that no earlier run reached is found before it runs.
 import functools
 import operator
 from collections.abc import Callable
-from types import CodeType, FrameType
+from types import CodeType, FrameType, FunctionType
 from typing import Any
 
 import torch
@@ -48,9 +48,13 @@ class Watcher:
         for each in values:
             if isinstance(each, type):
                 self._names_function |= issubclass(each, torch.autograd.Function)
-            elif reach.is_programs(each) and id(each.__code__) not in self._seen:
-                self._note_code(each.__code__, reach.function_scopes(each))
+            elif reach.is_programs(each):
+                self._note_function(each)
         return values
+
+    def _note_function(self, function: FunctionType) -> None:
+        if id(function.__code__) not in self._seen:
+            self._note_code(function.__code__, reach.function_scopes(function))
 
     def _note_frame(self, frame: FrameType) -> None:
         if not (reach.is_library(frame.f_globals) or _is_importing(frame)):
@@ -113,8 +117,10 @@ class Watcher:
             callees += [value for each in callees if reach.is_programs(each) for value in reach.named_by(each)]
         else:
             callees = list(found(call.callee[0], scopes)[-1:])
-        if call.is_computed or not (callees and reach.is_programs(callees[0])):  # whose own calls are checked
-            callees += [value for path in call.passed for value in found(path, scopes)[-1:] if callable(value)]
+            if callees and reach.is_programs(callees[0]):  # whose own calls are checked
+                self._note_function(callees[0])
+                return []
+        callees += [value for path in call.passed for value in found(path, scopes)[-1:] if callable(value)]
         return [_QUESTIONS[id(each)] for callee in callees for each in self.note(callee) if id(each) in _QUESTIONS]
 
 

@@ -66,6 +66,23 @@ def forward_hooks(module: torch.nn.Module) -> list[Any]:
     return [hook for hooks in (*own, *shared) if hooks for hook in hooks.values()]
 
 
+def only_runs_forward(module: torch.nn.Module) -> bool:
+    """Whether calling it is no more than calling its `forward`."""
+    return not (
+        module._forward_hooks
+        or module._forward_pre_hooks
+        or module._backward_hooks
+        or module._backward_pre_hooks
+        or module._compiled_call_impl
+        or all_modules._has_any_global_hook()
+    )
+
+
+def submodule(module: torch.nn.Module, name: str) -> torch.nn.Module | None:
+    """None too if its class looks attributes up in a way of its own."""
+    return module._modules.get(name) if type(module).__getattr__ is torch.nn.Module.__getattr__ else None
+
+
 def inner_modules(module: torch.nn.Module) -> Iterable[torch.nn.Module | None]:
     """`children`, at a tenth of the cost."""
     return module._modules.values()

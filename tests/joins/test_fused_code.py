@@ -2,6 +2,8 @@
 
 import functools
 import sys
+import types
+import weakref
 from unittest import mock
 
 import einops
@@ -101,6 +103,67 @@ def test_a_pure_method_follows_its_instance_and_its_class(runs):
     assert len(runs) == 2
     Shift.shift = property(lambda self: 3)
     agree(fused, module, x)
+
+
+class Layers(torch.nn.Module):
+    axis = 0
+
+    def __init__(self):
+        super().__init__()
+        self.settings, self.pad = types.SimpleNamespace(shift=1), torch.nn.ZeroPad1d(1)
+
+    def shifted(self, x):
+        return x.roll(self.settings.shift, self.axis)
+
+    def forward(self, x):
+        return self.pad(self.shifted(x))
+
+
+class Mirrored(torch.nn.ZeroPad1d):
+    def forward(self, x):
+        return x.flip(0)
+
+
+CHANGES = {
+    "inner attribute": lambda model, patch: setattr(model.settings, "shift", 2),
+    "inner object": lambda model, patch: setattr(model, "settings", types.SimpleNamespace(shift=2)),
+    "layer's attribute": lambda model, patch: setattr(model.pad, "padding", (0, 2)),
+    "layer": lambda model, patch: setattr(model, "pad", Mirrored(1)),
+    "layer's forward": lambda model, patch: setattr(model.pad, "forward", torch.flipud),
+    "layer's class": lambda model, patch: patch(torch.nn.ZeroPad1d, "forward", Mirrored.forward),
+    "layer's call": lambda model, patch: patch(torch.nn.ZeroPad1d, "__call__", Mirrored.forward),
+    "hook": lambda model, patch: model.pad.register_forward_hook(lambda _, given, result: result.flip(0)),
+    "pre-hook": lambda model, patch: model.pad.register_forward_pre_hook(lambda _, given: given[0].flip(0)),
+    "own method": lambda model, patch: setattr(model, "shifted", torch.flipud),
+    "class's method": lambda model, patch: patch(Layers, "shifted", Mirrored.forward),
+    "own constant": lambda model, patch: setattr(model, "axis", 1),
+    "class's constant": lambda model, patch: patch(Layers, "axis", 1),
+}
+
+
+@pytest.mark.parametrize("change", CHANGES.values(), ids=CHANGES)
+@pytest.mark.parametrize(
+    "form", [lambda model: model, lambda model: model.forward, lambda model: lambda x: model(x)], ids=range(3)
+)
+def test_a_pure_function_follows_the_objects_that_it_reads(form, change, runs, monkeypatch):
+    model, x = type("Model", (Layers,), {})(), numbered((3, 4))
+    fused, before = lucid.fuse(form(model)), model(x)
+    agree(fused, model, x)
+    assert len(runs) == 1
+    change(model, monkeypatch.setattr)
+    assert not model(x).equal(before)
+    agree(fused, model, x)
+
+
+def test_a_method_serves_each_class_and_keeps_no_instance(runs):
+    class Derived(Layers):
+        shifted = Mirrored.forward
+
+    fused, models = lucid.fuse(Layers.forward), [Layers(), Derived(), Layers()]
+    for number in range(3):
+        agree(fused, Layers.forward, models[number], numbered((3, 4)))
+    kept = weakref.ref(models.pop(0))
+    assert (len(runs), kept()) == (2, None)
 
 
 def test_a_module_follows_a_new_forward_of_its_class():
@@ -333,5 +396,3 @@ def test_a_join_of_a_tuple_is_followed_when_compiled():
     fused, x = lucid.fuse(rotate_half), torch.arange(8.0).view(2, 4)
     torch.compiler.reset()
     assert torch.compile(lambda x: fused(x), backend="eager", fullgraph=True)(x).equal(rotate_half(x))
-
-
