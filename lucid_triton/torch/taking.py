@@ -2,6 +2,7 @@
 
 import functools
 import warnings
+import weakref
 from collections.abc import Callable, Hashable
 from typing import Any
 
@@ -93,6 +94,8 @@ def _run(
         return running.run(planned.plan, *operands)
     context.announce(planned.plan, operands[0])
     rule = functools.partial(_gradient, planned, mover.name, args[1:], kwargs)
+    if mover.name == "pad" and args[2:3] in (("reflect",), ("replicate",)):
+        rule = functools.partial(_tied_to_input, rule, weakref.ref(args[0]))
     return _with_our_gradient(args[0], planned, rule)
 
 
@@ -118,6 +121,25 @@ class Move(torch.autograd.Function):
 
 
 _with_our_gradient = unchecked_apply(Move)
+
+
+def _tied_to_input(rule: Callable[[torch.Tensor], Any], given: Callable[[], Any], upstream: torch.Tensor) -> Any:
+    """torch's formula for these pads takes their input, so a recorded gradient leads back to it, with zeros."""
+    if upstream.requires_grad or not (torch.is_grad_enabled() and is_eager(upstream)):
+        return rule(upstream)
+    tensor = given()
+    return _Tied.apply(torch.empty(0, requires_grad=True) if tensor is None else tensor, rule, upstream)
+
+
+class _Tied(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, tensor: torch.Tensor, rule: Callable[[torch.Tensor], Any], upstream: torch.Tensor) -> Any:
+        ctx.zeros = functools.partial(torch.zeros, tensor.shape, dtype=tensor.dtype, device=tensor.device)
+        return rule(upstream)
+
+    @staticmethod
+    def backward(ctx: Any, _: torch.Tensor) -> tuple[torch.Tensor, None, None]:  # type: ignore[override]
+        return ctx.zeros(), None, None
 
 
 def _gradient(planned: Planned, operator: str, args: Arguments, kwargs: Keywords, upstream: torch.Tensor) -> Any:

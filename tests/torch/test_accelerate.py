@@ -377,11 +377,24 @@ def test_a_node_can_be_called_and_a_gradient_has_torchs_version(function):
         y = function(x)
         upstream = numbered(y.shape)
         gradients = y.grad_fn(upstream), *torch.autograd.grad(y, x, upstream)
-        return [(gradient.tolist(), gradient._version) for gradient in gradients]
+        return [(gradient.tolist(), gradient._version, gradient.requires_grad) for gradient in gradients]
 
     with accelerate(min_bytes=0) as calls:
         result = observed()
     assert calls.moves.total() == 3 and result == observed()
+
+
+@pytest.mark.parametrize("mode", ["reflect", "replicate"])
+def test_a_pads_gradient_has_a_gradient_of_zeros_as_in_torch(mode):
+    def observed():
+        x = numbered((3, 4)).requires_grad_()
+        (first,) = torch.autograd.grad(F.pad(x, (1, 2), mode).sum(), x, create_graph=True)
+        (through_a_temporary,) = torch.autograd.grad(F.pad(x + 1, (1, 2), mode).sum(), x, create_graph=True)
+        return first.tolist(), torch.autograd.grad(first.sum(), x)[0].tolist(), through_a_temporary.requires_grad
+
+    with accelerate(min_bytes=0) as calls:
+        result = observed()
+    assert calls.moves["pad_backward"] == 2 and result == observed()
 
 
 @pytest.mark.parametrize(
