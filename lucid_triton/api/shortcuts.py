@@ -83,12 +83,12 @@ class Shortcut:
             return None
         plan = _cached(key := _plan_key(self._op, dumped := dumps(plain, 2), fields, others))
         if plan is None:
-            packing, packed_key = self._packings.get(key), (self._packed_op, *key[1:])
-            if packing and (plan := _cached(packed_key)):
+            packing = self._packings.get(key) if self._packings else None
+            if packing and (plan := _cached((self._packed_op, *key[1:]))):
                 return packing.filled(run(plan, tensors))
             every = (fields, *others) if others else (fields,)
-            kinds: tuple[Any, ...] = dumped, autograd_mode()
-            for each in every:
+            kinds: tuple[Any, ...] = dumped, autograd_mode(), len(fields[0]), fields[2], fields[3]
+            for each in others:
                 kinds += len(each[0]), each[2], each[3]  # the rank, dtype and device
             if known := self._endings.get(kinds):
                 (ending, packing), depends_on = known, "arguments"
@@ -102,9 +102,8 @@ class Shortcut:
             if depends_on == "values" or not ending.is_plannable:
                 return packing.filled(ending.run_all(tensors)) if packing else ending.run(tensors)
             if packing:
-                return self._packings.keep(key, packing).filled(
-                    run(ending.new_plan(packed_key, tensors, every), tensors)
-                )
+                plan = ending.new_plan((self._packed_op, *key[1:]), tensors, every)
+                return self._packings.keep(key, packing).filled(run(plan, tensors))
             plan = ending.new_plan(key, tensors, every)
         return run(plan, tensors)[0] if others or first.requires_grad or context.observers else plan.move(first)
 

@@ -85,11 +85,15 @@ class Tape:
             self._unequal.add(abs(varying + constant))
         return holds
 
+    def bound(self, varying: int, constant: int, low: float, high: float) -> None:
+        """From now on, the `gap` with this shadow and constant is within these bounds."""
+        self._gaps[varying], self._gaps[-varying] = (low - constant, high - constant), (constant - high, constant - low)
+
     def _guard(self, a: Any, comparison: str, b: Any, varying: int, constant: int, low: float, high: float) -> None:
         """From now on, `a - b` is within these bounds."""
         (a_term, a_low, a_high), (b_term, b_low, b_high) = _facts(a), _facts(b)
         self.guards.append((a_term, comparison, b_term))
-        self._gaps[varying], self._gaps[-varying] = (low - constant, high - constant), (constant - high, constant - low)
+        self.bound(varying, constant, low, high)
         if type(a) is Recorded:
             a.narrow(b_low + low, b_high + high)
         if type(b) is Recorded:
@@ -123,14 +127,39 @@ def _arithmetic(symbol: str, function: Callable[[Any, Any], Any], swapped: bool 
             known = tape.by_shadow.get(shadow)
         else:
             shadow, constant, known = _random_bits(), 0, tape.values.get(formula)
+        low, high = bound(low, high, a.low, a.high) if swapped else bound(a.low, a.high, low, high)
         if known is not None:
+            known.narrow(low, high)  # guards may have shown more of the operands since
             return known
         value = function(value, a.value) if swapped else function(a.value, value)
-        low, high = bound(low, high, a.low, a.high) if swapped else bound(a.low, a.high, low, high)
         if partial and type(right := a if swapped else b) is Recorded and right.low <= 0:
             # A replay must not divide by zero or shift by less, where the code would have raised.
             tape.equal(right, 0) if symbol in ("//", "%") else tape.less(right, 0)
         return tape.derive(formula, value, shadow, constant, low, high)
+
+    return method
+
+
+def _remainder(swapped: bool) -> Callable[..., Any]:
+    """`%`, with the knowledge that a remainder is under its divisor, and that what is under it is its own remainder."""
+    divide = _arithmetic("%", operator.mod, swapped)
+
+    def method(a: "Recorded", b: Any) -> Any:
+        if not isinstance(b, int):
+            return divide(a, b)
+        tape = _recording((a, b))
+        number, divisor = (_now(each, tape) for each in ((b, a) if swapped else (a, b)))
+        if type(divisor) is not Recorded or divisor.low <= 0:
+            return divide(a, b)
+        _, _, low, high = tape.gap(number, divisor)
+        if low == high == 0:
+            return 0
+        if high < 0 and _facts(number)[1] >= 0:
+            return number
+        if type(remainder := divide(a, b)) is Recorded:
+            varying, constant, low, high = tape.gap(remainder, divisor)
+            tape.bound(varying, constant, low, min(high, -1))
+        return remainder
 
     return method
 
@@ -179,7 +208,7 @@ class Recorded:
     __xor__ = __rxor__ = _arithmetic("^", operator.xor)
     __sub__, __rsub__ = _arithmetic("-", operator.sub), _arithmetic("-", operator.sub, True)
     __floordiv__, __rfloordiv__ = _arithmetic("//", operator.floordiv), _arithmetic("//", operator.floordiv, True)
-    __mod__, __rmod__ = _arithmetic("%", operator.mod), _arithmetic("%", operator.mod, True)
+    __mod__, __rmod__ = _remainder(swapped=False), _remainder(swapped=True)
     __lshift__, __rlshift__ = _arithmetic("<<", operator.lshift), _arithmetic("<<", operator.lshift, True)
     __rshift__, __rrshift__ = _arithmetic(">>", operator.rshift), _arithmetic(">>", operator.rshift, True)
     __lt__ = _comparison(operator.lt, Tape.less, swapped=False, negated=False)

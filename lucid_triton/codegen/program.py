@@ -54,11 +54,8 @@ def grid_of(blocks: int) -> tuple[int, int, int]:
     return blocks, 1, 1
 
 
-class Sizes(NamedTuple):
-    """All that differs between programs with the same compiled kernels."""
-
-    launches: tuple[tuple[tuple[int, int, int], tuple[int, ...]], ...]  # each kernel's grid and numbers
-    scratch_bytes: int
+# All that differs between programs with the same compiled kernels: each one's grid and numbers, and the scratch bytes
+Sizes = tuple[tuple[tuple[tuple[int, int, int], tuple[int, ...]], ...], int]
 
 
 @dataclass(frozen=True)
@@ -71,4 +68,4 @@ class Program:
 
     @property
     def sizes(self) -> Sizes:
-        return Sizes(tuple((kernel.grid, kernel.numbers) for kernel in self.kernels), self.scratch_bytes)
+        return tuple((kernel.grid, kernel.numbers) for kernel in self.kernels), self.scratch_bytes

@@ -33,6 +33,7 @@ class Offer(NamedTuple):
 
     level: int
     choice: Choice
+    kept: Any  # what its maker wants back with it
 
 
 class Groups:
@@ -47,9 +48,11 @@ class Groups:
 
     def offers(self, traits: Traits) -> list[Offer] | None:
         """None for a group that has had no shape yet."""
-        return self._offers.get(self._group(traits))
+        if self._stored:
+            return self._offers.get(self._group(traits))
+        return self._offers.get(_by_measures(traits[2], self._short_levels))
 
-    def offer(self, traits: Traits, choice: Choice) -> None:
+    def offer(self, traits: Traits, choice: Choice, kept: Any) -> None:
         """Shapes of a group share a config unless its strategy cannot run them."""
         (_, key, (level, _, _)), group = traits, self._group(traits)
         if choice.tried is None:
@@ -59,7 +62,7 @@ class Groups:
         known, outcome = self._offers.get(group, []), outcome_of(choice)
         if all(outcome_of(other.choice) != outcome or other.level < level for other in known):
             others = [other for other in known if outcome_of(other.choice) != outcome]
-            self._offers.keep(group, [*others, Offer(level, choice)])
+            self._offers.keep(group, [*others, Offer(level, choice, kept)])
 
     def _group(self, traits: Traits) -> Hashable:
         """Work that may have one stored winner is a group of its own."""

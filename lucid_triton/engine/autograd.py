@@ -29,7 +29,7 @@ def run(plan: Plan, tensors: Tensors) -> Tensors:
         if tensor.requires_grad and torch.is_grad_enabled():
             results = record(plan, *tensors)
             return results if type(results) is tuple else (results,)
-    return (plan.move(tensors[0]),) if len(tensors) == 1 == len(plan.results) else plan(*tensors)
+    return (plan.move(tensors[0]),) if len(tensors) == 1 == len(plan.written) else plan(*tensors)
 
 
 def run_without_gradient(call: Call, tensors: Tensors) -> Tensors:
@@ -45,7 +45,7 @@ class Linear(torch.autograd.Function):
     def forward(ctx: Any, plan: Plan, *tensors: torch.Tensor) -> Any:
         ctx.plan = plan
         ctx.set_materialize_grads(False)
-        if len(tensors) == 1 == len(plan.results):
+        if len(tensors) == 1 == len(plan.written):
             return plan.move(tensors[0])
         results, needed = tuple(plan(*tensors)), ctx.needs_input_grad[1:]
         if len(results) > 1 and not all(needed):

@@ -49,7 +49,7 @@ def _run(tensors: Tensors, counts: Counts, text: str, numbers: list[int]) -> lis
     if counts is None and not context.observers:  # a warm call in a compiled graph
         first, *others = map(fields_of, tensors)
         if plan := cache.get(plan_key(decoded, dumps((text, numbers, None), 2), first, tuple(others))):
-            return [plan.move(tensors[0])] if not others and len(plan.results) == 1 else list(plan(*tensors))
+            return [plan.move(tensors[0])] if not others and len(plan.written) == 1 else list(plan(*tensors))
     inputs = tuple([(tensor.shape, tensor.dtype) for tensor in tensors])
     known = key_of(decoded, arguments) if counts is None else None
     return list(run_without_gradient(Call(decoded, arguments, inputs, known, listed=True), tensors))

@@ -20,13 +20,17 @@ from .tasks import Task
 class Plan:
     """What every plan has. `results` are those that it allocates, or the caller's `out`."""
 
-    __slots__ = ("call", "may_view", "reaches", "results", "sources")
+    __slots__ = ("call", "may_view", "reaches", "sources", "written")
 
     call: Call
     may_view: bool  # whether a gradient can be a view of the upstream one; if not, nobody builds the map to see
     sources: tuple[Operand, ...]
-    results: tuple[Operand, ...]
+    written: tuple[Any, ...]  # the results, or their fields
     reaches: Sequence[int]  # of the sources
+
+    @property
+    def results(self) -> Operands:
+        return self.written
 
     @property
     def passes(self) -> Sequence["SinglePass"]:
@@ -59,7 +63,7 @@ class SinglePass(Plan):
 
     def __init__(self, call: Call, task: Task, choice: Choice | None) -> None:
         self.call, self.may_view, self.choice, self._task = call, _may_view(call), choice, task
-        self.sources, self.results, self.in_place = task.sources, task.results, task.in_place
+        self.sources, self.written, self.in_place = task.sources, task.results, task.in_place
         self.device, self.reaches = task.results[0].device, [source.reach for source in task.sources]
         self._allocate = allocator(self.device)
         self._program = generate(task.transfer, choice.config) if choice else None
@@ -85,7 +89,7 @@ class SinglePass(Plan):
     def __call__(self, *sources: torch.Tensor) -> Tensors:
         self.require_storage(sources)
         results, allocate, start = [], self._allocate, self.launch
-        for like in self.results:
+        for like in self.written:
             results.append(allocate(like[0], like[1], like[2]))
         start(self.sizes, *sources, *results)
         return results
@@ -94,7 +98,7 @@ class SinglePass(Plan):
         offset = source.storage_offset()
         if source.untyped_storage().nbytes() < (offset and offset * source.itemsize) + self.reaches[0]:
             self.require_storage([source])
-        like, allocate, start = self.results[0], self._allocate, self.launch  # called in place, each costs a search
+        like, allocate, start = self.written[0], self._allocate, self.launch  # called in place, each costs a search
         result = allocate(like[0], like[1], like[2])
         start(self.sizes, source, result)
         return result
@@ -151,7 +155,7 @@ class Route(Plan):
     def __init__(self, call: Call, sources: Operands, results: Operands, passes: Sequence[SinglePass]) -> None:
         self.call, self.may_view, self.sources, self._passes = call, _may_view(call), sources, passes
         self._last_reader = {number: each for each in passes for number in each.task.part.reads}
-        self.results, self.reaches = results, [source.reach for source in sources]
+        self.written, self.reaches = results, [source.reach for source in sources]
         self._copies = [None if source.direct else source.copied() for source in sources]
 
     @property
@@ -182,7 +186,7 @@ class Idle(Plan):
     """Stands in for a plan that is only to be looked at. Its results have no data."""
 
     def __init__(self, plan: Plan) -> None:
-        self.call, self.results = plan.call, plan.results
+        self.call, self.written = plan.call, plan.results
 
     def __call__(self, *sources: torch.Tensor) -> Tensors:
         return [torch.empty_strided(each.shape, each.strides, dtype=each.dtype, device="meta") for each in self.results]

@@ -20,6 +20,7 @@ from .passes import Plan, Route, SinglePass
 from .tasks import Task, can_write, single_task, takes_kernels, task_of
 
 MOST_CACHED_SOURCES = 256  # a plan for more is large, and seldom used twice
+_CONDITIONS = slice(4, None)  # of a plan's key
 
 
 class _Plans(Cache[Plan]):
@@ -39,7 +40,7 @@ def plan_key(op: Any, arguments: Hashable, first: Any, others: Hashable = ()) ->
 
 def conditions(key: tuple[Any, ...] = ()) -> tuple[Any, ...]:
     """All that a plan depends on, apart from the call and its tensors: now, or when `key` was made."""
-    return (key or plan_key(None, None, None))[4:]
+    return (key or plan_key(None, None, None))[_CONDITIONS]
 
 
 def plan_for(call: Call, sources: Sequence[Any], out: Any = None, in_place: bool = False) -> Plan:
@@ -57,7 +58,7 @@ def new_plan(
     """Makes and keeps the plan that the cache lacks. With `writes`, the last operand is the call's `out`."""
     if context.chooser:
         return cache.keep(key, _afresh(call, operands, writes, in_place))
-    return cache.keep(key, templates.plan(call, operands, writes, in_place, conditions(key), _afresh))
+    return cache.keep(key, templates.plan(call, operands, writes, in_place, key[_CONDITIONS], _afresh))
 
 
 def _afresh(call: Call, fields: Sequence[Any], writes: bool, in_place: bool) -> Plan:

@@ -25,7 +25,7 @@ from ..configs.sketches import sketch_of
 from ..runtime import launch
 from ..runtime.compiler import identity_of
 from .calls import Call, filled
-from .operands import MOST_RECORDED, Operand
+from .operands import MOST_RECORDED, Operand, Operands, operand
 from .passes import Plan, SinglePass
 from .tasks import Task, single_task, task_of
 
@@ -68,7 +68,7 @@ class _Half:
 
 
 class _Layouts(_Half):
-    """Its outputs are the sources, the results, the sources' reaches, and the traits that decide the config."""
+    """Its outputs are the results' fields, the sources' reaches, and the traits that decide the config."""
 
     def __init__(self, tape: Tape, outputs: Any, guards: list[Guard], fork: _Fork, groups: Groups) -> None:
         super().__init__(tape, outputs, guards, fork)
@@ -76,16 +76,19 @@ class _Layouts(_Half):
         self.sketch: Callable[[Sequence[int]], Any] | None = None  # for work that sums and has no stored entries
         self._starts: dict[Hashable, _Fork] = {}
 
-    def offers(self, numbers: Sequence[int], traits: Traits, device: torch.device) -> Sequence[Offer]:
-        """A new sketch gives its config at half the cost of planning the call."""
-        offers = self.groups.offers(traits)
-        if offers is None and self.sketch:
-            self.groups.offer(traits, lookup.untuned(self.sketch(numbers), lookup.model_of(device)))
-            offers = self.groups.offers(traits)
-        return offers or ()
+    def offer(self, traits: Traits, choice: Choice) -> _Fork:
+        """Gives the start of its second half."""
+        self.groups.offer(traits, choice, start := self._start(choice))
+        return start
 
-    def start(self, choice: Choice) -> _Fork:
-        """Of the second half. Its guards also show that the candidates before this choice do not suit the work."""
+    def first_offers(self, numbers: Sequence[int], traits: Traits, device: torch.device) -> Sequence[Offer]:
+        """For a group that has none. A new sketch gives its config at half the cost of planning the call."""
+        if self.sketch:
+            self.offer(traits, lookup.untuned(self.sketch(numbers), lookup.model_of(device)))
+        return self.groups.offers(traits) or ()
+
+    def _start(self, choice: Choice) -> _Fork:
+        """Its guards also show that the candidates before this choice do not suit the work."""
         outcome = outcome_of(choice)
         return self._starts.get(outcome) or self._starts.setdefault(outcome, _Fork(self.guards))
 
@@ -102,16 +105,30 @@ class _Launches(_Half):
 
 
 class Bound(SinglePass):
-    """A plan from a template. Its task and program are made only for someone who asks to see them."""
+    """A plan from a template. Its operands, task and program are made only for someone who asks to see them.
 
-    __slots__ = ("template",)
+    It keeps plain tuples, which the garbage collector soon stops tracking. Named ones would bring on full collections.
+    """
 
-    def __init__(self, call: Call, layouts: Any, choice: Choice, sizes: Sizes, template: _Launches) -> None:
-        self.call, self.choice, self.sizes, self._program = call, choice, sizes, None
-        self.sources, self.results, self.reaches, _ = layouts
+    __slots__ = ("_operands", "template")
+
+    def __init__(
+        self, call: Call, operands: Sequence[Any], layouts: Any, choice: Choice, sizes: Sizes, template: _Launches
+    ) -> None:
+        self.call, self.choice, self.sizes = call, choice, sizes
+        self.written, self.reaches, _ = layouts
         self.may_view, self.device, self.in_place = template.may_view, template.device, template.in_place
+        self._operands, self._program = operands, None
         self.template, self._allocate = template, template.allocate
         self.launch = template.launch or self._prepare_and_launch
+
+    @property
+    def results(self) -> Operands:
+        return tuple(map(operand, self.written))
+
+    @property
+    def sources(self) -> Operands:  # type: ignore[override]
+        return tuple(map(operand, self._operands[: len(self.reaches)]))
 
     def prepare(self) -> None:
         template = self.template
@@ -170,20 +187,20 @@ def plan(
     fork, outputs = family.start.follow(numbers)
     choice = None
     if outputs is not None:
-        layouts, (sources, results, _, traits) = fork.half, outputs
-        own_level = traits[2][0]
-        for level, choice in layouts.offers(numbers, traits, results[0].device):
-            if level >= own_level:
-                fork, launches = layouts.start(choice).follow(numbers)
+        layouts, (written, _, traits) = fork.half, outputs
+        offers = layouts.groups.offers(traits) or layouts.first_offers(numbers, traits, operand(written[0]).device)
+        for level, choice, start in offers:
+            if level >= traits[2][0]:
+                fork, launches = start.follow(numbers)
                 if launches is not None:
                     family.uses += 1
-                    return Bound(call, outputs, choice, launches, fork.half)
+                    return Bound(call, operands, outputs, choice, launches, fork.half)
+        sources, results = tuple(map(operand, operands[: len(operands) - writes])), tuple(map(operand, written))
         task = task_of(call.map.parts[0], sources, results, in_place)
         choice = lookup.choose(task.transfer, results[0].device)
-        layouts.groups.offer(traits, choice)
-        fork, launches = layouts.start(choice).follow(numbers)
+        fork, launches = layouts.offer(traits, choice).follow(numbers)
         if launches is not None:
-            return Bound(call, outputs, choice, launches, fork.half)
+            return Bound(call, operands, outputs, choice, launches, fork.half)
     made = afresh(call, operands, writes, in_place) if choice is None else SinglePass(call, task, choice)
     if not fork.unrecordable and family.templates < _FREE_TEMPLATES + family.uses // _USES_FOR_ANOTHER:
         _learn(family, fork, made, numbers, writes)
@@ -210,7 +227,10 @@ def _record(family: _Family, made: SinglePass, numbers: Sequence[int], writes: b
     """Plans the call again on recording integers."""
     call, choice = made.call, made.choice
     assert choice and call.plain and made.program
-    tape = Tape(numbers, sizes=len(numbers) - len(call.plain.integers))
+    tape = Tape(numbers, sizes := len(numbers) - len(call.plain.integers))
+    for place, number in enumerate(tape.inputs):
+        if number.value == 0 or (number.value == 1 and place < sizes):  # these seldom change, and save much arithmetic
+            tape.equal(number, number.value)
     stream: Any = iter(tape.inputs)
 
     def taken(like: Sequence[int]) -> tuple[Any, ...]:
@@ -227,7 +247,7 @@ def _record(family: _Family, made: SinglePass, numbers: Sequence[int], writes: b
     assert task
     work, stored = task.transfer, lookup.stored_keys(made.task.transfer, made.device)
     sketch, reaches = sketch_of(work), tuple([source.reach for source in sources])
-    outputs = sources, task.results, reaches, traits_of(work, sketch, stored)
+    outputs = tuple(map(tuple, task.results)), reaches, traits_of(work, sketch, stored)
     work.describe()  # for its guards, as the first half looks up the stored entries of one structure
     first_half = len(tape.guards)
     program = generate(work, choice.config)
@@ -245,7 +265,5 @@ def _record(family: _Family, made: SinglePass, numbers: Sequence[int], writes: b
         half = _Layouts(tape, outputs, guards[:first_half], fork, Groups(made.task.transfer, stored))
         half.sketch = replay_of(tape, sketch, range(0)) if sketch and not stored else None
         fork.half = half
-    layouts = fork.half
-    layouts.groups.offer(values_of(outputs[-1]), choice)
-    fork, _ = layouts.start(choice).follow(numbers)
+    fork, _ = fork.half.offer(values_of(outputs[-1]), choice).follow(numbers)
     fork.half = fork.half or _Launches(tape, program.sizes, guards, fork, made)

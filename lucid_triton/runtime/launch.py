@@ -71,12 +71,12 @@ def launcher(program: Program, device: torch.device) -> Launcher:
     picks = [[buffers.index(name) for name in kernel.pointers] for kernel in program.kernels]
 
     def with_scratch(sizes: Sizes, tensors: Sequence[torch.Tensor]) -> Sequence[torch.Tensor]:
-        nbytes = sizes.scratch_bytes
+        _, nbytes = sizes
         return (*tensors, torch.empty(nbytes, dtype=torch.uint8, device=device)) if nbytes else tensors
 
     def interpreted(sizes: Sizes, *tensors: torch.Tensor) -> None:
         every = with_scratch(sizes, tensors)
-        for kernel, pick, (grid, numbers) in zip(program.kernels, picks, sizes.launches, strict=True):
+        for kernel, pick, (grid, numbers) in zip(program.kernels, picks, sizes[0], strict=True):
             _interpret(kernel, [every[i] for i in pick], grid, numbers)
 
     if interpreting():
@@ -94,7 +94,7 @@ def launcher(program: Program, device: torch.device) -> Launcher:
             with torch.cuda.device(index):
                 return launch(sizes, *tensors)
         every = with_scratch(sizes, tensors)
-        for start, pick, (grid, numbers) in zip(starts, picks, sizes.launches, strict=True):
+        for start, pick, (grid, numbers) in zip(starts, picks, sizes[0], strict=True):
             start(grid, current_stream(index), (*[every[i].data_ptr() & -ALIGNMENT for i in pick], *numbers))
         return None
 
@@ -106,13 +106,13 @@ def launcher(program: Program, device: torch.device) -> Launcher:
         """Most programs are one kernel, and the loops above would double its cost."""
         if current_device() != index:
             return launch(sizes, *tensors)
-        ((grid, numbers),) = sizes.launches
+        ((grid, numbers),), _ = sizes
         return start(grid, current_stream(index), (*[tensors[i].data_ptr() & mask for i in pick], *numbers))
 
     def launch_one_on_two(sizes: Sizes, src: torch.Tensor, dst: torch.Tensor) -> object:
         if current_device() != index:
             return launch(sizes, src, dst)
-        ((grid, numbers),) = sizes.launches
+        ((grid, numbers),), _ = sizes
         return start(grid, current_stream(index), (src.data_ptr() & mask, dst.data_ptr() & mask) + numbers)  # noqa: RUF005
 
     is_on_two = pick == [0, 1] and len(program.pointers) == 2
@@ -135,7 +135,7 @@ def bare_launches(launch: Any, sizes: Sizes) -> list[BareLaunch] | None:
     `only_launches` must hold. None if the kernels are not CUDA's.
     """
     launches = []
-    for (kernel, pick, loaded), (grid, numbers) in zip(launch.kernels, sizes.launches, strict=True):
+    for (kernel, pick, loaded), (grid, numbers) in zip(launch.kernels, sizes[0], strict=True):
         if (bare := bare_kernel(loaded.compiled)) is None:
             return None
         constants, parameters = kernel.constants, kernel.parameters[len(pick) :]

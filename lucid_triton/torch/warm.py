@@ -70,7 +70,8 @@ class Warm:
         elif self.gate and plan.sizes and (epoch := self._epoch_for(self.gate, planned, conditions)):
             numbers, launches = places(), bare_launches(plan.launch, plan.sizes) or []
             if placed := [each._replace(buffers=[numbers[buffer] for buffer in each.buffers]) for each in launches]:
-                self.gate.launch(placed, plan.sizes.scratch_bytes, epoch)
+                _, scratch_bytes = plan.sizes
+                self.gate.launch(placed, scratch_bytes, epoch)
 
     def stop(self) -> None:
         """No kernel can run, so every call goes straight to torch."""
