@@ -24,6 +24,7 @@ import lucid_triton.torch as lt
 
 GOAL = 1.02
 IMAGE, TOKENS, HEADS = (16, 96, 64, 64), (32, 56, 56, 96), (8, 16, 1024, 64)
+TEXT, TO_THREE, SQUARE = (8, 1024, 512), (512, 1536), (512, 512)
 
 
 class Case(NamedTuple):
@@ -65,6 +66,50 @@ def rotary(rotate, x, cos, sin):
     return x * cos + rotate(x) * sin
 
 
+def attention(split, x, weight, output):
+    heads = F.scaled_dot_product_attention(*split(x @ weight))
+    return heads.transpose(1, 2).flatten(2) @ output
+
+
+def attention_of_each(split, *tensors):
+    return F.scaled_dot_product_attention(*map(split, tensors))
+
+
+def rotary_attention(split, x, weight, output, cos, sin):
+    query, key, value = split(x @ weight)
+    heads = F.scaled_dot_product_attention(*(rotary(rotate_half, each, cos, sin) for each in (query, key)), value)
+    return heads.transpose(1, 2).flatten(2) @ output
+
+
+def attention_by_products(split, x, weight):
+    query, key, value = split(x @ weight)
+    return (query @ key.mT).softmax(-1) @ value
+
+
+def after_attention(merge, query, key, value, output):
+    return merge(F.scaled_dot_product_attention(*(each.transpose(1, 2) for each in (query, key, value)))) @ output
+
+
+def after_product(move, x, weight):
+    return move(x @ weight)
+
+
+def convolution_of_tokens(move, x, first, weight, second):
+    image = move(x @ first)
+    image = F.conv2d(image, weight, padding=1, groups=image.shape[1] // weight.shape[1])
+    return F.gelu(image.flatten(2).mT) @ second
+
+
+def between_convolutions(move, x, first, second):
+    convolve = (F.conv1d, F.conv2d, F.conv3d)[x.ndim - 3]
+    return convolve(move(convolve(x, first)), second)
+
+
+def gated(split, x, first, second):
+    value, gate = split(x @ first)
+    return (value * F.gelu(gate)) @ second
+
+
 def shifted_windows(x):
     batch, height, width, channels = x.shape
     x = torch.roll(x, (-3, -3), (1, 2)).view(batch, height // 7, 7, width // 7, 7, channels)
@@ -99,6 +144,22 @@ def padded_and_doubled(x):
 
 def split_heads(x):
     return x.unflatten(-1, (3, 4, -1)).permute(3, 0, 4, 1, 2, 5).contiguous().unbind()
+
+
+def as_heads(x):
+    return x.view(*x.shape[:2], -1, 64).transpose(1, 2)
+
+
+def query_key_value(x):
+    return x.reshape(*x.shape[:2], 3, -1, 64).permute(2, 0, 3, 1, 4).unbind()
+
+
+def chunks_as_heads(x):
+    return tuple(as_heads(part) for part in x.chunk(3, -1))
+
+
+def as_image(x):
+    return x.transpose(1, 2).unflatten(2, (56, 56))
 
 
 def padded_stack(*pieces):
@@ -158,6 +219,17 @@ CASES = {
     "image patches": fused(between_activations, lambda x: F.unfold(x, 3, padding=1), IMAGE),
     "windows between products": fused(between_products, shifted_windows, TOKENS, (96, 96), (96, 96)),
     "transpose between products": fused(between_products, lambda x: x.T, (4096, 512), (512, 4096), (4096, 512)),
+    "views: heads, attention": fused(attention_of_each, as_heads, TEXT, TEXT, TEXT),
+    "views: q, k and v, attention": fused(attention, query_key_value, TEXT, TO_THREE, SQUARE),
+    "views: chunks, attention": fused(attention, chunks_as_heads, TEXT, TO_THREE, SQUARE),
+    "views: rotary attention": fused(rotary_attention, chunks_as_heads, TEXT, TO_THREE, SQUARE, HEADS[2:], HEADS[2:]),
+    "views: attention by products": fused(attention_by_products, query_key_value, (8, 256, 512), TO_THREE),
+    "views: merged heads": fused(after_attention, lambda x: x.transpose(1, 2).flatten(2), *[(8, 1024, 8, 64)] * 3, SQUARE),
+    "views: after a product": fused(after_product, lambda x: x.unflatten(-1, (-1, 64)), TEXT, SQUARE),
+    "views: tokens, convolution": fused(convolution_of_tokens, as_image, (8, 3136, 96), (96, 96), (96, 96, 3, 3), (96, 96)),
+    "views: tokens, depthwise": fused(convolution_of_tokens, as_image, (8, 3136, 96), (96, 96), (96, 1, 3, 3), (96, 96)),
+    "views: crop, convolution": fused(between_convolutions, lambda x: x[..., :-2], (8, 96, 4096), *[(96, 96, 3)] * 2),
+    "views: gated halves": fused(gated, lambda x: x.chunk(2, -1), TEXT, (512, 1024), SQUARE),
     "reflect pad alone": padding(alone, (1, 1, 1, 1), "reflect", (64, 96, 64, 64)),
     "slice alone": fused(alone, lambda x: x[:, :48].contiguous(), (64, 96, 64, 64)),
 }

@@ -1,4 +1,8 @@
-"""Stages in torch's own ops. Each takes the ops of its usual spelling, which Inductor knows best."""
+"""Stages in torch's own ops. Each takes the ops of its usual spelling, which Inductor knows best.
+
+The ops also decide what the backward pass gets. torch may compute views and `index` again there, but never a pad or a
+`gathered`: it saves their result or a later one.
+"""
 
 import itertools
 from collections.abc import Sequence
@@ -8,7 +12,7 @@ import torch
 from ...base.dtypes import fill_bits
 from ...compat.inductor import gathered
 from ...maps import Band, Cast, Lift, Negate, Permute, Repeat, Resample, Reshape, Shape, Unfold
-from ...maps.stages import Stage, shape_after, shapes_through
+from ...maps.stages import Stage, shape_after, shapes_through, with_shapes
 from .places import Places, changes_nothing, is_fixed, is_tiling, known, last_of, lies_in, period_of, resized
 from .values import constant, converted, negated
 
@@ -17,13 +21,47 @@ Tensor = torch.Tensor
 
 def forward(stages: Sequence[Stage], x: Tensor) -> Tensor:
     """The result has any strides, and may be a view of `x`."""
+    stages = _pads_first(stages, tuple(x.shape))
+    overlapping = [stage for stage in stages if isinstance(stage, Unfold) and not known(stage.size <= stage.step)]
     for fill, run in itertools.groupby(stages, _fill_of):
         if fill is None:
             for stage in run:
+                if overlapping and stage is overlapping[0]:
+                    x = _not_recomputed(x, stage.axis)
                 x = _applied(stage, x)
         else:
             x = _sliced_and_padded(list(run), x)  # type: ignore[arg-type]
     return x
+
+
+def _pads_first(stages: Sequence[Stage], shape: Shape) -> list[Stage]:
+    """With each pad before the windows and repeats of other axes, so that what torch saves has not grown yet."""
+    steps: list[tuple[Stage, Shape]] = []
+    for stage, before in with_shapes(stages, shape):
+        place = len(steps)
+        if isinstance(stage, Resample) and not _is_view(stage, before):
+            while place and _spares(stage.axis, *steps[place - 1]):
+                place -= 1
+            while place < len(steps) and isinstance(steps[place][0], Resample):  # a slice only shrinks it
+                place += 1
+        steps.insert(place, (stage, before))
+    return [stage for stage, _ in steps]
+
+
+def _spares(axis: int, stage: Stage, shape: Shape) -> bool:
+    """Whether the stage has no fill, and leaves this axis as it is."""
+    if isinstance(stage, Resample):
+        return stage.axis != axis and _is_view(stage, shape)
+    return isinstance(stage, Repeat | Unfold) and stage.axis != axis and axis < len(shape)
+
+
+def _is_view(stage: Resample, shape: Shape) -> bool:
+    return changes_nothing(stage, shape[stage.axis]) or _is_slice(stage, shape[stage.axis])
+
+
+def _not_recomputed(x: Tensor, axis: int) -> Tensor:
+    """A gradient reads an element once for each window. Were it costly to compute, Inductor would store them all."""
+    return gathered(x, [*[None] * axis, torch.arange(x.shape[axis], device=x.device)])
 
 
 def _fill_of(stage: Stage) -> str | None:
@@ -58,8 +96,9 @@ def _unfolded(stage: Unfold, x: Tensor) -> Tensor:
     shape = shape_after(stage, tuple(x.shape))
     if 0 in shape:
         return x.new_zeros(shape)
-    *outer, inner = Places.of(shape, x.device).coordinates
-    return Places(tuple(outer)).moved(stage.axis, outer[stage.axis] * stage.step + inner).read(x)
+    window, within = Places.of((shape[stage.axis], stage.size), x.device).coordinates
+    windows = torch.ops.aten.index(x, [*[None] * stage.axis, window * stage.step + within])
+    return windows.movedim(stage.axis + 1, -1)
 
 
 def _is_slice(stage: Resample, length: int) -> bool:
@@ -76,7 +115,7 @@ def _sliced(stage: Resample, x: Tensor) -> Tensor:
 
 def _sliced_and_padded(run: list[Resample], x: Tensor) -> Tensor:
     """Slices and pads with one fill. The pads are one op, since Inductor may write any op's result to memory."""
-    while run and (changes_nothing(run[0], x.shape[run[0].axis]) or _is_slice(run[0], x.shape[run[0].axis])):
+    while run and _is_view(run[0], tuple(x.shape)):
         x = _sliced(run.pop(0), x)
     if not run:
         return x
@@ -111,7 +150,7 @@ def _resampled(stage: Resample, x: Tensor) -> Tensor:
     """Under a rule other than `fill`."""
     axis, length = stage.axis, x.shape[stage.axis]
     shape = resized(x.shape, axis, stage.size)
-    if changes_nothing(stage, length) or _is_slice(stage, length):
+    if _is_view(stage, tuple(x.shape)):
         return _sliced(stage, x)
     if 0 in shape:
         return x.new_zeros(shape)
@@ -120,7 +159,7 @@ def _resampled(stage: Resample, x: Tensor) -> Tensor:
     if is_tiling(stage, length):
         return x.repeat(resized([1] * x.ndim, axis, stage.size // length))
     index = _folded(stage, length, torch.arange(stage.size, device=x.device))
-    # torch may compute a roll again in the backward pass, but it saves a pad. It tells them apart by these ops.
+    # As in torch's spelling, a roll may be computed again and a pad is saved.
     return x.index_select(axis, index) if known(stage.size == length) else gathered(x, [*[None] * axis, index])
 
 
