@@ -20,9 +20,11 @@ from .stages import Band, Cast, Lift, Negate, Number, Permute, Repeat, Resample,
 VERSION = "map1"
 
 
-def encode(linear_map: Map, constant: Callable[[Any], Any] = lambda word: word) -> tuple[str, list[int]]:
-    """Each word that may be symbolic goes through `constant`, which lets a tracer settle it."""
-    entries = [f"{VERSION} {'transposed' if linear_map.transposed else 'forward'}"]
+def encode(
+    linear_map: Map, constant: Callable[[Any], Any] = lambda word: word, notes: Sequence[str] = ()
+) -> tuple[str, list[int]]:
+    """Each word that may be symbolic goes through `constant`, which lets a tracer settle it. `decode` skips `notes`."""
+    entries = [" ".join([VERSION, *notes, "transposed" if linear_map.transposed else "forward"])]
     entries += [f"input {m.dtype} {len(m.shape)}" for m in linear_map.inputs]
     numbers = [size for m in linear_map.inputs for size in m.shape]
 
@@ -66,7 +68,7 @@ def _words(stage: Stage, numbers: list[int]) -> list[Any]:
         numbers.extend([stage.size, stage.step])
         return ["unfold", stage.axis]
     if isinstance(stage, Negate):
-        return ["negate"]
+        return ["negate", "from_zero"] if stage.from_zero else ["negate"]
     if isinstance(stage, Band):
         numbers.append(stage.diagonal)
         return ["band", "upper" if stage.upper else "lower", stage.fill]
@@ -115,7 +117,10 @@ def decode(text: str, numbers: Sequence[int], dtype: str | None = None, counts: 
 def after(index_map: IndexMap, lines: Sequence[list[str]], numbers: Iterator[int]) -> IndexMap:
     """With the stages that these lines of words name."""
     for words in lines:
-        index_map = index_map.negate() if words == ["negate"] else index_map.then(_stage(words, numbers))
+        if words[:1] == ["negate"]:
+            index_map = index_map.negate(from_zero="from_zero" in words)
+        else:
+            index_map = index_map.then(_stage(words, numbers))
     return index_map
 
 

@@ -111,10 +111,10 @@ class IndexMap:
     def cast(self, source: str, target: str) -> "IndexMap":
         return self if source == target else self.then(Cast(source, target))
 
-    def negate(self) -> "IndexMap":
+    def negate(self, from_zero: bool = False) -> "IndexMap":
         if self.dtype is None or self.dtype not in NEGATABLE:
             raise TypeError(f"a tensor of dtype {self.dtype} cannot be negated, here or in torch; convert it first")
-        return self.then(Negate(self.dtype))
+        return self.then(Negate(self.dtype, from_zero))
 
     def flatten(self) -> "IndexMap":
         return self.reshape((math.prod(self.shape),))
@@ -143,6 +143,10 @@ class IndexMap:
     def without_fills(self) -> "IndexMap":
         """Fills are constants, so a derivative has 0 for them."""
         return IndexMap(self.input_shape, self.shape, self._linear(), self.format, self.transposed, self.dtype)
+
+    def negating_from_zero(self) -> "IndexMap":
+        stages = tuple([Negate(s.dtype, from_zero=True) if isinstance(s, Negate) else s for s in self.stages])
+        return IndexMap(self.input_shape, self.shape, stages, self.format, self.transposed, self.dtype)
 
     def _linear(self) -> tuple[Stage, ...]:
         if not self.differentiable:

@@ -107,7 +107,26 @@ class Map:
 
     def gradient(self, sources: Sequence[int], outputs: Sequence[int]) -> "Map":
         """From the gradients of these outputs to those of these sources."""
-        return self.linear(sources, outputs)._turned()
+        linear = self.linear(sources, outputs)
+        return (linear._negating_from_zero() if self._reads_twice(sources, outputs) else linear)._turned()
+
+    def _reads_twice(self, inputs: Sequence[int], results: Sequence[int]) -> bool:
+        """Whether one of these inputs, or a join, is read twice."""
+        if self.ragged or self.transposed:
+            return False
+        reads = [*[self.results[number] for number in results], *[read for join in self.joins for read in join.reads]]
+        kept = {*inputs, *range(len(self.inputs), len(self.inputs) + len(self.joins))}
+        read = [source for source, _ in reads if source in kept]
+        return len(set(read)) < len(read)
+
+    def _negating_from_zero(self) -> "Map":
+        """torch pads the gradient of each read with 0.0 and adds them, which leaves no -0.0."""
+
+        def from_zero(reads: Sequence[Read]) -> tuple[Read, ...]:
+            return tuple([Read(source, m.negating_from_zero()) for source, m in reads])
+
+        joins = tuple([join._replace(reads=from_zero(join.reads)) for join in self.joins])
+        return Map(self.inputs, joins, from_zero(self.results), self.transposed)
 
     def _turned(self) -> "Map":
         return Map(self.inputs, self.joins, self.results, not self.transposed)

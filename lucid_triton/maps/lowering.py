@@ -100,8 +100,9 @@ def _dtypes(index_map: IndexMap, source: str) -> list[str]:
 
 def _negated(index_map: IndexMap) -> tuple[str, ...]:
     """For `Transfer.negated`. Two negations of a kind cancel."""
-    floats = "gradients" if index_map.transposed else "floats"
-    kinds = ["integers" if is_whole(s.dtype) else floats for s in index_map.stages if isinstance(s, Negate)]
+    negations = [stage for stage in index_map.stages if isinstance(stage, Negate)]
+    floats = "gradients" if any(stage.from_zero for stage in negations) else "floats"
+    kinds = ["integers" if is_whole(stage.dtype) else floats for stage in negations]
     return tuple(kind for kind in ("integers", floats) if kinds.count(kind) % 2)
 
 

@@ -79,9 +79,10 @@ class Cast:
 
 @dataclass(frozen=True)
 class Negate:
-    """Changes the sign of each value, which has this `dtype`, as torch does."""
+    """Changes the sign of each value, which has this `dtype`, as torch does. `from_zero` never gives -0.0."""
 
     dtype: str
+    from_zero: bool = False
 
 
 Stage = Resample | Repeat | Unfold | Band | Permute | Lift | Reshape | Cast | Negate

@@ -78,7 +78,7 @@ class Transfer:
     casts: tuple[str, ...] = ()  # the dtypes that a value takes in turn, from the source's to the destination's
     summed_at: int = 0  # the terms of a sum go through this many of `casts`, and its total through the rest
     # "integers" change sign before any cast, and "floats" after all, since rounding is symmetric. "gradients" are
-    # subtracted from 0, so that a zero stays 0.0 wherever the sums are. With any of these, `casts` is not empty.
+    # subtracted from 0, so that a zero stays 0.0, and so are the terms of a sum. With any, `casts` is not empty.
     negated: tuple[str, ...] = ()
 
     @property

@@ -167,5 +167,8 @@ def _listed(arrays: Arrays) -> Sequence[np.ndarray]:
 
 
 def _subtracted(x: np.ndarray) -> np.ndarray:
-    """From 0, so that a zero stays 0.0. Booleans and unsigned integers mark or count cells, and stay as they are."""
+    """From 0, so that an empty sum stays 0.0. That loses the sign of an upstream zero, so checks draw none.
+
+    Booleans and unsigned integers mark or count cells, and stay as they are.
+    """
     return x if x.dtype.kind in "bu" else np.asarray(0 - x)

@@ -53,7 +53,7 @@ def duplicate(tensor: torch.Tensor) -> torch.Tensor:
 
 
 def randomize(tensor: torch.Tensor, seed: int, whole_up_to: int | None = None) -> torch.Tensor:
-    """Fills the tensor's whole storage with finite random values; small whole numbers with `whole_up_to`."""
+    """Fills the tensor's whole storage with finite random values; with `whole_up_to`, small whole numbers but 0."""
     dtype, rng = tensor.dtype, np.random.default_rng(seed)
     storage = whole_storage(tensor)
     count = min(len(storage), _PERIOD)
@@ -61,7 +61,8 @@ def randomize(tensor: torch.Tensor, seed: int, whole_up_to: int | None = None) -
         return tensor
     if dtype.is_floating_point or dtype.is_complex:
         size = 2 * count if dtype.is_complex else count
-        parts = rng.integers(-whole_up_to, whole_up_to + 1, size) if whole_up_to else rng.standard_normal(size)
+        parts = rng.integers(-whole_up_to, whole_up_to, size) if whole_up_to else rng.standard_normal(size)
+        parts = parts + (parts >= 0) if whole_up_to else parts
         block = torch.from_numpy(parts.astype(float).view(complex if dtype.is_complex else float)).to(dtype)
     else:
         limit = 2 if dtype == torch.bool else 256

@@ -89,3 +89,33 @@ def test_rotary_helpers_take_one_launch_each_way(device, model, helper):
 
 def test_a_fused_function_may_negate_the_librarys_own_tensor():
     assert lucid.fuse(lambda t: (-t).unfold(axis=0, size=2))(lucid.Tensor([1, 2, 3])).tolist() == [[-1, -2], [-2, -3]]
+
+
+def rotate_half(t):
+    return torch.cat((-t[..., 32:], t[..., :32]), -1)
+
+
+SIGNS = {
+    "alone": lambda t: -t,
+    "flipped": lambda t: (-t).flip(0),
+    "cropped": lambda t: -t[1:, ::2],
+    "padded": lambda t: F.pad(-t, (3, 1)).T,
+    "cast": lambda t: -t.double().roll(3, 1),
+    "joined": lambda t: torch.cat([-t, t.new_ones(1, 64)]),
+    "repeated": lambda t: -t.repeat(2, 1),
+    "read twice": rotate_half,
+}
+
+
+def gradient_of_zeros(function, x):
+    """For an upstream gradient in which every third value is 0.0."""
+    y = function(x)
+    return torch.autograd.grad(y, x, (torch.arange(y.numel()) % 3).view(y.shape).to(y))[0]
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32], ids=str)
+@pytest.mark.parametrize("name", SIGNS)
+def test_a_zero_in_the_gradient_has_torchs_sign(device, name, dtype):
+    function = SIGNS[name]
+    x = torch.ones(6, 64, dtype=dtype, device=device, requires_grad=True)
+    assert_same_bits(gradient_of_zeros(lucid.fuse(function), x), gradient_of_zeros(function, x))

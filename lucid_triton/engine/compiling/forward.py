@@ -88,8 +88,8 @@ def _applied(stage: Stage, x: Tensor) -> Tensor:
             return x.reshape(shape_after(stage, tuple(x.shape)))
         case Cast(_, target):
             return converted(x, getattr(torch, target))
-        case Negate():
-            return negated(x)
+        case Negate(_, from_zero):
+            return negated(x, from_zero)
 
 
 def _unfolded(stage: Unfold, x: Tensor) -> Tensor:

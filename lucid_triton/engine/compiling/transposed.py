@@ -7,12 +7,12 @@ from typing import Any
 
 import torch
 
-from ...maps import Cast, IndexMap, Lift, Permute, Repeat, Resample, Reshape, Shape, Unfold
+from ...maps import Cast, IndexMap, Lift, Negate, Permute, Repeat, Resample, Reshape, Shape, Unfold
 from ...maps.stages import Stage, shape_after, with_shapes
 from .forward import forward
 from .places import Places, changes_nothing, is_fixed, is_tiling, known, last_of, lies_in, resized
 from .readers import has_readers, readers
-from .values import converted, summable
+from .values import converted, negated, summable
 
 Tensor = torch.Tensor
 Step = tuple[Any, Shape]  # a stage, and the shape before it
@@ -25,6 +25,10 @@ def transposed(index_map: IndexMap, gradient: Tensor, rounded: bool = True) -> T
     steps = list(steps_of(index_map))
     if 0 in index_map.input_shape or any(0 in shape_after(*step) for step in steps):
         return gradient.new_zeros(index_map.input_shape, dtype=getattr(torch, str(index_map.input_dtype)))
+    negations = [stage for stage, _ in steps if isinstance(stage, Negate)]
+    steps = [step for step in steps if not isinstance(step[0], Negate)]
+    if len(negations) % 2:  # first, as in a kernel, so that what nothing reads gets 0.0
+        gradient = negated(gradient, negations[0].from_zero or any(sums(*step) for step in steps))
     dtype, pending = getattr(torch, str(index_map.dtype)), False  # a pending total is wider than `dtype`
     while steps:
         stage, shape = steps[-1]
@@ -99,7 +103,7 @@ def _inverse(stage: Stage, shape: Shape) -> Stage:
         return replace(stage, size=shape[stage.axis], start=-stage.start * stage.stride)
     if isinstance(stage, Permute):
         return Permute(tuple(stage.order.index(axis) for axis in range(len(shape))))
-    return Reshape(shape) if isinstance(stage, Reshape | Lift) else stage  # a triangle or a negation is its own
+    return Reshape(shape) if isinstance(stage, Reshape | Lift) else stage  # a triangle is its own
 
 
 def _summed(steps: list[Step], gradient: Tensor) -> Tensor:

@@ -27,9 +27,21 @@ def converted(x: Tensor, dtype: torch.dtype) -> Tensor:
     return x.to(dtype).view(_WORDS[dtype.itemsize]).view(dtype)
 
 
-def negated(x: Tensor) -> Tensor:
-    """Triton's minus subtracts from 0, which would leave 0.0 as it is."""
-    return x * -1 if x.is_floating_point() else -x
+def negated(x: Tensor, from_zero: bool) -> Tensor:
+    """Triton's minus subtracts from 0, and torch's flips the sign, so neither is used on floats."""
+    if not x.is_floating_point():
+        return -x
+    return torch.where(x == 0, 0, x * -1) if from_zero else x * -1
+
+
+def merged(a: Tensor, b: Tensor) -> Tensor:
+    """The sum of two gradients that have 0.0 where they do not reach. Adding that would turn a -0.0 into 0.0."""
+    total = a + b
+    if not total.is_floating_point():
+        return total
+    word = _WORDS[total.dtype.itemsize]
+    bits = a.to(total.dtype).view(word) | b.to(total.dtype).view(word)
+    return torch.where((a == 0) & (b == 0), bits.view(total.dtype), total)
 
 
 def summable(x: Tensor) -> Tensor:

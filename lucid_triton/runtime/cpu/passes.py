@@ -91,17 +91,17 @@ def _converting(transfer: Transfer, prepare: Callable[[Transfer], Executor]) -> 
 def _change(transfer: Transfer, values: torch.Tensor, through: Sequence[torch.dtype], target: torch.Tensor) -> None:
     """Converts, and negates where the transfer does."""
     if len(transfer.casts) == 1:
-        _negate(transfer.negated[0], values, target)
+        _negate(transfer, values, target)
         return
     _convert(-values if "integers" in transfer.negated else values, through, target)
     if transfer.negated[-1:] in (("floats",), ("gradients",)):
-        _negate(transfer.negated[-1], target, target)
+        _negate(transfer, target, target)
 
 
-def _negate(kind: str, values: torch.Tensor, target: torch.Tensor) -> None:
+def _negate(transfer: Transfer, values: torch.Tensor, target: torch.Tensor) -> None:
     if not values.is_floating_point():
         torch.neg(values, out=target)
-    elif kind == "gradients":
+    elif transfer.sums or "gradients" in transfer.negated:
         torch.sub(values.new_zeros(()), values, out=target)
     else:  # by the sign bit, since what torch makes of a 16-bit NaN depends on the strides
         carrier = CARRIERS[values.itemsize]
