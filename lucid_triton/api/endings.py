@@ -7,7 +7,6 @@ import torch
 
 from ..base.caches import Cache
 from ..base.chains import Chain, Link
-from ..compat.operators import suggested_format
 from ..engine import plans
 from ..engine.autograd import apply
 from ..engine.calls import Call, key_of
@@ -92,17 +91,14 @@ class Ending:
             raise explained(error, replay.__name__, tensors[0]) from None
 
     def _arguments_for(self, inputs: Sequence[torch.Tensor]) -> tuple[Any, ...]:
-        """With the inputs' strides. A graph is tied to those only where it has a channels-last format to keep."""
-        if self.is_eager:
-            if all(map(torch.Tensor.is_contiguous, inputs)):
-                return self.arguments
-        elif not has_channels_last(inputs):
+        """With the inputs' strides, unless they are all contiguous."""
+        if are_contiguous(inputs):
             return self.arguments
         return self.arguments[0], [tensor.stride() for tensor in inputs], self.is_eager
 
 
-def has_channels_last(tensors: Sequence[torch.Tensor]) -> bool:
-    return bool([1 for each in tensors if each.ndim in (4, 5) and suggested_format(each) != torch.contiguous_format])
+def are_contiguous(tensors: Sequence[torch.Tensor]) -> bool:
+    return all([each.is_contiguous() for each in tensors])  # noqa: C419  (for torch's compiler)
 
 
 def _needed(values: Sequence[Value], results: Sequence[int], tracks: bool) -> dict[int, Link | None]:

@@ -6,7 +6,7 @@ from typing import Any
 from ..aten import OPERATORS
 from ..base.chains import Chain, Link
 from ..engine.calls import filled, key_of
-from ..maps import CONTIGUOUS, KEEP_CHANNELS_LAST, IndexMap, Join, Layout, Map, Read, channels_last
+from ..maps import CONTIGUOUS, KEEP_CHANNELS_LAST, IndexMap, Join, Layout, Map, Permute, Read, Unfold, channels_last
 from ..maps.layouts import dense_strides, is_channels_last
 from ..maps.view_strides import view_strides
 
@@ -43,7 +43,9 @@ class Replay:
         chain = self.chain if integers is None else _with_integers(self.chain, integers)
         joins, results = self._composed(chain, inputs)
         layouts: list[Layout] = []
-        if (checks_views and self.has_view) or (self.follows_strides and (strides or checks_views)):
+        reads = [*results, *[read for join in joins for read in join.reads]]
+        may_be_last = self.follows_strides and (strides or checks_views or reorders([m for _, m in reads]))
+        if may_be_last or (checks_views and self.has_view):
             layouts = self._layouts(chain, inputs, strides, checks_views)
         makers = [*[None] * len(inputs), *chain.links]
         for place, (number, is_last) in enumerate(zip(chain.results, self.channels_last, strict=True)):
@@ -89,6 +91,11 @@ class Replay:
         return layouts
 
 
+def reorders(maps: Sequence[IndexMap]) -> bool:
+    """Whether these could make a channels-last tensor of contiguous ones. Working that out ties a graph to strides."""
+    return any([isinstance(stage, (Permute, Unfold)) for m in maps for stage in m.stages])  # noqa: C419
+
+
 def new_base(number: int, makers: Sequence[Link | None]) -> int | None:
     """The tensor that this one is or is a view of, unless that is an input. `makers` has each tensor's link."""
     link = makers[number]
@@ -102,8 +109,15 @@ def keeps_channels_last(number: int, base: int | None, layout_of: Callable[[int]
     """Whether torch would give a new channels-last tensor, or a view of one that still has that format."""
     if base is None:
         return False
-    own, viewed = layout_of(number), layout_of(base)
-    return is_channels_last(own.shape, own.strides) and is_channels_last(viewed.shape, viewed.strides)
+    return _lies_channels_last(layout_of(number)) and _lies_channels_last(layout_of(base))
+
+
+def _lies_channels_last(layout: Layout) -> bool:
+    """A view may leave any stride on a batch of 1, which does not change where the elements lie."""
+    shape, strides = layout.shape, layout.strides
+    if len(shape) in (4, 5) and shape[0] == 1:
+        strides = (max([size * stride for size, stride in zip(shape, strides, strict=True)]), *strides[1:])
+    return is_channels_last(shape, strides)
 
 
 def _with_integers(chain: Chain, integers: Sequence[int]) -> Chain:

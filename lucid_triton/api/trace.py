@@ -15,9 +15,9 @@ from ..maps import IndexMap, Layout
 from ..maps.index_map import MOST_STAGES
 from ..maps.layouts import is_channels_last
 from .conversion import Wrapper, plain
-from .endings import Ending, has_channels_last
+from .endings import Ending, are_contiguous
 from .errors import explained, require_dense
-from .replaying import alone, keeps_channels_last, new_base, next_layout
+from .replaying import alone, keeps_channels_last, new_base, next_layout, reorders
 from .stand_in import Hollow, StandIn
 from .values import Value, has_gradient
 
@@ -94,7 +94,7 @@ class Trace:
         """For a result of a fused function inside this one, which has made the tensors from `first_made` on."""
         base = new_base(number, [*[None] * first_made, *[value.link for value in self.values[first_made:]]])
         is_last = self._channels_last(number, base)
-        if is_last is None and (self.remembers or has_channels_last(self.tensors)):
+        if is_last is None and (self.remembers or not are_contiguous(self.tensors) or reorders(self._maps)):
             return keeps_channels_last(number, base, self.layout)
         return bool(is_last)
 

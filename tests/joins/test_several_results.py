@@ -171,6 +171,9 @@ FORMATS = {
     "slice of a join": lambda x: torch.cat([x, x], 2)[:, :, 1:],
     "made contiguous": lambda x: F.pad(x, (1, 1)).contiguous(),
     "permuted, then padded": lambda x: F.pad(x.movedim(-1, 1), (1, 1)),
+    "permuted, then joined": lambda x: torch.cat([x.movedim(-1, 1), -x.movedim(-1, 1)], 2),
+    "tokens as an image": lambda x: x.flatten(1, -2).transpose(1, 2).unflatten(2, x.shape[1:-1]).flip(-1),
+    "swapped, then padded": lambda x: F.pad(x.transpose(1, 2), (1, 1)),
     "several": lambda x: (F.pad(x, (1, 1)), x[:, :, -2:].clone(), x.flatten(1).clone(), x.contiguous().flip(0)),
 }
 
@@ -204,11 +207,25 @@ def test_a_view_of_an_argument_or_of_a_contiguous_tensor_comes_out_contiguous():
         assert lucid.fuse(fn)(x).is_contiguous()
 
 
-def test_one_compiled_graph_keeps_channels_last_at_every_size():
+@pytest.mark.parametrize(
+    ("name", "order", "nested"),
+    [
+        ("join and pad", (0, 3, 1, 2), False),
+        ("permuted, then padded", (0, 1, 2, 3), False),
+        ("permuted, then padded", (0, 1, 2, 3), True),
+        ("permuted, then joined", (0, 1, 2, 3), False),
+        ("tokens as an image", (0, 1, 2, 3), False),
+        ("swapped, then padded", (0, 1, 3, 2), False),
+    ],
+)
+def test_one_compiled_graph_keeps_channels_last_at_every_size(name, order, nested):
     torch.compiler.reset()
-    graphs, fn = [], FORMATS["join and pad"]
-    compiled = torch.compile(lucid.fuse(fn), backend=lambda g, _: graphs.append(g) or g, fullgraph=True, dynamic=True)
-    for shape in (2, 3, 4, 5), (3, 4, 6, 7):
-        x = whole(shape).contiguous(memory_format=torch.channels_last)
+    graphs, fn = [], FORMATS[name]
+    fused = lucid.fuse(fn)
+    outer = lucid.fuse(lambda x: fused(x)) if nested else fused
+    compiled = torch.compile(outer, backend=lambda g, _: graphs.append(g) or g, fullgraph=True, dynamic=True)
+    for shape in (2, 3, 4, 5), (3, 4, 6, 7), (7, 6, 5, 2):
+        x = whole(shape).permute(order).clone()
+        assert formats(fn(x)) == [True]
         torch.testing.assert_close(compiled(x), fn(x), check_stride=True)
     assert len(graphs) == 1
