@@ -21,6 +21,7 @@ from torch._inductor.utils import run_and_get_code
 
 import lucid_triton as lucid
 import lucid_triton.torch as lt
+from lucid_triton.profiling import dry_card
 
 GOAL = 1.02
 IMAGE, TOKENS, HEADS = (16, 96, 64, 64), (32, 56, 56, 96), (8, 16, 1024, 64)
@@ -72,7 +73,7 @@ def attention(split, x, weight, output):
 
 
 def attention_of_each(split, *tensors):
-    return F.scaled_dot_product_attention(*map(split, tensors))
+    return F.scaled_dot_product_attention(*map(split, tensors)).transpose(1, 2).flatten(2)
 
 
 def rotary_attention(split, x, weight, output, cos, sin):
@@ -224,11 +225,19 @@ CASES = {
     "views: chunks, attention": fused(attention, chunks_as_heads, TEXT, TO_THREE, SQUARE),
     "views: rotary attention": fused(rotary_attention, chunks_as_heads, TEXT, TO_THREE, SQUARE, HEADS[2:], HEADS[2:]),
     "views: attention by products": fused(attention_by_products, query_key_value, (8, 256, 512), TO_THREE),
-    "views: merged heads": fused(after_attention, lambda x: x.transpose(1, 2).flatten(2), *[(8, 1024, 8, 64)] * 3, SQUARE),
+    "views: merged heads": fused(
+        after_attention, lambda x: x.transpose(1, 2).flatten(2), *[(8, 1024, 8, 64)] * 3, SQUARE
+    ),
     "views: after a product": fused(after_product, lambda x: x.unflatten(-1, (-1, 64)), TEXT, SQUARE),
-    "views: tokens, convolution": fused(convolution_of_tokens, as_image, (8, 3136, 96), (96, 96), (96, 96, 3, 3), (96, 96)),
-    "views: tokens, depthwise": fused(convolution_of_tokens, as_image, (8, 3136, 96), (96, 96), (96, 1, 3, 3), (96, 96)),
-    "views: crop, convolution": fused(between_convolutions, lambda x: x[..., :-2], (8, 96, 4096), *[(96, 96, 3)] * 2),
+    "views: tokens, convolution": fused(
+        convolution_of_tokens, as_image, (8, 3136, 96), (96, 96), (96, 96, 3, 3), (96, 96)
+    ),
+    "views: tokens, depthwise": fused(
+        convolution_of_tokens, as_image, (8, 3136, 96), (96, 96), (96, 1, 3, 3), (96, 96)
+    ),
+    "views: folded batch": fused(
+        between_convolutions, lambda x: x.view(-1, 48, 4096), (8, 96, 4096), (96, 96, 1), (48, 48, 3)
+    ),
     "views: gated halves": fused(gated, lambda x: x.chunk(2, -1), TEXT, (512, 1024), SQUARE),
     "reflect pad alone": padding(alone, (1, 1, 1, 1), "reflect", (64, 96, 64, 64)),
     "slice alone": fused(alone, lambda x: x[:, :48].contiguous(), (64, 96, 64, 64)),
@@ -260,6 +269,8 @@ def main():
     torch._inductor.config.fx_graph_cache = torch._functorch.config.enable_autograd_cache = False
     torch._logging.set_logs(inductor_metrics=True)  # without which Inductor does not count
     torch._logging.getArtifactLogger("torch._inductor.compile_fx", "inductor_metrics").handle = lambda record: None
+    if dry_card.is_in_use():
+        dry_card.use_fused_attention()
     print(f"Counted by Inductor of torch {torch.__version__}, in bfloat16 on {options.device}\n")
     print("| Function | torch, MB | Ours, MB | Ratio | Calls of our kernels |\n|---|---|---|---|---|")
     worst = 0

@@ -3,10 +3,11 @@
 Importing this module imports Inductor, which is slow.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
+from torch._dispatch.python import enable_python_dispatcher
 from torch._guards import detect_fake_mode
 from torch._inductor.fx_passes.joint_graph import early_patterns
 from torch._inductor.pattern_matcher import CallFunctionVarArgs, fwd_only, register_graph_pattern
@@ -38,12 +39,30 @@ def inserted(function: Callable[..., Sequence[torch.Tensor]], arguments: Sequenc
     values = [node.meta["val"] for node in nodes]
     with detect_fake_mode(values):  # type: ignore[union-attr]
         traced = fwd_only(of_nodes, values).graph
-    tags = {key: before.meta[key] for key in (*_COPY_META_FIELDS, "stack_trace") if key in before.meta}
     for node in traced.nodes:
-        node.meta.update(tags)
+        node.meta.update(_tags(before))
     with before.graph.inserting_before(before):
         given = dict(zip(traced.find_nodes(op="placeholder"), nodes, strict=True))
         return list(before.graph.graph_copy(traced, given))  # type: ignore[arg-type]
+
+
+def added(target: Any, arguments: tuple[Any, ...], after: Node, **keywords: Any) -> Node:
+    """A new call of one operator, which takes the tags of `after`."""
+    with after.graph.inserting_after(after):
+        node = after.graph.call_function(target, arguments, keywords)
+    node.meta.update(_tags(after), val=evaluated(target, arguments, keywords))
+    return node
+
+
+def _tags(node: Node) -> dict[str, Any]:
+    return {key: node.meta[key] for key in (*_COPY_META_FIELDS, "stack_trace") if key in node.meta}
+
+
+def evaluated(target: Any, arguments: tuple[Any, ...], keywords: Mapping[str, Any] | None = None) -> Any:
+    """The fake tensors that a call on these nodes and plain values would give."""
+    values, named = map_arg((arguments, keywords or {}), lambda node: node.meta["val"])
+    with detect_fake_mode(values), enable_python_dispatcher(), torch._C._DisableAutocast(), torch.no_grad():  # type: ignore[union-attr]
+        return target(*values, **named)
 
 
 def example(number: Any) -> Any:

@@ -131,6 +131,14 @@ def define_alias(name: str, schema: str, run: Rule) -> None:
         _library.impl(name, run, key)
 
 
+def define_plain(name: str, schema: str, run: Rule, fake: Rule) -> Any:
+    """Registers and gives an operator that takes any strides, and that no transform ever sees."""
+    operator = _define(name, schema, torch.Tag.flexible_layout)
+    _library.impl(name, run, "CompositeExplicitAutograd")
+    torch.library.register_fake(operator, fake, lib=_library)
+    return operator
+
+
 def constant(value: Any) -> Any:
     """The number behind a symbolic one, for what a graph must know, such as a fill or an axis. It adds a guard."""
     if torch.compiler.is_compiling() and isinstance(value, (int, float, torch.SymInt, torch.SymFloat)):
@@ -138,6 +146,15 @@ def constant(value: Any) -> Any:
 
         return guard_scalar(value)
     return value
+
+
+def add_to_cache_keys(word: str) -> None:
+    """If `torch.compile` is now recording a call: for its graph, and for all those that are compiled after it."""
+    dynamo = sys.modules.get("torch._dynamo.utils")
+    if dynamo and dynamo.get_current_node() is not None and not torch.compiler.is_exporting():
+        from torch._inductor import config
+
+        config.unsafe_marked_cacheable_functions = {**config.unsafe_marked_cacheable_functions, "lucid_triton": word}
 
 
 def inductor_is_loaded() -> bool:

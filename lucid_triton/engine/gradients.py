@@ -9,7 +9,7 @@ import torch
 
 from ..base.caches import Cache
 from ..compat.eager import is_eager
-from ..maps import Layout, Map, Permute, as_view
+from ..maps import Join, Layout, Map, Permute, as_view
 from ..maps.gradient_parts import gradient_views
 from ..maps.slices import undone
 from .calls import Call
@@ -87,12 +87,26 @@ def viewed(plan: Plan, upstream: Operand) -> list[bool]:
     return [view is not None for view in views_of(plan.call, stand_in, [True] * len(plan.sources))]
 
 
+def pieces_of(whole: torch.Tensor, join: Join) -> Tensors:
+    """Where each piece lies in a tensor like the join's result, as views."""
+    reads, axis, stacked = join
+    if is_eager(whole):
+        return whole.unbind(axis) if stacked else whole.split_with_sizes([m.shape[axis] for _, m in reads], axis)
+    # An op for each, as in torch's own gradient. Inductor would compute `whole` again for each result of a single op.
+    if stacked:
+        return [whole.select(axis, number) for number in range(len(reads))]
+    pieces, start = [], 0
+    for _, m in reads:
+        pieces.append(whole.narrow(axis, start, m.shape[axis]))
+        start += m.shape[axis]
+    return pieces
+
+
 def split(call: Call, upstream: torch.Tensor, needed: Sequence[bool]) -> Gradients:
     """For a plain join, by torch's own views."""
-    ((reads, axis, stacked),) = call.map.joins
-    parts = upstream.unbind(axis) if stacked else upstream.split_with_sizes([m.shape[axis] for _, m in reads], axis)
+    (join,) = call.map.joins
     results: Gradients = []
-    for part, (_, m), own, wanted in zip(parts, reads, call.map.inputs, needed, strict=True):
+    for part, (_, m), own, wanted in zip(pieces_of(upstream, join), join.reads, call.map.inputs, needed, strict=True):
         if wanted and m.stages:
             dtype = getattr(torch, str(own.dtype))
             part = (part.real if part.is_complex() and not dtype.is_complex else part).reshape(own.shape).to(dtype)

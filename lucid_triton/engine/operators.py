@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from ..base.dtypes import name_of
-from ..compat.operators import define_linear, inductor_is_loaded, suggested_format
+from ..compat.operators import add_to_cache_keys, define_linear, inductor_is_loaded, suggested_format
 from ..maps import IndexMap, Layout, Map, encoding
 from ..maps.linear_map import differentiable
 from ..maps.ragged import PaddedStack, PerElement, RepeatEach
@@ -19,7 +19,7 @@ from .counts import with_counts
 from .gradients import Gradients, filled_in
 from .operands import Tensors, fields_of
 from .plans import cache, plan_key
-from .tracing import apply_traced, traced_gradients
+from .tracing import apply_traced, stamp, traced_gradients
 
 Counts = torch.Tensor | None
 _SCHEMA = "(Tensor[] tensors, Tensor? counts, str text, SymInt[] numbers) -> Tensor[]"
@@ -58,6 +58,8 @@ def _run(tensors: Tensors, counts: Counts, text: str, numbers: list[int]) -> lis
 def _fake(tensors: Tensors, counts: Counts, text: str, numbers: list[int]) -> list[torch.Tensor]:
     if inductor_is_loaded():  # it always asks for the results' shapes before it edits a graph
         from . import compiling  # noqa: F401  (registers itself)
+    if stamp() not in text:  # a call in an exported program
+        add_to_cache_keys(stamp())
     linear_map = _decode(tensors[0], counts, text, numbers)
     if counts is not None and linear_map.ragged.counts.total is None:
         linear_map = with_counts(linear_map, counts, torch.library.get_ctx().new_dynamic_size())  # type: ignore[arg-type]

@@ -4,6 +4,8 @@ from collections.abc import Sequence
 
 import torch
 
+from ..base.sources import digest
+from ..compat.frames import called_while_compiling
 from ..compat.operators import constant
 from ..maps import Map, encoding
 from ..maps.ragged import RepeatEach
@@ -13,6 +15,12 @@ from .gradients import Gradients, gradients, split
 from .operands import Tensors
 
 
+@called_while_compiling
+def stamp() -> str:
+    """A word for the operator's text. That is in the key of a cached graph, which so follows this library's code."""
+    return digest()
+
+
 def apply_traced(linear_map: Map, tensors: Tensors) -> Tensors:
     operator, counts, repeat = torch.ops.lucid_triton.map, None, linear_map.ragged
     if isinstance(repeat, RepeatEach):
@@ -20,7 +28,7 @@ def apply_traced(linear_map: Map, tensors: Tensors) -> Tensors:
         linear_map = with_counts(linear_map, counts, total)
         if not (counts.is_cuda and tensors[0].is_cuda and total is not None):
             operator = torch.ops.lucid_triton.map_uncaptured
-    text, numbers = encoding.encode(linear_map, constant)
+    text, numbers = encoding.encode(linear_map, constant, [stamp()] if torch.compiler.is_dynamo_compiling() else [])
     return operator.default(list(tensors), counts, text, numbers)
 
 

@@ -5,14 +5,17 @@ from random import Random
 
 import pytest
 import torch
+import torch.nn.functional as F
 
 import lucid_triton as lucid
 from lucid_triton.engine.compiling.dissolving import dissolved
 from lucid_triton.maps import IndexMap, Map, Unfold
+from lucid_triton.maps.ragged import PerElement, RepeatEach
 
+from ..contract.test_negation import SIGNS
 from ..joins import programs
 from ..maps.chains import by_torch, draw
-from ..torch.helpers import FULL
+from ..torch.helpers import FULL, assert_matches, numbered
 from .helpers import Dissolving
 
 
@@ -98,3 +101,36 @@ def test_a_count_for_each_element():
             with pytest.raises(RuntimeError, match="repeats must be at least 0, and add up to output_size"):
                 lucid.torch.repeat_interleave(x, torch.tensor(bad), 1, output_size=5)
     assert mode.count == 3
+
+
+@pytest.mark.parametrize("axis", [0, 1, None])
+def test_the_gradient_of_a_count_for_each_element(axis):
+    """The counts have runs that hold whole chunks of each level."""
+    counts = torch.tensor([0, 3, 29, 32, 1, 0, 70, 1100, 31, 33000, 2, 0])
+    x = torch.zeros({0: (12, 2), 1: (2, 12), None: (3, 4)}[axis], requires_grad=True)
+    y = x.repeat_interleave(counts, axis)
+    upstream = numbered(y.shape) % 7
+    repeat = RepeatEach(axis, PerElement(counts, int(counts.sum())))
+    (found,) = dissolved(Map.of([IndexMap.identity(tuple(x.shape), "float32")], repeat).transpose, [upstream])
+    assert torch.equal(found, torch.autograd.grad(y, x, upstream)[0])
+
+
+@pytest.mark.parametrize("name", [*SIGNS, "halves"])
+def test_a_zero_in_the_gradient_has_the_sign_of_an_eager_call(name):
+    fused = lucid.fuse(SIGNS.get(name, lambda t: torch.cat(t.chunk(2)[::-1])))
+    x = torch.ones(6, 64, requires_grad=True)
+    upstream = torch.tensor([0.0, -0.0, 1.0, 0.0]).repeat(fused(x).numel() // 4).view_as(fused(x))
+    (expected,) = torch.autograd.grad(fused(x), x, upstream)
+    with Dissolving() as mode:
+        (found,) = torch.autograd.grad(fused(x), x, upstream)
+    assert mode.count == 2 and torch.equal(found.view(torch.int32), expected.view(torch.int32))
+
+
+def test_pads_among_windows_and_repeats():
+    def moves(x):
+        x = F.pad(x.unfold(0, 3, 2)[..., ::2].repeat_interleave(2, 0), (0, 0, 2, 1), value=3.0)
+        return F.pad(F.pad(x.unfold(1, 4, 1), (1, 0), value=5.0), (0, 0, 0, 0, 1, 1), value=7.0)
+
+    with Dissolving() as mode:
+        assert_matches(lucid.fuse(moves), lambda x: moves(x).contiguous(), numbered((9, 5)))
+    assert mode.count == 2

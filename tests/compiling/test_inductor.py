@@ -1,5 +1,6 @@
 """Inductor's own kernels, on a GPU. Each test is one compile, since that is what takes the time."""
 
+import functools
 import math
 import re
 
@@ -16,12 +17,8 @@ pytestmark = pytest.mark.gpu
 
 
 @pytest.fixture(autouse=True)
-def _no_stored_graphs():
-    """torch's key for a stored graph does not cover the code that edits it."""
-    with (
-        torch._functorch.config.patch(enable_autograd_cache=False),
-        torch._inductor.config.patch({"compile_threads": 1, "triton.autotune_pointwise": False}),
-    ):
+def _quick_compiles():
+    with torch._inductor.config.patch({"compile_threads": 1, "triton.autotune_pointwise": False}):
         yield
 
 
@@ -111,3 +108,25 @@ def test_a_step_with_a_cache_that_it_overwrites():
         return *results, cache, *torch.autograd.grad(results, (x, weight), [torch.ones_like(r) for r in results])
 
     torch.testing.assert_close(both_ways(lambda *x: dissolved_results(step, *x)), both_ways(step), rtol=0, atol=0)
+
+
+@pytest.mark.parametrize(("axis", "dynamic"), [(0, False), (1, True)])
+def test_the_gradient_of_a_count_for_each_element_fuses_with_its_neighbours(axis, dynamic):
+    def function(repeat, x, scale, counts, total):
+        return repeat(x * scale, counts, axis, output_size=total).square()
+
+    def gradients(run, counts):
+        x = (numbered((len(counts), 5), "cuda") % 3).movedim(0, axis).contiguous().requires_grad_()
+        scale = torch.ones_like(x[:1], requires_grad=True)  # its gradient is a reduction
+        y = run(x, scale, torch.tensor(counts, device="cuda"), sum(counts))
+        return torch.autograd.grad(y, (x, scale), numbered(y.shape, "cuda") % 3)
+
+    ours = torch.compile(functools.partial(function, lt.repeat_interleave), fullgraph=True, dynamic=dynamic)
+    torchs = functools.partial(function, torch.repeat_interleave)
+    counts = [0, 3, 29, 32, 1, 0, 70, 2100, 2]
+    found, sources = run_and_get_code(gradients, ours, counts)
+    torch.testing.assert_close(found, gradients(torchs, counts), rtol=0, atol=0)
+    assert not re.search(r"^[^#\n]*(tl\.atomic_|= torch\.ops\.lucid_triton)", sources[-1], re.MULTILINE)
+    with torch.compiler.set_stance("fail_on_recompile"):
+        counts = [2, 0, 1, 4, 0, 1, 3] if dynamic else counts[::-1]
+        torch.testing.assert_close(gradients(ours, counts), gradients(torchs, counts), rtol=0, atol=0)

@@ -8,7 +8,9 @@ from torch.fx import Node
 
 from ...base.dtypes import fill_bits
 from ...compat.inductor import example
+from ...compat.loops import has_loops
 from ...maps import Band, Cast, IndexMap, Lift, Map, Permute, Repeat, Resample, Reshape, Unfold
+from ...maps.index_map import has_gradient
 from ...maps.ragged import PaddedStack, RepeatEach
 from ...maps.stages import shape_after, with_shapes
 from ...runtime.launch import runs_kernels
@@ -30,9 +32,10 @@ def can_dissolve(linear_map: Map, device: torch.device) -> bool:
     dtypes = {*(m.dtype for m in linear_map.inputs), *(cast.target for cast in casts)}
     if not dtypes <= _DTYPES or (casts and "float64" in dtypes and dtypes & _HALVES):  # it would round those twice
         return False
-    if isinstance(join, RepeatEach):  # its gradient has no bound on the terms of a sum
+    if isinstance(join, RepeatEach):
         has_elements = bool(join.counts.total) and 0 not in linear_map.inputs[0].shape
-        return has_elements and join.counts.given.device == device and not linear_map.transposed
+        can_sum = has_loops(device) and has_gradient(linear_map.inputs[0].dtype)
+        return has_elements and join.counts.given.device == device and (can_sum or not linear_map.transposed)
     if isinstance(join, PaddedStack):
         return _holds(join.fill, linear_map.inputs[0].dtype)
     if max(number for path in paths for number in _reaches(path)) >= 2**31 > _largest(linear_map):
@@ -116,7 +119,8 @@ def _moves_everything(linear_map: Map, makers: Sequence[Node]) -> bool:
     sizes = [math.prod(m.shape) for m in linear_map.sources]
     if any(isinstance(v, torch.Tensor) and example(v.numel()) != size for v, size in zip(values, sizes, strict=True)):
         return False
-    if linear_map.transposed and any(sums(*step) for path in _paths(linear_map) for step in steps_of(path)):
+    steps = [step for path in _paths(linear_map) for step in steps_of(path)]
+    if linear_map.transposed and (isinstance(linear_map.ragged, RepeatEach) or any(sums(*step) for step in steps)):
         return True
     return sum(sizes) <= sum(math.prod(m.shape) for m in linear_map.outputs)
 

@@ -6,23 +6,27 @@ from collections.abc import Sequence
 
 import torch
 
-from ...compat.inductor import require_on_device
 from ...maps import IndexMap, Map
 from ...maps.ragged import PaddedStack, RepeatEach
 from ...ops.padding import share
+from ..gradients import pieces_of
 from .forward import forward
+from .runs import repeated, summed
 from .transposed import transposed
-from .values import summable
+from .values import merged, summable
 
 Tensor = torch.Tensor
 Tensors = Sequence[Tensor]
 
 
 def dissolved(linear_map: Map, sources: Tensors) -> list[Tensor]:
-    """The outputs have any strides, and may be views of the sources. A `RepeatEach` dissolves only forward."""
+    """The outputs have any strides, and may be views of the sources."""
     join = linear_map.ragged
     if isinstance(join, RepeatEach):
-        return [_repeated(join, sources[0])]
+        (x,) = sources
+        if linear_map.transposed:
+            return [summed(join, x).to(x.dtype).view(linear_map.inputs[0].shape)]
+        return [repeated(join, x)]
     if isinstance(join, PaddedStack):
         into_slots = [_into_slot(join, piece) for piece in linear_map.inputs]
         if linear_map.transposed:
@@ -44,11 +48,9 @@ def _split(linear_map: Map, gradients: Tensors) -> list[Tensor]:
     terms: dict[int, list[tuple[IndexMap, Tensor]]] = defaultdict(list)
     for (source, m), gradient in zip(linear_map.results, gradients, strict=True):
         terms[source].append((m, gradient))
-    for number, (reads, axis, stacked) in reversed(list(enumerate(linear_map.joins, len(linear_map.inputs)))):
+    for number, join in reversed(list(enumerate(linear_map.joins, len(linear_map.inputs)))):
         if number in terms:
-            whole = _total(terms[number])
-            parts = whole.unbind(axis) if stacked else whole.split_with_sizes([m.shape[axis] for _, m in reads], axis)
-            for (source, m), part in zip(reads, parts, strict=True):
+            for (source, m), part in zip(join.reads, pieces_of(_total(terms[number]), join), strict=True):
                 terms[source].append((m, part))
     return [
         (_total(terms[number]) if number in terms else gradients[0].new_zeros(m.shape)).to(getattr(torch, str(m.dtype)))
@@ -60,20 +62,10 @@ def _total(terms: Sequence[tuple[IndexMap, Tensor]]) -> Tensor:
     """A sum stays in float32 or wider."""
     if len(terms) == 1:
         return transposed(*terms[0])
-    return functools.reduce(torch.add, [summable(transposed(*term, rounded=False)) for term in terms])
+    return functools.reduce(merged, [summable(transposed(*term, rounded=False)) for term in terms])
 
 
 def _into_slot(stack: PaddedStack, piece: IndexMap) -> IndexMap:
     for axis, (size, room) in enumerate(zip(piece.shape, stack.slot, strict=True)):
         piece = piece.resample(axis, room, -share(room - size, stack.align)[0], fill=stack.fill)
     return piece
-
-
-def _repeated(repeat: RepeatEach, x: Tensor) -> Tensor:
-    counts, total = repeat.counts.given, repeat.counts.total
-    assert total is not None
-    ends = counts.cumsum(0)
-    valid = ((counts >= 0) & (counts <= total)).all() & (ends[-1] == total)
-    require_on_device(valid, "repeats must be at least 0, and add up to output_size")
-    elements = torch.searchsorted(ends, torch.arange(total, device=x.device), right=True).clamp(max=counts.shape[0] - 1)
-    return x.flatten().index_select(0, elements) if repeat.axis is None else x.index_select(repeat.axis, elements)

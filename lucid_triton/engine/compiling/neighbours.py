@@ -11,14 +11,14 @@ _PRODUCTS = (_aten.mm.default, _aten.bmm.default, _aten.addmm.default, _aten.bad
 _SIZES = (_aten.sym_size.int, _aten.sym_stride.int, _aten.sym_numel.default, _aten.sym_storage_offset.default)
 
 
-def _passes_on(node: Node) -> bool:
+def passes_on(node: Node) -> bool:
     """Whether it is a view, or takes one tensor out of a list."""
     return node.target in (operator.getitem, _aten._unsafe_view.default) or getattr(node.target, "is_view", False)
 
 
 def maker_of(node: Node) -> Node:
     """The input or the call whose memory this tensor is in."""
-    while _passes_on(node):
+    while passes_on(node):
         node = node.all_input_nodes[0]
     return node
 
@@ -26,7 +26,7 @@ def maker_of(node: Node) -> Node:
 def readers_of(node: Node) -> Iterator[Node]:
     """The calls that take this tensor or a view of it, and the graph's output if it has one of those."""
     for user in node.users:
-        if _passes_on(user):
+        if passes_on(user):
             yield from readers_of(user)
         elif user.target not in _SIZES:
             yield user
@@ -35,6 +35,15 @@ def readers_of(node: Node) -> Iterator[Node]:
 def is_product(node: Node) -> bool:
     """A matrix product is a library's kernel, which takes its operands with the strides that they have."""
     return node.target in _PRODUCTS
+
+
+def is_convolution(node: Node) -> bool:
+    return node.target in (_aten.convolution.default, _aten.convolution_backward.default)
+
+
+def is_attention(node: Node) -> bool:
+    """Any of the kernels of `scaled_dot_product_attention`, or of its gradient."""
+    return str(node.target).startswith("aten._scaled_dot_product")
 
 
 def is_boundary(node: Node) -> bool:

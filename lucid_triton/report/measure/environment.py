@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import hashlib
 import importlib.metadata
 import os
 import platform
@@ -12,11 +11,10 @@ from pathlib import Path
 
 import torch
 
-from ...base import card, settings, units
+from ...base import card, settings, sources, units
 from ...base.gpus import H100, Gpu
 from ...runner import DeviceName
 
-_PACKAGE = Path(__file__).parents[2]
 _PEERS = ("cupy", "flag_gems")
 _CLOCKS = {
     "clocks.sm": "SM clock",
@@ -36,7 +34,7 @@ def hardware(device: DeviceName, emulated: Gpu = H100) -> str:
 
 
 def environment(device: DeviceName) -> dict[str, str]:
-    found = {"commit": _commit(), "source digest": _digest(), "Python": platform.python_version()}
+    found = {"commit": _commit(), "source digest": sources.digest(), "Python": platform.python_version()}
     found["torch"] = str(torch.__version__)
     for distribution in importlib.metadata.distributions():
         name = (distribution.metadata["Name"] or "").lower().replace("-", "_")
@@ -89,12 +87,7 @@ def _processor() -> str:
 
 
 def _commit() -> str:
-    git = ("git", "--no-optional-locks", "-C", str(_PACKAGE))
-    if not (_PACKAGE.parent / ".git").exists() or not (commit := _output(*git, "rev-parse", "--short", "HEAD")):
+    git = ("git", "--no-optional-locks", "-C", str(sources.PACKAGE))
+    if not (sources.PACKAGE.parent / ".git").exists() or not (commit := _output(*git, "rev-parse", "--short", "HEAD")):
         return "unknown: not run from a git checkout"
     return commit + (", with changes" if _output(*git, "status", "--porcelain", ".") else "")
-
-
-def _digest() -> str:
-    """Tells two states of the package apart where there is no commit to do so."""
-    return hashlib.sha256(b"".join(path.read_bytes() for path in sorted(_PACKAGE.rglob("*.py")))).hexdigest()[:12]

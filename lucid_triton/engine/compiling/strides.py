@@ -1,0 +1,153 @@
+"""Spares the dense copy at the end of a dissolved call, for the readers that cannot tell it from a view.
+
+Inductor fuses such a copy into arithmetic, but it must write one out for a library's kernel. And attention and
+convolutions lay out their results like their operands, which decides whether later views need copies too.
+
+So each such reader gets a **twin** of its operand: a node with the same values and other strides. If that changes the
+strides of its result, a copy restores them, and the result is that copy's twin in turn. Every other reader, such as
+the graph's output, keeps the strides that it was traced with. The copies that none of those needs are dropped.
+"""
+
+import operator
+
+import torch
+from torch.fx import Node
+
+from ...compat.inductor import added, evaluated, example
+from ...maps import channels_last_order
+from .neighbours import is_attention, is_convolution, is_product
+from .places import known
+
+Tensor = torch.Tensor
+_aten = torch.ops.aten
+_RESHAPES = (_aten.view.default, _aten._unsafe_view.default, _aten.reshape.default)
+_VIEWS = (  # that take any strides
+    *(_aten.permute.default, _aten.transpose.int, _aten.t.default, _aten.alias.default, _aten.detach.default),
+    *(_aten.expand.default, _aten.unsqueeze.default, _aten.squeeze.dim, _aten.squeeze.dims, _aten.select.int),
+    *(_aten.slice.Tensor, _aten.split.Tensor, _aten.split_with_sizes.default, _aten.unbind.int, operator.getitem),
+)
+_ALIGNMENT = 8  # elements, at which the rows of attention's operands must start
+
+
+def spare(copies: dict[Node, Node]) -> None:
+    """Takes dense copies, each with what it copies."""
+    twins = dict(copies)
+    waiting = {reader for copy in copies for reader in copy.users}
+    while waiting:
+        waiting.remove(node := min(waiting))  # the first in the graph
+        if _has_plain_sizes(node):
+            found = _redirect(node, twins)
+            twins |= found
+            waiting |= {reader for each in found for reader in each.users}
+    for pair in reversed(twins.items()):
+        for each in pair:
+            _drop_if_unused(each)
+
+
+def _has_plain_sizes(node: Node) -> bool:
+    """Whether none depends on a tensor's data."""
+    values = [each.meta.get("val") for each in (node, *node.all_input_nodes)]
+    numbers = [n for value in values if isinstance(value, Tensor) for n in (*value.shape, *value.stride())]
+    return None not in map(example, numbers)
+
+
+def _redirect(node: Node, twins: dict[Node, Node]) -> dict[Node, Node]:
+    """Has the node read the twins that it takes. Gives the further twins that come of it."""
+    if node.target in (*_VIEWS, *_RESHAPES):
+        view = _same_view(node, twins[node.all_input_nodes[0]])
+        return {node: view} if view else {}
+    taken = [each for each in node.all_input_nodes if each in twins and _takes(node, each, twins[each])]
+    for each in taken:
+        node.replace_input_with(each, twins[each])
+    if not taken or node.target is _aten.sym_size.int:
+        return {}
+    if _is_dense_copy(node):
+        (source,) = node.all_input_nodes
+        return {node: source} if _lie_alike(node.meta["val"], source.meta["val"]) else {}
+    value = evaluated(node.target, node.args, node.kwargs)
+    results = {node: value} if isinstance(value, Tensor) else {part: value[part.args[1]] for part in node.users}
+    changed = [each for each, x in results.items() if isinstance(x, Tensor) and not _lie_alike(x, each.meta["val"])]
+    copies = {_restored(each, results[each]): each for each in changed}
+    node.meta["val"] = value if changed else node.meta["val"]
+    return copies
+
+
+def _is_dense_copy(node: Node) -> bool:
+    return node.target is _aten.clone.default and node.kwargs.get("memory_format") == torch.contiguous_format
+
+
+def _same_view(view: Node, of: Node) -> Node | None:
+    """None if the strides of `of` do not allow it."""
+    arguments = (of, *view.args[1:])
+    if view.target not in _RESHAPES:
+        return added(view.target, arguments, view)
+    if evaluated(_aten.reshape.default, arguments).untyped_storage() is not of.meta["val"].untyped_storage():
+        return None
+    return added(_aten.view.default, arguments, view)
+
+
+def _takes(reader: Node, operand: Node, twin: Node) -> bool:
+    """Whether the reader gives the same values for the twin, and reads it as fast."""
+    if reader.target is _aten.sym_size.int or _is_dense_copy(reader):
+        return True
+    traced, x = operand.meta["val"], twin.meta["val"]
+    if is_product(reader):
+        return x.ndim < 2 or known(x.stride(-1) == 1) or known(x.stride(-2) == 1)
+    if is_attention(reader):  # Inductor guards the strides, and the last test guards a symbolic offset
+        has_rows = x.ndim > 0 and known(x.stride(-1) == 1) and not any(example(n) % _ALIGNMENT for n in x.stride()[:-1])
+        return has_rows and bool(x.storage_offset() % _ALIGNMENT == 0)
+    is_channels_last = x.ndim in (4, 5) and _is_dense(x, channels_last_order(x.ndim))
+    if is_convolution(reader):  # it would copy any other tensor itself, once in each pass
+        return is_channels_last or _lie_alike(x, traced)
+    if _is_elementwise(reader) and _long_axes(x) != _long_axes(traced):  # only to pass the order on
+        return is_channels_last or _long_axes(x)[-1:] == _long_axes(traced)[-1:]
+    return False
+
+
+def _is_elementwise(node: Node) -> bool:
+    is_pointwise = torch.Tag.pointwise in getattr(node.target, "tags", ())
+    return node.target is torch.ops.prims.convert_element_type.default or (is_pointwise and not node.is_impure())
+
+
+def _restored(node: Node, value: Tensor) -> Node:
+    """The node now gives `value`, and its readers get this copy, which has the strides that they were traced with."""
+    readers, order = list(node.users), order_of(node.meta["val"])
+    node.meta["val"] = value
+    copy = added(_aten.permute.default, (node, order), node)
+    copy = added(_aten.clone.default, (copy,), copy, memory_format=torch.contiguous_format)
+    copy = added(_aten.permute.default, (copy, [order.index(axis) for axis in range(value.ndim)]), copy)
+    for reader in readers:
+        reader.replace_input_with(node, copy)
+    return copy
+
+
+def _drop_if_unused(node: Node) -> None:
+    """With the views and copies that only it reads."""
+    while node.all_input_nodes and not node.users and node.target in (*_VIEWS, *_RESHAPES, _aten.clone.default):
+        source = node.all_input_nodes[0]
+        node.graph.erase_node(node)
+        node = source
+
+
+def order_of(dense: Tensor) -> list[int]:
+    """Its axes from outermost to innermost. An axis of length 1 has the stride of the next longer one outside it."""
+    return sorted(range(dense.ndim), key=lambda n: (example(dense.stride(n)), example(dense.size(n))), reverse=True)
+
+
+def _long_axes(x: Tensor) -> list[int]:
+    """From outermost to innermost."""
+    return [axis for axis in order_of(x) if example(x.size(axis)) > 1]
+
+
+def _lie_alike(x: Tensor, y: Tensor) -> bool:
+    return all(known(size == 1) or known(a == b) for size, a, b in zip(x.shape, x.stride(), y.stride(), strict=True))
+
+
+def _is_dense(x: Tensor, order: tuple[int, ...]) -> bool:
+    """At the sizes that were traced."""
+    step = 1
+    for axis in reversed(order):
+        if example(x.size(axis)) != 1 and example(x.stride(axis)) != step:
+            return False
+        step *= example(x.size(axis))
+    return True
