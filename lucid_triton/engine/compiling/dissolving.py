@@ -1,18 +1,19 @@
 """A whole map in torch's own ops: its index maps, with its joins between them."""
 
 import functools
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 
 import torch
 
-from ...maps import IndexMap, Map
+from ...compat.inductor import example
+from ...maps import IndexMap, Join, Map
 from ...maps.ragged import PaddedStack, RepeatEach
 from ...ops.padding import share
 from ..gradients import pieces_of
 from .forward import forward
 from .runs import repeated, summed
-from .transposed import transposed
+from .transposed import reads_nothing, steps_of, sums, transposed
 from .values import merged, summable
 
 Tensor = torch.Tensor
@@ -50,7 +51,8 @@ def _split(linear_map: Map, gradients: Tensors) -> list[Tensor]:
         terms[source].append((m, gradient))
     for number, join in reversed(list(enumerate(linear_map.joins, len(linear_map.inputs)))):
         if number in terms:
-            for (source, m), part in zip(join.reads, pieces_of(_total(terms[number]), join), strict=True):
+            whole = _total(terms[number], rounded=not _is_summed_again(linear_map, join))
+            for (source, m), part in zip(join.reads, pieces_of(whole, join), strict=True):
                 terms[source].append((m, part))
     return [
         (_total(terms[number]) if number in terms else gradients[0].new_zeros(m.shape)).to(getattr(torch, str(m.dtype)))
@@ -58,11 +60,27 @@ def _split(linear_map: Map, gradients: Tensors) -> list[Tensor]:
     ]
 
 
-def _total(terms: Sequence[tuple[IndexMap, Tensor]]) -> Tensor:
-    """A sum stays in float32 or wider."""
+def _is_summed_again(linear_map: Map, join: Join) -> bool:
+    """False if each piece is the only read of an input, and takes no element twice."""
+    reads = Counter(source for each in (*(j.reads for j in linear_map.joins), linear_map.results) for source, _ in each)
+    return any(
+        source >= len(linear_map.inputs) or reads[source] > 1 or any(sums(*step) for step in steps_of(m))
+        for source, m in join.reads
+    )
+
+
+def _total(terms: Sequence[tuple[IndexMap, Tensor]], rounded: bool = True) -> Tensor:
+    """A sum is in float32 or wider, and stays so unless it is `rounded`."""
+    terms = [term for term in terms if not reads_nothing(term[0])] or terms[:1]
     if len(terms) == 1:
-        return transposed(*terms[0])
-    return functools.reduce(merged, [summable(transposed(*term, rounded=False)) for term in terms])
+        return transposed(*terms[0], rounded=rounded)
+    parts = [transposed(*term, rounded=False) for term in terms]
+    dtype = getattr(torch, str(terms[0][0].input_dtype))
+    if not (rounded and len(parts) == 2):  # one addition rounds once by itself, and Inductor may store its result
+        parts = [summable(part) for part in parts]
+    are_apart = sum(example(gradient.numel()) for _, gradient in terms) <= example(parts[0].numel())  # as in a split
+    total = merged(parts) if are_apart else functools.reduce(torch.add, parts)
+    return total.to(dtype) if rounded else total
 
 
 def _into_slot(stack: PaddedStack, piece: IndexMap) -> IndexMap:

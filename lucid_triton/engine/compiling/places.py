@@ -44,6 +44,17 @@ class Places(NamedTuple):
         """Moved, and counting only where the new coordinate is one of an axis of this size."""
         return self.moved(axis, coordinate, coordinate >= 0, coordinate < size, *conditions)
 
+    def with_new_axes_last(self, rank: int) -> "Places":
+        """Those before the last `rank`. Inductor fuses a sum over last axes with what it sums, whatever their sizes."""
+        count = max(coordinate.ndim for coordinate in self.coordinates) - rank
+        if count == 0:
+            return self
+
+        def turned(x: Tensor) -> Tensor:
+            return x[(None,) * (count + rank - x.ndim)].permute(*range(count, count + rank), *range(count))
+
+        return Places(tuple(map(turned, self.coordinates)), None if self.mask is None else turned(self.mask))
+
     def read(self, x: Tensor) -> Tensor:
         """With 0 where a place does not count."""
         return gathered(x, self.coordinates, self.mask)

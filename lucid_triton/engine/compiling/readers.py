@@ -54,7 +54,8 @@ def _in_windows(stage: Unfold, length: int, places: Places) -> list[Places]:
     """An element lies in the last window that starts at or before it, if in any, and in a few earlier ones."""
     element, count = places.coordinates[stage.axis], stage.count(length)
     most: Any = (stage.size + stage.step - 1) // stage.step
-    most = most if is_fixed(most) and not is_fixed(count) else torch.sym_min(most, count)
+    bounds = [int(bound) for bound in (most, count) if is_fixed(bound)]
+    most = min(bounds) if bounds else torch.sym_min(most, count)
     last, found = (element // stage.step).clamp(max=count - 1), []
     for window in [last - back for back in range(most)] if _are_few(most) else [last - _new_axis(most, places)]:
         within = element - window * stage.step

@@ -15,7 +15,7 @@ from torch.fx import Node
 
 from ...compat.inductor import added, evaluated, example
 from ...maps import channels_last_order
-from .neighbours import is_attention, is_convolution, is_product
+from .neighbours import is_attention, is_boundary, is_convolution, is_product, maker_of, readers_of
 from .places import known
 
 Tensor = torch.Tensor
@@ -27,6 +27,7 @@ _VIEWS = (  # that take any strides
     *(_aten.slice.Tensor, _aten.split.Tensor, _aten.split_with_sizes.default, _aten.unbind.int, operator.getitem),
 )
 _ALIGNMENT = 8  # elements, at which the rows of attention's operands must start
+_FARTHEST = 24  # elementwise ops in a row; a norm and a rotary embedding take about half as many
 
 
 def spare(copies: dict[Node, Node]) -> None:
@@ -92,15 +93,36 @@ def _takes(reader: Node, operand: Node, twin: Node) -> bool:
         return True
     traced, x = operand.meta["val"], twin.meta["val"]
     if is_product(reader):
-        return x.ndim < 2 or known(x.stride(-1) == 1) or known(x.stride(-2) == 1)
+        has_lines = x.ndim < 2 or known(x.stride(-1) == 1) or known(x.stride(-2) == 1)
+        return has_lines and not _is_part_of_fusible(twin)
     if is_attention(reader):  # Inductor guards the strides, and the last test guards a symbolic offset
         has_rows = x.ndim > 0 and known(x.stride(-1) == 1) and not any(example(n) % _ALIGNMENT for n in x.stride()[:-1])
         return has_rows and bool(x.storage_offset() % _ALIGNMENT == 0)
     is_channels_last = x.ndim in (4, 5) and _is_dense(x, channels_last_order(x.ndim))
     if is_convolution(reader):  # it would copy any other tensor itself, once in each pass
         return is_channels_last or _lie_alike(x, traced)
-    if _is_elementwise(reader) and _long_axes(x) != _long_axes(traced):  # only to pass the order on
-        return is_channels_last or _long_axes(x)[-1:] == _long_axes(traced)[-1:]
+    if _is_elementwise(reader) and _long_axes(x) != _long_axes(traced):
+        return (is_channels_last or _long_axes(x)[-1:] == _long_axes(traced)[-1:]) and _passes_order_on(reader)
+    return False
+
+
+def _is_part_of_fusible(view: Node) -> bool:
+    """Inductor would write all of that tensor to memory for the view, where a copy writes only the part."""
+    maker = maker_of(view)
+    if is_boundary(maker) or is_product(maker) or is_convolution(maker) or is_attention(maker):
+        return False
+    whole = maker.meta["val"]
+    return isinstance(whole, Tensor) and example(view.meta["val"].numel()) < example(whole.numel())
+
+
+def _passes_order_on(node: Node) -> bool:
+    """Whether attention or a convolution reads it, after some views and elementwise ops."""
+    reached = {node}
+    for _ in range(_FARTHEST):
+        readers = {reader for each in reached for reader in readers_of(each)}
+        if any(is_attention(reader) or is_convolution(reader) for reader in readers):
+            return True
+        reached = set(filter(_is_elementwise, readers))
     return False
 
 

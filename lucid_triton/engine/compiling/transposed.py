@@ -7,8 +7,9 @@ from typing import Any
 
 import torch
 
+from ...compat.inductor import example
 from ...maps import Cast, IndexMap, Lift, Negate, Permute, Repeat, Resample, Reshape, Shape, Unfold
-from ...maps.stages import Stage, shape_after, with_shapes
+from ...maps.stages import Stage, shapes_through, with_shapes
 from .forward import forward
 from .places import Places, changes_nothing, is_fixed, is_tiling, known, last_of, lies_in, resized
 from .readers import has_readers, readers
@@ -22,9 +23,9 @@ _MOST_LISTED = 36  # readers in one sum: those of an image that is doubled and t
 
 def transposed(index_map: IndexMap, gradient: Tensor, rounded: bool = True) -> Tensor:
     """The result has any strides, and may be a view. Unless it is `rounded`, it is a term of a further sum."""
-    steps = list(steps_of(index_map))
-    if 0 in index_map.input_shape or any(0 in shape_after(*step) for step in steps):
+    if reads_nothing(index_map):
         return gradient.new_zeros(index_map.input_shape, dtype=getattr(torch, str(index_map.input_dtype)))
+    steps = list(steps_of(index_map))
     negations = [stage for stage, _ in steps if isinstance(stage, Negate)]
     steps = [step for step in steps if not isinstance(step[0], Negate)]
     if len(negations) % 2:  # first, as in a kernel, so that what nothing reads gets 0.0
@@ -33,7 +34,7 @@ def transposed(index_map: IndexMap, gradient: Tensor, rounded: bool = True) -> T
     while steps:
         stage, shape = steps[-1]
         if sums(stage, shape):
-            gradient, pending = _summed(steps, gradient), True
+            gradient, pending = _summed(steps, gradient, may_round=rounded and not pending), True
         elif isinstance(stage, Cast):
             dtype = getattr(torch, steps.pop()[0].source)
             gradient = converted(gradient, torch.promote_types(gradient.dtype, dtype) if pending else dtype)
@@ -42,6 +43,10 @@ def transposed(index_map: IndexMap, gradient: Tensor, rounded: bool = True) -> T
         if pending and rounded and not any(sums(*step) for step in steps):
             gradient, pending = gradient.to(dtype), False
     return gradient
+
+
+def reads_nothing(index_map: IndexMap) -> bool:
+    return any(0 in shape for shape in shapes_through(index_map.stages, index_map.input_shape))
 
 
 def steps_of(index_map: IndexMap) -> Iterator[Step]:
@@ -86,6 +91,9 @@ def _undone(steps: list[Step], gradient: Tensor) -> Tensor:
     run = run or [steps.pop()]
     if all(_has_inverse(*step) for step in run):
         return forward([_inverse(*step) for step in reversed(run)], gradient)
+    (stage, shape), *others = run
+    if not others and known(stage.stride == 1) and lies_in(stage, 0, shape[stage.axis]):  # with symbolic ends
+        return gradient.new_zeros(shape).slice_scatter(gradient, stage.axis, stage.start, stage.start + stage.size)
     return _readers_of(run, gradient)[0].read(gradient)
 
 
@@ -106,20 +114,22 @@ def _inverse(stage: Stage, shape: Shape) -> Stage:
     return Reshape(shape) if isinstance(stage, Reshape | Lift) else stage  # a triangle is its own
 
 
-def _summed(steps: list[Step], gradient: Tensor) -> Tensor:
+def _summed(steps: list[Step], gradient: Tensor, may_round: bool) -> Tensor:
     """Takes the last step off the list, with those before it that fit in the same sum.
 
     Between two sums, Inductor would write the first to memory.
     """
     if _only_copies(*steps[-1]):
-        return _summed_copies(steps, gradient)
+        return _summed_copies(steps, gradient, may_round)
     run = [steps.pop()]
     if not _has_readers(*run[0]):
         return _summed_at_edges(*run[0], gradient)
     while steps and _has_readers(*steps[-1]) and len(_readers_of([steps[-1], *run], gradient)) <= _MOST_LISTED:
         run.insert(0, steps.pop())
-    total = functools.reduce(torch.add, [summable(each.read(gradient)) for each in _readers_of(run, gradient)])
-    new_axes = list(range(total.ndim - len(run[0][1])))
+    rank = len(run[0][1])
+    terms = [summable(each.with_new_axes_last(rank).read(gradient)) for each in _readers_of(run, gradient)]
+    total = functools.reduce(torch.add, terms)
+    new_axes = list(range(rank, total.ndim))
     return total.sum(new_axes, dtype=total.dtype) if new_axes else total
 
 
@@ -127,7 +137,7 @@ def _only_copies(stage: Any, shape: Shape) -> bool:
     return isinstance(stage, Repeat) or (isinstance(stage, Resample) and is_tiling(stage, shape[stage.axis]))
 
 
-def _summed_copies(steps: list[Step], gradient: Tensor) -> Tensor:
+def _summed_copies(steps: list[Step], gradient: Tensor, may_round: bool) -> Tensor:
     """By views, which move the copies of each repeat or tile to a leading axis."""
     leading = 0
     while steps and _only_copies(*steps[-1]):
@@ -138,13 +148,15 @@ def _summed_copies(steps: list[Step], gradient: Tensor) -> Tensor:
         else:
             gradient = gradient.unflatten(axis, (stage.size // length, length)).movedim(axis, 0)
         leading += 1
+    if may_round and not any(sums(*step) or isinstance(step[0], Cast) for step in steps):
+        return gradient.sum(list(range(leading)), dtype=gradient.dtype)  # which adds in float32 or wider
     return gradient.sum(list(range(leading)), dtype=torch.promote_types(gradient.dtype, torch.float32))
 
 
 def _has_readers(stage: Any, shape: Shape) -> bool:
-    """Not so a crop, since the sum would then go through all that was cut away."""
+    """Not so a crop to under half of the traced length, since the sum would go through all that was cut away."""
     if isinstance(stage, Resample) and stage.rule == "fill":
-        return is_fixed(stage.stride) and known(stage.size * abs(stage.stride) >= shape[stage.axis])
+        return is_fixed(stage.stride) and 2 * example(stage.size * abs(stage.stride)) >= example(shape[stage.axis])
     return sums(stage, shape) and has_readers(stage, shape[stage.axis])
 
 

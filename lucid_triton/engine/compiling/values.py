@@ -1,5 +1,8 @@
 """Fills, casts and negation, written so that Inductor gives the bits that a kernel of ours does."""
 
+import functools
+from collections.abc import Sequence
+
 import torch
 
 from ...base.dtypes import fill_bits, name_of
@@ -27,21 +30,16 @@ def converted(x: Tensor, dtype: torch.dtype) -> Tensor:
     return x.to(dtype).view(_WORDS[dtype.itemsize]).view(dtype)
 
 
-def negated(x: Tensor, from_zero: bool) -> Tensor:
+def negated(x: Tensor, from_zero: bool = False) -> Tensor:
     """Triton's minus subtracts from 0, and torch's flips the sign, so neither is used on floats."""
     if not x.is_floating_point():
         return -x
     return torch.where(x == 0, 0, x * -1) if from_zero else x * -1
 
 
-def merged(a: Tensor, b: Tensor) -> Tensor:
-    """The sum of two gradients that have 0.0 where they do not reach. Adding that would turn a -0.0 into 0.0."""
-    total = a + b
-    if not total.is_floating_point():
-        return total
-    word = _WORDS[total.dtype.itemsize]
-    bits = a.to(total.dtype).view(word) | b.to(total.dtype).view(word)
-    return torch.where((a == 0) & (b == 0), bits.view(total.dtype), total)
+def merged(terms: Sequence[Tensor]) -> Tensor:
+    """Of tensors that are each 0.0 where another has a value. A plain sum would turn a -0.0 into 0.0."""
+    return negated(functools.reduce(torch.add, [negated(term) for term in terms]))
 
 
 def summable(x: Tensor) -> Tensor:
