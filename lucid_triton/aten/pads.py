@@ -8,6 +8,7 @@ from typing import Any
 import torch
 
 from ..base.dtypes import name_of
+from ..base.integers import largest
 from ..compat.operators import constant
 from ..compat.rounding import ROUNDED_ONCE_ON_HOST
 from ..maps import CONTIGUOUS, KEEP_CHANNELS_LAST, KEEP_ORDER, Format, IndexMap, Number
@@ -38,12 +39,17 @@ def _pad(m: IndexMap, pad: Any, mode: Any = "constant", value: Any = None) -> In
     value = 0 if value is None else number("value", constant(single(value)))
     if mode != "constant" and value != 0:
         raise ValueError(f"mode {mode!r} takes no value, but it is {value!r}")
-    fill = 0 if all(width <= 0 for width in widths) else _fill(value, getattr(torch, str(m.dtype)))
+    fill = 0 if value != 0 and _only_trims(widths) else _fill(value, getattr(torch, str(m.dtype)))
     pairs = [(widths[2 * i], widths[2 * i + 1]) for i in range(count)]
     for i, (before, after) in enumerate(pairs):
         if (size := m.shape[-1 - i] + before + after) < 0:
             raise ValueError(f"pad {pad!r} gives axis {m.rank - 1 - i} a negative size, {size}")
     return padding.pad(m, pairs, _MODES[mode], fill, axes=[-1 - i for i in range(count)])
+
+
+def _only_trims(widths: Sequence[int]) -> bool:
+    """In one comparison, so that a graph is not tied to the sign of each width."""
+    return largest(0, *widths) <= 0
 
 
 def _fill(value: Any, dtype: torch.dtype) -> Number:
@@ -67,7 +73,7 @@ def _fill(value: Any, dtype: torch.dtype) -> Number:
 def _format(m: IndexMap, on_cpu: bool, pad: Any, mode: Any = "constant", value: Any = None) -> Format:
     """torch clones what is only trimmed. Its reflect and replicate keep channels-last on the CPU alone."""
     if mode == "constant":
-        return KEEP_ORDER if all(width <= 0 for width in indices("pad", pad)) else KEEP_CHANNELS_LAST
+        return KEEP_ORDER if _only_trims(indices("pad", pad)) else KEEP_CHANNELS_LAST
     return KEEP_CHANNELS_LAST if on_cpu and mode != "circular" else CONTIGUOUS
 
 

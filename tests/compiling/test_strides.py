@@ -30,7 +30,7 @@ def attention(x, weight):
 
 def scaled_attention(x, weight):
     query, key, value = query_key_value(x @ weight)
-    return merged(F.scaled_dot_product_attention(query.cos(), key * 2, value)) @ weight
+    return merged(F.scaled_dot_product_attention(query + 1, key * 2, value)) @ weight
 
 
 def convolution(x, weight):
