@@ -25,6 +25,7 @@ from lucid_triton.profiling import dry_card
 
 GOAL = 1.02
 IMAGE, TOKENS, HEADS = (16, 96, 64, 64), (32, 56, 56, 96), (8, 16, 1024, 64)
+CACHE, FRAMES = (1, 96, 2, 120, 208), (1, 96, 4, 120, 208)
 TEXT, TO_THREE, SQUARE = (8, 1024, 512), (512, 1536), (512, 512)
 
 
@@ -72,8 +73,8 @@ def attention(split, x, weight, output):
     return heads.transpose(1, 2).flatten(2) @ output
 
 
-def attention_of_each(split, *tensors):
-    return F.scaled_dot_product_attention(*map(split, tensors)).transpose(1, 2).flatten(2)
+def attention_of_each(split, output, *tensors):
+    return F.scaled_dot_product_attention(*map(split, tensors)).transpose(1, 2).flatten(2) @ output
 
 
 def rotary_attention(split, x, weight, output, cos, sin):
@@ -111,6 +112,18 @@ def gated(split, x, first, second):
     return (value * F.gelu(gate)) @ second
 
 
+def before_layer_norm(move, token, x, scale, weight):
+    return F.layer_norm(move(token, F.silu(x)), scale.shape, scale) @ weight
+
+
+def before_softmax(move, query, key, value):
+    return move(query @ key.mT).softmax(-1) @ value
+
+
+def each_between_activations(move, *tensors):
+    return tuple(map(F.gelu, move(*map(F.silu, tensors))))
+
+
 def shifted_windows(x):
     batch, height, width, channels = x.shape
     x = torch.roll(x, (-3, -3), (1, 2)).view(batch, height // 7, 7, width // 7, 7, channels)
@@ -137,6 +150,20 @@ def rotate_every_two(x):
 
 def causal_frames(cache, x):
     return F.pad(torch.cat([cache, x], 2), (1, 1, 1, 1))
+
+
+def with_next_cache(cache, x):
+    frames = torch.cat([cache, x], 2)
+    return F.pad(frames, (1, 1, 1, 1)), frames[:, :, -2:].clone()
+
+
+def with_class_token(token, x):
+    return torch.cat([token.expand(x.shape[0], -1, -1), x], 1)
+
+
+def relative_shift(x):
+    batch, heads, rows, columns = x.shape
+    return F.pad(x, (1, 0)).view(batch, heads, columns + 1, rows)[:, :, 1:].reshape(x.shape)
 
 
 def padded_and_doubled(x):
@@ -213,14 +240,19 @@ CASES = {
     "pixel shuffle": fused(between_activations, lambda x: F.pixel_shuffle(x, 2), IMAGE),
     "merged patches": fused(between_activations, merged_patches, TOKENS),
     "repeated heads": fused(between_activations, repeated_heads, HEADS),
-    "causal frames": fused(between_activations, causal_frames, (1, 96, 2, 120, 208), (1, 96, 4, 120, 208)),
+    "causal frames": fused(between_activations, causal_frames, CACHE, FRAMES),
+    "causal frames and cache": fused(each_between_activations, with_next_cache, CACHE, FRAMES),
+    "class token": fused(before_layer_norm, with_class_token, (1, 1, 512), TEXT, (512,), SQUARE),
+    "relative shift": fused(before_softmax, relative_shift, *[(8, 4, 256, 64)] * 3),
     "reflect pad, upsampling": fused(between_activations, padded_and_doubled, IMAGE),
     "split heads": fused(after_silu, split_heads, TOKENS),
     "sliding windows": fused(between_activations, lambda x: x.unfold(1, 400, 160).contiguous(), (64, 48000)),
     "image patches": fused(between_activations, lambda x: F.unfold(x, 3, padding=1), IMAGE),
+    "image patches of 5": fused(between_activations, lambda x: F.unfold(x, 5, padding=2), (4, 32, 64, 64)),
+    "dilated patches": fused(between_activations, lambda x: F.unfold(x, 3, dilation=2, padding=2, stride=2), IMAGE),
     "windows between products": fused(between_products, shifted_windows, TOKENS, (96, 96), (96, 96)),
     "transpose between products": fused(between_products, lambda x: x.T, (4096, 512), (512, 4096), (4096, 512)),
-    "views: heads, attention": fused(attention_of_each, as_heads, TEXT, TEXT, TEXT),
+    "views: heads, attention": fused(attention_of_each, as_heads, SQUARE, TEXT, TEXT, TEXT),
     "views: q, k and v, attention": fused(attention, query_key_value, TEXT, TO_THREE, SQUARE),
     "views: chunks, attention": fused(attention, chunks_as_heads, TEXT, TO_THREE, SQUARE),
     "views: rotary attention": fused(rotary_attention, chunks_as_heads, TEXT, TO_THREE, SQUARE, HEADS[2:], HEADS[2:]),

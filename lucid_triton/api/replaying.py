@@ -53,7 +53,9 @@ class Replay:
             if is_last is None and layouts:
                 is_last = keeps_channels_last(number, new_base(number, makers), lambda each: layouts[each])
             if is_last:  # where the format follows the input's, the gradient's follows the upstream one's
-                follows = not self.listed and bool(layouts) and is_channels_last(layouts[0].shape, layouts[0].strides)
+                follows = (
+                    not self.listed and len(layouts) > 0 and is_channels_last(layouts[0].shape, layouts[0].strides)
+                )
                 m = m.laid_out(KEEP_CHANNELS_LAST if follows else channels_last(m.rank))
             elif self.listed and m.result_format.rule != "fixed":
                 m = m.laid_out(CONTIGUOUS)

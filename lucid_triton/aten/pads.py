@@ -8,7 +8,6 @@ from typing import Any
 import torch
 
 from ..base.dtypes import name_of
-from ..base.integers import largest
 from ..compat.operators import constant
 from ..compat.rounding import ROUNDED_ONCE_ON_HOST
 from ..maps import CONTIGUOUS, KEEP_CHANNELS_LAST, KEEP_ORDER, Format, IndexMap, Number
@@ -48,8 +47,11 @@ def _pad(m: IndexMap, pad: Any, mode: Any = "constant", value: Any = None) -> In
 
 
 def _only_trims(widths: Sequence[int]) -> bool:
-    """In one comparison, so that a graph is not tied to the sign of each width."""
-    return largest(0, *widths) <= 0
+    """As one condition, so that a graph is not tied to the sign of each width."""
+    trims = True
+    for width in widths:
+        trims = trims & (width <= 0)  # torch 2.11 cannot compile `&=` here
+    return trims
 
 
 def _fill(value: Any, dtype: torch.dtype) -> Number:

@@ -39,6 +39,24 @@ def test_one_graph_serves_every_width_and_adds_without_atomics(mode):
     assert not [target for target in backend.targets if "put" in str(target) or "scatter" in str(target)]
 
 
+@pytest.mark.parametrize("mode", ["reflect", "replicate", "constant"])
+def test_one_graph_serves_widths_of_either_sign(mode):
+    ours, backend = compiled(lambda x, *widths: lt.pad(x + 1, widths, mode), dynamic=True)
+    for length, *widths in (9, 2, 3), (7, -2, 2), (8, 2, -3):
+        x = numbered((2, length))
+        assert_matches(lambda x, w=widths: ours(x, *w), lambda x, w=widths: F.pad(x + 1, w, mode), x)
+    assert len(backend.graphs) == 1
+
+
+def test_windows_are_not_saved_for_the_backward_pass():
+    patches = lucid.fuse(lambda x: F.unfold(x, 3, padding=1))
+    ours, _ = compiled(lambda x: patches(x.sin()).sin())
+    x, saved = numbered((1, 2, 6, 6)).requires_grad_(), []
+    with torch.autograd.graph.saved_tensors_hooks(lambda tensor: saved.append(tensor.numel()), lambda _: None):
+        ours(x)
+    assert max(saved) == 2 * 8 * 8
+
+
 def test_the_gradient_of_a_pad_that_outgrows_its_axis_takes_one_more_graph():
     def function(x):
         return lucid.pad(x + 1, (9, 4), "reflect")

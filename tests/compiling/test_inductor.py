@@ -11,6 +11,7 @@ from torch._inductor.utils import run_and_get_code
 import lucid_triton as lucid
 import lucid_triton.torch as lt
 
+from ..contract.test_negation import SIGNS
 from ..torch.helpers import assert_same, numbered
 
 pytestmark = pytest.mark.gpu
@@ -49,6 +50,21 @@ def test_fills_casts_and_signs_keep_their_bits():
     tensors = x, x.double() / 3, numbered((12,), "cuda", torch.int8)
     for number, pair in enumerate(zip(dissolved_results(function, *tensors), function(*tensors), strict=True)):
         assert torch.equal(*[each.view(torch.uint8) for each in pair]), number
+
+
+def test_zeros_in_gradients_keep_their_signs():
+    moves = [lucid.fuse(SIGNS[name]) for name in ("flipped", "cropped", "read twice")]
+
+    def gradients(run):
+        tensors = [torch.ones(2, 64, device="cuda", requires_grad=True) for _ in moves]
+        results, zeros = run(*tensors), torch.tensor([0.0, -0.0], device="cuda")
+        return torch.autograd.grad(results, tensors, [zeros.repeat(y.numel() // 2).view_as(y) for y in results])
+
+    def function(*tensors):
+        return [move(x * 2) for move, x in zip(moves, tensors, strict=True)]
+
+    for pair in zip(gradients(torch.compile(function, fullgraph=True)), gradients(function), strict=True):
+        assert torch.equal(*[each.view(torch.int32) for each in pair])
 
 
 def test_results_have_eager_strides_and_memory_of_their_own():

@@ -3,12 +3,20 @@
 import pytest
 import torch
 import torch.nn.functional as F
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 import lucid_triton as lucid
 
 from .helpers import compiled
 
 aten = torch.ops.aten
+
+
+@pytest.fixture(autouse=True)
+def _fused_attention():
+    """The emulated card turns it off."""
+    with sdpa_kernel(SDPBackend.FLASH_ATTENTION):
+        yield
 
 
 def as_heads(x):

@@ -74,7 +74,7 @@ def _redirect(node: Node, twins: dict[Node, Node]) -> dict[Node, Node]:
 
 
 def _is_dense_copy(node: Node) -> bool:
-    return node.target is _aten.clone.default and node.kwargs.get("memory_format") == torch.contiguous_format
+    return node.target is _aten.clone.default and node.kwargs.get("memory_format") is torch.contiguous_format
 
 
 def _same_view(view: Node, of: Node) -> Node | None:
