@@ -208,7 +208,8 @@ def split(x: Any, split_size: Any = None, dim: Any = 0, **others: Any) -> tuple[
         if integer("split_size", sizes) < (1 if length else 0):
             raise ValueError(f"split_size must be positive, not {sizes}")
         _require_few_parts((length + sizes - 1) // max(sizes, 1))
-        sizes = [min(sizes, length - i * sizes) for i in range((length + sizes - 1) // sizes)] if length else [0]
+        whole = [sizes for _ in range((length + sizes - 1) // sizes - 1)] if length else []
+        sizes = [*whole, length - len(whole) * sizes]
     _require_few_parts(len(sizes))
     if sum(integers("split_sizes", sizes, least=0)) != length:
         raise ValueError(f"split_sizes {sizes} must add up to {length}, the length of axis {axis}")

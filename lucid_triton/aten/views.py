@@ -111,10 +111,12 @@ def slice_axis(m: IndexMap, dim: Any = 0, start: Any = None, end: Any = None, st
 
     def bound(name: str, value: Any) -> int:
         value = integer(name, index(value))
-        return max(value + length, 0) if value < 0 else min(value, length)
+        value = value + length if value < 0 else value
+        # Branches, as in torch. A symbolic `min` would hide from Inductor which sizes are equal.
+        return 0 if value < 0 else length if value > length else value
 
     first, last = 0 if start is None else bound("start", start), length if end is None else bound("end", end)
-    return m.resample(axis, (max(last - first, 0) + step - 1) // step, first, step)
+    return m.slice(axis, 0 if last < first else (last - first + step - 1) // step, first, step)
 
 
 @operator(is_view=True)
@@ -123,7 +125,7 @@ def narrow(m: IndexMap, dim: Any, start: Any, length: Any) -> IndexMap:
     first, length = start + m.shape[axis] if start < 0 else start, integer("length", index(length))
     if first < 0 or length < 0 or first + length > m.shape[axis]:
         raise ValueError(f"start {start} and length {length} do not fit axis {axis}, whose length is {m.shape[axis]}")
-    return m.resample(axis, length, first)
+    return m.slice(axis, length, first)
 
 
 @operator(is_view=True)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import torch
 
 from ..base.sources import digest
-from ..compat.frames import called_while_compiling
+from ..compat.dynamo import runs_while_compiling
 from ..compat.operators import constant
 from ..maps import Map, encoding
 from ..maps.ragged import RepeatEach
@@ -15,7 +15,7 @@ from .gradients import Gradients, gradients, split
 from .operands import Tensors
 
 
-@called_while_compiling
+@runs_while_compiling
 def stamp() -> str:
     """A word for the operator's text. That is in the key of a cached graph, which so follows this library's code."""
     return digest()

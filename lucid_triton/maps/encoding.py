@@ -60,7 +60,7 @@ def _words(stage: Stage, numbers: list[int]) -> list[Any]:
     """The stage's sizes go to `numbers`."""
     if isinstance(stage, Resample):
         numbers.extend([stage.size, stage.start, stage.stride])
-        return ["resample", stage.axis, stage.rule, stage.fill]
+        return ["slice", stage.axis] if stage.inside else ["resample", stage.axis, stage.rule, stage.fill]
     if isinstance(stage, Repeat):
         numbers.append(stage.count)
         return ["repeat", stage.axis]
@@ -128,6 +128,8 @@ def _stage(words: list[str], numbers: Iterator[int]) -> Stage:
     match words:
         case ["resample", axis, rule, fill]:
             return Resample(int(axis), next(numbers), next(numbers), next(numbers), rule, _number(fill))
+        case ["slice", axis]:
+            return Resample(int(axis), next(numbers), next(numbers), next(numbers), "fill", 0, inside=True)
         case ["repeat", axis]:
             return Repeat(int(axis), next(numbers))
         case ["unfold", axis]:

@@ -101,6 +101,10 @@ class IndexMap:
             raise ValueError(f"axis {axis} is empty, so it has no values to draw {size} from")
         return self.then(Resample(axis, size, start, stride, rule, fill))
 
+    def slice(self, axis: int, size: int, start: int, stride: int = 1) -> "IndexMap":
+        """Of positions that the caller knows to be in bounds."""
+        return self.then(Resample(axis, size, start, stride, "fill", 0, True))
+
     def reshape(self, shape: Shape) -> "IndexMap":
         if self.unflattened:
             earlier = self.stages[:-1]

@@ -1,7 +1,7 @@
 """The few things that an op can do to a tensor. An index map is a sequence of them."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 Shape = tuple[int, ...]
 Number = bool | int | float | complex
@@ -11,7 +11,8 @@ Number = bool | int | float | complex
 class Resample:
     """Index `y < size` of `axis` reads `start + y * stride`.
 
-    `rule` says what lies out of bounds: `fill`, `edge`, `wrap`, `reflect` or `symmetric`.
+    `rule` says what lies out of bounds: `fill`, `edge`, `wrap`, `reflect` or `symmetric`. An op that has seen to it
+    that nothing does may say `inside`, since a compiler often cannot prove that of symbolic sizes.
     """
 
     axis: int
@@ -20,6 +21,7 @@ class Resample:
     stride: int
     rule: str
     fill: Number
+    inside: bool = field(default=False, compare=False, repr=False)
 
 
 @dataclass(frozen=True)

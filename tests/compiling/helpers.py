@@ -1,10 +1,13 @@
 """Ways to run dissolved maps that spare Inductor's code generation."""
 
+from unittest import mock
+
 import torch
 from functorch.compile import make_boxed_func, min_cut_rematerialization_partition
 from torch._dynamo.backends.common import aot_autograd
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from lucid_triton.api import overrides
 from lucid_triton.engine.compiling.choice import can_dissolve
 from lucid_triton.engine.compiling.dissolving import dissolved
 from lucid_triton.engine.compiling.graphs import decoded, visit
@@ -16,6 +19,16 @@ class Dissolving(TorchDispatchMode):
     """Runs each call of the operator in torch's own ops, if it can."""
 
     count = 0
+
+    def __enter__(self):
+        """`fuse` would run a function as it is written under a mode that changes calls."""
+        self.patch = mock.patch.object(overrides, "_only_looks", return_value=True)
+        self.patch.start()
+        return super().__enter__()
+
+    def __exit__(self, *error):
+        self.patch.stop()
+        return super().__exit__(*error)
 
     def __torch_dispatch__(self, operator, types, args=(), kwargs=None):
         if operator not in OPERATORS or not can_dissolve(linear_map := decoded(*args), args[0][0].device):

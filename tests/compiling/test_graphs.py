@@ -48,6 +48,18 @@ def test_one_graph_serves_widths_of_either_sign(mode):
     assert len(backend.graphs) == 1
 
 
+def test_slices_of_symbolic_size_are_views():
+    parts = lucid.fuse(lambda x: (x[:, x.shape[1] // 2 :], x[1::2], *x.chunk(2, 1)))
+
+    def function(x):
+        return torch.cat([part.flatten() for part in parts(x + 1)])
+
+    ours, backend = compiled(function, dynamic=True)
+    for shape in (5, 6), (8, 9):
+        assert_matches(ours, function, numbered(shape))
+    assert len(backend.graphs) == 1 and backend.targets.count(aten._unsafe_masked_index.default) == 1  # for the step
+
+
 def test_windows_are_not_saved_for_the_backward_pass():
     patches = lucid.fuse(lambda x: F.unfold(x, 3, padding=1))
     ours, _ = compiled(lambda x: patches(x.sin()).sin())

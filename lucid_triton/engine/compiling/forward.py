@@ -13,7 +13,7 @@ from ...base.dtypes import fill_bits
 from ...compat.inductor import gathered
 from ...maps import Band, Cast, Lift, Negate, Permute, Repeat, Resample, Reshape, Shape, Unfold
 from ...maps.stages import Stage, shape_after, shapes_through, with_shapes
-from .places import Places, changes_nothing, is_fixed, is_tiling, known, last_of, lies_in, period_of, resized
+from .places import Places, changes_nothing, is_fixed, is_inside, is_tiling, known, last_of, lies_in, period_of, resized
 from .values import constant, converted, negated
 
 Tensor = torch.Tensor
@@ -102,7 +102,7 @@ def _unfolded(stage: Unfold, x: Tensor) -> Tensor:
 
 
 def _is_slice(stage: Resample, length: int) -> bool:
-    return is_fixed(stage.stride) and stage.stride != 0 and known(stage.size > 0) and lies_in(stage, 0, length)
+    return is_fixed(stage.stride) and stage.stride != 0 and is_inside(stage, length) and bool(stage.size > 0)
 
 
 def _sliced(stage: Resample, x: Tensor) -> Tensor:

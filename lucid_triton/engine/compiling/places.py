@@ -83,6 +83,10 @@ def lies_in(stage: Resample, low: int, high: int) -> bool:
     return all(known(low <= end, end < high) for end in (stage.start, last_of(stage)))
 
 
+def is_inside(stage: Resample, length: int) -> bool:
+    return stage.inside or lies_in(stage, 0, length)
+
+
 def changes_nothing(stage: Resample, length: int) -> bool:
     return known(stage.size == length, stage.start == 0, stage.stride == 1)
 

@@ -64,7 +64,8 @@ def _redirect(node: Node, twins: dict[Node, Node]) -> dict[Node, Node]:
         return {}
     if _is_dense_copy(node):
         (source,) = node.all_input_nodes
-        return {node: source} if _lie_alike(node.meta["val"], source.meta["val"]) else {}
+        x = source.meta["val"]  # the second test is a guard, as in the `reshape` or `contiguous` that made the copy
+        return {node: source} if _is_dense(x, tuple(range(x.ndim))) and x.is_contiguous() else {}
     value = evaluated(node.target, node.args, node.kwargs)
     results = {node: value} if isinstance(value, Tensor) else {part: value[part.args[1]] for part in node.users}
     changed = [each for each, x in results.items() if isinstance(x, Tensor) and not _lie_alike(x, each.meta["val"])]

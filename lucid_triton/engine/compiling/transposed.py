@@ -11,7 +11,7 @@ from ...compat.inductor import example
 from ...maps import Cast, IndexMap, Lift, Negate, Permute, Repeat, Resample, Reshape, Shape, Unfold
 from ...maps.stages import Stage, shapes_through, with_shapes
 from .forward import forward
-from .places import Places, changes_nothing, is_fixed, is_tiling, known, last_of, lies_in, resized
+from .places import Places, changes_nothing, is_fixed, is_inside, is_tiling, known, last_of, lies_in, resized
 from .readers import has_readers, readers
 from .values import converted, negated, summable
 
@@ -92,7 +92,7 @@ def _undone(steps: list[Step], gradient: Tensor) -> Tensor:
     if all(_has_inverse(*step) for step in run):
         return forward([_inverse(*step) for step in reversed(run)], gradient)
     (stage, shape), *others = run
-    if not others and known(stage.stride == 1) and lies_in(stage, 0, shape[stage.axis]):  # with symbolic ends
+    if not others and known(stage.stride == 1) and is_inside(stage, shape[stage.axis]):  # with symbolic ends
         return gradient.new_zeros(shape).slice_scatter(gradient, stage.axis, stage.start, stage.start + stage.size)
     return _readers_of(run, gradient)[0].read(gradient)
 
@@ -108,7 +108,7 @@ def _has_inverse(stage: Stage, shape: Shape) -> bool:
 
 def _inverse(stage: Stage, shape: Shape) -> Stage:
     if isinstance(stage, Resample):
-        return replace(stage, size=shape[stage.axis], start=-stage.start * stage.stride)
+        return replace(stage, size=shape[stage.axis], start=-stage.start * stage.stride, inside=False)
     if isinstance(stage, Permute):
         return Permute(tuple(stage.order.index(axis) for axis in range(len(shape))))
     return Reshape(shape) if isinstance(stage, Reshape | Lift) else stage  # a triangle is its own
