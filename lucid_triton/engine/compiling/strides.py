@@ -26,7 +26,7 @@ _VIEWS = (  # that take any strides
     *(_aten.expand.default, _aten.unsqueeze.default, _aten.squeeze.dim, _aten.squeeze.dims, _aten.select.int),
     *(_aten.slice.Tensor, _aten.split.Tensor, _aten.split_with_sizes.default, _aten.unbind.int, operator.getitem),
 )
-_ALIGNMENT = 8  # elements, at which the rows of attention's operands must start
+_ALIGNMENT = 16  # bytes, at which the rows of attention's operands must start
 _FARTHEST = 24  # elementwise ops in a row; a norm and a rotary embedding take about half as many
 
 
@@ -97,8 +97,9 @@ def _takes(reader: Node, operand: Node, twin: Node) -> bool:
         has_lines = x.ndim < 2 or known(x.stride(-1) == 1) or known(x.stride(-2) == 1)
         return has_lines and not _is_part_of_fusible(twin)
     if is_attention(reader):  # Inductor guards the strides, and the last test guards a symbolic offset
-        has_rows = x.ndim > 0 and known(x.stride(-1) == 1) and not any(example(n) % _ALIGNMENT for n in x.stride()[:-1])
-        return has_rows and bool(x.storage_offset() % _ALIGNMENT == 0)
+        is_aligned = all(example(stride) * x.itemsize % _ALIGNMENT == 0 for stride in x.stride()[:-1])
+        has_rows = x.ndim > 0 and known(x.stride(-1) == 1) and is_aligned
+        return has_rows and bool(x.storage_offset() * x.itemsize % _ALIGNMENT == 0)
     is_channels_last = x.ndim in (4, 5) and _is_dense(x, channels_last_order(x.ndim))
     if is_convolution(reader):  # it would copy any other tensor itself, once in each pass
         return is_channels_last or _lie_alike(x, traced)
