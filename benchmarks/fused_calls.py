@@ -3,10 +3,12 @@
     CUDA_VISIBLE_DEVICES= python benchmarks/fused_calls.py
 
 The fused call launches on the idle emulator. Both are timed on the CPU, in turns, by the thread's clock. It exits 1 if
-a fused call costs more.
+the fused call of a pure function costs more.
 """
 
+import collections
 import os
+import random
 import statistics
 import sys
 import time
@@ -17,6 +19,7 @@ import torch.nn.functional as F
 import lucid_triton as lucid
 from lucid_triton import emulator
 
+LOG = collections.deque(maxlen=8)
 GOAL, ROUNDS, CALLS_IN_A_ROUND = 1, 41, 200
 
 
@@ -59,6 +62,16 @@ class Block(Windows):
         return self.partition(torch.roll(x, (self.shift, self.shift), (1, 2)))
 
 
+def randomly_shifted(x):
+    shift = random.randrange(2)
+    return torch.roll(x, (shift, 1), (1, 2)).view(-1, 2, 2, 2, 2, 8).transpose(2, 3).contiguous().view(-1, 4, 8)
+
+
+def logged(x):
+    LOG.append(x.shape)
+    return shifted_windows(x)
+
+
 CASES = {  # each with the number of its tensors, and its other arguments
     shifted_windows: (1, ()),
     padded_windows: (1, (2,)),
@@ -67,6 +80,7 @@ CASES = {  # each with the number of its tensors, and its other arguments
     Windows(): (1, ()),
     Block(): (1, ()),
 }
+IMPURE = {randomly_shifted: (1, ()), logged: (1, ())}  # these run on every call, and miss the goal
 
 
 def seconds(function, arguments):
@@ -81,7 +95,7 @@ def main():
     torch.set_num_threads(1)
     missed = False
     with emulator.install().idle():
-        for function, (count, others) in CASES.items():
+        for function, (count, others) in (CASES | IMPURE).items():
             arguments, fused = (*(torch.ones(1, 4, 4, 8) for _ in range(count)), *others), lucid.fuse(function)
             fused(*arguments)
             rounds = [(seconds(fused, arguments), seconds(function, arguments)) for _ in range(ROUNDS)]
@@ -89,7 +103,7 @@ def main():
             ratio = statistics.median(a / b for a, b in rounds)
             name = getattr(function, "__name__", type(function).__name__)
             print(f"{name:16} fused {ours * 1e6:5.1f} µs, torch {torchs * 1e6:5.1f} µs: {ratio:.2f} times")
-            missed |= ratio > GOAL
+            missed |= ratio > GOAL and function not in IMPURE
     return int(missed)
 
 

@@ -25,7 +25,7 @@ from lucid_triton.engine import autograd, plans
 from lucid_triton.report.measure.host import stock_launch
 from lucid_triton.runtime import launch
 
-MEDIAN_GOAL, MEAN_GOAL, FIRST = 2, 5, 300
+MEDIAN_GOAL, MEAN_GOAL, FIRST, MOST_SHAPES = 2, 5, 300, 3900
 M_TRIM_THRESHOLD, M_MMAP_MAX = -1, -4
 draw = random.Random(0).randint
 pad_and_roll = lucid.fuse(lambda x: x.pad(((0, 0), (1, 2), (2, 1))).roll((3, 3), (1, 2)))
@@ -121,6 +121,8 @@ def main():
         "--hard", action="store_true", help="time the calls that miss the goals, in place of the others"
     )
     count, hard = (options := parser.parse_args()).count, options.hard
+    if not 0 < count <= MOST_SHAPES:
+        parser.error(f"count must be from 1 to {MOST_SHAPES}, as one call has no more shapes")
     os.environ.update(LUCID_TRITON_BACKEND="triton", LUCID_TRITON_TUNING="off")
     # As on a GPU, allocating is then a search of freed memory, and not a call to the system for large results alone.
     ctypes.CDLL(None).mallopt(M_MMAP_MAX, 0)

@@ -27,7 +27,9 @@ _BUILT_IN_NAMES = frozenset(each.__name__ for each in BUILT_IN)
 _CALLS = ("CALL", "CALL_KW", "CALL_FUNCTION_EX")
 _LOADS_ATTRIBUTE = ("LOAD_ATTR", "LOAD_METHOD")
 _LOADS_VARIABLE = ("LOAD_FAST", "LOAD_DEREF", "LOAD_GLOBAL")  # newer Pythons have longer names that contain these
-_STORES_VARIABLE = re.compile("STORE_(FAST|DEREF)")
+_TAKE_SIZES = ("view", "reshape", "expand", "size")  # methods whose first argument is often a variable
+_IN_PLACE = re.compile(r".*[^_]_|__setitem__|__i(add|sub|mul|truediv)__|numpy")  # arrays change in many ways
+_MODULES = ("torch", "F", "math", "random")  # by their usual names; their functions call nothing that they are given
 _COMPARES = ("IS_OP", "COMPARE_OP", "CONTAINS_OP")
 _PLAIN_TYPES = ("tuple", "list", "dict", "int", "float", "bool", "str")
 # The instructions of Python 3.11 to 3.14 that act only on the function's own values, or whose names `read` follows
@@ -54,9 +56,10 @@ class Site(NamedTuple):
 
     kind: Literal["call", "identity", "write"]
     paths: tuple[Path, ...]  # in its expression
-    callee: tuple[Path, ...] = ()  # those that lead to what it calls
+    target: tuple[Path, ...] = ()  # those that lead to what it calls, or changes
     passed: tuple[Path, ...] = ()  # those among its arguments, outside other calls
     is_computed: bool = False  # what it calls is an item or a result, and not the end of a path
+    takes_paths: bool = False  # each of its arguments is the end of a path
 
 
 class Reading(NamedTuple):
@@ -65,7 +68,7 @@ class Reading(NamedTuple):
     attributes: frozenset[str]  # of anything but a path
     reaches_out: bool  # it may act beyond its own values: it imports, sets a global, or has an unknown instruction
     sites: dict[int, Site]  # by the offset of an instruction
-    site_lines: frozenset[int]
+    last_sites: dict[int, int]  # the offset of the last on each line
     methods: frozenset[str]  # the name of each attribute that it uses, and so of each method that it may call
 
 
@@ -101,44 +104,9 @@ def read(code: CodeType) -> Reading:
         frozenset(attributes),
         reaches_out,
         sites,
-        frozenset(_span(each)[0][0] for each in instructions if each.offset in sites),
+        {_span(each)[0][0]: each.offset for each in instructions if each.offset in sites},
         frozenset(attributes.union(*[path[1:] for _, path in loads])),
     )
-
-
-@functools.lru_cache(256)
-def passes_on(code: CodeType) -> bool:
-    """For a mode's `handler(self, function, types, args, kwargs)`: whether it can only return what
-    `function(*args, **kwargs)` gives, with those as it got them."""
-    if code.co_argcount != 5:
-        return False
-    _, function, _, args, kwargs = code.co_varnames[:5]
-    instructions, reading = list(dis.get_instructions(code)), read(code)
-    stores = [(at, _names(each)) for at, each in enumerate(instructions) if _STORES_VARIABLE.match(each.opname)]
-
-    def takes_that_call(place: int) -> bool:
-        last = instructions[place - 1]
-        site = reading.sites.get(last.offset) if last.opname == "CALL_FUNCTION_EX" else None
-        return site is not None and site.paths == ((function,), (args,), (kwargs,))
-
-    def is_that_result(place: int) -> bool:
-        last = instructions[place - 1]
-        name = _names(last)[-1] if "LOAD_FAST" in last.opname else None
-        places = [at for at, names in stores if name in names] or [place]
-        return all(takes_that_call(at) and not instructions[at].is_jump_target for at in places)
-
-    held = {args, kwargs, *[names[0] for at, names in stores if takes_that_call(at)]}
-    targets = [_root_of(each, instructions) for each in instructions if _may_write(code, each)]
-    works_in_place = not held.isdisjoint(targets)
-    changes_call = any(function in names or args in names for _, names in stores)
-    returns = [at for at, each in enumerate(instructions) if each.opname.startswith("RETURN_")]
-    return not (works_in_place or changes_call) and all(map(is_that_result, returns))
-
-
-def _root_of(step: dis.Instruction, instructions: list[dis.Instruction]) -> str | None:
-    """The variable with which the step's expression starts."""
-    loads = [each for each in instructions if "LOAD_FAST" in each.opname or each.opname == "LOAD_DEREF"]
-    return next((_names(each)[0] for each in loads if _span(each)[0] == _span(step)[0]), None)
 
 
 def _names(instruction: dis.Instruction) -> tuple[str, ...]:
@@ -157,7 +125,8 @@ def _sites(
         elif each.opname == "IS_OP" and instructions[place - 1].opname != "LOAD_CONST":
             yield each.offset, Site("identity", _paths_in((start, end), loads))
         elif _may_write(code, each):  # these instructions do not span their operands
-            yield each.offset, Site("write", _paths_in(((start[0], 0), (end[0] + 1, -1)), loads))
+            target = tuple(path for load, path in loads if _span(load)[0] == start and each.opcode not in dis.hasconst)
+            yield each.offset, Site("write", _paths_in(((start[0], 0), (end[0] + 1, -1)), loads), target)
 
 
 def _call(place: int, instructions: list[dis.Instruction], loads: list[tuple[dis.Instruction, Path]]) -> Site | None:
@@ -167,23 +136,33 @@ def _call(place: int, instructions: list[dis.Instruction], loads: list[tuple[dis
     heads = [(each, at) for each, at in inner if at[0] == start and each.opname != "PUSH_NULL"]
     head, head_span = heads[-1] if heads else (instructions[place], span)  # the last step to what it calls
     path = _path_ending_at(head, instructions, loads)
-    if _is_known(head, path) or (path == ("type",) and _compares_with_plain_types(instructions[place + 1 :])):
+    steps = [each for each, _ in inner if each.offset > head.offset and each.opname != "PUSH_NULL"]  # to its arguments
+    if _is_known(head, path, steps) or (path == ("type",) and _compares_with_plain_types(instructions[place + 1 :])):
         return None
     nested = [head_span, *[at for each, at in inner if each.opname in _CALLS]]
     passed = [(load, path) for load, path in loads if not any(_is_in(load, each) for each in nested)]
-    # In `type(self).helper(x)`, what is called is not `type`.
-    starts = {at[0] for each, at in inner if each.opname in _CALLS}
+    is_computed = path is None and head.opname not in _LOADS_ATTRIBUTE
+    starts = {at[0] for each, at in inner if each.opname in _CALLS}  # what `type(items)(x)` calls is not `type`
     heading = [(load, path) for load, path in loads if path != ("type",) or _span(load)[0] not in starts]
-    callee = (path,) if path else _paths_in(head_span, heading)
-    return Site("call", _paths_in(span, loads), callee, _paths_in(span, passed), path is None)
+    target = (path,) if path else _paths_in(head_span, heading) if is_computed else ()
+    takes_paths = instructions[place].opname == "CALL" and all(map(_is_on_path, steps))
+    return Site("call", _paths_in(span, loads), target, _paths_in(span, passed), is_computed, takes_paths)
 
 
-def _is_known(head: dis.Instruction, path: Path | None) -> bool:
-    """Whether what is called is a built-in, or is named like a tensor's method and is no attribute of `self`."""
+def _is_known(head: dis.Instruction, path: Path | None, steps: list[dis.Instruction]) -> bool:
+    """Whether it calls a built-in, or a tensor's method. In `layer.pad(x)` it could be another object's."""
     if head.opname not in _LOADS_ATTRIBUTE:
         return head.opname == "LOAD_GLOBAL" and head.argval in _BUILT_IN_NAMES
-    is_of_a_variable = path is None or path[0] == "torch" or (len(path) == 2 and path[0] not in ("self", "cls"))
-    return is_of_a_variable and head.argval in OF_TENSORS
+    if path and len(path) == 2 and path[0] in _MODULES:
+        return True
+    if head.argval not in OF_TENSORS or path is None or path[0] == "torch":
+        return head.argval in OF_TENSORS
+    may_take_tensor = bool(steps) and _is_on_path(steps[0]) and head.argval not in _TAKE_SIZES
+    return len(path) == 2 and path[0] not in ("self", "cls") and not may_take_tensor
+
+
+def _is_on_path(instruction: dis.Instruction) -> bool:
+    return instruction.opname in _LOADS_ATTRIBUTE or any(name in instruction.opname for name in _LOADS_VARIABLE)
 
 
 def _path_ending_at(
@@ -224,7 +203,7 @@ def _span(instruction: dis.Instruction) -> Span:
 
 def _may_write(code: CodeType, instruction: dis.Instruction) -> bool:
     if instruction.opname in _LOADS_ATTRIBUTE:
-        return instruction.argval.endswith("_") or instruction.argval == "numpy"  # whose arrays change in many ways
+        return bool(_IN_PLACE.fullmatch(instruction.argval))
     if instruction.opcode in dis.hasconst:  # the names of a call's keywords
         names = code.co_consts[instruction.arg or 0]
         return type(names) is tuple and ("out" in names or "inplace" in names)

@@ -20,6 +20,7 @@ from .inputs import Replacing, plain_places, tensors_in, with_tensors
 from .overrides import follow_patches, has_foreign_mode
 from .packing import Packing, is_stand_in, unpacked
 from .purity import Purity
+from .reach import is_programs
 from .remembering import Remembering, idle
 from .shortcuts import Shortcut
 from .stand_in import Hollow, StandIn
@@ -53,8 +54,9 @@ class Fused(Generic[R_co]):
         self._has_out, self._owns_out = out is not None, out is not None and out.default is not None
         self._is_method = next(iter(parameters), None) == "self"
         self._shortcuts: Cache[Shortcut | None] = Cache(64)  # by the class of `self`
-        self._watcher = Watcher()
+        self._watcher, self._is_a_librarys = Watcher(), False
         if not _is_compiling():
+            self._is_a_librarys = not is_programs(fn.__func__ if inspect.ismethod(fn) else fn)
             self._read_code()
 
     @overload
@@ -72,11 +74,14 @@ class Fused(Generic[R_co]):
                 shortcut = self._shortcuts[kind]
             except KeyError:
                 shortcut = self._new_shortcut(kind, args)
-            if shortcut and shortcut.is_stale:  # a name that has changed once may do so often
-                shortcut = self._shortcuts.keep(kind, None)
-                self._read_code()
-            if shortcut and "out" not in kwargs and (result := shortcut.result(args, kwargs, self._traced)) is not None:
-                return result
+            if shortcut and "out" not in kwargs:
+                if (result := shortcut.result(args, kwargs, self._traced)) is not None:
+                    return result
+                if shortcut.is_stale:  # a name that has changed once may do so often
+                    self._shortcuts.keep(kind, None)
+                    self._read_code()
+            if self._is_a_librarys:  # so no call that it makes is watched, and it may have other layers by now
+                self._watcher.note((self._fn, args[0]) if kind else self._fn)
             if not (kwargs or self._watcher.has_own_gradient(args) or has_foreign_mode()) and (
                 found := plain_places(args)
             ):
@@ -96,9 +101,7 @@ class Fused(Generic[R_co]):
         """When the function is wrapped, and again whenever the names that it uses may have come to mean more."""
         for eager_only in Fused._read_code, Fused._new_shortcut, Fused._run, Fused._traced, Shortcut.result:
             never_compiled(eager_only)  # where the compiler has given up on a call, it would try each by itself
-        watcher = Watcher()
-        watcher.note(self._fn)
-        self._watcher = watcher
+        self._watcher = Watcher(self._fn)
 
     def _new_shortcut(self, kind: Any, args: tuple[Any, ...]) -> Shortcut | None:
         """At the first call for this class of `self`, by when all the names that the function uses exist."""
@@ -111,7 +114,7 @@ class Fused(Generic[R_co]):
         """A subclass or a mode may give an op any meaning, and an `autograd.Function` or a hook any gradient."""
         if [each for each in tensors if type(each) not in TORCHS_OWN]:
             return True
-        if not _is_compiling() and has_foreign_mode():
+        if has_foreign_mode():
             return True
         return torch.is_grad_enabled() and self._watcher.has_own_gradient(args)
 
@@ -152,7 +155,7 @@ class Fused(Generic[R_co]):
             trace = Remembering()
         try:
             count, stand_ins = len(tensors), trace.start(tensors)
-            if not (is_pure or _is_compiling()) and self._watcher.is_needed(tensors):
+            if not (is_pure or _is_compiling()) and self._watcher.is_needed:
                 result = self._watcher.watched(trace, self._called, tensors, stand_ins, args, kwargs)
             else:
                 result = self._called(tensors, stand_ins, args, kwargs)

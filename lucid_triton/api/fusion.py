@@ -1,15 +1,28 @@
 """`fuse`, which wraps a function, a method or a module that only moves data."""
 
 import functools
+import weakref
 from collections.abc import Callable
 from typing import Any, TypeVar, overload
 
 import torch
 
 from .fused import Fused, has_its_name, parameters_of
+from .reach import is_programs
 
 M = TypeVar("M", bound=torch.nn.Module | type[torch.nn.Module])
 R = TypeVar("R")
+
+
+class _Twin:
+    """What a fused module has beside the state that it shares with its original."""
+
+    def __init__(self) -> None:
+        self.original: Callable[[], Any] = lambda: None
+        self.fused: Fused[Any] | None = None  # for a container, whose layers are like those of no other
+
+
+_twins: dict[int, _Twin] = {}  # by a fused module's `id`
 
 
 @overload
@@ -31,6 +44,7 @@ def fuse(fn: Any) -> Any:
     if isinstance(fn, torch.nn.Module):
         module = _blank(type(fn))
         object.__setattr__(module, "__dict__", vars(fn))  # one state: its mode, buffers, hooks and attributes
+        _twin(module).original = weakref.ref(fn)
         return module
     if isinstance(fn, type) and issubclass(fn, torch.nn.Module):
         return _fused_class(fn)  # type: ignore[arg-type]
@@ -63,12 +77,22 @@ def _fused_class(base: Any) -> Any:
         return base
 
     first, fused_for = base.forward, functools.cache(functools.partial(Fused, name=base.__name__))
-    fused = fused_for(first)
+    fused, is_container = fused_for(first), issubclass(base, torch.nn.Sequential) and not is_programs(first)
 
     @functools.wraps(first)
     def forward(*args: Any, **kwargs: Any) -> Any:
-        """The base's may have been replaced since."""
-        return (fused if base.forward is first else fused_for(base.forward))(*args, **kwargs)
+        """The base's may have been replaced since, and so may the original's class, as by a parametrization."""
+        function = fused if base.forward is first else fused_for(base.forward)
+        if args and not torch.compiler.is_dynamo_compiling():
+            module, twin = args[0], _twins.get(id(args[0]))
+            original = twin.original() if twin and type(module) is made else None
+            if original is not None and type(original) not in (base, made):
+                module.__class__ = _fused_class(original.__class__)
+                return module.forward(*args[1:], **kwargs)
+            if is_container and base.forward is first:
+                twin = twin or _twin(module)
+                function = twin.fused = twin.fused or Fused(first, base.__name__)
+        return function(*args, **kwargs)
 
     forward.fused = fused  # type: ignore[attr-defined]
 
@@ -79,6 +103,11 @@ def _fused_class(base: Any) -> Any:
     names = {"__module__": base.__module__, "__qualname__": base.__qualname__, "__doc__": base.__doc__}
     made = type(base)(base.__name__, (base,), {**names, "forward": forward, "__reduce_ex__": reduced})
     return made
+
+
+def _twin(module: torch.nn.Module) -> _Twin:
+    weakref.finalize(module, _twins.pop, id(module), None)
+    return _twins.setdefault(id(module), _Twin())
 
 
 def _blank(base: Any) -> Any:

@@ -10,16 +10,15 @@ from typing import Any
 
 import torch
 
-from ..compat.stand_ins import only_runs_forward, submodule
+from ..compat.stand_ins import layer_names, only_runs_forward, submodule
 from . import bytecode
 from .bytecode import BUILT_IN, OF_TENSORS, Path, Reading
 from .conversion import Wrapper
 from .functions import FUNCTIONS
 from .inputs import NUMBERS
 from .overrides import package_of
+from .reach import MISSING
 from .stand_in import TORCH_FUNCTIONS
-
-MISSING = object()
 
 _TORCHS = [each for each in TORCH_FUNCTIONS if type(each) is BuiltinFunctionType or package_of(each) == "torch"]
 _OTHERS = (math.ceil, math.floor, math.prod, math.sqrt, math.isqrt, torch.is_tensor, torch.Tensor)
@@ -38,10 +37,13 @@ class Reads:
         self.names: dict[str, Any] = {}  # each with what stands for it if the object has none of its own
         self.inner: dict[str, Reads] = {}  # of the objects that it holds
         self.is_called = False  # as a module
+        self.layers: tuple[str, ...] | None = None  # their names, if it is run as a `Sequential`
 
     def state(self, owner: Any) -> list[Any]:
         """Their values now. Unless all are plain, the function is not pure for this object."""
         if type(owner) is not self.kind or (self.is_called and not only_runs_forward(owner)):
+            return [MISSING]
+        if self.layers is not None and self.layers != layer_names(owner):
             return [MISSING]
         state = [*map(owner.__dict__.get, self.names, self.names.values())]
         for name, reads in self.inner.items():
@@ -104,6 +106,10 @@ class Purity:
             return False
         if len(self._read) > _MOST_FUNCTIONS or (reads and not (code.co_argcount and _is_usual(owner))):
             return False
+        if function is torch.nn.Sequential.forward and reads:
+            reads.layers = layer_names(owner)
+            in_order = self._noted(getattr, reads.kind, "__iter__") is torch.nn.Sequential.__iter__
+            return in_order and all(self._is_pure_use(owner, reads, [name], True) for name in reads.layers)
         for reading in map(bytecode.read, bytecode.with_nested(code)):
             self.sites |= {site.kind for site in reading.sites.values()}
             if reading.reaches_out or not reading.attributes <= OF_TENSORS:
@@ -116,8 +122,8 @@ class Purity:
         self, function: FunctionType, owner: Any, reads: Reads | None, reading: Reading, path: Path
     ) -> bool:
         (name, *attributes), code = path, function.__code__
-        calls = [site for site in reading.sites.values() if site.callee == (path,) and not site.is_computed]
-        is_only_called = len(calls) == reading.paths.count(path)
+        called = [site.target for site in reading.sites.values() if site.kind == "call" and not site.is_computed]
+        is_only_called = called.count((path,)) == reading.paths.count(path)
         if path in reading.global_paths:
             value = self._noted(function.__globals__.get, name, MISSING)
             value = self._noted(vars(builtins).get, name, MISSING) if value is MISSING else value

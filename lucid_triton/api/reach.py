@@ -3,13 +3,15 @@
 import contextlib
 import functools
 import gc
+import itertools
 import sys
 from collections.abc import Iterator, Mapping, Sequence
-from types import FrameType, FunctionType, MemberDescriptorType, ModuleType
+from types import FrameType, FunctionType, MemberDescriptorType, MethodType, ModuleType
 from typing import Any
 
 import torch
 
+from ..compat.frames import variables_of
 from ..compat.stand_ins import forward_hooks, inner_modules
 from . import bytecode
 from .bytecode import Path
@@ -20,13 +22,17 @@ Scopes = Sequence[Mapping[str, Any]]  # in the order in which a name is looked u
 
 # These take stand-ins as they are.
 _LIBRARIES = {"torch", "numpy", "sympy", "einops", "lucid_triton", *sys.stdlib_module_names}
-_DEPTH = 6  # of the containers, attributes and wrappers that are searched
-_MISSING = object()
+DEPTH = 6  # of the containers, attributes and wrappers that are searched
+_MOST_ITEMS = 64
+MISSING = object()
 
 
 def is_library(variables: Mapping[str, Any]) -> bool:
     """For a module's globals."""
-    return str(variables.get("__name__")).partition(".")[0] in _LIBRARIES
+    name = str(variables.get("__name__"))
+    if name.startswith("namedtuple_"):  # where Python writes their constructors
+        return True
+    return name.partition(".")[0] in _LIBRARIES and name != "torch.utils.weak"  # whose dicts go by a tensor's `id`
 
 
 def is_programs(value: Any) -> bool:
@@ -35,7 +41,7 @@ def is_programs(value: Any) -> bool:
 
 
 def frame_scopes(frame: FrameType) -> Scopes:
-    return frame.f_locals, frame.f_globals, frame.f_builtins
+    return variables_of(frame), frame.f_globals, frame.f_builtins
 
 
 def function_scopes(function: Any) -> Scopes:
@@ -69,20 +75,20 @@ def found(path: Path, scopes: Scopes) -> tuple[Any, ...]:
             value = own[name]  # type: ignore[call-overload]
             continue
         owner, value = value, _inherited(value, name)
-        if value is _MISSING or isinstance(owner, type) or hasattr(type(value), "__get__"):
+        if value is MISSING or isinstance(owner, type) or hasattr(type(value), "__get__"):
             return owner, value
     return (value,)
 
 
 def _inherited(owner: Any, name: str) -> Any:
-    value: Any = getattr(owner if isinstance(owner, type) else type(owner), name, _MISSING)
+    value: Any = getattr(owner if isinstance(owner, type) else type(owner), name, MISSING)
     try:
         if type(value) is MemberDescriptorType and not isinstance(owner, type):
             return value.__get__(owner)
-        if value is _MISSING and isinstance(owner, torch.nn.Module):
+        if value is MISSING and isinstance(owner, torch.nn.Module):
             return torch.nn.Module.__getattr__(owner, name)
     except AttributeError:
-        return _MISSING
+        return MISSING
     return value
 
 
@@ -93,7 +99,7 @@ def named_by(function: FunctionType) -> list[Any]:
     return [*values, *(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values()]
 
 
-def run_by(value: Any, depth: int = _DEPTH) -> list[Any]:
+def run_by(value: Any, depth: int = DEPTH) -> list[Any]:
     """The value, and what a library may go on to call when it or one of its items is called."""
     inner: Any = ()
     if depth == 0 or isinstance(value, torch.Tensor):
@@ -101,7 +107,7 @@ def run_by(value: Any, depth: int = _DEPTH) -> list[Any]:
     elif type(value) is FunctionType:
         inner = _closure(value).values() if value.__closure__ and not is_programs(value) else ()
     elif isinstance(value, torch.nn.Module):
-        forward = vars(value).get("forward", type(value).forward)
+        forward = vars(value).get("forward") or getattr(type(value), "forward", None)
         inner = forward, *forward_hooks(value), *(() if is_programs(forward) else inner_modules(value))
     elif isinstance(value, (tuple, list, dict)):
         inner = value.values() if isinstance(value, dict) else value
@@ -111,9 +117,11 @@ def run_by(value: Any, depth: int = _DEPTH) -> list[Any]:
         inner = (value.__init__,)  # type: ignore[misc]
     elif isinstance(value, property):
         inner = (value.fget,)
+    elif type(value) is MethodType:
+        inner = (value.__func__,) if is_programs(value.__func__) else (value.__func__, value.__self__)
     elif callable(value):
-        wrapped = [getattr(value, name, None) for name in ("__func__", "__wrapped__")]
-        inner = [each for each in (type(value).__call__, *wrapped) if each is not None and not _is_built_in(each)]
+        wrapped = getattr(value, "__dict__", {}).get("__wrapped__")
+        inner = [each for each in (type(value).__call__, wrapped) if callable(each) and not _is_built_in(each)]
     values = [value]
     for each in inner:
         values += run_by(each, depth - 1)
@@ -124,19 +132,19 @@ def _is_built_in(method: Any) -> bool:
     return type(method) is type(object.__init__)
 
 
-def tensors_in(value: Any, depth: int = _DEPTH) -> Iterator[torch.Tensor]:
-    """The value if it is a tensor, or those that its tuples, lists and dicts hold."""
+def tensors_held(value: Any, depth: int = DEPTH) -> Iterator[torch.Tensor]:
+    """The value if it is a tensor, or those that its tuples, lists and dicts hold. A long one shows its first items."""
     if isinstance(value, torch.Tensor):
         yield value
     elif depth and isinstance(value, (tuple, list, dict)):
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from tensors_in(item, depth - 1)
+        for item in itertools.islice(value.values() if isinstance(value, dict) else value, _MOST_ITEMS):
+            yield from tensors_held(item, depth - 1)
 
 
 def tensors_behind(values: Sequence[Any]) -> list[torch.Tensor]:
     """The tensors that these values hold in any way, or that they name if they are functions."""
     tensors, seen = [], set()
-    for _ in range(_DEPTH):
+    for _ in range(DEPTH):
         inner: list[Any] = []
         for value in values:
             if id(value) in seen or isinstance(value, (ModuleType, FrameType)):

@@ -42,6 +42,10 @@ class Shortcut:
 
     def result(self, args: tuple[Any, ...], kwargs: dict[str, Any], traced: Callable[..., Any]) -> Any:
         """None unless the arguments are distinct eager tensors and plain values. `traced` runs the function."""
+        for look_up, value in self._purity.names:
+            if look_up() is not value:
+                self.is_stale = True
+                return None
         tensors: list[torch.Tensor] = []
         plain: list[Any] = [[autocast_state(), *kwargs] if kwargs else autocast_state()]
         values = (*args, *kwargs.values()) if kwargs else args
@@ -65,10 +69,6 @@ class Shortcut:
                 return None
         if not (tensors and is_unwatched(first := tensors[0])) or has_function_modes() or follow_patches():
             return None
-        for look_up, value in self._purity.names:
-            if look_up() is not value:
-                self.is_stale = True
-                return None
         try:
             if len(tensors) == 1:
                 others: tuple[Any, ...] = ()

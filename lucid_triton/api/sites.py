@@ -1,23 +1,37 @@
 """Calls back just before chosen instructions of a program's code, while one function runs in one thread.
 
 From Python 3.12, turning `sys.settrace` on and off rewrites the code of every frame on the stack, which takes hundreds
-of microseconds in a model. So there the instructions are marked once, through `sys.monitoring`.
+of microseconds in a model. So there the instructions report through `sys.monitoring`, and go on doing so between runs
+unless they are much used there.
 """
 
 import sys
 import threading
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from types import CodeType, FrameType
 from typing import Any
 
+from ..base.locks import Lock
 from ..compat.frames import never_compiled
 from . import bytecode
 from .bytecode import Site
 
 OnSite = Callable[["Observer", Site, FrameType], None]
 
-_marked: dict[int, tuple[dict[int, Site], frozenset[int]]] = {}  # by a code's `id`: its sites, and their lines
+_MOST_WASTED = 64  # reports from one code between runs
+
+
+class _Marked:
+    def __init__(self, code: CodeType) -> None:
+        reading = bytecode.read(code)
+        self.sites, self.last_sites, self.wasted = reading.sites, reading.last_sites, 0
+
+
+_marked: dict[int, _Marked] = {}  # by the `id` of a code
+_silent: set[int] = set()  # those of them that do not report
+_observers: set["Observer"] = set()  # of all threads
+_switching = Lock()
 
 
 class _Running(threading.local):
@@ -28,11 +42,28 @@ _running = _Running()
 
 
 def _on_instruction(code: CodeType, offset: int) -> Any:
-    site = _marked[id(code)][0].get(offset) if id(code) in _marked else None
-    if site is None:
+    marked, observer = _marked.get(id(code)), _running.observer
+    if marked is None or offset not in marked.sites:
         return _monitoring.DISABLE
-    observer = _running.observer
-    return observer and observer.on_site(observer, site, sys._getframe(1))
+    if observer:
+        marked.wasted = 0
+        return observer.on_site(observer, marked.sites[offset], sys._getframe(1))
+    marked.wasted += 1
+    if marked.wasted > _MOST_WASTED:
+        with _switching:
+            _silent.add(id(code))  # first, so that a run which is just starting waits to undo this
+            if not _observers:
+                _monitoring.set_local_events(_TOOL, code, 0)
+    return None
+
+
+def _wake(codes: Mapping[int, CodeType]) -> None:
+    never_compiled(_on_instruction)
+    with _switching:
+        for key in _silent & codes.keys():
+            _monitoring.set_local_events(_TOOL, codes[key], _monitoring.events.INSTRUCTION)
+            _marked[key].wasted = 0
+            _silent.discard(key)
 
 
 def _claim_tool() -> int | None:
@@ -50,15 +81,19 @@ _TOOL = _claim_tool()
 
 
 def mark(code: CodeType) -> None:
-    """Has an `Observer` stop at this code's sites."""
-    reading = bytecode.read(code)
-    if not reading.sites or id(code) in _marked:
-        return
-    _marked[id(code)] = reading.sites, reading.site_lines
-    weakref.finalize(code, _marked.pop, id(code), None)
-    if _TOOL is not None:
-        never_compiled(_on_instruction)
-        _monitoring.set_local_events(_TOOL, code, _monitoring.events.INSTRUCTION)
+    """Has an `Observer` stop at this code's sites: the one that is running, and later ones that are given the code."""
+    if id(code) not in _marked and bytecode.read(code).sites:
+        _marked[id(code)] = _Marked(code)
+        weakref.finalize(code, _forget, id(code))
+        if _TOOL is not None:
+            _silent.add(id(code))
+    if _running.observer and id(code) in _silent:
+        _wake({id(code): code})
+
+
+def _forget(key: int) -> None:
+    del _marked[key]
+    _silent.discard(key)
 
 
 class Observer:
@@ -69,17 +104,22 @@ class Observer:
         self.on_site, self._on_frame = on_site, on_frame
         self._meets = self._is_tracing = False
 
-    def run(self, function: Callable[..., Any], arguments: tuple[Any, ...], meets_frames: bool) -> Any:
+    def run(self, codes: Mapping[int, CodeType], meets_frames: bool, function: Callable[..., Any], *given: Any) -> Any:
+        """`codes` are those that the function is known to run, by their `id`."""
         outer, _running.observer = _running.observer, self
         try:
+            _observers.add(self)
+            if _silent and not codes.keys().isdisjoint(_silent):
+                _wake(codes)
             self._meets = meets_frames
             if meets_frames or _TOOL is None:
                 self._trace()
-            return function(*arguments)
+            return function(*given)
         finally:
             if self._is_tracing and sys.gettrace() in (self._on_call, None):  # and not a debugger that it has started
                 sys.settrace(self._before)
             _running.observer = outer
+            _observers.discard(self)
 
     def meet_frames(self) -> None:
         """From now to the end of the run. That is slow."""
@@ -103,17 +143,21 @@ class Observer:
         if id(frame.f_code) not in _marked or _TOOL is not None or _running.observer is not self:
             return theirs
         frame.f_trace_opcodes = True
-        return _frame_tracer(self, *_marked[id(frame.f_code)], theirs)
+        return _frame_tracer(self, _marked[id(frame.f_code)], theirs)
 
 
-def _frame_tracer(observer: Observer, sites: dict[int, Site], lines: frozenset[int], theirs: Any) -> Any:
+def _frame_tracer(observer: Observer, marked: _Marked, theirs: Any) -> Any:
+    """It takes instructions only up to the last site of a line, where a debugger may be started."""
+    sites, last_sites = marked.sites, marked.last_sites
+
     def on_event(frame: FrameType, event: str, argument: Any) -> Any:
         if event != "opcode":
-            frame.f_trace_opcodes, ours = frame.f_lineno in lines, frame.f_trace
+            frame.f_trace_opcodes, ours = frame.f_lineno in last_sites, frame.f_trace
             if theirs:
                 theirs(frame, event, argument)
             return ours
         if frame.f_lasti in sites:
+            frame.f_trace_opcodes = frame.f_lasti != last_sites.get(frame.f_lineno)
             observer.on_site(observer, sites[frame.f_lasti], frame)
         return frame.f_trace
 

@@ -233,7 +233,10 @@ class Trace:
         carrier, value = dynamo.carrier(number), self.values[number]
         stand_in = carrier.as_subclass(StandIn)
         stand_in._trace, stand_in._number = self, number
-        dynamo.stand_for(stand_in, self.tensors[value.source] if value.link is None else carrier)
+        if value.link is None:
+            dynamo.stand_for(stand_in, self.tensors[value.source], is_copy=False)
+        else:
+            dynamo.stand_for(stand_in, carrier, is_copy=value.link.op.name == "clone")
         return stand_in
 
     # What the function may read

@@ -6,12 +6,16 @@ which is also how code that no earlier run reached is found before it runs.
 """
 
 import functools
+import itertools
 import operator
+import weakref
 from collections.abc import Callable
-from types import CodeType, FrameType, FunctionType
+from types import CodeType, FrameType, FunctionType, MethodType
 from typing import Any
 
+import numpy as np
 import torch
+from torch.overrides import has_torch_function, has_torch_function_unary, has_torch_function_variadic
 
 from ..compat.eager import is_eager
 from ..compat.stand_ins import has_backward_hooks, inner_modules
@@ -22,7 +26,8 @@ from .reach import Scopes, found
 from .stand_in import StandIn
 from .trace import Trace
 
-_QUESTIONS = {id(type): "type", id(id): "type", id(operator.is_): "identity", id(operator.is_not): "identity"}
+_OF_TYPES = (type, id, has_torch_function, has_torch_function_unary, has_torch_function_variadic)
+_QUESTIONS = {id(each): "type" for each in _OF_TYPES} | {id(operator.is_): "identity", id(operator.is_not): "identity"}
 _UNCOUNTED = frozenset({"data", "numpy", "untyped_storage"})  # a change through one of these leaves the version alone
 _REFUSALS = {
     "type": "type() or id() of a tensor cannot be fused; use isinstance, or `is`",
@@ -34,11 +39,15 @@ _REFUSALS = {
 class Watcher:
     """What has been found in one fused function, and in the functions that it names or has called."""
 
-    def __init__(self) -> None:
-        self._has_run = self._asks = self._writes = self._hides_writes = self._names_function = False
-        self._modules: list[torch.nn.Module] = []  # those that it names as globals or closes over
+    def __init__(self, function: Any = None) -> None:
+        self._has_run = self._has_sites = self._hides_writes = self._names_function = False
+        self._modules: list[weakref.ref[torch.nn.Module]] = []  # that it is bound to, has as globals or closes over
         self._seen: dict[int, CodeType] = {}
         self._visited: dict[int, Site] = {}
+        if function is not None:
+            self.note(function)
+            if type(function) is MethodType and isinstance(function.__self__, torch.nn.Module):
+                self._modules.append(weakref.ref(function.__self__))
 
     # Learning the code
 
@@ -66,36 +75,32 @@ class Watcher:
         for code in codes:
             sites.mark(code)
             reading = bytecode.read(code)
-            kinds = {site.kind for site in reading.sites.values()}
-            self._asks |= bool(kinds - {"write"})
-            self._writes |= "write" in kinds
+            self._has_sites |= bool(reading.sites)
             self._hides_writes |= not _UNCOUNTED.isdisjoint(reading.methods)
             for path in reading.paths:
                 values = found(path, scopes)
                 is_outside = path in reading.global_paths or path[0] in outermost.co_freevars
                 if is_new and is_outside:
-                    self._modules += [each for each in values[-1:] if isinstance(each, torch.nn.Module)]
+                    self._modules += [weakref.ref(each) for each in values[-1:] if isinstance(each, torch.nn.Module)]
                 for value in _callables(values) if is_outside or len(path) > 1 else ():
                     self.note(value)
 
     def has_own_gradient(self, args: tuple[Any, ...]) -> bool:
         """Whether it names an `autograd.Function`, or can call a module that has a backward hook."""
-        if self._names_function or (self._modules and has_backward_hooks(self._modules)):
+        if self._names_function or (self._modules and has_backward_hooks([each() for each in self._modules])):
             return True
         return len(args) > 0 and isinstance(args[0], torch.nn.Module) and has_backward_hooks(inner_modules(args[0]))
 
     # Watching a run
 
-    def is_needed(self, tensors: list[torch.Tensor]) -> bool:
-        return self._asks or not self._has_run or (self._writes and self._may_miss_writes(tensors))
-
-    def _may_miss_writes(self, tensors: list[torch.Tensor]) -> bool:
-        return self._hides_writes or any(map(torch.Tensor.is_inference, tensors))
+    @property
+    def is_needed(self) -> bool:
+        return self._has_sites or not self._has_run
 
     def watched(self, trace: Trace, function: Callable[..., Any], *arguments: Any) -> Any:
         """A run that goes where none has gone also meets every frame, and so finds code that no name leads to."""
         observer = sites.Observer(functools.partial(self._check, trace), self._note_frame)
-        result = observer.run(function, arguments, meets_frames=not self._has_run)
+        result = observer.run(self._seen, not self._has_run, function, *arguments)
         self._has_run = True
         return result
 
@@ -103,25 +108,46 @@ class Watcher:
         if id(site) not in self._visited:
             self._visited[id(site)] = site
             observer.meet_frames()
-        if site.kind == "write" and not self._may_miss_writes(trace.tensors):
-            return
-        scopes = reach.frame_scopes(frame)
-        for kind in self._asked_by(site, scopes) if site.kind == "call" else (site.kind,):
-            if _IS_WRONG[kind](trace, _values(site.paths, scopes)):
-                trace.refuse(TypeError(f"{_REFUSALS[kind]} ({frame.f_code.co_filename}, line {frame.f_lineno})"))
+        if fault := self._fault(trace, site, reach.frame_scopes(frame)):
+            trace.refuse(TypeError(f"{_REFUSALS[fault]} ({frame.f_code.co_filename}, line {frame.f_lineno})"))
 
-    def _asked_by(self, call: Site, scopes: Scopes) -> list[str]:
-        """The kinds of question that a call may put to Python, under whatever name."""
+    def _fault(self, trace: Trace, site: Site, scopes: Scopes) -> str | None:
+        if site.kind == "write":
+            return "write" if self._changes_input(trace, site, scopes) else None
+        for question in self._asked_by(site, scopes) if site.kind == "call" else [operator.is_]:
+            values = _values(site.paths, scopes)
+            if _QUESTIONS[id(question)] == "identity":
+                if _compares_with_itself(trace, values):
+                    return "identity"
+            elif site.takes_paths and not site.is_computed and _values(site.target, scopes)[-1:] == [question]:
+                if _stand_ins(trace, values, depth=int(question is has_torch_function)):  # a list's own type is right
+                    return "type"
+            elif _stand_ins(trace, values):
+                return "type"
+        return None
+
+    def _asked_by(self, call: Site, scopes: Scopes) -> list[Any]:
+        """The questions that a call may put to Python, under whatever name."""
         if call.is_computed:  # perhaps by a function, which can give whatever it names
-            callees = _values(call.callee, scopes)
+            callees = _values(call.target, scopes)
             callees += [value for each in callees if reach.is_programs(each) for value in reach.named_by(each)]
         else:
-            callees = list(found(call.callee[0], scopes)[-1:])
+            callees = _values(call.target, scopes)[-1:]
+            if callees and isinstance(callees[0], StandIn):
+                return []
             if callees and reach.is_programs(callees[0]):  # whose own calls are checked
                 self._note_function(callees[0])
                 return []
         callees += [value for path in call.passed for value in found(path, scopes)[-1:] if callable(value)]
-        return [_QUESTIONS[id(each)] for callee in callees for each in self.note(callee) if id(each) in _QUESTIONS]
+        return [each for callee in callees for each in self.note(callee) if id(each) in _QUESTIONS]
+
+    def _changes_input(self, trace: Trace, write: Site, scopes: Scopes) -> bool:
+        """Where versions cannot be relied on, anything on its line may be what it changes."""
+        changed = [each for each in _values(write.target, scopes) if isinstance(each, (torch.Tensor, np.ndarray))]
+        if self._hides_writes or any(map(torch.Tensor.is_inference, trace.tensors)):
+            changed += reach.tensors_behind(_values(write.paths, scopes))
+        pairs = itertools.product(map(_memory_of, changed), map(_memory_of, trace.tensors)) if changed else ()
+        return any(start < input_end and input_start < end for (start, end), (input_start, input_end) in pairs)
 
 
 def _callables(values: tuple[Any, ...]) -> list[Any]:
@@ -143,12 +169,9 @@ def _values(paths: tuple[Path, ...], scopes: Scopes) -> list[Any]:
     return [value for path in paths for value in found(path, scopes)]
 
 
-def _stand_ins(trace: Trace, values: list[Any]) -> list[StandIn]:
-    return [each for each in reach.tensors_in(values) if isinstance(each, StandIn) and each._trace is trace]
-
-
-def _asks_type(trace: Trace, values: list[Any]) -> bool:
-    return bool(_stand_ins(trace, values))
+def _stand_ins(trace: Trace, values: list[Any], depth: int = reach.DEPTH) -> list[StandIn]:
+    tensors = [tensor for value in values for tensor in reach.tensors_held(value, depth)]
+    return [each for each in tensors if isinstance(each, StandIn) and each._trace is trace]
 
 
 def _compares_with_itself(trace: Trace, values: list[Any]) -> bool:
@@ -157,12 +180,11 @@ def _compares_with_itself(trace: Trace, values: list[Any]) -> bool:
     return bool(given) and not given.isdisjoint(map(id, reach.tensors_behind(values)))
 
 
-def _changes_input(trace: Trace, values: list[Any]) -> bool:
-    return not _memory_of(trace.tensors).isdisjoint(_memory_of(reach.tensors_behind(values)))
-
-
-def _memory_of(tensors: list[torch.Tensor]) -> set[int]:
-    return {each.untyped_storage().data_ptr() for each in tensors if is_eager(each)} - {0}
-
-
-_IS_WRONG = {"type": _asks_type, "identity": _compares_with_itself, "write": _changes_input}
+def _memory_of(value: torch.Tensor | np.ndarray) -> tuple[int, int]:
+    """Its first address, and the one past its last."""
+    if isinstance(value, np.ndarray):
+        return (start := value.ctypes.data), start + value.nbytes
+    if not is_eager(value) or value.is_meta:
+        return 0, 0
+    storage = value.untyped_storage()
+    return storage.data_ptr(), storage.data_ptr() + storage.nbytes()

@@ -9,7 +9,6 @@ import torch
 F = TypeVar("F", bound=Callable[..., Any])
 
 _SPARE, *_CARRIERS = [torch.zeros(1, device="cpu", requires_grad=True) for _ in range(33)]
-_QUESTIONS = (type, id, operator.is_, operator.is_not)
 _KNOW_STAND_INS = ("torch", "einops", "lucid_triton")  # these tell a subclass by its type, and need the true answer
 
 
@@ -61,32 +60,45 @@ def _find_stand_ins_in_tuples() -> None:
 
 
 def _ask_originals() -> None:
-    """A program's `type`, `id` and `is` get a stand-in's `_original` in its place, under whatever name."""
+    """A program's `type`, `is` and the like get a stand-in's `_original` in its place, under whatever name."""
     from torch._dynamo.symbolic_convert import compare_op_handlers
     from torch._dynamo.variables import BuiltinVariable
 
-    def originals(tx: Any, args: Any) -> Any:
-        module = str(tx.f_globals.get("__name__"))
-        if module.partition(".")[0] in _KNOW_STAND_INS and not module.startswith("torch._dynamo.polyfills"):
-            return args
-        effects = tx.output.side_effects
-        return [
-            effects.load_attr(each, "_original")
-            if _is_stand_in(each) and effects.has_pending_mutation_of_attr(each, "_original")
-            else each
-            for each in args
-        ]
-
     def comparing(usual: Any) -> Any:
-        return lambda tx, args, kwargs: usual(tx, originals(tx, args), kwargs)
+        return lambda tx, args, kwargs: usual(tx, _asked(tx, operator.is_, args), kwargs)
 
-    def call_function(self: Any, tx: Any, args: Any, kwargs: Any) -> Any:
-        asks = any(self.fn is question for question in _QUESTIONS)
-        return usual_call(self, tx, originals(tx, args) if asks else args, kwargs)
+    def calling(usual: Any) -> Any:
+        return lambda self, tx, args, kwargs: usual(self, tx, _asked(tx, self.as_python_constant(), args), kwargs)
 
-    usual_call = BuiltinVariable.call_function
-    BuiltinVariable.call_function = call_function  # type: ignore[method-assign]
     compare_op_handlers.update({name: comparing(compare_op_handlers[name]) for name in ("is", "is not")})
+    of_attributes = [
+        kind for kind in BuiltinVariable.__subclasses__() if kind.__name__.startswith(("GetAttr", "HasAttr"))
+    ]
+    kinds: list[Any] = [BuiltinVariable, *of_attributes]
+    for kind in kinds:
+        kind.call_function = calling(kind.call_function)
+
+
+def _asked(tx: Any, function: Any, args: Any) -> Any:
+    """The arguments that a built-in is to get."""
+    from torch._dynamo.comptime import ComptimeContext
+
+    if not any(map(_is_stand_in, args)):
+        return args
+    module, effects = str(tx.f_globals.get("__name__")), tx.output.side_effects
+    if module.partition(".")[0] in _KNOW_STAND_INS and not module.startswith("torch._dynamo.polyfills"):
+        return args
+    ours = [_is_stand_in(each) and effects.has_pending_mutation_of_attr(each, "_original") for each in args]
+    if function is getattr or function is hasattr:
+        if not ours[0] or hasattr(args[0].class_type, args[1].as_python_constant()):
+            return args
+    elif function in (operator.is_, operator.is_not) and all(each.is_tensor() for each in args):
+        copies = [effects.load_attr(each, "_is_copy") for each, is_ours in zip(args, ours, strict=True) if is_ours]
+        if args[0] is not args[1] and any(each.as_python_constant() for each in copies):
+            ComptimeContext(tx).graph_break("fuse cannot tell under torch.compile whether contiguous() makes a copy")
+    elif function not in (type, id, isinstance):
+        return args
+    return [effects.load_attr(each, "_original") if is_ours else each for each, is_ours in zip(args, ours, strict=True)]
 
 
 def carrier(number: int) -> torch.Tensor:
@@ -98,22 +110,36 @@ def carrier(number: int) -> torch.Tensor:
     return _CARRIERS[number] if number < len(_CARRIERS) else _SPARE.clone()
 
 
-def stand_for(stand_in: Any, original: torch.Tensor) -> None:
-    """Questions about the stand-in's type and identity go to `original` from now on."""
+def stand_for(stand_in: Any, original: torch.Tensor, is_copy: bool) -> None:
+    """Questions about the stand-in's type and identity go to `original` from now on.
+
+    It `is_copy` if it is the result of a copy, where torch may have given the tensor itself.
+    """
     from torch._dynamo.comptime import comptime
 
     stand_in._original, kind = original, type(original)  # noqa: F841  (the compiler reads it)
-    comptime(_answer_class)
+    stand_in._is_copy = is_copy
+    comptime(_note_original)
 
 
-def _answer_class(context: Any) -> None:
+def _note_original(context: Any) -> None:
     """The compiler looks among an object's pending changes before it asks its class."""
+    from torch._dynamo.variables import ConstantVariable
+
     tx = context._i_will_not_complain_if_bc_breaks_InstructionTranslator()
-    tx.output.side_effects.store_attr(tx.symbolic_locals["stand_in"], "__class__", tx.symbolic_locals["kind"])
+    stand_in, effects = tx.symbolic_locals["stand_in"], tx.output.side_effects
+    effects.store_attr(stand_in, "__class__", tx.symbolic_locals["kind"])
+    effects.store_attr(stand_in, "_version_before", ConstantVariable.create(_version_of_original(stand_in, effects)))
+
+
+def _version_of_original(stand_in: Any, effects: Any) -> int:
+    fake = effects.load_attr(stand_in, "_original").as_proxy().node.meta["example_value"]
+    return 0 if fake.is_inference() else fake._version
 
 
 def break_graph_if_used(stand_in: torch.Tensor) -> None:
-    """The compiler does some things to a tensor, such as looping over it, without asking its class."""
+    """The compiler does some things to a tensor, such as looping over it, without asking its class. And the function
+    may have changed the original in place. An eager call then gives the result or the error."""
     from torch._dynamo.comptime import comptime
 
     comptime(_break_if_used)
@@ -122,3 +148,7 @@ def break_graph_if_used(stand_in: torch.Tensor) -> None:
 def _break_if_used(context: Any) -> None:
     if context.get_local("stand_in").as_proxy().node.users:
         context.graph_break("fuse cannot follow a loop over a tensor or an autograd.Function under torch.compile")
+    tx = context._i_will_not_complain_if_bc_breaks_InstructionTranslator()
+    stand_in, effects = tx.symbolic_locals["stand_in"].realize(), tx.output.side_effects
+    if effects.load_attr(stand_in, "_version_before").as_python_constant() != _version_of_original(stand_in, effects):
+        context.graph_break("changing a tensor in place, while the function reads it, cannot be fused")

@@ -1,7 +1,25 @@
-"""Keeps `torch.compile` off the functions that C++ calls back. Checked on torch 2.11 and 2.16."""
+"""Python's frames: keeping `torch.compile` off some, and reading their variables. Checked on torch 2.11 and 2.16."""
 
-from collections.abc import Callable
+import ctypes
+import operator
+import sys
+from collections.abc import Callable, Mapping
+from functools import partial
+from types import FrameType
 from typing import Any
+
+if sys.version_info < (3, 13):
+    _write_back = ctypes.PYFUNCTYPE(None, ctypes.py_object, ctypes.c_int)(("PyFrame_LocalsToFast", ctypes.pythonapi))
+
+
+def variables_of(frame: FrameType) -> Mapping[str, Any]:
+    """Before 3.13, Python writes `f_locals` back when a trace function returns. That would undo what another thread
+    has meanwhile stored in a closure. So it is written back at once, with no instruction between, and then not again.
+    """
+    if sys.version_info < (3, 13) and (frame.f_code.co_freevars or frame.f_code.co_cellvars):
+        variables, _ = map(operator.call, (partial(getattr, frame, "f_locals"), partial(_write_back, frame, 0)))
+        return variables
+    return frame.f_locals
 
 
 def never_compiled(function: Callable[..., Any]) -> Callable[..., Any]:

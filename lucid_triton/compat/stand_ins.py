@@ -78,6 +78,11 @@ def only_runs_forward(module: torch.nn.Module) -> bool:
     )
 
 
+def layer_names(module: torch.nn.Module) -> tuple[str, ...]:
+    """In order. Unlike `named_children`, it lists a layer each time that the module holds it."""
+    return tuple(module._modules)
+
+
 def submodule(module: torch.nn.Module, name: str) -> torch.nn.Module | None:
     """None too if its class looks attributes up in a way of its own."""
     return module._modules.get(name) if type(module).__getattr__ is torch.nn.Module.__getattr__ else None

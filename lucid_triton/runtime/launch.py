@@ -18,6 +18,15 @@ from .compiler import CacheError, Loaded, cache_errors, function_of, import_trit
 Runner = Callable[..., object]  # takes a tensor for each of a program's pointers
 Launcher = Callable[..., object]  # takes the program's `Sizes` first
 
+# Most programs are one kernel, and loops over kernels and tensors would double the cost of its launch.
+_LAUNCH_ONE = """
+def launch_one(sizes, {tensors}):
+    if current_device() != index:
+        return launch(sizes, {tensors})
+    ((grid, numbers),), _ = sizes
+    return start(grid, current_stream(index), ({addresses}) + numbers)
+"""
+
 ALIGNMENT = 16  # kernels take pointers rounded down to this, and offsets from there
 _POINTEES = {
     "*i8": torch.int8,
@@ -100,23 +109,12 @@ def launcher(program: Program, device: torch.device) -> Launcher:
 
     if len(picks) > 1 or "scratch" in program.kernels[0].pointers:
         return _with_kernels(launch, program, picks, loaded)
-    (start,), (pick,), mask = starts, picks, -ALIGNMENT
-
-    def launch_one(sizes: Sizes, *tensors: torch.Tensor) -> object:
-        """Most programs are one kernel, and the loops above would double its cost."""
-        if current_device() != index:
-            return launch(sizes, *tensors)
-        ((grid, numbers),), _ = sizes
-        return start(grid, current_stream(index), (*[tensors[i].data_ptr() & mask for i in pick], *numbers))
-
-    def launch_one_on_two(sizes: Sizes, src: torch.Tensor, dst: torch.Tensor) -> object:
-        if current_device() != index:
-            return launch(sizes, src, dst)
-        ((grid, numbers),), _ = sizes
-        return start(grid, current_stream(index), (src.data_ptr() & mask, dst.data_ptr() & mask) + numbers)  # noqa: RUF005
-
-    is_on_two = pick == [0, 1] and len(program.pointers) == 2
-    return _with_kernels(launch_one_on_two if is_on_two else launch_one, program, picks, loaded)
+    tensors = ", ".join(f"tensor{i}" for i in range(len(program.pointers)))
+    addresses = "".join(f"tensor{i}.data_ptr() & {-ALIGNMENT}, " for i in picks[0])
+    names: dict[str, Any] = {"current_device": current_device, "current_stream": current_stream, "index": index}
+    names |= {"launch": launch, "start": starts[0]}
+    exec(_LAUNCH_ONE.format(tensors=tensors, addresses=addresses), names)
+    return _with_kernels(names.pop("launch_one"), program, picks, loaded)
 
 
 def _with_kernels(launch: Any, program: Program, picks: list[list[int]], loaded: list[Loaded]) -> Launcher:

@@ -2,7 +2,6 @@
 
 import functools
 import warnings
-import weakref
 from collections.abc import Callable, Hashable
 from typing import Any
 
@@ -95,7 +94,7 @@ def _run(
     context.announce(planned.plan, operands[0])
     rule = functools.partial(_gradient, planned, mover.name, args[1:], kwargs)
     if mover.name == "pad" and args[2:3] in (("reflect",), ("replicate",)):
-        rule = functools.partial(_tied_to_input, rule, weakref.ref(args[0]))
+        rule = functools.partial(_tied_to_input, rule, _new_edge(args[0]))
     return _with_our_gradient(args[0], planned, rule)
 
 
@@ -123,23 +122,38 @@ class Move(torch.autograd.Function):
 _with_our_gradient = unchecked_apply(Move)
 
 
-def _tied_to_input(rule: Callable[[torch.Tensor], Any], given: Callable[[], Any], upstream: torch.Tensor) -> Any:
-    """torch's formula for these pads takes their input, so a recorded gradient leads back to it, with zeros."""
-    if upstream.requires_grad or not (torch.is_grad_enabled() and is_eager(upstream)):
-        return rule(upstream)
-    tensor = given()
-    return _Tied.apply(torch.empty(0, requires_grad=True) if tensor is None else tensor, rule, upstream)
+class _Edge(torch.autograd.Function):
+    """An empty tensor that leads back to another in the graph, with a gradient of zeros. It keeps no memory."""
+
+    @staticmethod
+    def forward(ctx: Any, tensor: torch.Tensor) -> torch.Tensor:
+        ctx.like = tensor.shape, tensor.dtype, tensor.device
+        ctx.set_materialize_grads(False)
+        return torch.empty(0, device="cpu")
+
+    @staticmethod
+    def backward(ctx: Any, _: torch.Tensor | None) -> torch.Tensor:  # type: ignore[override]
+        shape, dtype, device = ctx.like
+        return torch.zeros(shape, dtype=dtype, device=device)
 
 
 class _Tied(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, tensor: torch.Tensor, rule: Callable[[torch.Tensor], Any], upstream: torch.Tensor) -> Any:
-        ctx.zeros = functools.partial(torch.zeros, tensor.shape, dtype=tensor.dtype, device=tensor.device)
-        return rule(upstream)
+    def forward(ctx: Any, gradient: torch.Tensor, edge: torch.Tensor) -> torch.Tensor:
+        return gradient.detach()
 
     @staticmethod
-    def backward(ctx: Any, _: torch.Tensor) -> tuple[torch.Tensor, None, None]:  # type: ignore[override]
-        return ctx.zeros(), None, None
+    def backward(ctx: Any, upstream: torch.Tensor) -> tuple[torch.Tensor, None]:  # type: ignore[override]
+        return upstream, None
+
+
+_new_edge = unchecked_apply(_Edge)
+
+
+def _tied_to_input(rule: Callable[[torch.Tensor], Any], edge: torch.Tensor, upstream: torch.Tensor) -> Any:
+    """torch's formula for these pads takes their input, so a recorded gradient leads back to it."""
+    gradient = rule(upstream)
+    return _Tied.apply(gradient, edge) if torch.is_grad_enabled() and is_eager(gradient) else gradient
 
 
 def _gradient(planned: Planned, operator: str, args: Arguments, kwargs: Keywords, upstream: torch.Tensor) -> Any:

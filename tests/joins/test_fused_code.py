@@ -155,6 +155,16 @@ def test_a_pure_function_follows_the_objects_that_it_reads(form, change, runs, m
     agree(fused, model, x)
 
 
+def test_a_sequence_of_pure_layers_is_pure(runs):
+    model, x = torch.nn.Sequential(torch.nn.ZeroPad1d((1, 0)), Mirrored(0), torch.nn.Flatten(0)), numbered((2, 3))
+    fused = lucid.fuse(model)
+    agree(fused, model, x)
+    assert len(runs) == 1
+    for change in lambda: setattr(model[0], "padding", (0, 1)), lambda: model.append(model[0]), lambda: model.pop(1):
+        change()
+        agree(fused, model, x)
+
+
 def test_a_method_serves_each_class_and_keeps_no_instance(runs):
     class Derived(Layers):
         shifted = Mirrored.forward
@@ -177,6 +187,24 @@ def test_a_module_follows_a_new_forward_of_its_class():
     Shift.forward = lambda self, x: x.flip(0)
     for each in fused, lucid.fuse(module):
         agree(each, module, x)
+
+
+def test_a_module_follows_its_originals_class():
+    class Token(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.token = torch.nn.Parameter(torch.ones(1))
+
+        def forward(self, x):
+            return torch.cat([self.token, x])
+
+    module, x = Token(), numbered((3,)).float()
+    fused = lucid.fuse(module)
+    agree(fused, module, x)
+    torch.nn.utils.parametrize.register_parametrization(module, "token", torch.nn.Tanh())
+    agree(fused, module, x)
+    module.__class__ = Mirrored
+    agree(fused, module, x)
 
 
 def test_a_descriptor_that_gives_its_class_a_default_is_read_on_every_call():
@@ -285,8 +313,17 @@ def test_it_follows_a_patched_method_of_tensors(name):
     assert fused(x).equal(unpatched)
 
 
+def test_a_programs_own_method_of_tensors_comes_before_ours(monkeypatch):
+    fused, x = lucid.fuse(lambda x: x.pad((1, 0, 0, 0))), numbered((2, 3))
+    assert fused(x).shape == (3, 3)
+    monkeypatch.setattr(torch.Tensor, "pad", lambda x, widths: F.pad(x, widths), raising=False)
+    assert fused(x).shape == (2, 4)
+
+
 def test_it_follows_a_patched_method_when_compiled(monkeypatch):
     fused, x = lucid.fuse(PATCHED["flip"]), numbered((3, 4))
+    # The compiler keeps torch's methods as it first finds them, for all later tests.
+    assert torch.compile(lambda x: fused(x), backend="eager")(x).equal(x.flip(0))
     monkeypatch.setattr(torch.Tensor, "flip", lambda x, dim: x.roll(1, dim))
     torch.compiler.reset()
     assert torch.compile(lambda x: fused(x), backend="eager", fullgraph=True)(x).equal(x.roll(1, 0))
@@ -299,8 +336,9 @@ def test_it_follows_a_mode_that_changes_a_method():
 
     fused, x = lucid.fuse(lambda x: x.flip(0)), numbered((2,))
     assert fused(x).tolist() == [2, 1]
+    torch.compiler.reset()
     with Unflipped():
-        assert fused(x).tolist() == [1, 2]
+        assert fused(x).tolist() == torch.compile(lambda x: fused(x), backend="eager")(x).tolist() == [1, 2]
 
 
 FLIP = torch.ops.aten.flip.default
@@ -350,12 +388,20 @@ def lists_afterwards(self, function, types, args=(), kwargs=None):
     return result
 
 
+def hands_result_on(self, function, types, args=(), kwargs=None):
+    result = function(*args, **kwargs or {})
+    if function is FLIP:
+        torch.clamp_(result, max=1)
+    return result
+
+
 def dispatch_mode(handler):
     return type("Mode", (TorchDispatchMode,), {"__torch_dispatch__": handler, "__module__": __name__, "seen": []})()
 
 
 @pytest.mark.parametrize(
-    "handler", [replaces_result, replaces_stored_result, replaces_arguments, changes_result, assigns_to_result]
+    "handler",
+    [replaces_result, replaces_stored_result, replaces_arguments, changes_result, assigns_to_result, hands_result_on],
 )
 def test_it_follows_a_dispatch_mode_that_changes_an_op(handler):
     fn, x = PATCHED["flip"], numbered((2,))
@@ -367,7 +413,7 @@ def test_it_follows_a_dispatch_mode_that_changes_an_op(handler):
 
 
 @pytest.mark.parametrize("handler", [lists, lists_afterwards])
-def test_a_dispatch_mode_that_only_looks_sees_one_operator(handler):
+def test_a_dispatch_mode_that_only_lists_sees_one_operator(handler):
     x = numbered((2,))
     with dispatch_mode(handler) as mode:
         result = lucid.fuse(lambda x: x.flip(0).pad(1))(x)

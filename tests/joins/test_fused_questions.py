@@ -2,12 +2,16 @@
 
 import collections
 import functools
+import gc
 import operator
 import sys
+import threading
 import types
+import weakref
 
 import pytest
 import torch
+from torch.utils.weak import WeakTensorKeyDictionary
 
 import lucid_triton as lucid
 
@@ -53,6 +57,7 @@ class Asker:
 HOLDER = types.SimpleNamespace(weight=numbered((2,)), listed=[], module=torch.nn.Linear(1, 2), asks=False)
 HOLDER.listed.append(HOLDER.weight)
 HOLDER.pair = collections.namedtuple("Pair", "first second")(HOLDER.weight, None)
+HOLDER.weak = WeakTensorKeyDictionary({HOLDER.weight: 1})
 kind_of = HOLDER.kind_of = type
 HOLDER.askers, PARTIAL = {"kind": type}, functools.partial(type)
 HOLDER.helpers = [lambda x: type(x) is torch.Tensor]
@@ -71,6 +76,8 @@ UNSEEN = {
     "passed on": (lambda x: applied(type, x) is torch.Tensor, "type"),
     "in a list of helpers": (lambda x: HOLDER.helpers[0](x), "type"),
     "in a decorated helper": (lambda x: HOLDER.decorated(x), "type"),
+    "a weak key": (lambda x: x in HOLDER.weak, "id"),
+    "an override": (lambda x: torch.overrides.has_torch_function((x,)), "type"),
     "in an object": (lambda x: Asker()(x), "type"),
     "id": (lambda x: id(x) == id(HOLDER.weight), "id"),
     "attribute": (lambda x: x is HOLDER.weight, "`is`"),
@@ -90,7 +97,7 @@ def test_a_question_that_a_stand_in_would_answer_wrongly_is_refused(question, wo
     HOLDER.asks = False
     assert fused(HOLDER.weight).tolist() == [1, 2]
     HOLDER.asks = True
-    with pytest.raises(TypeError, match=f"{words}.*cannot be fused.*test_fused_questions.py, line"):
+    with pytest.raises(TypeError, match=f"{words}.*cannot be fused.*\\.py, line"):
         fused(HOLDER.weight)
     assert sys.gettrace() is before
 
@@ -106,7 +113,7 @@ def test_such_a_question_about_anything_else_is_answered():
         fused(HOLDER.module, HOLDER.module.bias, 1)
 
 
-@pytest.mark.parametrize("name", UNSEEN)
+@pytest.mark.parametrize("name", [name for name in UNSEEN if name not in ("a weak key", "an override")])
 def test_it_is_answered_when_compiled(name):
     def fn(x):
         return x.flip(0) if UNSEEN[name][0](x) else x.clone()
@@ -126,6 +133,33 @@ def test_a_tensors_class_is_torchs(wrap):
     for x in numbered((11,)), torch.nn.Parameter(numbered((11,))):
         torch.compiler.reset()
         agree(wrap(lambda x: fused(x)), fn, x)
+
+
+COMPILED = {
+    "parameter": lambda x: isinstance(x, torch.nn.Parameter),
+    "attribute": lambda x: getattr(x, "flagged", False) and x.flagged and hasattr(x, "flagged"),
+    "no copy": lambda x: x.contiguous() is x,
+}
+
+
+@pytest.mark.parametrize("question", COMPILED.values(), ids=COMPILED)
+def test_what_a_stand_in_answers_is_the_same_when_compiled(question):
+    def fn(x):
+        return x.flip(0) if question(x) else x.clone()
+
+    fused, special = lucid.fuse(fn), torch.nn.Parameter(numbered((3,)))
+    special.flagged = True
+    for x in special, numbered((6,))[::2]:
+        torch.compiler.reset()
+        agree(torch.compile(lambda x: fused(x), backend="eager"), fn, x)
+
+
+def test_a_change_to_an_argument_is_refused_when_compiled():
+    cache = numbered((3,))
+    fused = lucid.fuse(lambda x: (x.flip(0), cache.zero_())[0])
+    torch.compiler.reset()
+    with pytest.raises(TypeError, match="in place"):
+        torch.compile(lambda x: fused(x), backend="eager")(cache)
 
 
 class Picky(torch.nn.Module):
@@ -161,6 +195,75 @@ def test_code_that_comes_after_the_first_call_is_watched_too(change):
     change(model)
     with pytest.raises(TypeError, match=r"type\(\) or id"):
         fused(x)
+
+
+def test_each_container_is_watched_for_its_own_layers():
+    x, first = numbered((2, 2)), torch.nn.Sequential(torch.nn.ZeroPad1d(1))
+    fused = lucid.fuse(first)
+    agree(fused, first, x)
+    first.append(Picky())
+    for each in fused, lucid.fuse(torch.nn.Sequential(Picky())):
+        with pytest.raises(TypeError, match=r"type\(\) or id"):
+            each(x)
+
+
+def test_another_objects_method_may_be_named_like_a_tensors():
+    fused, x = lucid.fuse(lambda x, layer: layer.pad(x)), numbered((2,))
+    assert fused(x, types.SimpleNamespace(pad=torch.flipud)).tolist() == [2, 1]
+    with pytest.raises(TypeError, match=r"type\(\) or id"):
+        fused(x, types.SimpleNamespace(pad=lambda x: x if type(x) is torch.Tensor else x.flip(0)))
+
+
+def test_the_type_of_a_list_of_tensors_may_be_asked():
+    def fn(tensors):
+        return type(tensors)(each.flip(0) for each in tensors)
+
+    agree(lucid.fuse(fn), fn, [numbered((2,)), numbered((3,))])
+
+
+def test_a_helper_is_watched_again_after_much_use_outside():
+    fused, x = lucid.fuse(lambda x, ask: x.flip(0) if applied(ask, x) else x), numbered((2,))
+    for _ in range(2):
+        assert fused(x, len).tolist() == [2, 1]
+    assert sum(applied(len, [1]) for _ in range(200)) == 200
+    with pytest.raises(TypeError, match=r"type\(\) or id"):
+        fused(x, type)
+
+
+def test_watching_leaves_another_threads_stores_alone():
+    class Settings:
+        @property
+        def __dict__(self):
+            """Looked at while a site is checked, which is when another thread could run."""
+            thread = threading.Thread(target=advance)
+            thread.start()
+            thread.join()
+            return {}
+
+        def shift(self):
+            return 1
+
+    def advance():
+        nonlocal step
+        step += 1
+        stores.append(step)
+
+    step, stores, settings = 0, [], Settings()
+    fused = lucid.fuse(lambda x: x.roll(settings.shift() + 0 * step, 0))
+    for _ in range(3):
+        assert fused(numbered((2,))).tolist() == [2, 1]
+    assert step == len(stores) > 3
+
+
+def test_a_module_that_it_has_named_is_not_kept():
+    fused = lucid.fuse(lambda x: layer(x) if HOLDER.weight.ndim else x)
+    layer = torch.nn.ZeroPad1d(1)
+    kept = weakref.ref(layer)
+    assert fused(numbered((2,))).shape == (4,)
+    layer = torch.flipud
+    assert fused(numbered((2,))).tolist() == [2, 1]
+    gc.collect()
+    assert kept() is None
 
 
 def test_a_function_that_is_passed_to_a_later_call_is_watched_too():
@@ -237,6 +340,13 @@ def test_a_change_that_leaves_the_version_alone_is_refused(change):
     for x in cache, torch.ones(2):
         with pytest.raises(TypeError, match="in place"):
             lucid.fuse(lambda x: (torch.cat([cache, x]), change(cache))[0])(x)
+
+
+def test_a_change_through_an_earlier_alias_is_refused():
+    x = torch.ones(2)
+    for alias in x.numpy(), x.data:
+        with pytest.raises(TypeError, match="in place"):
+            lucid.fuse(lambda x: (x.flip(0), assign(alias))[0])(x)  # noqa: B023
 
 
 def test_a_module_may_count_its_calls_in_inference_mode():

@@ -230,7 +230,8 @@ def test_an_autograd_function_that_it_names_gives_its_gradient(fn):
 
 def test_a_module_that_it_names_or_holds_gives_the_gradient_of_its_hook():
     inner, x = torch.nn.Flatten(0), numbered((2, 3))
-    for fn in lambda x: inner(x).flip(0), torch.nn.Sequential(torch.nn.Sequential(inner), torch.nn.ZeroPad1d(1)):
+    outer = torch.nn.Sequential(torch.nn.Sequential(inner), torch.nn.ZeroPad1d(1))
+    for fn in lambda x: inner(x).flip(0), outer, outer.forward:
         fused = lucid.fuse(fn)
         assert_matches(fused, fn, x)
         with inner.register_full_backward_hook(lambda module, given, gradients: (-given[0],)):

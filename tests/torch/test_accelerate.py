@@ -388,13 +388,15 @@ def test_a_node_can_be_called_and_a_gradient_has_torchs_version(function):
 def test_a_pads_gradient_has_a_gradient_of_zeros_as_in_torch(mode):
     def observed():
         x = numbered((3, 4)).requires_grad_()
-        (first,) = torch.autograd.grad(F.pad(x, (1, 2), mode).sum(), x, create_graph=True)
-        (through_a_temporary,) = torch.autograd.grad(F.pad(x + 1, (1, 2), mode).sum(), x, create_graph=True)
-        return first.tolist(), torch.autograd.grad(first.sum(), x)[0].tolist(), through_a_temporary.requires_grad
+        found = []
+        for weight in torch.tensor(2.0), torch.tensor(2.0, requires_grad=True):
+            (first,) = torch.autograd.grad((F.pad(x + 1, (1, 2), mode) * weight).sum(), x, create_graph=True)
+            found += first.tolist(), torch.autograd.grad(first.square().sum(), x)[0].tolist()
+        return found
 
     with accelerate(min_bytes=0) as calls:
         result = observed()
-    assert calls.moves["pad_backward"] == 2 and result == observed()
+    assert calls.moves["pad_backward"] >= 2 and result == observed()
 
 
 @pytest.mark.parametrize(
