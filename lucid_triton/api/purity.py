@@ -100,7 +100,8 @@ class Purity:
         if (function, reads) in self._read:
             return True
         self._read.append((function, reads))
-        code, defaults = self._noted(getattr, function, "__code__"), self._noted(getattr, function, "__defaults__")
+        code = self._noted(getattr, function, "__code__")
+        defaults = function.__defaults__ and self._noted(getattr, function, "__defaults__")  # or no call leaves one out
         named = self._noted(getattr, function, "__kwdefaults__") if code.co_kwonlyargcount else None
         if not self._is_pure((defaults, *[self._noted(named.get, name, MISSING) for name in named or ()])):  # type: ignore[union-attr]
             return False
