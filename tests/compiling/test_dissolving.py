@@ -134,3 +134,9 @@ def test_pads_among_windows_and_repeats():
     with Dissolving() as mode:
         assert_matches(lucid.fuse(moves), lambda x: moves(x).contiguous(), numbered((9, 5)))
     assert mode.count == 2
+
+
+def test_wide_edge_pads_of_several_axes():
+    pads = IndexMap.identity((3, 1, 4), "float32")
+    for axis, size, start in (2, 15, -5), (0, 9, -6), (1, 7, 0), (2, 20, 2), (0, 16, -7):
+        check(pads := pads.resample(axis, size, start, rule="edge"))

@@ -48,6 +48,16 @@ def test_one_graph_serves_widths_of_either_sign(mode):
     assert len(backend.graphs) == 1
 
 
+def test_one_graph_serves_edge_pads_of_several_axes():
+    def function(x, *widths):
+        return lucid.pad(x + 1, widths, "edge")
+
+    ours, backend = compiled(function, dynamic=True)
+    for widths in (2, 3, 4, 5), (7, 0, -1, 9):
+        assert_matches(lambda x, w=widths: ours(x, *w), lambda x, w=widths: function(x, *w), numbered((6, 7)))
+    assert len(backend.graphs) == 1 and backend.kept == 0
+
+
 def test_slices_of_symbolic_size_are_views():
     parts = lucid.fuse(lambda x: (x[:, x.shape[1] // 2 :], x[1::2], *x.chunk(2, 1)))
 

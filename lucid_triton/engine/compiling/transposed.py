@@ -11,7 +11,7 @@ from ...compat.inductor import example
 from ...maps import Cast, IndexMap, Lift, Negate, Permute, Repeat, Resample, Reshape, Shape, Unfold
 from ...maps.stages import Stage, shapes_through, with_shapes
 from .forward import forward
-from .places import Places, changes_nothing, is_fixed, is_inside, is_tiling, known, last_of, lies_in, resized
+from .places import Places, changes_nothing, counting, is_fixed, is_inside, is_tiling, known, last_of, lies_in, resized
 from .readers import has_readers, readers
 from .values import converted, negated, summable
 
@@ -123,7 +123,10 @@ def _summed(steps: list[Step], gradient: Tensor, may_round: bool) -> Tensor:
         return _summed_copies(steps, gradient, may_round)
     run = [steps.pop()]
     if not _has_readers(*run[0]):
-        return _summed_at_edges(*run[0], gradient)
+        while steps and _is_wide_edge(*steps[-1]) and steps[-1][0].axis not in [stage.axis for stage, _ in run]:
+            run.append(steps.pop())
+        run.sort(key=lambda step: -step[0].axis)  # a leading axis is often short, so its borders are large
+        return _summed_at_edges(run, gradient)
     while steps and _has_readers(*steps[-1]) and len(_readers_of([steps[-1], *run], gradient)) <= _MOST_LISTED:
         run.insert(0, steps.pop())
     rank = len(run[0][1])
@@ -167,22 +170,39 @@ def _readers_of(run: list[Step], gradient: Tensor) -> list[Places]:
     return found
 
 
-def _summed_at_edges(stage: Resample, shape: Shape, gradient: Tensor) -> Tensor:
-    axis, size, length = stage.axis, stage.size, shape[stage.axis]
-    total = summable(_undone([(replace(stage, rule="fill", fill=0), shape)], gradient))
-    element = Places.of(shape, gradient.device, gradient=True).coordinates[axis]
-    for edge, width, from_end in ((0, -stage.start, False), (length - 1, stage.start + size - length, True)):
-        if not known(width <= 0):
-            border = _border(gradient, axis, torch.sym_min(width, size), from_end)
-            total = total + torch.where(element == edge, border.sum(axis, keepdim=True, dtype=total.dtype), 0)
+def _is_wide_edge(stage: Any, shape: Shape) -> bool:
+    return isinstance(stage, Resample) and stage.rule == "edge" and not has_readers(stage, shape[stage.axis])
+
+
+def _summed_at_edges(run: list[Step], gradient: Tensor) -> Tensor:
+    """For edge pads of distinct axes. Only the borders are summed axis by axis, so the middle takes one pass."""
+    if not run:
+        return summable(gradient)
+    (stage, before), *others = run
+    axis, size, length = stage.axis, stage.size, before[stage.axis]
+    middle = _undone([(replace(stage, rule="fill", fill=0), resized(gradient.shape, axis, length))], gradient)
+    total = _summed_at_edges(others, middle)
+    sides = ((0, -stage.start, False), (length - 1, stage.start + size - length, True))
+    borders = [
+        (edge, _summed_border(gradient, axis, torch.sym_min(width, size), from_end))
+        for edge, width, from_end in sides
+        if not known(width <= 0)
+    ]
+    if not borders:
+        return total
+    ends = _summed_at_edges(others, torch.cat([border for _, border in borders], axis))
+    element = Places.of(total.shape, gradient.device, gradient=True).coordinates[axis]
+    for (edge, _), end in zip(borders, ends.split(1, axis), strict=True):
+        total = total + torch.where(element == edge, end, 0)
     return total
 
 
-def _border(gradient: Tensor, axis: int, count: Any, from_end: bool) -> Tensor:
-    """The first or last `count` positions. A symbolic count may get zeros beside them, since 0 or 1 adds a guard."""
+def _summed_border(gradient: Tensor, axis: int, count: Any, from_end: bool) -> Tensor:
+    """Over the first or last `count` positions. A symbolic count may get zeros too, since 0 or 1 adds a guard."""
     size = gradient.shape[axis]
     if is_fixed(count):
-        return gradient.narrow(axis, size - count if from_end else 0, count)
-    places = Places.of(resized(gradient.shape, axis, torch.sym_max(count, 2)), gradient.device, gradient=True)
-    index = places.coordinates[axis]
-    return places.moved(axis, size - 1 - index if from_end else index, index < count).read(gradient)
+        return summable(gradient.narrow(axis, size - count if from_end else 0, count)).sum(axis, keepdim=True)
+    places = Places.of(resized(gradient.shape, axis, 1), gradient.device, gradient=True)
+    index = counting(torch.sym_max(count, 2), gradient.ndim + 1, gradient.device, gradient=True)
+    places = places.moved(axis, size - 1 - index if from_end else index, index < count)
+    return summable(places.with_new_axes_last(gradient.ndim).read(gradient)).sum(-1)
