@@ -22,7 +22,7 @@ class Dissolving(TorchDispatchMode):
 
     def __enter__(self):
         """`fuse` would run a function as it is written under a mode that changes calls."""
-        self.patch = mock.patch.object(overrides, "_only_looks", return_value=True)
+        self.patch = mock.patch.object(overrides, "_only_lists", return_value=True)
         self.patch.start()
         return super().__enter__()
 
