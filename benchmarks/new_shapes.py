@@ -53,6 +53,10 @@ def joined(axis, second):
     return lambda x: lucid.concatenate([x, second(x)], axis)
 
 
+def taken_by_accelerate():
+    return (draw(4, 8), 64, draw(1000, 5000)), torch.nn.functional.pad, (3, 3), "reflect"
+
+
 HARD_CALLS = {  # each misses a goal, forward or backward
     "reflect on small planes": lambda: (*CALLS["pad on small planes"](), "reflect"),
     "fused, reading its shape": lambda: ((draw(2, 4), 8, draw(100, 3000), 64), repeated_heads, 4),
@@ -130,11 +134,18 @@ def main():
     rows = {}
     with emulator.install().idle():
         clock = Clock()
+
+        def add_row(name, make, backward=False):
+            plans.cache.clear()
+            before, found = clock.young_collections, ratios(make, backward, count, clock)
+            rows[name] = *found, clock.young_collections - before
+
         for name, make in (HARD_CALLS if hard else CALLS).items():
-            for backward in False, True:
-                plans.cache.clear()
-                before, found = clock.young_collections, ratios(make, backward, count, clock)
-                rows[name + ", gradient" * backward] = *found, clock.young_collections - before
+            add_row(name, make)
+            add_row(f"{name}, gradient", make, backward=True)
+        if hard:
+            with lucid.torch.accelerate(min_bytes=0):
+                add_row("a call that accelerate() takes", taken_by_accelerate)
     missed = False
     print(f"{'timed on the CPU':42}median    mean   mean of the first {FIRST}")
     for name, (found, stock, collections) in rows.items():

@@ -28,6 +28,7 @@ if TYPE_CHECKING:
 FACTS = frozenset({"shape", "size", "ndim", "dim", "numel", "stride", "is_contiguous", "dtype", "device"})
 _READS = ("item", "tolist", "__bool__", "__int__", "__float__", "__complex__", "__index__")
 _MAKERS = ("new_zeros", "new_ones", "new_full", "new_empty", "new_tensor")
+_MAKERS_OF_LIKES = ("zeros_like", "ones_like", "full_like", "empty_like")
 _QUESTIONS = ("numel", "is_floating_point", "is_complex")  # which are also functions of torch's
 _OPERATORS = [
     "add",
@@ -336,12 +337,21 @@ def _making(name: str) -> Callable[..., Any]:
     )
 
 
+def _making_like(name: str) -> Callable[..., Any]:
+    def make(x: StandIn, /, *arguments: Any, device: Any = None, **keywords: Any) -> Any:
+        like = torch.empty_strided(x.shape, x.stride(), dtype=x.dtype, device="meta")
+        return getattr(torch, name)(like, *arguments, device=x.device if device is None else device, **keywords)
+
+    return make
+
+
 _SPELLINGS = {"__getitem__": _without_slices} | dict.fromkeys(UNDER_AUTOCAST, _with_autocast)
 _METHODS = {name: _method(CALLS[name], _SPELLINGS.get(name)) for name in CALLS.keys() - JOINS}
 _JOINS = {name: _method(CALLS[name], _numbered) for name in JOINS}
 _METHODS |= {name: _like_another(name) for name in LIKE_ANOTHER}
 _METHODS |= {name: getattr(StandIn, name) for name in _QUESTIONS}
 _METHODS |= {name: _reading(name) for name in _READS} | {name: _making(name) for name in _MAKERS}
+_METHODS |= {name: _making_like(name) for name in _MAKERS_OF_LIKES}
 _METHODS |= {
     "size": _size,
     "__len__": _length,

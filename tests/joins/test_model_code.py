@@ -47,6 +47,8 @@ SPELLINGS = [
     lambda x: x.flip(0) if x[..., ::2].ravel().is_contiguous() else x,
     lambda x: x.flip(0) if x[:1].to(memory_format=torch.contiguous_format).mT.is_contiguous() else x,
     lambda x: torch.cat([x.new_zeros(1, 4, 4, 6), x, torch.ones(1, 1, 1, 1).expand_as(x)]).cpu(),
+    lambda x: torch.cat([torch.zeros_like(x[:, :1]), x, torch.full_like(input=x.mT, fill_value=2).mT.contiguous()], 1),
+    lambda x: torch.stack([x, torch.ones_like(x, dtype=torch.float16)]),
     lambda x: x[0, 0, 0, 0].flip(0).transpose(0, -1).flatten(),
     lambda x: x if x.is_contiguous() and x.stride(-1) == 1 and x.is_floating_point() else x[0],
 ]
