@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
+import operator
 from collections.abc import Callable
 from marshal import dumps
 from threading import get_ident
@@ -365,6 +366,7 @@ TORCH_FUNCTIONS = {
     if callable(vars(module).get(name))
 }
 TORCH_FUNCTIONS[torch.nn.functional.unfold] = "im2col"  # the method of that name is another op
+TORCH_FUNCTIONS[operator.getitem] = "getitem"  # as a strict export reports indexing
 
 # `api.functions` adds this library's ops. torch's meaning comes first, but our triangles take all that its own do.
 TENSOR_METHODS = {  # each with the class that answers it

@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch._dispatch.python import enable_python_dispatcher
 from torch._guards import detect_fake_mode
+from torch._inductor.fx_passes import reinplace
 from torch._inductor.fx_passes.joint_graph import early_patterns
 from torch._inductor.pattern_matcher import CallFunctionVarArgs, fwd_only, register_graph_pattern
 from torch.fx import Node
@@ -63,6 +64,16 @@ def evaluated(target: Any, arguments: tuple[Any, ...], keywords: Mapping[str, An
     values, named = map_arg((arguments, keywords or {}), lambda node: node.meta["val"])
     with detect_fake_mode(values), enable_python_dispatcher(), torch._C._DisableAutocast(), torch.no_grad():  # type: ignore[union-attr]
         return target(*values, **named)
+
+
+def may_overwrite(node: Node, is_ours: Callable[[Node], bool]) -> bool:
+    """Whether Inductor may have this call write into an operand that `is_ours`, in place of a new tensor."""
+    if isinstance(node.target, torch._ops.HigherOrderOperator):
+        return "functional" in node.target.name()  # another library's operator or kernel, that works in place
+    tables = reinplace.inplaceable_ops, reinplace.inplaceable_foreach_ops, reinplace._SCATTER_OP_TO_VIEW
+    written: list[Node] = []
+    map_arg(node.args[:1], written.append)
+    return any(node.target in table for table in tables) and any(map(is_ours, written))
 
 
 def example(number: Any) -> Any:

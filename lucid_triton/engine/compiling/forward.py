@@ -73,6 +73,8 @@ def _applied(stage: Stage, x: Tensor) -> Tensor:
     match stage:
         case Resample():
             return _resampled(stage, x)
+        case Repeat(axis, count) if known(x.shape[axis] == 1):
+            return x.expand(resized(x.shape, axis, count))
         case Repeat(axis, count) if is_fixed(count):
             return x if count == 1 else x.repeat_interleave(count, axis)
         case Repeat(axis, count):

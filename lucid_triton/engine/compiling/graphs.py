@@ -11,12 +11,12 @@ from torch.fx.node import map_arg
 from torch.utils.checkpoint import CheckpointPolicy
 
 from ...base.dtypes import name_of
-from ...compat.inductor import example, inserted
+from ...compat.inductor import example, inserted, may_overwrite
 from ...maps import Map, encoding
 from ...maps.ragged import PerElement
 from .choice import can_dissolve, is_better_kept
 from .dissolving import dissolved
-from .neighbours import maker_of, readers_of, reads_overwritten
+from .neighbours import maker_of, readers_of, reads_overwritten, views_of
 from .outputs import is_read_only_by, origin_of, outputs_of
 from .strides import order_of, spare
 
@@ -55,7 +55,7 @@ def _dissolve(call: Node, sources: Sequence[Node]) -> None:
     hidden = {}
     for result in list(call.users):
         value = values[result.args[1]]  # type: ignore[index]
-        visible = overwritten or any(reader.op == "output" for reader in readers_of(result))
+        visible = overwritten or _is_visible(result)
         lasting = next(outputs.copies) if visible and not outputs.claim(value, shared) else 0
         (copy,) = inserted(functools.partial(_copied, lasting, order_of(result.meta["val"])), [value], call)
         result.replace_all_uses_with(copy)
@@ -65,7 +65,26 @@ def _dissolve(call: Node, sources: Sequence[Node]) -> None:
         elif not visible:
             hidden[copy] = value
     call.graph.erase_node(call)
+    inputs = {origin for origin in map(origin_of, hidden.values()) if origin.op == "placeholder"}
     spare(hidden)
+    for origin in inputs:
+        _never_save_views(origin)
+
+
+def _is_visible(result: Node) -> bool:
+    """Whether it leaves the graph or may be written to, so that it matters whose memory it is in."""
+    views = set(views_of(result))
+    return any(reader.op == "output" or may_overwrite(reader, views.__contains__) for reader in readers_of(result))
+
+
+def _never_save_views(source: Node) -> None:
+    """The backward pass then gets this input itself. torch notices a change to that, and misses one under a view."""
+    for view in views_of(source):
+        if view is not source and view.meta.get("recompute") is None:
+            view.meta["recompute"] = CheckpointPolicy.MUST_RECOMPUTE
+        for user in view.users:
+            if user.target is torch.ops.aten.clone.default:  # which may be dropped
+                _never_save_views(user)
 
 
 def _copied(lasting: int, order: list[int], x: Tensor) -> list[Tensor]:

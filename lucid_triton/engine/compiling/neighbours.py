@@ -23,13 +23,16 @@ def maker_of(node: Node) -> Node:
     return node
 
 
+def views_of(node: Node) -> Iterator[Node]:
+    """It, and the tensors that are in its memory."""
+    yield node
+    for user in filter(passes_on, node.users):
+        yield from views_of(user)
+
+
 def readers_of(node: Node) -> Iterator[Node]:
     """The calls that take this tensor or a view of it, and the graph's output if it has one of those."""
-    for user in node.users:
-        if passes_on(user):
-            yield from readers_of(user)
-        elif user.target not in _SIZES:
-            yield user
+    return (user for view in views_of(node) for user in view.users if not (passes_on(user) or user.target in _SIZES))
 
 
 def is_product(node: Node) -> bool:
