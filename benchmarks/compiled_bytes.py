@@ -4,7 +4,7 @@
     lucid-triton emulate --dry -- python benchmarks/compiled_bytes.py       # without a GPU
 
 The figures are counted by Inductor, for the forward and the backward pass together. Inductor's kernels are neither
-built nor run. It exits 1 if a ratio is over the goal.
+built nor run. It exits 1 if a ratio is over the goal, or if a known miss has grown.
 """
 
 import argparse
@@ -27,6 +27,7 @@ GOAL = 1.02
 IMAGE, TOKENS, HEADS = (16, 96, 64, 64), (32, 56, 56, 96), (8, 16, 1024, 64)
 CACHE, FRAMES = (1, 96, 2, 120, 208), (1, 96, 4, 120, 208)
 TEXT, TO_THREE, SQUARE = (8, 1024, 512), (512, 1536), (512, 512)
+ROTARY_LAYER = TEXT, TO_THREE, SQUARE, HEADS[2:], HEADS[2:]
 
 
 class Case(NamedTuple):
@@ -77,10 +78,30 @@ def attention_of_each(split, output, *tensors):
     return F.scaled_dot_product_attention(*map(split, tensors)).transpose(1, 2).flatten(2) @ output
 
 
-def rotary_attention(split, x, weight, output, cos, sin):
+def rotary_attention(split, x, weight, output, cos, sin, rotate=None):
     query, key, value = split(x @ weight)
-    heads = F.scaled_dot_product_attention(*(rotary(rotate_half, each, cos, sin) for each in (query, key)), value)
+    heads = F.scaled_dot_product_attention(
+        *(rotary(rotate or rotate_half, each, cos, sin) for each in (query, key)), value
+    )
     return heads.transpose(1, 2).flatten(2) @ output
+
+
+def attention_after_rotary(rotate, *tensors):
+    return rotary_attention(chunks_as_heads, *tensors, rotate=rotate)
+
+
+def attention_as_result(split, *tensors):
+    return F.scaled_dot_product_attention(*map(split, tensors))
+
+
+def normed_attention(split, x, weight, output):
+    query, key, value = split(x @ weight)
+    heads = F.scaled_dot_product_attention(F.rms_norm(query, (64,)), F.layer_norm(key, (64,)), value)
+    return heads.transpose(1, 2).flatten(2) @ output
+
+
+def before_group_norm(move, x, weight):
+    return F.group_norm(move(x @ weight), 8)
 
 
 def attention_by_products(split, x, weight):
@@ -195,12 +216,14 @@ def padded_stack(*pieces):
     return torch.stack([F.pad(piece, (0, 0, 0, longest - piece.shape[0])) for piece in pieces])
 
 
-def by_counts(repeat):
-    def move(x):
-        counts = torch.arange(x.shape[0], device=x.device) % 2 * 2 + 1
-        return repeat(x, counts, 0, output_size=2 * x.shape[0])
+def counting(mean):
+    """Our move and torch's, with counts of one more and one less in turn."""
 
-    return move
+    def move(repeat, x):
+        counts = torch.arange(x.shape[0], device=x.device) % 2 * 2 + mean - 1
+        return repeat(x, counts, 0, output_size=mean * x.shape[0])
+
+    return (lambda x: move(lt.repeat_interleave, x)), (lambda x: move(torch.repeat_interleave, x))
 
 
 def padding(model, widths, mode, *shapes):
@@ -228,7 +251,7 @@ CASES = {
     "tile": op(lambda x: lt.tile(x, (2, 3)), lambda x: torch.tile(x, (2, 3)), IMAGE),
     "long repeat": op(lambda x: lt.repeat(x, 64, 1, 1), lambda x: x.repeat(64, 1, 1), (1, 900, 256)),
     "repeat_interleave": op(lambda x: lucid.repeat(x, 4, 1), lambda x: x.repeat_interleave(4, 1), HEADS),
-    "a count for each row": op(by_counts(lt.repeat_interleave), by_counts(torch.repeat_interleave), (8192, 1024)),
+    "a count for each row": op(*counting(2), (8192, 1024)),
     "triu": op(lucid.triu, torch.triu, (32, 512, 512)),
     "roll": op(lambda x: lt.roll(x, (3, 3), (1, 2)), lambda x: x.roll((3, 3), (1, 2)), TOKENS),
     "flip": op(lambda x: lt.flip(x, (1, 3)), lambda x: x.flip(1, 3), IMAGE),
@@ -255,7 +278,7 @@ CASES = {
     "views: heads, attention": fused(attention_of_each, as_heads, SQUARE, TEXT, TEXT, TEXT),
     "views: q, k and v, attention": fused(attention, query_key_value, TEXT, TO_THREE, SQUARE),
     "views: chunks, attention": fused(attention, chunks_as_heads, TEXT, TO_THREE, SQUARE),
-    "views: rotary attention": fused(rotary_attention, chunks_as_heads, TEXT, TO_THREE, SQUARE, HEADS[2:], HEADS[2:]),
+    "views: rotary attention": fused(rotary_attention, chunks_as_heads, *ROTARY_LAYER),
     "views: attention by products": fused(attention_by_products, query_key_value, (8, 256, 512), TO_THREE),
     "views: merged heads": fused(
         after_attention, lambda x: x.transpose(1, 2).flatten(2), *[(8, 1024, 8, 64)] * 3, SQUARE
@@ -271,8 +294,28 @@ CASES = {
         between_convolutions, lambda x: x.view(-1, 48, 4096), (8, 96, 4096), (96, 96, 1), (48, 48, 3)
     ),
     "views: gated halves": fused(gated, lambda x: x.chunk(2, -1), TEXT, (512, 1024), SQUARE),
+    "views: expanded weight": fused(
+        lambda move, x, weight: x @ move(weight), lambda x: x.expand(16, -1, -1), (16, 1024, 512), (1, 512, 512)
+    ),
     "reflect pad alone": padding(alone, (1, 1, 1, 1), "reflect", (64, 96, 64, 64)),
     "slice alone": fused(alone, lambda x: x[:, :48].contiguous(), (64, 96, 64, 64)),
+}
+
+# These miss the goal, each by at most its number. docs/compile.md says why.
+MISSES = {
+    "rotary halves, then attention": (fused(attention_after_rotary, rotate_half, *ROTARY_LAYER), 1.11),
+    "rotary pairs, then attention": (fused(attention_after_rotary, rotate_every_two, *ROTARY_LAYER), 1.18),
+    "views: normed heads, attention": (fused(normed_attention, query_key_value, TEXT, TO_THREE, SQUARE), 1.04),
+    "views: tokens, group norm": (fused(before_group_norm, as_image, (8, 3136, 96), (96, 96)), 1.07),
+    "views: crop, convolution": (
+        fused(between_convolutions, lambda x: x[..., :-2], (8, 96, 4096), (96, 96, 3), (96, 96, 3)),
+        1.17,
+    ),
+    "views: attention is the result": (fused(attention_as_result, as_heads, TEXT, TEXT, TEXT), 1.17),
+    "views: heads are the result": (fused(after_product, as_heads, TEXT, SQUARE), 1.66),
+    "a count for each number": (op(*counting(2), (1 << 20,)), 1.03),
+    "a count for each row of 4": (op(*counting(2), (1 << 18, 4)), 1.16),
+    "counts of 64": (Case(after_silu, *counting(64), ((1024, 1024),)), 1.07),
 }
 
 
@@ -305,15 +348,15 @@ def main():
         dry_card.use_fused_attention()
     print(f"Counted by Inductor of torch {torch.__version__}, in bfloat16 on {options.device}\n")
     print("| Function | torch, MB | Ours, MB | Ratio | Calls of our kernels |\n|---|---|---|---|---|")
-    worst = 0
+    cases, failed = {name: (case, GOAL) for name, case in CASES.items()} | MISSES, False
     with mock.patch.multiple(AsyncCompile, triton=mock.DEFAULT, cpp_pybinding=mock.DEFAULT):
-        for name, case in CASES.items():
+        for name, (case, limit) in cases.items():
             if not options.names or any(part in name for part in options.names):
                 torchs, _ = counted(case, case.torchs, options.device, options.dynamic)
                 ours, kept = counted(case, case.ours, options.device, options.dynamic)
-                worst = max(worst, ours / torchs)
+                failed |= ours / torchs > limit
                 print(f"| {name} | {torchs / 1e6:.1f} | {ours / 1e6:.1f} | {ours / torchs:.3f} | {kept} |", flush=True)
-    return int(worst > GOAL)
+    return int(failed)
 
 
 if __name__ == "__main__":

@@ -173,3 +173,14 @@ def test_a_call_under_checkpointing_is_run_again():
     torch.testing.assert_close(*[torch.autograd.grad(f(x).sum(), x) for f in (ours, block)])
     roll, *_ = backend.graphs[0].find_nodes(op="call_function", target=aten.index.Tensor)
     assert "recompute" in roll.meta
+
+
+def test_a_strict_export_takes_indexing():
+    cropped = lucid.fuse(lambda x: x[:, 2:])
+
+    class Model(torch.nn.Module):
+        def forward(self, x):
+            return cropped(x + 1)
+
+    x = numbered((3, 6))
+    assert torch.export.export(Model(), (x,), strict=True).module()(x).equal(x[:, 2:] + 1)

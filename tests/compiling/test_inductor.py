@@ -146,3 +146,23 @@ def test_the_gradient_of_a_count_for_each_element_fuses_with_its_neighbours(axis
     with torch.compiler.set_stance("fail_on_recompile"):
         counts = [2, 0, 1, 4, 0, 1, 3] if dynamic else counts[::-1]
         torch.testing.assert_close(gradients(ours, counts), gradients(torchs, counts), rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("move", [lucid.copy, lucid.fuse(lambda x: x[:2])])
+def test_a_write_to_a_result_leaves_the_input_alone(move):
+    def function(x, rows):
+        y = move(x)
+        y[rows] = 5.0
+        return y
+
+    x, rows = torch.zeros(4, 8, device="cuda"), torch.zeros(1, dtype=torch.int64, device="cuda")
+    assert torch.compile(function, fullgraph=True)(x, rows).equal(function(x, rows))
+    assert not x.any()
+
+
+def test_a_change_to_an_input_before_the_backward_pass_is_noticed():
+    x, weight = numbered((8, 8), "cuda"), numbered((8, 8), "cuda").requires_grad_()
+    y = torch.compile(lambda x, weight: lucid.copy(x[:4]) @ weight, fullgraph=True)(x, weight)
+    x.zero_()
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        y.backward(torch.ones_like(y))

@@ -22,6 +22,7 @@ LEAST_BYTES = 16 << 20  # of a result or a source. A smaller move takes the host
 
 _HALVES = {"float16", "bfloat16"}
 _DTYPES = {"bool", "uint8", "int8", "int16", "int32", "int64", "float32", "float64", *_HALVES}
+_FEWEST_FOR_A_COUNT = 4  # elements; with fewer, Inductor's loops would read more indices than values
 _SPARSEST = 8  # positions that the gradient of a strided slice may look at, for each that exists
 
 
@@ -92,7 +93,11 @@ def _is_sparse(path: IndexMap) -> bool:
 
 
 def is_better_kept(linear_map: Map, call: Node, sources: Sequence[Node]) -> bool:
-    """Whether the call stands alone, and our kernel then does better than Inductor's."""
+    """Whether our kernel does better than Inductor's, which it mostly can only if the call stands alone."""
+    if linear_map.transposed and isinstance(join := linear_map.ragged, RepeatEach):
+        (x,) = linear_map.inputs
+        if join.axis is None or math.prod(x.shape) < _FEWEST_FOR_A_COUNT * x.shape[join.axis]:
+            return True
     makers, readers = [maker_of(source) for source in sources], list(readers_of(call))
     others = [reader for maker in makers for reader in readers_of(maker) if reader is not call]
     if not all(is_boundary(node) or is_product(node) for node in (*makers, *readers, *others)):

@@ -1,23 +1,30 @@
 """A whole map in torch's own ops: its index maps, with its joins between them."""
 
 import functools
+import itertools
 from collections import Counter, defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
+from typing import cast
 
 import torch
 
 from ...compat.inductor import example
-from ...maps import IndexMap, Join, Map
+from ...maps import IndexMap, Join, Map, Resample
 from ...maps.ragged import PaddedStack, RepeatEach
+from ...maps.stages import shape_after
 from ...ops.padding import share
 from ..gradients import pieces_of
-from .forward import forward
+from .forward import forward, is_slice
+from .places import known, last_of
 from .runs import repeated, summed
 from .transposed import reads_nothing, steps_of, sums, transposed
 from .values import merged, summable
 
 Tensor = torch.Tensor
 Tensors = Sequence[Tensor]
+
+_MOST_APART = 8  # terms that are compared in pairs
 
 
 def dissolved(linear_map: Map, sources: Tensors) -> list[Tensor]:
@@ -74,6 +81,8 @@ def _total(terms: Sequence[tuple[IndexMap, Tensor]], rounded: bool = True) -> Te
     terms = [term for term in terms if not reads_nothing(term[0])] or terms[:1]
     if len(terms) == 1:
         return transposed(*terms[0], rounded=rounded)
+    if len(terms) <= _MOST_APART and all(_are_apart(a[0], b[0]) for a, b in itertools.combinations(terms, 2)):
+        return _side_by_side(terms, rounded)
     parts = [transposed(*term, rounded=False) for term in terms]
     dtype = getattr(torch, str(terms[0][0].input_dtype))
     if not (rounded and len(parts) == 2):  # one addition rounds once by itself, and Inductor may store its result
@@ -81,6 +90,30 @@ def _total(terms: Sequence[tuple[IndexMap, Tensor]], rounded: bool = True) -> Te
     are_apart = sum(example(gradient.numel()) for _, gradient in terms) <= example(parts[0].numel())  # as in a split
     total = merged(parts) if are_apart else functools.reduce(torch.add, parts)
     return total.to(dtype) if rounded else total
+
+
+def _are_apart(first: IndexMap, second: IndexMap) -> bool:
+    """Whether they start with slices of one axis that are known to share no element."""
+    a, b = (m.stages[0] if m.stages else None for m in (first, second))
+    if not (isinstance(a, Resample) and isinstance(b, Resample) and a.axis == b.axis):
+        return False
+    if not all(is_slice(each, first.input_shape[a.axis]) and each.stride > 0 for each in (a, b)):
+        return False
+    alternate = known(a.stride == b.stride, (a.start - b.start) % a.stride != 0)
+    return alternate or known(last_of(a) < b.start) or known(last_of(b) < a.start)
+
+
+def _side_by_side(terms: Sequence[tuple[IndexMap, Tensor]], rounded: bool) -> Tensor:
+    """For terms that `_are_apart`. It takes fewer ops than their sum, and Inductor stores what takes over 30."""
+    shape, slices, parts = terms[0][0].input_shape, [], []
+    for m, gradient in terms:
+        slices.append(cast(Resample, m.stages[0]))
+        after_slice = replace(m, input_shape=shape_after(slices[-1], shape), stages=m.stages[1:])
+        parts.append(transposed(after_slice, gradient, rounded=rounded))
+    total = parts[0].new_zeros(shape, dtype=functools.reduce(torch.promote_types, [part.dtype for part in parts]))
+    for each, part in zip(slices, parts, strict=True):
+        total = total.slice_scatter(part.to(total.dtype), each.axis, each.start, last_of(each) + 1, int(each.stride))
+    return total
 
 
 def _into_slot(stack: PaddedStack, piece: IndexMap) -> IndexMap:

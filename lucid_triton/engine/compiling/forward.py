@@ -56,7 +56,7 @@ def _spares(axis: int, stage: Stage, shape: Shape) -> bool:
 
 
 def _is_view(stage: Resample, shape: Shape) -> bool:
-    return changes_nothing(stage, shape[stage.axis]) or _is_slice(stage, shape[stage.axis])
+    return changes_nothing(stage, shape[stage.axis]) or is_slice(stage, shape[stage.axis])
 
 
 def _not_recomputed(x: Tensor, axis: int) -> Tensor:
@@ -103,7 +103,7 @@ def _unfolded(stage: Unfold, x: Tensor) -> Tensor:
     return windows.movedim(stage.axis + 1, -1)
 
 
-def _is_slice(stage: Resample, length: int) -> bool:
+def is_slice(stage: Resample, length: int) -> bool:
     return is_fixed(stage.stride) and stage.stride != 0 and is_inside(stage, length) and bool(stage.size > 0)
 
 

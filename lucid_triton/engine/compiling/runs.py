@@ -47,7 +47,7 @@ def repeated(repeat: RepeatEach, x: Tensor) -> Tensor:
 def summed(repeat: RepeatEach, copies: Tensor) -> Tensor:
     """In float32 or wider, and flat if the repeat has no axis."""
     axis, total = repeat.axis or 0, _total(repeat)
-    ends = _ends(repeat)
+    ends = repeat.counts.given.cumsum(0)  # which the forward pass has checked
     first = (ends - repeat.counts.given).clamp(0, total)  # bad counts must not read out of bounds before they fail
     last, terms = torch.maximum(ends.clamp(max=total), first), []
     for span in [span for span in _SPANS if not known(total < span)]:

@@ -31,10 +31,10 @@ def converted(x: Tensor, dtype: torch.dtype) -> Tensor:
 
 
 def negated(x: Tensor, from_zero: bool = False) -> Tensor:
-    """Triton's minus subtracts from 0, and torch's flips the sign, so neither is used on floats."""
+    """Triton's minus subtracts from 0, and torch's flips the sign, so neither is used to negate floats."""
     if not x.is_floating_point():
         return -x
-    return torch.where(x == 0, 0, x * -1) if from_zero else x * -1
+    return 0.0 - x if from_zero else x * -1
 
 
 def merged(terms: Sequence[Tensor]) -> Tensor:
