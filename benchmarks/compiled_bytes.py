@@ -240,6 +240,7 @@ CASES = {
     "rotary with cat": Case(rotary, lambda x: rotate_half(x, lt.cat), rotate_half, (HEADS, HEADS[2:], HEADS[2:])),
     "rotary, fused halves": fused(rotary, rotate_half, HEADS, HEADS[2:], HEADS[2:]),
     "rotary, fused pairs": fused(rotary, rotate_every_two, HEADS, HEADS[2:], HEADS[2:]),
+    "rotary halves, then attention": fused(attention_after_rotary, rotate_half, *ROTARY_LAYER),
     "constant pad": padding(between_activations, (1, 2, 3, 0), "constant", IMAGE),
     "reflect pad of 3": padding(between_activations, (3, 3, 3, 3), "reflect", IMAGE),
     "edge pad": padding(between_activations, (1, 1, 1, 1), "replicate", IMAGE),
@@ -303,8 +304,7 @@ CASES = {
 
 # These miss the goal, each by at most its number. docs/compile.md says why.
 MISSES = {
-    "rotary halves, then attention": (fused(attention_after_rotary, rotate_half, *ROTARY_LAYER), 1.11),
-    "rotary pairs, then attention": (fused(attention_after_rotary, rotate_every_two, *ROTARY_LAYER), 1.18),
+    "rotary pairs, then attention": (fused(attention_after_rotary, rotate_every_two, *ROTARY_LAYER), 1.11),
     "views: normed heads, attention": (fused(normed_attention, query_key_value, TEXT, TO_THREE, SQUARE), 1.04),
     "views: tokens, group norm": (fused(before_group_norm, as_image, (8, 3136, 96), (96, 96)), 1.07),
     "views: crop, convolution": (

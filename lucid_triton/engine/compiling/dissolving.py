@@ -112,7 +112,9 @@ def _side_by_side(terms: Sequence[tuple[IndexMap, Tensor]], rounded: bool) -> Te
         parts.append(transposed(after_slice, gradient, rounded=rounded))
     total = parts[0].new_zeros(shape, dtype=functools.reduce(torch.promote_types, [part.dtype for part in parts]))
     for each, part in zip(slices, parts, strict=True):
-        total = total.slice_scatter(part.to(total.dtype), each.axis, each.start, last_of(each) + 1, int(each.stride))
+        step = int(each.stride)  # an end that is left open spares a test, and alternating slices mostly have one
+        end = None if step > 1 and last_of(each) + step >= shape[each.axis] else last_of(each) + 1
+        total = total.slice_scatter(part.to(total.dtype), each.axis, each.start, end, step)
     return total
 
 

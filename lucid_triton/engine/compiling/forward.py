@@ -5,6 +5,7 @@ The ops also decide what the backward pass gets. torch may compute views and `in
 """
 
 import itertools
+import sys
 from collections.abc import Sequence
 
 import torch
@@ -111,7 +112,9 @@ def _sliced(stage: Resample, x: Tensor) -> Tensor:
     if changes_nothing(stage, x.shape[stage.axis]):
         return x
     first, last = (stage.start, last_of(stage)) if stage.stride > 0 else (last_of(stage), stage.start)
-    view = torch.ops.aten.slice(x, stage.axis, first, last + 1, abs(int(stage.stride)))
+    # An end that is left open keeps the length a symbol that Inductor can match with others.
+    end = sys.maxsize if known(last + 1 == x.shape[stage.axis]) else last + 1
+    view = torch.ops.aten.slice(x, stage.axis, first, end, abs(int(stage.stride)))
     return view if stage.stride > 0 else view.flip(stage.axis)
 
 
