@@ -10,7 +10,6 @@ from .recording import Formula, Recorded, Tape, Term
 Replay = Callable[[Sequence[int]], Any]  # gives the outputs, or the number of the first guard that fails
 
 _OPPOSITE = {"<": ">=", ">=": "<", "==": "!=", "!=": "=="}
-_SMALL = 2**30 - 1
 _LONGEST_INLINED = 300  # characters, which keeps brackets within the depth that Python parses
 
 
@@ -20,18 +19,9 @@ def replay_of(tape: Tape, outputs: tuple[Any, ...], guards: range | None = None)
     tested = tape.guards[guards.start : guards.stop]
     source = _Source(tape, [*[term for left, _, right in tested for term in (left, right)], *_terms_in(outputs, tape)])
     for place, (left, comparison, right) in zip(guards, tested, strict=True):
-        source.add(f"if {_failure(source.spelled(left), comparison, source.spelled(right))}: return {place}")
+        source.add(f"if {source.spelled(left)} {_OPPOSITE[comparison]} {source.spelled(right)}: return {place}")
     source.add(f"return {source.built(outputs)}")
     return source.compiled()
-
-
-def _failure(left: Term, comparison: str, right: Term) -> str:
-    """Python compares small integers fastest, so a test against a large limit starts with a small one."""
-    test = f"{left} {_OPPOSITE[comparison]} {right}"
-    for name, limit, wanted in (left, right, "<"), (right, left, ">="):
-        if comparison == wanted and type(limit) is int and limit > _SMALL and str(name).isidentifier():
-            return f"{name} >= {_SMALL} and {test}"
-    return test
 
 
 class _Source:

@@ -388,7 +388,6 @@ def random_program(rng):
     binary += [lambda a, b: a.bit_length(), lambda a, b: int(a) * b]
     binary += [lambda a, b: a // (b or 1), lambda a, b: a % (b or 1), lambda a, b: picked((a, b, 3), a % 3)]
     binary += [lambda a, b: a % b % b if b > 0 else b, lambda a, b: int(a % b < b) if b else 2]
-    binary += [lambda a, b: a if a * 2**29 < 2**30 + b else b, lambda a, b: a if (a << 30) <= 2**30 + 1 else b]
     tests = operator.lt, operator.le, operator.gt, operator.ge, operator.eq, operator.ne
     binary += [lambda a, b, test=test: a + 1 if test(a, b) else b for test in tests]
     steps = [(rng.choice(binary), rng.randrange(n), rng.randrange(n)) for n in range(7, 25)]
