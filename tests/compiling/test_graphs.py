@@ -184,3 +184,20 @@ def test_a_strict_export_takes_indexing():
 
     x = numbered((3, 6))
     assert torch.export.export(Model(), (x,), strict=True).module()(x).equal(x[:, 2:] + 1)
+
+
+SLICES = {
+    "halves": lambda x: torch.cat([-x[:, x.shape[1] // 2 :], x[:, : x.shape[1] // 2]], 1),
+    "alternating": lambda x: torch.cat([x[:, 1::3].flip(0), -x[:, ::3], x[:, 2:6:3]], 1),
+    "one is summed": lambda x: torch.cat([x[:, :2].repeat(1, 3), x[:, 3:].half()], 1),
+    "overlapping": lambda x: torch.cat([x[:, :5], x[:, 4::2], x[:, ::2]], 1),
+}
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+@pytest.mark.parametrize("function", SLICES.values(), ids=SLICES)
+def test_the_gradients_of_slices_go_to_their_places(function, dynamic):
+    fused = lucid.fuse(function)
+    run, _ = compiled(lambda x: fused(x * 2), dynamic)
+    for length in 12, 17:
+        assert_matches(run, lambda x: function(x * 2), numbered((3, length)))
