@@ -48,9 +48,7 @@ class Groups:
 
     def offers(self, traits: Traits) -> list[Offer] | None:
         """None for a group that has had no shape yet."""
-        if self._stored:
-            return self._offers.get(self._group(traits))
-        return self._offers.get(_by_measures(traits[2], self._short_levels))
+        return self._offers.get(self._group(traits))
 
     def offer(self, traits: Traits, choice: Choice, kept: Any) -> None:
         """Shapes of a group share a config unless its strategy cannot run them."""

@@ -38,9 +38,9 @@ def plan_key(op: Any, arguments: Hashable, first: Any, others: Hashable = ()) ->
     return op, arguments, first, others, raw(BACKEND), raw(TUNING), raw(CACHE), store.version, context.chooser_number
 
 
-def conditions(key: tuple[Any, ...] = ()) -> tuple[Any, ...]:
-    """All that a plan depends on, apart from the call and its tensors: now, or when `key` was made."""
-    return (key or plan_key(None, None, None))[_CONDITIONS]
+def conditions() -> tuple[Any, ...]:
+    """All that a plan now depends on, apart from the call and its tensors."""
+    return plan_key(None, None, None)[_CONDITIONS]
 
 
 def plan_for(call: Call, sources: Sequence[Any], out: Any = None, in_place: bool = False) -> Plan:

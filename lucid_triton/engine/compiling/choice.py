@@ -124,7 +124,7 @@ def _moves_everything(linear_map: Map, makers: Sequence[Node]) -> bool:
     sizes = [math.prod(m.shape) for m in linear_map.sources]
     if any(isinstance(v, torch.Tensor) and example(v.numel()) != size for v, size in zip(values, sizes, strict=True)):
         return False
-    steps = [step for path in _paths(linear_map) for step in steps_of(path)]
+    steps = (step for path in _paths(linear_map) for step in steps_of(path))
     if linear_map.transposed and (isinstance(linear_map.ragged, RepeatEach) or any(sums(*step) for step in steps)):
         return True
     return sum(sizes) <= sum(math.prod(m.shape) for m in linear_map.outputs)

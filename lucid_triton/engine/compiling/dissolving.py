@@ -87,8 +87,8 @@ def _total(terms: Sequence[tuple[IndexMap, Tensor]], rounded: bool = True) -> Te
     dtype = getattr(torch, str(terms[0][0].input_dtype))
     if not (rounded and len(parts) == 2):  # one addition rounds once by itself, and Inductor may store its result
         parts = [summable(part) for part in parts]
-    are_apart = sum(example(gradient.numel()) for _, gradient in terms) <= example(parts[0].numel())  # as in a split
-    total = merged(parts) if are_apart else functools.reduce(torch.add, parts)
+    is_a_split = sum(example(gradient.numel()) for _, gradient in terms) <= example(parts[0].numel())
+    total = merged(parts) if is_a_split else functools.reduce(torch.add, parts)
     return total.to(dtype) if rounded else total
 
 
