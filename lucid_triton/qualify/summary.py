@@ -23,7 +23,7 @@ FIGURES = "\n## Every case"  # what follows this is too long for a terminal
 _MOST_ERRORS = 12
 _MOST_PROBLEMS = 12  # listed for each step
 _REPORTS = {
-    "untuned": "Untuned core workloads",
+    "untuned": "Untuned workloads",
     "report": "Tuned workloads",
     "report-models": "The models' calls, tuned",
 }

@@ -23,7 +23,6 @@ def plan(setting: Setting, only: Sequence[str] = ()) -> list[QualifyStep]:
     """`only` picks among the built-in workloads."""
     chosen = workloads.select(workloads.builtin(), only)
     measured = cases.one_per_op(chosen) if setting.quick and not only else chosen
-    core = [workload for workload in measured if workload.group == "core"] or measured
     sizes = [] if only else cases.sweeps_for(setting.device, setting.quick)
     calls = ModelCalls(setting.folder / training.FOLDER)
     tune_calls = Tune("sweep-models", setting, calls, _CALLS_SHARE)
@@ -31,7 +30,7 @@ def plan(setting: Setting, only: Sequence[str] = ()) -> list[QualifyStep]:
     tune_calls.needs, check_calls.needs = ("models",), ("models", "sweep")
     return [
         Check("check", "check", setting, Selection(chosen), small=True),
-        Measure("untuned", "untuned", setting, Selection(core)),
+        Measure("untuned", "untuned", setting, Selection(measured)),
         Tests(setting),
         Sanitizer(setting),
         Models(setting),
