@@ -263,6 +263,9 @@ CASES = {
     "strided slice": fused(between_activations, lambda x: x[:, :, 1::2, ::2].contiguous(), IMAGE),
     "pixel shuffle": fused(between_activations, lambda x: F.pixel_shuffle(x, 2), IMAGE),
     "merged patches": fused(between_activations, merged_patches, TOKENS),
+    "merged patches, layer norm": fused(
+        lambda move, x, weight: F.layer_norm(move(F.gelu(x)), weight.shape, weight), merged_patches, TOKENS, (384,)
+    ),
     "repeated heads": fused(between_activations, repeated_heads, HEADS),
     "causal frames": fused(between_activations, causal_frames, CACHE, FRAMES),
     "causal frames and cache": fused(each_between_activations, with_next_cache, CACHE, FRAMES),

@@ -189,6 +189,8 @@ def test_a_strict_export_takes_indexing():
 SLICES = {
     "halves": lambda x: torch.cat([-x[:, x.shape[1] // 2 :], x[:, : x.shape[1] // 2]], 1),
     "alternating": lambda x: torch.cat([x[:, 1::3].flip(0), -x[:, ::3], x[:, 2:6:3]], 1),
+    "slices of slices": lambda x: torch.cat([x[:1, ::2], -x[2:, 1::2], x[:1, 1::2], x[2:, ::2]], 1),
+    "slices of slices that overlap": lambda x: torch.cat([x[:1, :5], x[2:], x[:1, 3:], x[2:]], 1),
     "one is summed": lambda x: torch.cat([x[:, :2].repeat(1, 3), x[:, 3:].half()], 1),
     "overlapping": lambda x: torch.cat([x[:, :5], x[:, 4::2], x[:, ::2]], 1),
 }

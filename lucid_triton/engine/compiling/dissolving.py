@@ -5,12 +5,11 @@ import itertools
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import cast
 
 import torch
 
 from ...compat.inductor import example
-from ...maps import IndexMap, Join, Map, Resample
+from ...maps import IndexMap, Join, Map, Resample, Shape
 from ...maps.ragged import PaddedStack, RepeatEach
 from ...maps.stages import shape_after
 from ...ops.padding import share
@@ -23,6 +22,7 @@ from .values import merged, summable
 
 Tensor = torch.Tensor
 Tensors = Sequence[Tensor]
+Term = tuple[IndexMap, Tensor]  # a read of a tensor, and the gradient of what it gave
 
 _MOST_APART = 8  # terms that are compared in pairs
 
@@ -53,7 +53,7 @@ def _joined(linear_map: Map, inputs: Tensors) -> list[Tensor]:
 
 def _split(linear_map: Map, gradients: Tensors) -> list[Tensor]:
     """Walks the map backwards. A tensor's gradient has a term for each read of it."""
-    terms: dict[int, list[tuple[IndexMap, Tensor]]] = defaultdict(list)
+    terms: dict[int, list[Term]] = defaultdict(list)
     for (source, m), gradient in zip(linear_map.results, gradients, strict=True):
         terms[source].append((m, gradient))
     for number, join in reversed(list(enumerate(linear_map.joins, len(linear_map.inputs)))):
@@ -76,13 +76,14 @@ def _is_summed_again(linear_map: Map, join: Join) -> bool:
     )
 
 
-def _total(terms: Sequence[tuple[IndexMap, Tensor]], rounded: bool = True) -> Tensor:
+def _total(terms: Sequence[Term], rounded: bool = True) -> Tensor:
     """A sum is in float32 or wider, and stays so unless it is `rounded`."""
     terms = [term for term in terms if not reads_nothing(term[0])] or terms[:1]
     if len(terms) == 1:
         return transposed(*terms[0], rounded=rounded)
-    if len(terms) <= _MOST_APART and all(_are_apart(a[0], b[0]) for a, b in itertools.combinations(terms, 2)):
-        return _side_by_side(terms, rounded)
+    groups = _by_first_slice(terms) if len(terms) <= _MOST_APART else []
+    if len(groups) > 1 and all(_are_apart(a, b) for (a, _), (b, _) in itertools.combinations(groups, 2)):
+        return _side_by_side(groups, terms[0][0].input_shape, rounded)
     parts = [transposed(*term, rounded=False) for term in terms]
     dtype = getattr(torch, str(terms[0][0].input_dtype))
     if not (rounded and len(parts) == 2):  # one addition rounds once by itself, and Inductor may store its result
@@ -92,24 +93,34 @@ def _total(terms: Sequence[tuple[IndexMap, Tensor]], rounded: bool = True) -> Te
     return total.to(dtype) if rounded else total
 
 
-def _are_apart(first: IndexMap, second: IndexMap) -> bool:
-    """Whether they start with slices of one axis that are known to share no element."""
-    a, b = (m.stages[0] if m.stages else None for m in (first, second))
-    if not (isinstance(a, Resample) and isinstance(b, Resample) and a.axis == b.axis):
-        return False
-    if not all(is_slice(each, first.input_shape[a.axis]) and each.stride > 0 for each in (a, b)):
-        return False
-    alternate = known(a.stride == b.stride, (a.start - b.start) % a.stride != 0)
-    return alternate or known(last_of(a) < b.start) or known(last_of(b) < a.start)
-
-
-def _side_by_side(terms: Sequence[tuple[IndexMap, Tensor]], rounded: bool) -> Tensor:
-    """For terms that `_are_apart`. It takes fewer ops than their sum, and Inductor stores what takes over 30."""
-    shape, slices, parts = terms[0][0].input_shape, [], []
+def _by_first_slice(terms: Sequence[Term]) -> list[tuple[Resample, list[Term]]]:
+    """Each slice that a term starts with, and the terms of its gradient. Nothing unless all start with one."""
+    groups: list[tuple[Resample, list[Term]]] = []
     for m, gradient in terms:
-        slices.append(cast(Resample, m.stages[0]))
-        after_slice = replace(m, input_shape=shape_after(slices[-1], shape), stages=m.stages[1:])
-        parts.append(transposed(after_slice, gradient, rounded=rounded))
+        first = m.stages[0] if m.stages else None
+        if not (isinstance(first, Resample) and is_slice(first, m.input_shape[first.axis]) and first.stride > 0):
+            return []
+        rest = replace(m, input_shape=shape_after(first, m.input_shape), stages=m.stages[1:]), gradient
+        if same := next((own for each, own in groups if _are_same(each, first)), None):
+            same.append(rest)
+        else:
+            groups.append((first, [rest]))
+    return groups
+
+
+def _are_same(a: Resample, b: Resample) -> bool:
+    return a.axis == b.axis and known(a.start == b.start, a.stride == b.stride, a.size == b.size)
+
+
+def _are_apart(a: Resample, b: Resample) -> bool:
+    """Whether they are slices of one axis that are known to share no element."""
+    alternate = known(a.stride == b.stride, (a.start - b.start) % a.stride != 0)
+    return a.axis == b.axis and (alternate or known(last_of(a) < b.start) or known(last_of(b) < a.start))
+
+
+def _side_by_side(groups: Sequence[tuple[Resample, list[Term]]], shape: Shape, rounded: bool) -> Tensor:
+    """For slices that `_are_apart`. It takes fewer ops than their sum, and Inductor stores what takes over 30."""
+    slices, parts = [each for each, _ in groups], [_total(terms, rounded) for _, terms in groups]
     total = parts[0].new_zeros(shape, dtype=functools.reduce(torch.promote_types, [part.dtype for part in parts]))
     for each, part in zip(slices, parts, strict=True):
         step = int(each.stride)  # an end that is left open spares a test, and alternating slices mostly have one
