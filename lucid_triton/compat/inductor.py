@@ -3,7 +3,7 @@
 Importing this module imports Inductor, which is slow.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -66,6 +66,10 @@ def evaluated(target: Any, arguments: tuple[Any, ...], keywords: Mapping[str, An
         return target(*values, **named)
 
 
+def is_in_backward_pass(node: Node) -> bool:
+    return node.meta.get("partitioner_tag") == "is_backward"
+
+
 def may_overwrite(node: Node, is_ours: Callable[[Node], bool]) -> bool:
     """Whether Inductor may have this call write into an operand that `is_ours`, in place of a new tensor."""
     if isinstance(node.target, torch._ops.HigherOrderOperator):
@@ -81,8 +85,17 @@ def example(number: Any) -> Any:
     return number.node.hint if isinstance(number, torch.SymInt) else number
 
 
+def first_with_size(size: Any, nodes: Iterable[Node]) -> Node | None:
+    """The first of the nodes whose value is this very expression of the graph's symbols."""
+    symbolic = (node for node in nodes if isinstance(node.meta.get("val"), torch.SymInt))
+    wanted = size.node.expr if isinstance(size, torch.SymInt) else size
+    return next((node for node in symbolic if node.meta["val"].node.expr == wanted), None)
+
+
 def gathered(tensor: torch.Tensor, indices: Sequence[Any], mask: torch.Tensor | None = None) -> torch.Tensor:
     """`tensor[indices]` with no check of bounds. Where `mask` is false, nothing is loaded and the result is 0."""
+    # torch takes whatever a gather reads directly to be in memory, and would save it in place of what it is made from.
+    tensor = tensor.permute(*range(tensor.ndim))
     if mask is None:
         return torch.ops.aten._unsafe_index(tensor, list(indices))
     shape = torch.broadcast_shapes(*(index.shape for index in indices))

@@ -1,6 +1,7 @@
 """Puts torch's own ops in the place of a call of the operator."""
 
 import functools
+import itertools
 import operator
 from collections.abc import Sequence
 from typing import Any
@@ -11,7 +12,7 @@ from torch.fx.node import map_arg
 from torch.utils.checkpoint import CheckpointPolicy
 
 from ...base.dtypes import name_of
-from ...compat.inductor import example, inserted, may_overwrite
+from ...compat.inductor import example, first_with_size, inserted, is_in_backward_pass, may_overwrite
 from ...maps import Map, encoding
 from ...maps.ragged import PerElement
 from .choice import can_dissolve, is_better_kept
@@ -55,6 +56,11 @@ def _dissolve(call: Node, sources: Sequence[Node]) -> None:
     hidden = {}
     for result in list(call.users):
         value = values[result.args[1]]  # type: ignore[index]
+        _read_sizes_elsewhere(result)
+        if _is_last_gradient(result) and maker_of(value) in map(maker_of, sources):  # a view, as in eager mode
+            result.replace_all_uses_with(value)
+            call.graph.erase_node(result)
+            continue
         visible = overwritten or _is_visible(result)
         lasting = next(outputs.copies) if visible and not outputs.claim(value, shared) else 0
         (copy,) = inserted(functools.partial(_copied, lasting, order_of(result.meta["val"])), [value], call)
@@ -69,6 +75,20 @@ def _dissolve(call: Node, sources: Sequence[Node]) -> None:
     spare(hidden)
     for origin in inputs:
         _never_save_views(origin)
+
+
+def _read_sizes_elsewhere(result: Node) -> None:
+    """From earlier nodes that have them. torch would save a tensor whose size the backward pass asks for."""
+    for user in [user for user in result.users if user.target is torch.ops.aten.sym_size.int]:
+        earlier = itertools.takewhile(lambda node: node is not result, result.graph.nodes)
+        if same := first_with_size(user.meta["val"], earlier):
+            user.replace_all_uses_with(same)
+            result.graph.erase_node(user)
+
+
+def _is_last_gradient(result: Node) -> bool:
+    """Whether it only leaves the backward pass, whose results may have any strides."""
+    return is_in_backward_pass(result) and all(user.op == "output" for user in result.users)
 
 
 def _is_visible(result: Node) -> bool:
