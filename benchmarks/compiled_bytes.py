@@ -253,6 +253,9 @@ CASES = {
     "long repeat": op(lambda x: lt.repeat(x, 64, 1, 1), lambda x: x.repeat(64, 1, 1), (1, 900, 256)),
     "repeat_interleave": op(lambda x: lucid.repeat(x, 4, 1), lambda x: x.repeat_interleave(4, 1), HEADS),
     "a count for each row": op(*counting(2), (8192, 1024)),
+    "a count for each row of 2": op(*counting(2), (1 << 19, 2)),
+    "a count for each row of 4": op(*counting(2), (1 << 18, 4)),
+    "counts of 64": Case(after_silu, *counting(64), ((1024, 1024),)),
     "triu": op(lucid.triu, torch.triu, (32, 512, 512)),
     "roll": op(lambda x: lt.roll(x, (3, 3), (1, 2)), lambda x: x.roll((3, 3), (1, 2)), TOKENS),
     "flip": op(lambda x: lt.flip(x, (1, 3)), lambda x: x.flip(1, 3), IMAGE),
@@ -317,8 +320,6 @@ MISSES = {
     "views: attention is the result": (fused(attention_as_result, as_heads, TEXT, TEXT, TEXT), 1.17),
     "views: heads are the result": (fused(after_product, as_heads, TEXT, SQUARE), 1.66),
     "a count for each number": (op(*counting(2), (1 << 20,)), 1.03),
-    "a count for each row of 4": (op(*counting(2), (1 << 18, 4)), 1.16),
-    "counts of 64": (Case(after_silu, *counting(64), ((1024, 1024),)), 1.07),
 }
 
 

@@ -60,7 +60,9 @@ def traceable(given: PerElement, length: int) -> tuple[torch.Tensor, int | None]
         repeats = torch.as_tensor(repeats, dtype=None if len(repeats) else torch.int64, device="cpu")
     _check_tensor(repeats)
     _check_length(repeats.numel(), length)
-    return repeats.to(torch.int64, copy=True).reshape(-1).expand(length), output_size
+    own = repeats.to(torch.int64, copy=True).reshape(-1)
+    # Inductor would keep an idle `expand`, and then not see that both passes have the same counts.
+    return own if own.shape[0] == length else own.expand(length), output_size
 
 
 def _is_symbolic(count: object) -> bool:

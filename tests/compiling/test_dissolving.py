@@ -8,6 +8,7 @@ import torch
 import torch.nn.functional as F
 
 import lucid_triton as lucid
+from lucid_triton.engine.compiling import runs
 from lucid_triton.engine.compiling.dissolving import dissolved
 from lucid_triton.maps import IndexMap, Map, Unfold
 from lucid_triton.maps.ragged import PerElement, RepeatEach
@@ -97,15 +98,17 @@ def test_a_count_for_each_element():
     x, counts = torch.arange(8.0).view(2, 4), torch.tensor([2, 0, 3, 0])
     with Dissolving() as mode:
         assert torch.equal(lucid.torch.repeat_interleave(x, counts, 1, output_size=5), x.repeat_interleave(counts, 1))
-        for bad in ([2, 0, 2, 0], [3, -1, 3, 0]):
+        for bad in ([2, 0, 2, 0], [3, -1, 3, 0], [2**63 - 1, 2**63 - 1, 7, 0]):
             with pytest.raises(RuntimeError, match="repeats must be at least 0, and add up to output_size"):
                 lucid.torch.repeat_interleave(x, torch.tensor(bad), 1, output_size=5)
-    assert mode.count == 3
+    assert mode.count == 4
 
 
-@pytest.mark.parametrize("axis", [0, 1, None])
-def test_the_gradient_of_a_count_for_each_element(axis):
+@pytest.mark.parametrize(("axis", "long_chunks"), [(0, False), (1, False), (None, False), (0, True)])
+def test_the_gradient_of_a_count_for_each_element(axis, long_chunks, monkeypatch):
     """The counts have runs that hold whole chunks of each level."""
+    if long_chunks:
+        monkeypatch.setattr(runs, "_FILLS_A_GPU", 1)
     counts = torch.tensor([0, 3, 29, 32, 1, 0, 70, 1100, 31, 33000, 2, 0])
     x = torch.zeros({0: (12, 2), 1: (2, 12), None: (3, 4)}[axis], requires_grad=True)
     y = x.repeat_interleave(counts, axis)

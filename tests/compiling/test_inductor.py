@@ -143,6 +143,7 @@ def test_the_gradient_of_a_count_for_each_element_fuses_with_its_neighbours(axis
     found, sources = run_and_get_code(gradients, ours, counts)
     torch.testing.assert_close(found, gradients(torchs, counts), rtol=0, atol=0)
     assert not re.search(r"^[^#\n]*(tl\.atomic_|= torch\.ops\.lucid_triton)", sources[-1], re.MULTILINE)
+    assert ["tl.associative_scan" in source for source in sources] == [True, False]  # the running sums are saved
     with torch.compiler.set_stance("fail_on_recompile"):
         counts = [2, 0, 1, 4, 0, 1, 3] if dynamic else counts[::-1]
         torch.testing.assert_close(gradients(ours, counts), gradients(torchs, counts), rtol=0, atol=0)

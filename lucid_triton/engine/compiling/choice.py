@@ -22,7 +22,7 @@ LEAST_BYTES = 16 << 20  # of a result or a source. A smaller move takes the host
 
 _HALVES = {"float16", "bfloat16"}
 _DTYPES = {"bool", "uint8", "int8", "int16", "int32", "int64", "float32", "float64", *_HALVES}
-_FEWEST_FOR_A_COUNT = 4  # elements; with fewer, Inductor's loops would read more indices than values
+_FEWEST_FOR_A_COUNT = 2  # elements; with fewer, Inductor's loops would read more indices than values
 _SPARSEST = 8  # positions that the gradient of a strided slice may look at, for each that exists
 
 

@@ -28,7 +28,8 @@ def forward(stages: Sequence[Stage], x: Tensor) -> Tensor:
         if fill is None:
             for stage in run:
                 if overlapping and stage is overlapping[0]:
-                    x = _not_recomputed(x, stage.axis)
+                    # A gradient reads an element once for each window. Were it costly, Inductor would store them all.
+                    x = not_recomputed(x, stage.axis)
                 x = _applied(stage, x)
         else:
             x = _sliced_and_padded(list(run), x)  # type: ignore[arg-type]
@@ -60,8 +61,8 @@ def _is_view(stage: Resample, shape: Shape) -> bool:
     return changes_nothing(stage, shape[stage.axis]) or is_slice(stage, shape[stage.axis])
 
 
-def _not_recomputed(x: Tensor, axis: int) -> Tensor:
-    """A gradient reads an element once for each window. Were it costly to compute, Inductor would store them all."""
+def not_recomputed(x: Tensor, axis: int) -> Tensor:
+    """The same values, which the backward pass cannot compute again."""
     return gathered(x, [*[None] * axis, torch.arange(x.shape[axis], device=x.device)])
 
 
