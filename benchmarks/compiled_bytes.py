@@ -286,6 +286,7 @@ CASES = {
     "views: q, k and v, attention": fused(attention, query_key_value, TEXT, TO_THREE, SQUARE),
     "views: chunks, attention": fused(attention, chunks_as_heads, TEXT, TO_THREE, SQUARE),
     "views: rotary attention": fused(rotary_attention, chunks_as_heads, *ROTARY_LAYER),
+    "views: normed heads, attention": fused(normed_attention, query_key_value, TEXT, TO_THREE, SQUARE),
     "views: attention by products": fused(attention_by_products, query_key_value, (8, 256, 512), TO_THREE),
     "views: merged heads": fused(
         after_attention, lambda x: x.transpose(1, 2).flatten(2), *[(8, 1024, 8, 64)] * 3, SQUARE
@@ -311,7 +312,6 @@ CASES = {
 # These miss the goal, each by at most its number. docs/compile.md says why.
 MISSES = {
     "rotary pairs, then attention": (fused(attention_after_rotary, rotate_every_two, *ROTARY_LAYER), 1.11),
-    "views: normed heads, attention": (fused(normed_attention, query_key_value, TEXT, TO_THREE, SQUARE), 1.04),
     "views: tokens, group norm": (fused(before_group_norm, as_image, (8, 3136, 96), (96, 96)), 1.07),
     "views: crop, convolution": (
         fused(between_convolutions, lambda x: x[..., :-2], (8, 96, 4096), (96, 96, 3), (96, 96, 3)),

@@ -32,6 +32,10 @@ def merged(x):
     return x.transpose(1, 2).flatten(2)
 
 
+def attend(x):
+    return F.scaled_dot_product_attention(x, x, x)
+
+
 def attention(x, weight):
     return merged(F.scaled_dot_product_attention(*query_key_value(x @ weight))) @ weight
 
@@ -39,6 +43,13 @@ def attention(x, weight):
 def scaled_attention(x, weight):
     query, key, value = query_key_value(x @ weight)
     return merged(F.scaled_dot_product_attention(query + 1, key * 2, value)) @ weight
+
+
+def normed_attention(x, weight):
+    query, key, value = query_key_value(x @ weight)
+    variance, mean = torch.var_mean(key, -1, keepdim=True)
+    query, key = query * query.square().mean(-1, keepdim=True).rsqrt(), (key - mean) * variance.rsqrt()
+    return merged(F.scaled_dot_product_attention(query, key, value)) @ weight
 
 
 def convolution(x, weight):
@@ -74,11 +85,19 @@ def test_a_library_reads_a_view_and_passes_its_order_on(function, dynamic):
     assert not copies(checked(function, dynamic))
 
 
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_the_statistics_of_a_norm_lie_in_the_order_of_the_view(dynamic):
+    graph = checked(normed_attention, dynamic).graphs[0]
+    roots = graph.find_nodes(op="call_function", target=aten.rsqrt.default)
+    assert [root.meta["val"].stride(1) for root in roots] == [1, 1]  # of the heads
+
+
 OBSERVERS = {
-    "output": lambda x, _: F.scaled_dot_product_attention(*[heads(x)] * 3),
+    "output": lambda x, _: attend(heads(x)),
     "arithmetic": lambda x, _: heads(x).cos(),
     "view": lambda x, _: heads(x).cos().view(-1, 96).sin(),
     "as_strided": lambda x, _: heads(x).cos().as_strided((7, 5), (3, 2), 1).sin(),
+    "statistic": lambda x, _: (m := (h := heads(x)).mean(-1, True)) * m.view(-1)[1] + attend(h - m),
     "in place": lambda x, _: heads(x).mul_(2) + as_heads(x),
     "convolution": lambda x, weight: F.conv2d(image(x), weight.T[..., None, None].contiguous()).view(-1),
 }

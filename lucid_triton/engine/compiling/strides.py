@@ -9,6 +9,7 @@ the graph's output, keeps the strides that it was traced with. The copies that n
 """
 
 import operator
+from typing import Any
 
 import torch
 from torch.fx import Node
@@ -26,6 +27,7 @@ _VIEWS = (  # that take any strides
     *(_aten.expand.default, _aten.unsqueeze.default, _aten.squeeze.dim, _aten.squeeze.dims, _aten.select.int),
     *(_aten.slice.Tensor, _aten.split.Tensor, _aten.split_with_sizes.default, _aten.unbind.int, operator.getitem),
 )
+_STATISTICS = (_aten.mean.dim, _aten.sum.dim_IntList, _aten.var_mean.correction, _aten.var.correction)
 _ALIGNMENT = 16  # bytes, at which the rows of attention's operands must start
 _FARTHEST = 24  # elementwise ops in a row; a norm and a rotary embedding take about half as many
 
@@ -57,6 +59,8 @@ def _redirect(node: Node, twins: dict[Node, Node]) -> dict[Node, Node]:
     if node.target in (*_VIEWS, *_RESHAPES):
         view = _same_view(node, twins[node.all_input_nodes[0]])
         return {node: view} if view else {}
+    if _is_statistic(node):
+        return _in_memory_order(node, twins[node.all_input_nodes[0]])
     taken = [each for each in node.all_input_nodes if each in twins and _takes(node, each, twins[each])]
     for each in taken:
         node.replace_input_with(each, twins[each])
@@ -67,10 +71,42 @@ def _redirect(node: Node, twins: dict[Node, Node]) -> dict[Node, Node]:
         x = source.meta["val"]  # the second test is a guard, as in the `reshape` or `contiguous` that made the copy
         return {node: source} if _is_dense(x, tuple(range(x.ndim))) and x.is_contiguous() else {}
     value = evaluated(node.target, node.args, node.kwargs)
-    results = {node: value} if isinstance(value, Tensor) else {part: value[part.args[1]] for part in node.users}
-    changed = [each for each, x in results.items() if isinstance(x, Tensor) and not _lie_alike(x, each.meta["val"])]
-    copies = {_restored(each, results[each]): each for each in changed}
-    node.meta["val"] = value if changed else node.meta["val"]
+    results, copies = _results(node, value), {}
+    for each, x in results.items():
+        if isinstance(x, Tensor) and not _lie_alike(x, traced := each.meta["val"]):
+            each.meta["val"] = x
+            copies[_restored(each, traced)] = each
+    node.meta["val"] = value if copies else node.meta["val"]
+    return copies
+
+
+def _results(node: Node, value: Any) -> dict[Node, Any]:
+    """The node or its parts, with their shares of `value`."""
+    return {node: value} if isinstance(value, Tensor) else {part: value[part.args[1]] for part in node.users}
+
+
+def _is_statistic(node: Node) -> bool:
+    """Whether it reduces some axes to length 1, as a norm does."""
+    return node.target in _STATISTICS and bool(node.kwargs.get("keepdim", node.args[-1] is True))
+
+
+def _in_memory_order(node: Node, twin: Node) -> dict[Node, Node]:
+    """Has the statistic lie in the order of the twin's axes. Inductor then computes it and applies it in one kernel."""
+    traced = node.meta["val"] if isinstance(node.meta["val"], Tensor) else node.meta["val"][0]
+    kept = [axis for axis, size in enumerate(traced.shape) if example(size) > 1]
+    moved = dict(zip(kept, [axis for axis in order_of(twin.meta["val"]) if axis in kept], strict=True))
+    order = [moved.get(axis, axis) for axis in range(traced.ndim)]
+    if order == sorted(order) or not _passes_order_on(node):
+        return {}
+    node.replace_input_with(node.all_input_nodes[0], added(_aten.permute.default, (twin, order), twin))
+    value, copies = evaluated(node.target, node.args, node.kwargs), {}
+    for each, x in _results(node, value).items():
+        readers, traced, each.meta["val"] = list(each.users), each.meta["val"], x
+        view = _unpermuted(each, order)
+        for reader in readers:
+            reader.replace_input_with(each, view)
+        copies[_restored(view, traced)] = view
+    node.meta["val"] = value
     return copies
 
 
@@ -104,6 +140,8 @@ def _takes(reader: Node, operand: Node, twin: Node) -> bool:
     if is_convolution(reader):  # it would copy any other tensor itself, once in each pass
         return is_channels_last or _lie_alike(x, traced)
     if _is_elementwise(reader) and _long_axes(x) != _long_axes(traced):
+        if known(x.size(-1) == 1):  # a statistic, which the backward pass should read as it lies too
+            return True
         return (is_channels_last or _long_axes(x)[-1:] == _long_axes(traced)[-1:]) and _passes_order_on(reader)
     return False
 
@@ -118,13 +156,13 @@ def _is_part_of_fusible(view: Node) -> bool:
 
 
 def _passes_order_on(node: Node) -> bool:
-    """Whether attention or a convolution reads it, after some views and elementwise ops."""
+    """Whether attention or a convolution reads it, after some views, elementwise ops and statistics."""
     reached = {node}
     for _ in range(_FARTHEST):
         readers = {reader for each in reached for reader in readers_of(each)}
         if any(is_attention(reader) or is_convolution(reader) for reader in readers):
             return True
-        reached = set(filter(_is_elementwise, readers))
+        reached = {reader for reader in readers if _is_elementwise(reader) or _is_statistic(reader)}
     return False
 
 
@@ -133,16 +171,18 @@ def _is_elementwise(node: Node) -> bool:
     return node.target is torch.ops.prims.convert_element_type.default or (is_pointwise and not node.is_impure())
 
 
-def _restored(node: Node, value: Tensor) -> Node:
-    """The node now gives `value`, and its readers get this copy, which has the strides that they were traced with."""
-    readers, order = list(node.users), order_of(node.meta["val"])
-    node.meta["val"] = value
+def _restored(node: Node, traced: Tensor) -> Node:
+    """The node's readers get this copy, which has the strides that they were traced with."""
+    readers, order = list(node.users), order_of(traced)
     copy = added(_aten.permute.default, (node, order), node)
-    copy = added(_aten.clone.default, (copy,), copy, memory_format=torch.contiguous_format)
-    copy = added(_aten.permute.default, (copy, [order.index(axis) for axis in range(value.ndim)]), copy)
+    copy = _unpermuted(added(_aten.clone.default, (copy,), copy, memory_format=torch.contiguous_format), order)
     for reader in readers:
         reader.replace_input_with(node, copy)
     return copy
+
+
+def _unpermuted(node: Node, order: list[int]) -> Node:
+    return added(_aten.permute.default, (node, [order.index(axis) for axis in range(len(order))]), node)
 
 
 def _drop_if_unused(node: Node) -> None:
