@@ -117,6 +117,10 @@ def after_product(move, x, weight):
     return move(x @ weight)
 
 
+def softmax_of_product(move, x, weight):
+    return move(x @ weight).softmax(-1)
+
+
 def convolution_of_tokens(move, x, first, weight, second):
     image = move(x @ first)
     image = F.conv2d(image, weight, padding=1, groups=image.shape[1] // weight.shape[1])
@@ -288,6 +292,9 @@ CASES = {
     "views: rotary attention": fused(rotary_attention, chunks_as_heads, *ROTARY_LAYER),
     "views: normed heads, attention": fused(normed_attention, query_key_value, TEXT, TO_THREE, SQUARE),
     "views: attention by products": fused(attention_by_products, query_key_value, (8, 256, 512), TO_THREE),
+    "views: chunks, attention by products": fused(attention_by_products, chunks_as_heads, (8, 256, 512), TO_THREE),
+    "heads and a cast, softmax": fused(softmax_of_product, lambda x: as_heads(x).float(), TEXT, SQUARE),
+    "groups and a cast, softmax": fused(softmax_of_product, lambda x: x.unflatten(-1, (-1, 64)).float(), TEXT, SQUARE),
     "views: merged heads": fused(
         after_attention, lambda x: x.transpose(1, 2).flatten(2), *[(8, 1024, 8, 64)] * 3, SQUARE
     ),

@@ -80,6 +80,11 @@ def may_overwrite(node: Node, is_ours: Callable[[Node], bool]) -> bool:
     return any(node.target in table for table in tables) and any(map(is_ours, written))
 
 
+def store_at_once(node: Node) -> None:
+    """Inductor gives its result a buffer before it lowers the readers. It may still fuse the kernel with others."""
+    node.meta["inductor_realize_to_strides"] = True
+
+
 def example(number: Any) -> Any:
     """The value that a size had when it was traced, which adds no guard. None if it depends on a tensor's data."""
     return number.node.hint if isinstance(number, torch.SymInt) else number

@@ -167,3 +167,32 @@ def test_a_change_to_an_input_before_the_backward_pass_is_noticed():
     x.zero_()
     with pytest.raises(RuntimeError, match="modified by an inplace operation"):
         y.backward(torch.ones_like(y))
+
+
+def as_heads(x):
+    return x.unflatten(-1, (-1, 8)).transpose(1, 2)
+
+
+def by_products(query, key, value):
+    return (query @ key.mT) @ value
+
+
+SYMBOLIC_WIDTHS = {  # a move, and what reads it
+    "groups and a cast": (lambda x: [x.unflatten(-1, (-1, 8)).double()], torch.square),
+    "chunks": (lambda x: [as_heads(part) for part in x.chunk(3, -1)], by_products),
+}
+
+
+@pytest.mark.parametrize(("move", "reader"), SYMBOLIC_WIDTHS.values(), ids=SYMBOLIC_WIDTHS)
+def test_sizes_that_are_equal_only_by_a_guard_cost_no_copy(move, reader):
+    def both_ways(run):
+        tensors = [(numbered(shape, "cuda") % 3).requires_grad_() for shape in ((3, 5, 4), (4, 48))]
+        y = run(*tensors)
+        return y, *torch.autograd.grad(y, tensors, torch.ones_like(y))
+
+    fused = lucid.fuse(move)
+    ours = torch.compile(lambda x, weight: reader(*fused(x @ weight)), fullgraph=True, dynamic=True)
+    found, sources = run_and_get_code(both_ways, ours)
+    torch.testing.assert_close(found, both_ways(lambda x, weight: reader(*move(x @ weight))), rtol=1e-4, atol=1e-4)
+    stores = [source.count("tl.store(") for source in sources]
+    assert stores[0] <= 3 and stores[1] == 1

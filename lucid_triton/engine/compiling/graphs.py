@@ -19,7 +19,7 @@ from .choice import can_dissolve, is_better_kept
 from .dissolving import dissolved
 from .neighbours import maker_of, readers_of, reads_overwritten, views_of
 from .outputs import is_read_only_by, origin_of, outputs_of
-from .strides import order_of, spare
+from .strides import order_of, spare, store_before_reshape
 
 Tensor = torch.Tensor
 
@@ -66,6 +66,8 @@ def _dissolve(call: Node, sources: Sequence[Node]) -> None:
         (copy,) = inserted(functools.partial(_copied, lasting, order_of(result.meta["val"])), [value], call)
         result.replace_all_uses_with(copy)
         call.graph.erase_node(result)
+        if not lasting:
+            store_before_reshape(value, copy)
         if overwritten:  # so the backward pass could not compute it again
             maker_of(copy).meta["recompute"] = CheckpointPolicy.MUST_SAVE
         elif not visible:

@@ -14,10 +14,10 @@ from typing import Any
 import torch
 from torch.fx import Node
 
-from ...compat.inductor import added, evaluated, example
+from ...compat.inductor import added, evaluated, example, store_at_once
 from ...maps import channels_last_order
 from .neighbours import is_attention, is_boundary, is_convolution, is_product, maker_of, readers_of
-from .places import known
+from .places import is_fixed, known
 
 Tensor = torch.Tensor
 _aten = torch.ops.aten
@@ -47,6 +47,22 @@ def spare(copies: dict[Node, Node]) -> None:
             _drop_if_unused(each)
 
 
+def store_before_reshape(value: Node, copy: Node) -> None:
+    """Has Inductor store what `value` reshapes, if products or the graph's output will need that memory as it lies.
+
+    Left to itself, it reshapes first, and copies again unless it can simplify the indices. It cannot where two
+    symbolic sizes are equal only by a guard, as are `n` and `64 * (n // 64)`.
+    """
+    while value.target is _aten.view.dtype:
+        value = value.all_input_nodes[0]
+    if value.target not in _RESHAPES or is_fixed(*value.meta["val"].shape):
+        return
+    source = value.all_input_nodes[0]
+    is_needed = all(is_product(reader) or reader.op == "output" for reader in readers_of(copy))
+    if is_needed and (_is_dense_copy(source) or _is_elementwise(source)) and all(map(_is_contiguous, (source, copy))):
+        store_at_once(source)
+
+
 def _has_plain_sizes(node: Node) -> bool:
     """Whether none depends on a tensor's data."""
     values = [each.meta.get("val") for each in (node, *node.all_input_nodes)]
@@ -58,6 +74,11 @@ def _redirect(node: Node, twins: dict[Node, Node]) -> dict[Node, Node]:
     """Has the node read the twins that it takes. Gives the further twins that come of it."""
     if node.target in (*_VIEWS, *_RESHAPES):
         view = _same_view(node, twins[node.all_input_nodes[0]])
+        if view and _only_renames_sizes(node):  # Inductor reshapes a copy for free only if that has the new names
+            copy = added(_aten.clone.default, (view,), view, memory_format=torch.contiguous_format)
+            node.replace_all_uses_with(copy)
+            node.graph.erase_node(node)
+            return {copy: view}
         return {node: view} if view else {}
     if _is_statistic(node):
         return _in_memory_order(node, twins[node.all_input_nodes[0]])
@@ -68,8 +89,8 @@ def _redirect(node: Node, twins: dict[Node, Node]) -> dict[Node, Node]:
         return {}
     if _is_dense_copy(node):
         (source,) = node.all_input_nodes
-        x = source.meta["val"]  # the second test is a guard, as in the `reshape` or `contiguous` that made the copy
-        return {node: source} if _is_dense(x, tuple(range(x.ndim))) and x.is_contiguous() else {}
+        # The second test is a guard, as in the `reshape` or `contiguous` that made the copy.
+        return {node: source} if _is_contiguous(source) and source.meta["val"].is_contiguous() else {}
     value = evaluated(node.target, node.args, node.kwargs)
     results, copies = _results(node, value), {}
     for each, x in results.items():
@@ -112,6 +133,15 @@ def _in_memory_order(node: Node, twin: Node) -> dict[Node, Node]:
 
 def _is_dense_copy(node: Node) -> bool:
     return node.target is _aten.clone.default and node.kwargs.get("memory_format") is torch.contiguous_format
+
+
+def _only_renames_sizes(node: Node) -> bool:
+    """Whether it expands a contiguous tensor to a batch that equals its own only by a guard, as a product may."""
+    source = node.all_input_nodes[0]
+    if node.target is not _aten.expand.default or not _is_contiguous(source):
+        return False
+    old, new = source.meta["val"].shape, node.meta["val"].shape
+    return [*map(example, old)] == [*map(example, new)] and [*map(str, old[:-2])] != [*map(str, new[:-2])]
 
 
 def _same_view(view: Node, of: Node) -> Node | None:
@@ -205,6 +235,10 @@ def _long_axes(x: Tensor) -> list[int]:
 
 def _lie_alike(x: Tensor, y: Tensor) -> bool:
     return all(known(size == 1) or known(a == b) for size, a, b in zip(x.shape, x.stride(), y.stride(), strict=True))
+
+
+def _is_contiguous(node: Node) -> bool:
+    return _is_dense(node.meta["val"], tuple(range(node.meta["val"].ndim)))
 
 
 def _is_dense(x: Tensor, order: tuple[int, ...]) -> bool:

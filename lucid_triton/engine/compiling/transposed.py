@@ -37,7 +37,9 @@ def transposed(index_map: IndexMap, gradient: Tensor, rounded: bool = True) -> T
             gradient, pending = _summed(steps, gradient, may_round=rounded and not pending), True
         elif isinstance(stage, Cast):
             dtype = getattr(torch, steps.pop()[0].source)
-            gradient = converted(gradient, torch.promote_types(gradient.dtype, dtype) if pending else dtype)
+            target = torch.promote_types(gradient.dtype, dtype) if pending else dtype
+            reshapes = bool(steps) and isinstance(steps[-1][0], Reshape)
+            gradient = converted(gradient, target, steps.pop()[1] if reshapes else None)
         else:
             gradient = _undone(steps, gradient)
         if pending and rounded and not any(sums(*step) for step in steps):

@@ -23,11 +23,15 @@ def constant(fill: Number, like: Tensor) -> Tensor:
     return like.new_full((), number)
 
 
-def converted(x: Tensor, dtype: torch.dtype) -> Tensor:
-    """Inductor skips a rounding whose result stays in registers, unless its bits are asked for."""
+def converted(x: Tensor, dtype: torch.dtype, shape: Sequence[int] | None = None) -> Tensor:
+    """Inductor skips a rounding whose result stays in registers, unless its bits are asked for.
+
+    A reshape comes before that, where `store_before_reshape` finds it next to the cast.
+    """
+    result = x.to(dtype) if shape is None else x.to(dtype).reshape(shape)
     if x.dtype == dtype or not dtype.is_floating_point or widens(name_of(x.dtype), name_of(dtype)):
-        return x.to(dtype)
-    return x.to(dtype).view(_WORDS[dtype.itemsize]).view(dtype)
+        return result
+    return result.view(_WORDS[dtype.itemsize]).view(dtype)
 
 
 def negated(x: Tensor, from_zero: bool = False) -> Tensor:
