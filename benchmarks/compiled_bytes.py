@@ -346,8 +346,9 @@ def counted(case, move, device, dynamic):
     return metrics.num_bytes_accessed, sum("= torch.ops.lucid_triton." in line and "#" not in line for line in lines)
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+def main(cases, summary):
+    """Takes each case by its name, with the ratio that it may reach."""
+    parser = argparse.ArgumentParser(description=summary.splitlines()[0])
     parser.add_argument("names", nargs="*", metavar="NAME", help="count only the cases whose names hold one of these")
     parser.add_argument("--dynamic", action="store_true", help="compile one graph for all sizes")
     parser.add_argument("--device", default="cuda")
@@ -359,7 +360,7 @@ def main():
         dry_card.use_fused_attention()
     print(f"Counted by Inductor of torch {torch.__version__}, in bfloat16 on {options.device}\n")
     print("| Function | torch, MB | Ours, MB | Ratio | Calls of our kernels |\n|---|---|---|---|---|")
-    cases, failed = {name: (case, GOAL) for name, case in CASES.items()} | MISSES, False
+    failed = False
     with mock.patch.multiple(AsyncCompile, triton=mock.DEFAULT, cpp_pybinding=mock.DEFAULT):
         for name, (case, limit) in cases.items():
             if not options.names or any(part in name for part in options.names):
@@ -371,4 +372,4 @@ def main():
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    sys.exit(main({name: (case, GOAL) for name, case in CASES.items()} | MISSES, __doc__))
