@@ -2,7 +2,7 @@
 
     lucid-triton emulate --dry -- python benchmarks/compiled_layers.py [--dynamic] [NAME ...]
 
-The draw is seeded. It exits 1 if a ratio is over the goal.
+The draw is seeded. It exits 1 if a ratio is over the goal, as a few are.
 """
 
 import functools

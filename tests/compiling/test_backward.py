@@ -40,3 +40,17 @@ def test_a_gradient_that_is_a_view_in_eager_mode_is_one_when_compiled():
     expected = torch.autograd.grad(with_shared_part(tensors[0], tensors[1] * 2), tensors, upstream)
     torch.testing.assert_close(found, expected, rtol=0, atol=0, check_stride=True)
     assert found[0].data_ptr() == upstream.data_ptr()
+
+
+def test_a_result_that_lies_right_already_gets_no_copy():
+    run, backend = compiled(lambda x: lt.roll(x * 2, 1, 0).sin())
+    run(numbered((4, 6)))
+    assert torch.ops.aten.clone.default not in backend.targets
+
+
+@pytest.mark.parametrize(("widths", "count"), [((1, 1, 1, 1), 1), ((1, 0), 0)])
+def test_inductor_is_told_to_store_a_long_sum_once_it_is_rounded(widths, count):
+    run, backend = compiled(lambda x: lt.pad(x * 2, widths, "reflect"))
+    run(numbered((2, 4, 5), dtype=torch.bfloat16).requires_grad_())
+    stored = [node.meta["val"] for node in backend.graphs[0].nodes if "inductor_realize_to_strides" in node.meta]
+    assert [(each.shape, each.dtype) for each in stored] == [((2, 4, 5), torch.bfloat16)] * count

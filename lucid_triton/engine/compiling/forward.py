@@ -131,7 +131,7 @@ def _sliced_and_padded(run: list[Resample], x: Tensor) -> Tensor:
     places = Places.of(shapes[-1], x.device)
     for stage, shape in zip(reversed(run), reversed(shapes[:-1]), strict=True):
         if not changes_nothing(stage, shape[stage.axis]):
-            position = stage.start + stage.stride * places.coordinates[stage.axis]
+            position = _stepped(stage.start, stage.stride, places.coordinates[stage.axis])
             places = places.bounded(stage.axis, position, shape[stage.axis])
     widths = _widths(run, shapes[0])
     padded = places.read(x) if widths is None else torch.constant_pad_nd(x, widths)
@@ -170,14 +170,18 @@ def _resampled(stage: Resample, x: Tensor) -> Tensor:
 
 
 def _folded(stage: Resample, length: int, index: Tensor) -> Tensor:
-    """The element that each index reads."""
+    """The element that each index reads. It takes few ops, since Inductor stores whatever takes over 30."""
     if stage.rule == "edge":
-        return (stage.start + stage.stride * index).clamp(0, length - 1)
+        return _stepped(stage.start, stage.stride, index).clamp(0, length - 1)
     period, gap = period_of(stage.rule, length), int(stage.rule == "symmetric")
     if stage.rule != "wrap" and lies_in(stage, -period, period):  # which spares a division
-        position = stage.start + stage.stride * index
+        position = _stepped(stage.start, stage.stride, index)
         position = torch.maximum(position, -gap - position)
     else:
         stride = stage.stride if known(stage.stride == 1) else stage.stride % period
-        position = (stage.start % period + stride * index) % period
+        position = _stepped(stage.start % period, stride, index).fmod(period)
     return position if stage.rule == "wrap" else torch.minimum(position, period - gap - position)
+
+
+def _stepped(start: int, stride: int, index: Tensor) -> Tensor:
+    return start + (index if known(stride == 1) else stride * index)

@@ -17,9 +17,11 @@ from ...maps import Map, encoding
 from ...maps.ragged import PerElement
 from .choice import can_dissolve, is_better_kept
 from .dissolving import dissolved
+from .layouts import has_same_layout, order_of
 from .neighbours import maker_of, readers_of, reads_overwritten, views_of
 from .outputs import is_read_only_by, origin_of, outputs_of
-from .strides import order_of, spare, store_before_reshape
+from .storing import store_before_reshape, store_long_sum
+from .strides import spare
 
 Tensor = torch.Tensor
 
@@ -57,15 +59,17 @@ def _dissolve(call: Node, sources: Sequence[Node]) -> None:
     for result in list(call.users):
         value = values[result.args[1]]  # type: ignore[index]
         _read_sizes_elsewhere(result)
-        if _is_last_gradient(result) and maker_of(value) in map(maker_of, sources):  # a view, as in eager mode
-            result.replace_all_uses_with(value)
-            call.graph.erase_node(result)
+        is_view, visible = maker_of(value) in map(maker_of, sources), overwritten or _is_visible(result)
+        if not is_view:
+            store_long_sum(value)
+        if is_view and _is_last_gradient(result):  # as in eager mode
+            _replace(result, value)
             continue
-        visible = overwritten or _is_visible(result)
         lasting = next(outputs.copies) if visible and not outputs.claim(value, shared) else 0
-        (copy,) = inserted(functools.partial(_copied, lasting, order_of(result.meta["val"])), [value], call)
-        result.replace_all_uses_with(copy)
-        call.graph.erase_node(result)
+        copy = value  # where that will do, since even an idle op changes what torch chooses to save
+        if visible or not has_same_layout(value.meta["val"], result.meta["val"]):
+            (copy,) = inserted(functools.partial(_copied, lasting, order_of(result.meta["val"])), [value], call)
+        _replace(result, copy)
         if not lasting:
             store_before_reshape(value, copy)
         if overwritten:  # so the backward pass could not compute it again
@@ -74,7 +78,7 @@ def _dissolve(call: Node, sources: Sequence[Node]) -> None:
             hidden[copy] = value
     call.graph.erase_node(call)
     inputs = {origin for origin in map(origin_of, hidden.values()) if origin.op == "placeholder"}
-    spare(hidden)
+    spare({copy: value for copy, value in hidden.items() if copy is not value})
     for origin in inputs:
         _never_save_views(origin)
 
@@ -84,8 +88,12 @@ def _read_sizes_elsewhere(result: Node) -> None:
     for user in [user for user in result.users if user.target is torch.ops.aten.sym_size.int]:
         earlier = itertools.takewhile(lambda node: node is not result, result.graph.nodes)
         if same := first_with_size(user.meta["val"], earlier):
-            user.replace_all_uses_with(same)
-            result.graph.erase_node(user)
+            _replace(user, same)
+
+
+def _replace(node: Node, by: Node) -> None:
+    node.replace_all_uses_with(by)
+    node.graph.erase_node(node)
 
 
 def _is_last_gradient(result: Node) -> bool:

@@ -7,6 +7,7 @@ import torch
 from torch.fx import Node
 
 _aten = torch.ops.aten
+RESHAPES = (_aten.view.default, _aten._unsafe_view.default, _aten.reshape.default)
 _PRODUCTS = (_aten.mm.default, _aten.bmm.default, _aten.addmm.default, _aten.baddbmm.default)
 _SIZES = (_aten.sym_size.int, _aten.sym_stride.int, _aten.sym_numel.default, _aten.sym_storage_offset.default)
 
@@ -33,6 +34,15 @@ def views_of(node: Node) -> Iterator[Node]:
 def readers_of(node: Node) -> Iterator[Node]:
     """The calls that take this tensor or a view of it, and the graph's output if it has one of those."""
     return (user for view in views_of(node) for user in view.users if not (passes_on(user) or user.target in _SIZES))
+
+
+def is_dense_copy(node: Node) -> bool:
+    return node.target is _aten.clone.default and node.kwargs.get("memory_format") is torch.contiguous_format
+
+
+def is_elementwise(node: Node) -> bool:
+    is_pointwise = torch.Tag.pointwise in getattr(node.target, "tags", ())
+    return node.target is torch.ops.prims.convert_element_type.default or (is_pointwise and not node.is_impure())
 
 
 def is_product(node: Node) -> bool:

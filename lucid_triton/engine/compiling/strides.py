@@ -14,14 +14,24 @@ from typing import Any
 import torch
 from torch.fx import Node
 
-from ...compat.inductor import added, evaluated, example, store_at_once
+from ...compat.inductor import added, evaluated, example
 from ...maps import channels_last_order
-from .neighbours import is_attention, is_boundary, is_convolution, is_product, maker_of, readers_of
-from .places import is_fixed, known
+from .layouts import is_contiguous, is_dense, lie_alike, long_axes, order_of
+from .neighbours import (
+    RESHAPES,
+    is_attention,
+    is_boundary,
+    is_convolution,
+    is_dense_copy,
+    is_elementwise,
+    is_product,
+    maker_of,
+    readers_of,
+)
+from .places import known
 
 Tensor = torch.Tensor
 _aten = torch.ops.aten
-_RESHAPES = (_aten.view.default, _aten._unsafe_view.default, _aten.reshape.default)
 _VIEWS = (  # that take any strides
     *(_aten.permute.default, _aten.transpose.int, _aten.t.default, _aten.alias.default, _aten.detach.default),
     *(_aten.expand.default, _aten.unsqueeze.default, _aten.squeeze.dim, _aten.squeeze.dims, _aten.select.int),
@@ -47,22 +57,6 @@ def spare(copies: dict[Node, Node]) -> None:
             _drop_if_unused(each)
 
 
-def store_before_reshape(value: Node, copy: Node) -> None:
-    """Has Inductor store what `value` reshapes, if products or the graph's output will need that memory as it lies.
-
-    Left to itself, it reshapes first, and copies again unless it can simplify the indices. It cannot where two
-    symbolic sizes are equal only by a guard, as are `n` and `64 * (n // 64)`.
-    """
-    while value.target is _aten.view.dtype:
-        value = value.all_input_nodes[0]
-    if value.target not in _RESHAPES or is_fixed(*value.meta["val"].shape):
-        return
-    source = value.all_input_nodes[0]
-    is_needed = all(is_product(reader) or reader.op == "output" for reader in readers_of(copy))
-    if is_needed and (_is_dense_copy(source) or _is_elementwise(source)) and all(map(_is_contiguous, (source, copy))):
-        store_at_once(source)
-
-
 def _has_plain_sizes(node: Node) -> bool:
     """Whether none depends on a tensor's data."""
     values = [each.meta.get("val") for each in (node, *node.all_input_nodes)]
@@ -72,7 +66,7 @@ def _has_plain_sizes(node: Node) -> bool:
 
 def _redirect(node: Node, twins: dict[Node, Node]) -> dict[Node, Node]:
     """Has the node read the twins that it takes. Gives the further twins that come of it."""
-    if node.target in (*_VIEWS, *_RESHAPES):
+    if node.target in (*_VIEWS, *RESHAPES):
         view = _same_view(node, twins[node.all_input_nodes[0]])
         if view and _only_renames_sizes(node):  # Inductor reshapes a copy for free only if that has the new names
             copy = added(_aten.clone.default, (view,), view, memory_format=torch.contiguous_format)
@@ -87,14 +81,14 @@ def _redirect(node: Node, twins: dict[Node, Node]) -> dict[Node, Node]:
         node.replace_input_with(each, twins[each])
     if not taken or node.target is _aten.sym_size.int:
         return {}
-    if _is_dense_copy(node):
+    if is_dense_copy(node):
         (source,) = node.all_input_nodes
         # The second test is a guard, as in the `reshape` or `contiguous` that made the copy.
-        return {node: source} if _is_contiguous(source) and source.meta["val"].is_contiguous() else {}
+        return {node: source} if is_contiguous(source) and source.meta["val"].is_contiguous() else {}
     value = evaluated(node.target, node.args, node.kwargs)
     results, copies = _results(node, value), {}
     for each, x in results.items():
-        if isinstance(x, Tensor) and not _lie_alike(x, traced := each.meta["val"]):
+        if isinstance(x, Tensor) and not lie_alike(x, traced := each.meta["val"]):
             each.meta["val"] = x
             copies[_restored(each, traced)] = each
     node.meta["val"] = value if copies else node.meta["val"]
@@ -131,14 +125,10 @@ def _in_memory_order(node: Node, twin: Node) -> dict[Node, Node]:
     return copies
 
 
-def _is_dense_copy(node: Node) -> bool:
-    return node.target is _aten.clone.default and node.kwargs.get("memory_format") is torch.contiguous_format
-
-
 def _only_renames_sizes(node: Node) -> bool:
     """Whether it expands a contiguous tensor to a batch that equals its own only by a guard, as a product may."""
     source = node.all_input_nodes[0]
-    if node.target is not _aten.expand.default or not _is_contiguous(source):
+    if node.target is not _aten.expand.default or not is_contiguous(source):
         return False
     old, new = source.meta["val"].shape, node.meta["val"].shape
     return [*map(example, old)] == [*map(example, new)] and [*map(str, old[:-2])] != [*map(str, new[:-2])]
@@ -147,7 +137,7 @@ def _only_renames_sizes(node: Node) -> bool:
 def _same_view(view: Node, of: Node) -> Node | None:
     """None if the strides of `of` do not allow it."""
     arguments = (of, *view.args[1:])
-    if view.target not in _RESHAPES:
+    if view.target not in RESHAPES:
         return added(view.target, arguments, view)
     if evaluated(_aten.reshape.default, arguments).untyped_storage() is not of.meta["val"].untyped_storage():
         return None
@@ -156,7 +146,7 @@ def _same_view(view: Node, of: Node) -> Node | None:
 
 def _takes(reader: Node, operand: Node, twin: Node) -> bool:
     """Whether the reader gives the same values for the twin, and reads it as fast."""
-    if reader.target is _aten.sym_size.int or _is_dense_copy(reader):
+    if reader.target is _aten.sym_size.int or is_dense_copy(reader):
         return True
     traced, x = operand.meta["val"], twin.meta["val"]
     if is_product(reader):
@@ -166,13 +156,13 @@ def _takes(reader: Node, operand: Node, twin: Node) -> bool:
         is_aligned = all(example(stride) * x.itemsize % _ALIGNMENT == 0 for stride in x.stride()[:-1])
         has_rows = x.ndim > 0 and known(x.stride(-1) == 1) and is_aligned
         return has_rows and bool(x.storage_offset() * x.itemsize % _ALIGNMENT == 0)
-    is_channels_last = x.ndim in (4, 5) and _is_dense(x, channels_last_order(x.ndim))
+    is_channels_last = x.ndim in (4, 5) and is_dense(x, channels_last_order(x.ndim))
     if is_convolution(reader):  # it would copy any other tensor itself, once in each pass
-        return is_channels_last or _lie_alike(x, traced)
-    if _is_elementwise(reader) and _long_axes(x) != _long_axes(traced):
+        return is_channels_last or lie_alike(x, traced)
+    if is_elementwise(reader) and long_axes(x) != long_axes(traced):
         if known(x.size(-1) == 1):  # a statistic, which the backward pass should read as it lies too
             return True
-        return (is_channels_last or _long_axes(x)[-1:] == _long_axes(traced)[-1:]) and _passes_order_on(reader)
+        return (is_channels_last or long_axes(x)[-1:] == long_axes(traced)[-1:]) and _passes_order_on(reader)
     return False
 
 
@@ -192,13 +182,8 @@ def _passes_order_on(node: Node) -> bool:
         readers = {reader for each in reached for reader in readers_of(each)}
         if any(is_attention(reader) or is_convolution(reader) for reader in readers):
             return True
-        reached = {reader for reader in readers if _is_elementwise(reader) or _is_statistic(reader)}
+        reached = {reader for reader in readers if is_elementwise(reader) or _is_statistic(reader)}
     return False
-
-
-def _is_elementwise(node: Node) -> bool:
-    is_pointwise = torch.Tag.pointwise in getattr(node.target, "tags", ())
-    return node.target is torch.ops.prims.convert_element_type.default or (is_pointwise and not node.is_impure())
 
 
 def _restored(node: Node, traced: Tensor) -> Node:
@@ -217,35 +202,7 @@ def _unpermuted(node: Node, order: list[int]) -> Node:
 
 def _drop_if_unused(node: Node) -> None:
     """With the views and copies that only it reads."""
-    while node.all_input_nodes and not node.users and node.target in (*_VIEWS, *_RESHAPES, _aten.clone.default):
+    while node.all_input_nodes and not node.users and node.target in (*_VIEWS, *RESHAPES, _aten.clone.default):
         source = node.all_input_nodes[0]
         node.graph.erase_node(node)
         node = source
-
-
-def order_of(dense: Tensor) -> list[int]:
-    """Its axes from outermost to innermost. An axis of length 1 has the stride of the next longer one outside it."""
-    return sorted(range(dense.ndim), key=lambda n: (example(dense.stride(n)), example(dense.size(n))), reverse=True)
-
-
-def _long_axes(x: Tensor) -> list[int]:
-    """From outermost to innermost."""
-    return [axis for axis in order_of(x) if example(x.size(axis)) > 1]
-
-
-def _lie_alike(x: Tensor, y: Tensor) -> bool:
-    return all(known(size == 1) or known(a == b) for size, a, b in zip(x.shape, x.stride(), y.stride(), strict=True))
-
-
-def _is_contiguous(node: Node) -> bool:
-    return _is_dense(node.meta["val"], tuple(range(node.meta["val"].ndim)))
-
-
-def _is_dense(x: Tensor, order: tuple[int, ...]) -> bool:
-    """At the sizes that were traced."""
-    step = 1
-    for axis in reversed(order):
-        if example(x.size(axis)) != 1 and example(x.stride(axis)) != step:
-            return False
-        step *= example(x.size(axis))
-    return True
