@@ -78,7 +78,7 @@ class Replay:
 
     def _extended(self, link: Link, m: IndexMap) -> IndexMap:
         """Pads keep their input's channels-last format, but not past an op whose result torch makes contiguous."""
-        result, format = link.op.stages(m, *link.positional, **link.args), (link.op.for_contiguous or link.op).format
+        result, format = link.op.stages(m, *link.positional, **link.args), link.op.format
         if result.format == CONTIGUOUS or format is None:
             return result
         is_contiguous = format(m, self.on_cpu, *link.positional, **link.args) == CONTIGUOUS

@@ -26,8 +26,6 @@ _MODES: dict[str, Mode] = {
     "symmetric": "symmetric",
 }
 _PARTS = {dtype: dtype.to_real() for dtype in (torch.complex32, torch.complex64, torch.complex128)}
-_FLOATS = (torch.float16, torch.bfloat16, torch.float32, torch.float64)
-_INTEGERS = (torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64)
 _BORDERS = {"reflect": "reflection", "replicate": "replication"}  # the modes that have operators of their own
 
 
@@ -40,8 +38,7 @@ def _pad(m: IndexMap, pad: Any, mode: Any = "constant", value: Any = None) -> In
     value = 0 if value is None else number("value", constant(single(value)))
     if mode != "constant" and value != 0:
         raise ValueError(f"mode {mode!r} takes no value, but it is {value!r}")
-    dtype = getattr(torch, str(m.dtype))
-    fill = 0 if value != 0 and _ignores_fill(widths, value, dtype) else _fill(value, dtype)
+    fill = 0 if value != 0 and _only_trims(widths) else _fill(value, getattr(torch, str(m.dtype)))
     pairs = [(widths[2 * i], widths[2 * i + 1]) for i in range(count)]
     for i, (before, after) in enumerate(pairs):
         if (size := m.shape[-1 - i] + before + after) < 0:
@@ -55,15 +52,6 @@ def _only_trims(widths: Sequence[int]) -> bool:
     for width in widths:
         trims = trims & (width <= 0)  # torch 2.11 cannot compile `&=` here
     return trims
-
-
-def _ignores_fill(widths: Sequence[int], value: Any, dtype: torch.dtype) -> bool:
-    """A pad that only trims takes any fill. Symbolic widths are asked only for one that might be refused."""
-    trims = _only_trims(widths)
-    if trims is True or trims is False or isinstance(value, complex):
-        return trims
-    is_plain = dtype in _FLOATS or (dtype in _INTEGERS and math.isfinite(value))
-    return not (dtype == torch.bool or (is_plain and _holds(dtype, value))) and trims
 
 
 def _fill(value: Any, dtype: torch.dtype) -> Number:
@@ -89,13 +77,6 @@ def _format(m: IndexMap, on_cpu: bool, pad: Any, mode: Any = "constant", value: 
     if mode == "constant":
         return KEEP_ORDER if _only_trims(indices("pad", pad)) else KEEP_CHANNELS_LAST
     return KEEP_CHANNELS_LAST if on_cpu and mode != "circular" else CONTIGUOUS
-
-
-def _format_of_contiguous(m: IndexMap, on_cpu: bool, pad: Any, mode: Any = "constant", value: Any = None) -> Format:
-    """Both formats of a constant pad lay out such an input alike, so symbolic widths need not be asked."""
-    if mode == "constant" and _only_trims(indices("pad", pad)) is not True:
-        return KEEP_CHANNELS_LAST
-    return _format(m, on_cpu, pad, mode)
 
 
 def _gradient_format(m: IndexMap, on_cpu: bool, pad: Any, mode: Any = "constant", value: Any = None) -> Format:
@@ -138,7 +119,6 @@ add(
     is_fast=verdicts.pad,
     has_our_gradient=True,
     for_gradient=replace(_PAD, format=_gradient_format),
-    for_contiguous=replace(_PAD, format=_format_of_contiguous),
 )
 
 

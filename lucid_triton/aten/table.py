@@ -34,7 +34,6 @@ class Operator:
     listed: bool = False  # it takes a list of tensors
     spellings: tuple[str, ...] = ()  # the functions and methods that are this operator inside `fuse`
     under_autocast: Callable[..., str] | None = None  # from the plain arguments, the operator that it calls in turn
-    for_contiguous: "Operator | None" = None  # the same for a contiguous input, with a format that adds fewer guards
 
     # For `accelerate`, which meets it if it has a `kind`. These take the operator's own arguments.
     kind: str = ""

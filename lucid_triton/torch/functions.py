@@ -39,8 +39,6 @@ def pad(
         raise TypeError(f"pad: value is a constant, so it cannot require a gradient (input shape {tuple(input.shape)})")
     if mode != "constant" and isinstance(input, torch.Tensor) and _PAD.widens(input, pad, mode):
         input = input.float()
-    if mode == "constant" and type(input) is torch.Tensor and torch.compiler.is_compiling() and _is_contiguous(input):
-        return _call(_PAD.for_contiguous or _PAD, input, (pad, mode, value))
     return _call(_PAD, input, (pad, mode, value))
 
 
@@ -166,18 +164,6 @@ def _call(op: Operator, input: torch.Tensor, arguments: tuple[Any, ...], out: to
         return call(op, input, (on_cpu, *arguments), out)
     except ValueError as error:
         raise ArgumentError(*error.args) from None
-
-
-def _is_contiguous(input: torch.Tensor) -> bool:
-    """False where that depends on a tensor's data, which `is_contiguous` would refuse to trace."""
-    from torch.fx.experimental.symbolic_shapes import guard_or_false  # slow to import, unless torch is compiling
-
-    step = 1
-    for axis in reversed(range(input.ndim)):
-        if not guard_or_false(input.stride(axis) == step):
-            return False
-        step = step * input.size(axis)
-    return True
 
 
 def _is_special(input: Any) -> bool:

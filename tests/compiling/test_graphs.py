@@ -1,7 +1,5 @@
 """Which calls dissolve, and what the edited graphs hold. The graphs run eagerly."""
 
-import math
-
 import pytest
 import torch
 import torch.nn.functional as F
@@ -48,30 +46,6 @@ def test_one_graph_serves_widths_of_either_sign(mode):
         x = numbered((2, length))
         assert_matches(lambda x, w=widths: ours(x, *w), lambda x, w=widths: F.pad(x + 1, w, mode), x)
     assert len(backend.graphs) == 1
-
-
-@pytest.mark.parametrize(("pad", "value"), [(lt.pad, 0), (lt.pad, 1.5), (lucid.fuse(F.pad), -math.inf)])
-def test_one_graph_serves_a_constant_pad_that_grows_or_only_trims(pad, value):
-    ours, backend = compiled(lambda x, *widths: pad(x + 1, widths, value=value), dynamic=True)
-    for length, *widths in (9, 2, 3), (9, -2, -3), (7, 0, -2), (8, 0, 0):
-        x = numbered((2, length))
-        assert_matches(lambda x, w=widths: ours(x, *w), lambda x, w=widths: F.pad(x + 1, w, value=value), x)
-    assert len(backend.graphs) == 1
-
-
-def test_symbolic_widths_that_only_trim_keep_the_order_of_axes_and_take_any_fill():
-    ours, _ = compiled(lambda x, *widths: lt.pad(x + 1, widths, value=1e10), dynamic=True)
-    x = numbered((9, 4), dtype=torch.float16).T
-    assert_same(ours(x, -2, -3), F.pad(x + 1, (-2, -3), value=1e10))
-
-
-@torch._dynamo.config.patch(capture_dynamic_output_shape_ops=True)
-def test_a_pad_takes_strides_that_depend_on_data():
-    def function(x):
-        return lt.pad(x[x[:, 0] > 6].T, (2, 3))
-
-    x = numbered((5, 6))
-    assert_same(torch.compile(function, backend="aot_eager", fullgraph=True)(x), function(x))
 
 
 def test_one_graph_serves_edge_pads_of_several_axes():
