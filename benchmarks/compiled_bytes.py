@@ -215,6 +215,20 @@ def as_image(x):
     return x.transpose(1, 2).unflatten(2, (56, 56))
 
 
+def with_shared_keys(own, shared):
+    return torch.cat([own, shared.expand(-1, own.shape[1], -1, -1)], -1)
+
+
+def four_scans(x):
+    both = torch.stack([x.flatten(2), x.mT.flatten(2)], 1)
+    return torch.cat([both, both.flip(-1)], 1)
+
+
+def with_neighbours(blocks):
+    padded = F.pad(blocks, (0, 0, 0, 0, 1, 1))
+    return torch.cat([padded[:, :-2], padded[:, 1:-1], padded[:, 2:]], 2)
+
+
 def padded_stack(*pieces):
     longest = max(piece.shape[0] for piece in pieces)
     return torch.stack([F.pad(piece, (0, 0, 0, longest - piece.shape[0])) for piece in pieces])
@@ -326,6 +340,21 @@ MISSES = {
     ),
     "views: attention is the result": (fused(attention_as_result, as_heads, TEXT, TEXT, TEXT), 1.17),
     "views: heads are the result": (fused(after_product, as_heads, TEXT, SQUARE), 1.66),
+    "a gradient that is a view": (
+        fused(
+            lambda move, query, own, shared: F.scaled_dot_product_attention(query, move(own, 2 * shared), query),
+            with_shared_keys,
+            *[(8, 16, 1024, 96), HEADS, (8, 1, 1024, 32)],
+        ),
+        1.2,
+    ),
+    "four scans": (fused(lambda move, x: (y := move(x.tanh())) * y.mean(-1, True), four_scans, IMAGE), 1.15),
+    "blocks with neighbours": (
+        fused(
+            lambda move, query, key: (query @ move(2 * key).mT).softmax(-1), with_neighbours, *[(32, 16, 64, 64)] * 2
+        ),
+        1.1,
+    ),
     "a count for each number": (op(*counting(2), (1 << 20,)), 1.03),
 }
 

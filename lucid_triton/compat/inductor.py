@@ -26,10 +26,13 @@ def visit_calls(operator: Any, visit: Callable[[Node], None]) -> None:
     register(lambda match, *_, **__: visit(match.output_node()))
 
 
-def inserted(function: Callable[..., Sequence[torch.Tensor]], arguments: Sequence[Any], before: Node) -> list[Node]:
+def inserted(
+    function: Callable[..., Sequence[torch.Tensor]], arguments: Sequence[Any], before: Node, like: Node | None = None
+) -> list[Node]:
     """Traces `function` into the graph of `before`, and gives the nodes of its results.
 
-    The arguments are nodes and plain values. The new nodes take the tags of `before`, such as checkpointing's.
+    The arguments are nodes and plain values. The new nodes take the tags of `like` or else of `before`, such as
+    checkpointing's.
     """
     nodes: dict[Node, None] = {}
     map_arg(tuple(arguments), nodes.setdefault)
@@ -41,7 +44,7 @@ def inserted(function: Callable[..., Sequence[torch.Tensor]], arguments: Sequenc
     with detect_fake_mode(values):  # type: ignore[union-attr]
         traced = fwd_only(of_nodes, values).graph
     for node in traced.nodes:
-        node.meta.update(_tags(before))
+        node.meta.update(_tags(like or before))
     with before.graph.inserting_before(before):
         given = dict(zip(traced.find_nodes(op="placeholder"), nodes, strict=True))
         return list(before.graph.graph_copy(traced, given))  # type: ignore[arg-type]
@@ -64,10 +67,6 @@ def evaluated(target: Any, arguments: tuple[Any, ...], keywords: Mapping[str, An
     values, named = map_arg((arguments, keywords or {}), lambda node: node.meta["val"])
     with detect_fake_mode(values), enable_python_dispatcher(), torch._C._DisableAutocast(), torch.no_grad():  # type: ignore[union-attr]
         return target(*values, **named)
-
-
-def is_in_backward_pass(node: Node) -> bool:
-    return node.meta.get("partitioner_tag") == "is_backward"
 
 
 def may_overwrite(node: Node, is_ours: Callable[[Node], bool]) -> bool:

@@ -28,18 +28,12 @@ def test_a_result_is_not_saved_for_the_sake_of_its_symbolic_size():
     assert saved_memory(run(x, y)) == {x.data_ptr(), y.data_ptr()}
 
 
-@lucid.fuse
-def with_shared_part(own, shared):
-    return F.pad(torch.cat([own, shared.expand(len(own), -1)], 1), (0, 1))
-
-
-def test_a_gradient_that_is_a_view_in_eager_mode_is_one_when_compiled():
-    tensors, upstream = [numbered(shape).requires_grad_() for shape in ((3, 5), (1, 2))], numbered((3, 8))
-    run, _ = compiled(lambda own, shared: with_shared_part(own, shared * 2))
-    found = torch.autograd.grad(run(*tensors), tensors, upstream)
-    expected = torch.autograd.grad(with_shared_part(tensors[0], tensors[1] * 2), tensors, upstream)
-    torch.testing.assert_close(found, expected, rtol=0, atol=0, check_stride=True)
-    assert found[0].data_ptr() == upstream.data_ptr()
+def test_gradients_that_are_slices_of_one_tensor_get_memory_of_their_own():
+    x, y = (torch.ones(4, requires_grad=True) for _ in range(2))
+    run, _ = compiled(lambda x, y: (lt.pad(x, (1, 0)) + lt.pad(y, (0, 1))).square().sum())
+    for _ in range(2):
+        run(x, y).backward()
+    assert (x.grad.tolist(), y.grad.tolist()) == ([8, 8, 8, 4], [4, 8, 8, 8])
 
 
 def test_a_result_that_lies_right_already_gets_no_copy():
@@ -54,3 +48,16 @@ def test_inductor_is_told_to_store_a_long_sum_once_it_is_rounded(widths, count):
     run(numbered((2, 4, 5), dtype=torch.bfloat16).requires_grad_())
     stored = [node.meta["val"] for node in backend.graphs[0].nodes if "inductor_realize_to_strides" in node.meta]
     assert [(each.shape, each.dtype) for each in stored] == [((2, 4, 5), torch.bfloat16)] * count
+
+
+@pytest.mark.gpu
+def test_a_copy_with_symbolic_strides_can_be_saved():
+    move = lucid.fuse(lambda x: x.permute(1, 2, 0, 3))
+
+    def function(x, weight):
+        y = move(x * 2)
+        mean = y.mean(-1, True)
+        return F.conv2d(y - mean, weight.expand(2, y.shape[1], 1, 1)), mean
+
+    tensors = [numbered(shape, "cuda").requires_grad_() for shape in ((6, 2, 5, 8), (2, 1, 1, 1))]
+    torch.testing.assert_close(torch.compile(function, dynamic=True)(*tensors), function(*tensors), check_stride=True)

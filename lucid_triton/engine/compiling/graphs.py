@@ -12,12 +12,12 @@ from torch.fx.node import map_arg
 from torch.utils.checkpoint import CheckpointPolicy
 
 from ...base.dtypes import name_of
-from ...compat.inductor import example, first_with_size, inserted, is_in_backward_pass, may_overwrite
+from ...compat.inductor import example, first_with_size, inserted, may_overwrite
 from ...maps import Map, encoding
 from ...maps.ragged import PerElement
 from .choice import can_dissolve, is_better_kept
 from .dissolving import dissolved
-from .layouts import has_same_layout, order_of
+from .layouts import dense_copy, has_same_layout, inverse_of, order_of
 from .neighbours import maker_of, readers_of, reads_overwritten, views_of
 from .outputs import is_read_only_by, origin_of, outputs_of
 from .storing import store_before_reshape, store_long_sum
@@ -59,12 +59,9 @@ def _dissolve(call: Node, sources: Sequence[Node]) -> None:
     for result in list(call.users):
         value = values[result.args[1]]  # type: ignore[index]
         _read_sizes_elsewhere(result)
-        is_view, visible = maker_of(value) in map(maker_of, sources), overwritten or _is_visible(result)
-        if not is_view:
+        if maker_of(value) not in map(maker_of, sources):
             store_long_sum(value)
-        if is_view and _is_last_gradient(result):  # as in eager mode
-            _replace(result, value)
-            continue
+        visible = overwritten or _is_visible(result)
         lasting = next(outputs.copies) if visible and not outputs.claim(value, shared) else 0
         copy = value  # where that will do, since even an idle op changes what torch chooses to save
         if visible or not has_same_layout(value.meta["val"], result.meta["val"]):
@@ -96,11 +93,6 @@ def _replace(node: Node, by: Node) -> None:
     node.graph.erase_node(node)
 
 
-def _is_last_gradient(result: Node) -> bool:
-    """Whether it only leaves the backward pass, whose results may have any strides."""
-    return is_in_backward_pass(result) and all(user.op == "output" for user in result.users)
-
-
 def _is_visible(result: Node) -> bool:
     """Whether it leaves the graph or may be written to, so that it matters whose memory it is in."""
     views = set(views_of(result))
@@ -122,7 +114,8 @@ def _copied(lasting: int, order: list[int], x: Tensor) -> list[Tensor]:
 
     A view that spells out the copy's number keeps torch from merging it with another copy of the same tensor.
     """
+    if not lasting:
+        return [dense_copy(x, order)]
     copy = x.permute(order).clone(memory_format=torch.contiguous_format)
-    if lasting:
-        copy = torch.ops.prims.rev(copy.expand(lasting, *copy.shape)[0], [])
-    return [copy.permute([order.index(axis) for axis in range(x.ndim)])]
+    copy = torch.ops.prims.rev(copy.expand(lasting, *copy.shape)[0], [])
+    return [copy.permute(inverse_of(order))]

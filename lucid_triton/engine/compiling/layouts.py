@@ -1,9 +1,10 @@
-"""How the traced tensors of Inductor's graph lie in memory. No answer adds a guard."""
+"""How the traced tensors of Inductor's graph lie in memory. No answer about that adds a guard."""
 
 import torch
 from torch.fx import Node
 
 from ...compat.inductor import example
+from ...maps import channels_last_order
 from .places import known
 
 Tensor = torch.Tensor
@@ -12,6 +13,19 @@ Tensor = torch.Tensor
 def order_of(dense: Tensor) -> list[int]:
     """Its axes from outermost to innermost. An axis of length 1 has the stride of the next longer one outside it."""
     return sorted(range(dense.ndim), key=lambda n: (example(dense.stride(n)), example(dense.size(n))), reverse=True)
+
+
+def inverse_of(order: list[int]) -> list[int]:
+    return [order.index(axis) for axis in range(len(order))]
+
+
+def dense_copy(x: Tensor, order: list[int]) -> Tensor:
+    """With its axes in this order, and in torch's own spelling where there is one."""
+    if order == sorted(order):
+        return x.clone(memory_format=torch.contiguous_format)
+    if x.ndim in (4, 5) and tuple(order) == channels_last_order(x.ndim):
+        return x.clone(memory_format=torch.channels_last if x.ndim == 4 else torch.channels_last_3d)
+    return x.permute(order).clone(memory_format=torch.contiguous_format).permute(inverse_of(order))
 
 
 def long_axes(x: Tensor) -> list[int]:

@@ -14,9 +14,9 @@ from typing import Any
 import torch
 from torch.fx import Node
 
-from ...compat.inductor import added, evaluated, example
+from ...compat.inductor import added, evaluated, example, inserted
 from ...maps import channels_last_order
-from .layouts import is_contiguous, is_dense, lie_alike, long_axes, order_of
+from .layouts import dense_copy, inverse_of, is_contiguous, is_dense, lie_alike, long_axes, order_of
 from .neighbours import (
     RESHAPES,
     is_attention,
@@ -117,7 +117,7 @@ def _in_memory_order(node: Node, twin: Node) -> dict[Node, Node]:
     value, copies = evaluated(node.target, node.args, node.kwargs), {}
     for each, x in _results(node, value).items():
         readers, traced, each.meta["val"] = list(each.users), each.meta["val"], x
-        view = _unpermuted(each, order)
+        view = added(_aten.permute.default, (each, inverse_of(order)), each)
         for reader in readers:
             reader.replace_input_with(each, view)
         copies[_restored(view, traced)] = view
@@ -126,7 +126,10 @@ def _in_memory_order(node: Node, twin: Node) -> dict[Node, Node]:
 
 
 def _only_renames_sizes(node: Node) -> bool:
-    """Whether it expands a contiguous tensor to a batch that equals its own only by a guard, as a product may."""
+    """Whether it expands a contiguous tensor to a batch that equals its own only by a guard, as a product may.
+
+    The sizes are compared as text, since any other comparison would take the guard into account.
+    """
     source = node.all_input_nodes[0]
     if node.target is not _aten.expand.default or not is_contiguous(source):
         return False
@@ -160,7 +163,7 @@ def _takes(reader: Node, operand: Node, twin: Node) -> bool:
     if is_convolution(reader):  # it would copy any other tensor itself, once in each pass
         return is_channels_last or lie_alike(x, traced)
     if is_elementwise(reader) and long_axes(x) != long_axes(traced):
-        if known(x.size(-1) == 1):  # a statistic, which the backward pass should read as it lies too
+        if known(x.size(-1) == 1):  # such as a norm's statistic, which the backward pass should read as it lies
             return True
         return (is_channels_last or long_axes(x)[-1:] == long_axes(traced)[-1:]) and _passes_order_on(reader)
     return False
@@ -188,16 +191,11 @@ def _passes_order_on(node: Node) -> bool:
 
 def _restored(node: Node, traced: Tensor) -> Node:
     """The node's readers get this copy, which has the strides that they were traced with."""
-    readers, order = list(node.users), order_of(traced)
-    copy = added(_aten.permute.default, (node, order), node)
-    copy = _unpermuted(added(_aten.clone.default, (copy,), copy, memory_format=torch.contiguous_format), order)
+    readers = list(node.users)
+    (copy,) = inserted(lambda x: [dense_copy(x, order_of(traced))], [node], node.next, like=node)
     for reader in readers:
         reader.replace_input_with(node, copy)
     return copy
-
-
-def _unpermuted(node: Node, order: list[int]) -> Node:
-    return added(_aten.permute.default, (node, [order.index(axis) for axis in range(len(order))]), node)
 
 
 def _drop_if_unused(node: Node) -> None:

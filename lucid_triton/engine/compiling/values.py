@@ -26,7 +26,7 @@ def constant(fill: Number, like: Tensor) -> Tensor:
 def converted(x: Tensor, dtype: torch.dtype, shape: Sequence[int] | None = None) -> Tensor:
     """Inductor skips a rounding whose result stays in registers, unless its bits are asked for.
 
-    A reshape comes before that, where `store_before_reshape` finds it next to the cast.
+    With `shape`, it is reshaped right after the cast, which is where `store_before_reshape` looks for that.
     """
     result = x.to(dtype) if shape is None else x.to(dtype).reshape(shape)
     if x.dtype == dtype or not dtype.is_floating_point or widens(name_of(x.dtype), name_of(dtype)):
