@@ -346,7 +346,7 @@ MISSES = {
             with_shared_keys,
             *[(8, 16, 1024, 96), HEADS, (8, 1, 1024, 32)],
         ),
-        1.2,
+        1.09,
     ),
     "four scans": (fused(lambda move, x: (y := move(x.tanh())) * y.mean(-1, True), four_scans, IMAGE), 1.15),
     "blocks with neighbours": (

@@ -17,12 +17,6 @@ from ..torch.helpers import assert_same, numbered
 pytestmark = pytest.mark.gpu
 
 
-@pytest.fixture(autouse=True)
-def _quick_compiles():
-    with torch._inductor.config.patch({"compile_threads": 1, "triton.autotune_pointwise": False}):
-        yield
-
-
 def dissolved_results(function, *tensors):
     results, sources = run_and_get_code(torch.compile(function, fullgraph=True), *tensors)
     unfused = re.compile(r"^[^#\n]*= torch\.ops\.(?:lucid_triton|prims)\..*", re.MULTILINE)
