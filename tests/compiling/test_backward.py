@@ -2,7 +2,6 @@
 
 import pytest
 import torch
-import torch.nn.functional as F
 
 import lucid_triton as lucid
 import lucid_triton.torch as lt
@@ -50,14 +49,11 @@ def test_inductor_is_told_to_store_a_long_sum_once_it_is_rounded(widths, count):
     assert [(each.shape, each.dtype) for each in stored] == [((2, 4, 5), torch.bfloat16)] * count
 
 
-@pytest.mark.gpu
-def test_a_copy_with_symbolic_strides_can_be_saved():
-    move = lucid.fuse(lambda x: x.permute(1, 2, 0, 3))
-
-    def function(x, weight):
-        y = move(x * 2)
-        mean = y.mean(-1, True)
-        return F.conv2d(y - mean, weight.expand(2, y.shape[1], 1, 1)), mean
-
-    tensors = [numbered(shape, "cuda").requires_grad_() for shape in ((6, 2, 5, 8), (2, 1, 1, 1))]
-    torch.testing.assert_close(torch.compile(function, dynamic=True)(*tensors), function(*tensors), check_stride=True)
+@pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last])
+def test_a_saved_copy_is_no_view(layout):
+    """torch 2.11 cannot compile a saved view that has symbolic strides."""
+    move = lucid.fuse(lambda x: x.permute(1, 2, 0, 3).contiguous(memory_format=layout))
+    run, backend = compiled(lambda x: move(x * 2).cumprod(0), dynamic=True)
+    run(numbered((6, 2, 5, 8)).requires_grad_())
+    (reader,) = backend.graphs[0].find_nodes(op="call_function", target=torch.ops.aten.cumprod.default)[:1]
+    assert reader.args[0].kwargs == {"memory_format": layout}
