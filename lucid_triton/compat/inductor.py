@@ -58,6 +58,11 @@ def added(target: Any, arguments: tuple[Any, ...], after: Node, **keywords: Any)
     return node
 
 
+def replace_node(node: Node, by: Node) -> None:
+    node.replace_all_uses_with(by)
+    node.graph.erase_node(node)
+
+
 def _tags(node: Node) -> dict[str, Any]:
     return {key: node.meta[key] for key in (*_COPY_META_FIELDS, "stack_trace") if key in node.meta}
 

@@ -57,6 +57,11 @@ def _is_inside(axis: int, other: int, shape: Sequence[int], strides: Sequence[in
     return strides[axis] < strides[other] or (strides[axis] == strides[other] and shape[axis] < shape[other])
 
 
+def inverse_order(order: Sequence[int]) -> Shape:
+    """The permutation that undoes this one."""
+    return tuple(order.index(axis) for axis in range(len(order)))
+
+
 def channels_last_order(rank: int) -> Shape:
     """The axes from outermost to innermost in memory."""
     return (0, *range(2, rank), 1)

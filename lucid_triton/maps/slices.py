@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from .index_map import IndexMap
+from .layouts import inverse_order
 from .stages import Band, Lift, Permute, Repeat, Resample, Reshape, Shape, Stage, Unfold, does_nothing, with_shapes
 
 _MOST_RESIDUES = 8  # a longer step is not cut into its residues, most of which would be zeros
@@ -83,7 +84,7 @@ def undone(index_map: IndexMap) -> list[Permute | Reshape] | None:
     stages: list[Permute | Reshape] = []
     for stage, shape in with_shapes(index_map.stages, index_map.input_shape):
         if isinstance(stage, Permute):
-            stages.append(Permute(tuple(stage.order.index(axis) for axis in range(len(shape)))))
+            stages.append(Permute(inverse_order(stage.order)))
         elif isinstance(stage, Reshape | Lift) or does_nothing(stage, shape):
             stages.append(Reshape(shape))
         else:

@@ -12,12 +12,13 @@ from torch.fx.node import map_arg
 from torch.utils.checkpoint import CheckpointPolicy
 
 from ...base.dtypes import name_of
-from ...compat.inductor import example, first_with_size, inserted, may_overwrite
+from ...compat.inductor import example, first_with_size, inserted, may_overwrite, replace_node
 from ...maps import Map, encoding
+from ...maps.layouts import inverse_order
 from ...maps.ragged import PerElement
 from .choice import can_dissolve, is_better_kept
 from .dissolving import dissolved
-from .layouts import dense_copy, has_same_layout, inverse_of, order_of
+from .layouts import dense_copy, has_same_layout, order_of
 from .neighbours import maker_of, readers_of, reads_overwritten, views_of
 from .outputs import is_read_only_by, origin_of, outputs_of
 from .storing import store_before_reshape, store_long_sum
@@ -66,7 +67,7 @@ def _dissolve(call: Node, sources: Sequence[Node]) -> None:
         copy = value  # where that will do, since even an idle op changes what torch chooses to save
         if visible or not has_same_layout(value.meta["val"], result.meta["val"]):
             (copy,) = inserted(functools.partial(_copied, lasting, order_of(result.meta["val"])), [value], call)
-        _replace(result, copy)
+        replace_node(result, copy)
         if not lasting:
             store_before_reshape(value, copy)
         if overwritten:  # so the backward pass could not compute it again
@@ -85,12 +86,7 @@ def _read_sizes_elsewhere(result: Node) -> None:
     for user in [user for user in result.users if user.target is torch.ops.aten.sym_size.int]:
         earlier = itertools.takewhile(lambda node: node is not result, result.graph.nodes)
         if same := first_with_size(user.meta["val"], earlier):
-            _replace(user, same)
-
-
-def _replace(node: Node, by: Node) -> None:
-    node.replace_all_uses_with(by)
-    node.graph.erase_node(node)
+            replace_node(user, same)
 
 
 def _is_visible(result: Node) -> bool:
@@ -118,4 +114,4 @@ def _copied(lasting: int, order: list[int], x: Tensor) -> list[Tensor]:
         return [dense_copy(x, order)]
     copy = x.permute(order).clone(memory_format=torch.contiguous_format)
     copy = torch.ops.prims.rev(copy.expand(lasting, *copy.shape)[0], [])
-    return [copy.permute(inverse_of(order))]
+    return [copy.permute(inverse_order(order))]

@@ -4,7 +4,7 @@ import torch
 from torch.fx import Node
 
 from ...compat.inductor import example
-from ...maps import channels_last_order
+from ...maps.layouts import channels_last_order, inverse_order
 from .places import known
 
 Tensor = torch.Tensor
@@ -15,17 +15,13 @@ def order_of(dense: Tensor) -> list[int]:
     return sorted(range(dense.ndim), key=lambda n: (example(dense.stride(n)), example(dense.size(n))), reverse=True)
 
 
-def inverse_of(order: list[int]) -> list[int]:
-    return [order.index(axis) for axis in range(len(order))]
-
-
 def dense_copy(x: Tensor, order: list[int]) -> Tensor:
     """With its axes in this order, and in torch's own spelling where there is one."""
     if order == sorted(order):
         return x.clone(memory_format=torch.contiguous_format)
     if x.ndim in (4, 5) and tuple(order) == channels_last_order(x.ndim):
         return x.clone(memory_format=torch.channels_last if x.ndim == 4 else torch.channels_last_3d)
-    return x.permute(order).clone(memory_format=torch.contiguous_format).permute(inverse_of(order))
+    return x.permute(order).clone(memory_format=torch.contiguous_format).permute(inverse_order(order))
 
 
 def long_axes(x: Tensor) -> list[int]:

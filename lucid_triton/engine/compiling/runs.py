@@ -2,7 +2,7 @@
 
 A count can be most of the total, which would leave one thread with most of the work. So each aligned chunk of copies
 that has a single owner is summed first, and so are chunks of those chunks. An element then adds a few loose terms from
-each level. Every copy is read once, and the order of the terms depends only on the counts and the sizes.
+each level. Every copy is read once, and the order of the terms depends only on the counts and the traced sizes.
 """
 
 import functools

@@ -14,9 +14,9 @@ from typing import Any
 import torch
 from torch.fx import Node
 
-from ...compat.inductor import added, evaluated, example, inserted
-from ...maps import channels_last_order
-from .layouts import dense_copy, inverse_of, is_contiguous, is_dense, lie_alike, long_axes, order_of
+from ...compat.inductor import added, evaluated, example, inserted, replace_node
+from ...maps.layouts import channels_last_order, inverse_order
+from .layouts import dense_copy, is_contiguous, is_dense, lie_alike, long_axes, order_of
 from .neighbours import (
     RESHAPES,
     is_attention,
@@ -70,8 +70,7 @@ def _redirect(node: Node, twins: dict[Node, Node]) -> dict[Node, Node]:
         view = _same_view(node, twins[node.all_input_nodes[0]])
         if view and _only_renames_sizes(node):  # Inductor reshapes a copy for free only if that has the new names
             copy = added(_aten.clone.default, (view,), view, memory_format=torch.contiguous_format)
-            node.replace_all_uses_with(copy)
-            node.graph.erase_node(node)
+            replace_node(node, copy)
             return {copy: view}
         return {node: view} if view else {}
     if _is_statistic(node):
@@ -117,7 +116,7 @@ def _in_memory_order(node: Node, twin: Node) -> dict[Node, Node]:
     value, copies = evaluated(node.target, node.args, node.kwargs), {}
     for each, x in _results(node, value).items():
         readers, traced, each.meta["val"] = list(each.users), each.meta["val"], x
-        view = added(_aten.permute.default, (each, inverse_of(order)), each)
+        view = added(_aten.permute.default, (each, list(inverse_order(order))), each)
         for reader in readers:
             reader.replace_input_with(each, view)
         copies[_restored(view, traced)] = view

@@ -9,6 +9,7 @@ import torch
 
 from ...compat.inductor import example
 from ...maps import Cast, IndexMap, Lift, Negate, Permute, Repeat, Resample, Reshape, Shape, Unfold
+from ...maps.layouts import inverse_order
 from ...maps.stages import Stage, shapes_through, with_shapes
 from .forward import forward
 from .places import Places, changes_nothing, counting, is_fixed, is_inside, is_tiling, known, last_of, lies_in, resized
@@ -112,7 +113,7 @@ def _inverse(stage: Stage, shape: Shape) -> Stage:
     if isinstance(stage, Resample):
         return replace(stage, size=shape[stage.axis], start=-stage.start * stage.stride, inside=False)
     if isinstance(stage, Permute):
-        return Permute(tuple(stage.order.index(axis) for axis in range(len(shape))))
+        return Permute(inverse_order(stage.order))
     return Reshape(shape) if isinstance(stage, Reshape | Lift) else stage  # a triangle is its own
 
 
